@@ -1,0 +1,1 @@
+"""Turn git history into candidate tasks. Private: use `skillbench.mine`."""

@@ -1,0 +1,68 @@
+"""A set of files as blobs and modes, so that no change ever travels as diff text."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+FILE = 0o100644
+EXECUTABLE = 0o100755
+SYMLINK = 0o120000
+
+
+@dataclass(frozen=True)
+class Blob:
+    """One file. Its bytes are read on demand, since most of a tree is never looked at."""
+
+    mode: int
+    id: str
+    read: Callable[[], bytes] = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, data: bytes, mode: int = FILE) -> "Blob":
+        return cls(mode, blob_id(data), lambda: data)
+
+    def text(self) -> str:
+        """The contents for reading only: undecodable bytes are replaced."""
+        return self.read().decode("utf-8-sig", "replace")
+
+
+Tree = Mapping[str, Blob]
+Changes = Mapping[str, Blob | None]  # None deletes the path
+
+
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+
+def changes_between(old: Tree, new: Tree) -> Changes:
+    paths = sorted(old.keys() | new.keys())
+    return {path: new.get(path) for path in paths if old.get(path) != new.get(path)}
+
+
+def take(tree: Tree, paths: Iterable[str]) -> Changes:
+    """The changes that would give `paths` the state they have in `tree`."""
+    return {path: tree.get(path) for path in paths}
+
+
+def overlay(tree: Tree, changes: Changes) -> Tree:
+    """Apply `changes`. Where a file and a folder then share a name, the change wins."""
+    added = {path: blob for path, blob in changes.items() if blob is not None}
+    folders = {folder for path in added for folder in parents(path)}
+    kept = {
+        path: blob
+        for path, blob in tree.items()
+        if path not in changes and path not in folders and added.keys().isdisjoint(parents(path))
+    }
+    return kept | added
+
+
+def parents(path: str) -> list[str]:
+    """The folders that hold `path`, outermost first."""
+    return [path[:index] for index, char in enumerate(path) if char == "/"]
+
+
+def is_safe(path: str) -> bool:
+    """Whether `path` stays inside a tree and clear of git's own folder."""
+    return "\0" not in path and all(
+        part.lower() not in ("", ".", "..", ".git") for part in path.split("/")
+    )

@@ -1,0 +1,24 @@
+"""The ceiling and the floor: every sound task passes with one and fails with the other."""
+
+from skillbench.agents.base import Assignment, Attempt
+from skillbench.storage import digest
+
+
+class Reference:
+    """Applies the true change."""
+
+    name = "reference"
+    sha256 = digest(name)
+
+    def attempt(self, assignment: Assignment) -> Attempt:
+        return Attempt(assignment.trees.fix)
+
+
+class Noop:
+    """Does nothing."""
+
+    name = "noop"
+    sha256 = digest(name)
+
+    def attempt(self, assignment: Assignment) -> Attempt:
+        return Attempt()

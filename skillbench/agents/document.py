@@ -1,0 +1,74 @@
+"""A text file under edit, which keeps its encoding and the endings of untouched lines."""
+
+import io
+import re
+import tokenize
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+from skillbench.outline import split_lines
+
+
+class EditError(Exception):
+    """A reply can't be turned into a change. The message is fit to show the model."""
+
+    def __init__(self, failure_mode: str, message: str) -> None:
+        super().__init__(message)
+        self.failure_mode = failure_mode
+
+
+class Document:
+    def __init__(self, data: bytes) -> None:
+        try:
+            self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+            text = data.decode(self._encoding)
+        except (SyntaxError, UnicodeError, LookupError):
+            self._encoding, text = "latin-1", data.decode("latin-1")  # any bytes survive this
+        self._endings = re.findall(r"\r\n|\r|\n", text)
+        self._newline = Counter(self._endings or ["\n"]).most_common(1)[0][0]
+        self._ends_open = not text.endswith(("\n", "\r")) and bool(text)
+        self.lines = split_lines(text)
+        self.origins: list[int | None] = list(range(len(self.lines)))  # None for a new line
+        self.original = self.text
+
+    @property
+    def text(self) -> str:
+        return "".join(line + "\n" for line in self.lines)
+
+    def replace(self, span: range, lines: Sequence[str]) -> None:
+        origins: list[int | None] = [None] * len(lines)
+        old = self.lines[span.start : span.stop]
+        for at, to, size in SequenceMatcher(None, old, lines).get_matching_blocks():
+            origins[to : to + size] = self.origins[span.start + at : span.start + at + size]
+        self.lines[span.start : span.stop] = lines
+        self.origins[span.start : span.stop] = origins
+
+    def insert(self, index: int, lines: Sequence[str]) -> None:
+        self.replace(range(index, index), lines)
+
+    def encode(self) -> bytes:
+        endings = [
+            self._newline
+            if origin is None or origin >= len(self._endings)
+            else self._endings[origin]
+            for origin in self.origins
+        ]
+        if self._ends_open and endings:
+            endings[-1] = ""
+        text = "".join(line + ending for line, ending in zip(self.lines, endings, strict=True))
+        return text.encode(self._encoding, "backslashreplace")
+
+
+def indent_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def reindent(line: str, old: str, new: str) -> str:
+    """Move a line from a block indented by `old` to one indented by `new`."""
+    if not line.strip() or old == new:
+        return line
+    if line.startswith(old):
+        return new + line[len(old) :]
+    outdent = len(old) - len(indent_of(line))
+    return new[: max(len(new) - outdent, 0)] + line.lstrip()

@@ -1,0 +1,112 @@
+"""The `edit` agent: show the model the task and the code, and apply its reply."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from skillbench.agents.base import Assignment, Attempt, Setback
+from skillbench.agents.document import EditError
+from skillbench.agents.patching import Patcher
+from skillbench.agents.prompt import REPAIR, Briefing, brief, opening
+from skillbench.agents.replies import Edit, parse_reply
+from skillbench.models.chat import Chat, Completion
+from skillbench.models.template import Message
+from skillbench.storage import digest, file_sha256
+
+# The modules whose code decides what the model sees and what becomes of its reply.
+_BEHAVIOUR = (
+    "document",
+    "edit",
+    "excerpt",
+    "patching",
+    "prompt",
+    "replies",
+    "snippets",
+    "splicing",
+)
+
+_STOPS = {
+    "context": Setback("limit", "prompt too long", "Raise --context, or shorten the skill."),
+    "length": Setback("limit", "reply cut off", "The reply ran out of tokens."),
+    "time": Setback("limit", "agent timed out", "Raise `agent.timeout` in the config."),
+}
+_UNSEEN = Setback("limit", "code did not fit", "The change spans more code than was shown.")
+
+
+class EditAgent:
+    """`panel` is every model in the run, so that all of them are shown the same code."""
+
+    name = "edit"
+
+    def __init__(self, chat: Chat, panel: Sequence[Chat], repair: bool, timeout: float) -> None:
+        self._chat, self._panel, self._repair, self._timeout = chat, panel, repair, timeout
+        code = [file_sha256(Path(__file__).with_name(f"{module}.py")) for module in _BEHAVIOUR]
+        self.sha256 = digest(self.name, code, repair)
+
+    def attempt(self, assignment: Assignment) -> Attempt:
+        briefing = brief(assignment.task, assignment.trees, self._panel)
+        messages = opening(briefing.request, assignment.skill)
+        completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
+        edits = _edits_in(completion, briefing)
+        attempt = _apply(edits, completion, assignment, briefing)
+        if self._repair and completion.stop in ("end", "length"):
+            attempt = self._second_try(attempt, edits, messages, assignment, briefing)
+        if assignment.skill:
+            attempt = replace(attempt, skill_in="system" if self._chat.has_system_role else "user")
+        if not briefing.excerpt.complete and completion.stop != "context":
+            attempt = replace(attempt, setback=_UNSEEN)
+        return attempt
+
+    def _second_try(
+        self,
+        first: Attempt,
+        first_edits: list[Edit],
+        messages: list[Message],
+        assignment: Assignment,
+        briefing: Briefing,
+    ) -> Attempt:
+        if first.changes:
+            problem = assignment.feedback(first.changes)
+        else:
+            problem = first.setback.detail if first.setback else "The reply changes nothing."
+        if problem is None:
+            return first
+        turn = first.turns[0]
+        follow_up = [Message("assistant", turn.reply), Message("user", REPAIR.format(problem))]
+        completion = self._chat.complete(
+            [*messages, *follow_up], assignment.seed_for(1), self._timeout - turn.seconds
+        )
+        if completion.stop == "context":
+            return replace(first, setback=_STOPS["context"])
+        # The second reply may be written against the first one's result, or the code shown.
+        edits = _edits_in(completion, briefing)
+        second = _apply(
+            edits, completion, assignment, briefing, first_edits if first.changes else []
+        )
+        if not second.changes:
+            second = _apply(edits, completion, assignment, briefing)
+        return Attempt(second.changes or first.changes, [turn, *second.turns], second.setback)
+
+
+def _edits_in(completion: Completion, briefing: Briefing) -> list[Edit]:
+    paths = [*briefing.excerpt.shown, *briefing.excerpt.created]
+    return parse_reply(completion.turn.reply, paths, cut_off=completion.stop != "end")
+
+
+def _apply(
+    edits: list[Edit],
+    completion: Completion,
+    assignment: Assignment,
+    briefing: Briefing,
+    earlier: Sequence[Edit] = (),
+) -> Attempt:
+    turns, setback = [completion.turn], _STOPS.get(completion.stop)
+    if not completion.turn.reply.strip():
+        return Attempt({}, turns, setback)
+    patcher = Patcher(assignment.trees.visible, briefing.excerpt, assignment.task.statement)
+    try:
+        if earlier:
+            patcher.apply(earlier)
+        return Attempt(patcher.apply(edits), turns, setback)
+    except EditError as error:
+        return Attempt({}, turns, setback or Setback("failed", error.failure_mode, str(error)))

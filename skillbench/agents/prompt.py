@@ -1,0 +1,68 @@
+"""What the `edit` agent says to the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skillbench.agents.excerpt import Excerpt, choose_excerpt
+from skillbench.models.chat import Chat
+from skillbench.models.template import Message
+from skillbench.outline import parse
+from skillbench.skills.skill import Skill
+from skillbench.tasks.task import Task, Trees
+from skillbench.text import clip
+
+SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
+REQUEST = """\
+# Task
+{statement}
+
+# Code to change
+{code}
+
+# Your reply
+{how}"""
+_BLOCKS = """\
+a unified diff, or the file's path followed by a block of the form \
+"<<<<<<< SEARCH", the old lines, "=======", the new lines, ">>>>>>> REPLACE", \
+with each marker on its own line."""
+FUNCTIONS_OR_BLOCKS = f"""\
+Change the code above, not the tests. To edit part of a long function you may use {_BLOCKS} \
+Otherwise, reply with the whole corrected function in a ```python code block."""
+BLOCKS_ONLY = f"Change the code above, not the tests. Reply with {_BLOCKS}"
+REPAIR = "That did not complete the task. {}\n\nReply with a corrected edit, in the same form."
+
+# Characters for each token of room. Counting characters keeps the choice apart from tokenizers.
+CODE_SHARE, STATEMENT_SHARE = 1.25, 0.75
+SKILL_RESERVE = 0.25  # of the room, left free in every arm
+
+
+@dataclass(frozen=True)
+class Briefing:
+    request: str
+    excerpt: Excerpt
+
+
+def brief(task: Task, trees: Trees, panel: Sequence[Chat]) -> Briefing:
+    """The request for a task. It is fitted with no skill in view, so every arm gets the same."""
+    room: float = min(chat.settings.prompt_room for chat in panel)
+    while True:
+        excerpt = choose_excerpt(
+            trees.before, trees.after, task.origin.source, int(room * CODE_SHARE)
+        )
+        python = [trees.before[path].text() for path in excerpt.shown if path.endswith(".py")]
+        request = REQUEST.format(
+            statement=clip(task.statement.strip(), int(room * STATEMENT_SHARE)),
+            code=excerpt.text,
+            # A function can be swapped only in a file that this interpreter can parse.
+            how=FUNCTIONS_OR_BLOCKS if python and all(map(parse, python)) else BLOCKS_ONLY,
+        )
+        bare = opening(request, None)
+        fits = (c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
+        if all(fits) or room < 200:
+            return Briefing(request, excerpt)
+        room *= 0.8
+
+
+def opening(request: str, skill: Skill | None) -> list[Message]:
+    system = f"{SYSTEM} Follow this skill.\n\n{skill.text}" if skill else SYSTEM
+    return [Message("system", system), Message("user", request)]

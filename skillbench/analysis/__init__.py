@@ -1,0 +1,1 @@
+"""Reads CSVs and runs nothing."""

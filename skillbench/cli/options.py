@@ -1,0 +1,36 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+suite = click.option("--suite", metavar="DIR", help="The folder of tasks.  [default: .bench/tasks]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+require_sandbox = click.option(
+    "--require-sandbox", is_flag=True, help="Stop, rather than warn, if there is no sandbox."
+)
+python = click.option(
+    "--python",
+    metavar="X",
+    help="A version to build test environments with, or an environment to use as it is.",
+)
+
+_MODEL_SETTINGS = [
+    click.option("--temperature", type=float, metavar="T", help="0 is greedy."),
+    click.option("--context", type=int, metavar="N", help="Tokens of prompt and reply."),
+    click.option("--max-tokens", type=int, metavar="N", help="Tokens of reply."),
+    click.option("--thinking/--no-thinking", default=None, help="Let a reasoning model think."),
+    click.option("--thinking-tokens", type=int, metavar="N", help="The cap on thinking."),
+    click.option("--top-k", type=int, metavar="K", help="Sample among the K likeliest tokens."),
+    click.option("--top-p", type=float, metavar="P", help="Nucleus sampling."),
+    click.option("--min-p", type=float, metavar="P", help="Drop tokens below P of the best."),
+]
+
+
+def model_settings(command: Command) -> Command:
+    for option in reversed(_MODEL_SETTINGS):
+        command = option(command)
+    return command

@@ -1,0 +1,83 @@
+"""The optional settings in `.bench/config.toml`."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from skillbench.storage import Record, Stored
+
+BENCH = Path(".bench")
+SUITE = BENCH / "tasks"
+RESULTS = Path("results")
+
+_UNITS = {"h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in|ec|r)?"
+
+
+def parse_duration(value: object) -> float:
+    """Seconds from a number, or from text such as `90s`, `30m` or `1h30m`."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        text += "s"
+    if re.fullmatch(f"(?:{_PART} ?)+", text):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+        if 0 < seconds < math.inf:
+            return seconds
+    raise ValueError(f"{value!r} is not a duration above zero; write it like 90s, 30m or 1h30m")
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Access(Record):
+    """What a sandboxed process may use."""
+
+    timeout: Duration = 600
+    memory_mb: int = Field(4096, ge=64, le=2**30)  # for each process
+    output_mb: int = Field(64, ge=1)  # printed
+    file_mb: int = Field(1024, ge=1, le=2**30)  # for each file written
+    network: bool = False
+    read: list[str] = []
+    write: list[str] = []
+    pass_env: list[VariableName] = []
+    env: dict[VariableName, Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]] = {}
+
+
+class TestSettings(Access):
+    __test__ = False  # not a test class, whatever pytest makes of its name
+
+    python: str | None = None
+    command: str | None = None
+    requirements: list[str] = []  # installed beside what the repository declares
+    suite_timeout: Duration | None = None  # a slower suite gives way to the related tests
+
+
+class SandboxSettings(Record):
+    enabled: bool = True
+    require: bool = False
+    unsandboxed_shell: bool = False
+
+    def requiring(self, flag: bool) -> "SandboxSettings":
+        return self.model_copy(update={"require": self.require or flag})
+
+
+class Config(Stored):
+    tests: TestSettings = TestSettings()
+    agent: Access = Access()
+    sandbox: SandboxSettings = SandboxSettings()
+
+    @classmethod
+    def load(cls, root: Path) -> "Config":
+        path = root / BENCH / "config.toml"
+        return cls.read(path) if path.exists() else cls()
+
+    def overriding(self, python: str | None = None, command: str | None = None) -> "Config":
+        """This config, with the flags that were given in place of its test settings."""
+        given = {
+            key: value for key, value in {"python": python, "command": command}.items() if value
+        }
+        return self.model_copy(update={"tests": self.tests.model_copy(update=given)})

@@ -1,0 +1,1 @@
+"""Pins, downloads, conversion and the in-process engine."""

@@ -1,0 +1,34 @@
+"""What an agent needs from a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from skillbench.models.lock import Settings
+from skillbench.models.template import Message
+from skillbench.tasks.trace import Turn
+
+Stop = Literal["end", "context", "length", "time"]
+
+
+class EngineError(Exception):
+    """The engine failed on one call. It is never held against the model."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    turn: Turn
+    stop: Stop  # `context` means that the prompt didn't fit, so nothing ran
+
+
+class Chat(Protocol):
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def has_system_role(self) -> bool: ...
+
+    def measure(self, messages: Sequence[Message]) -> int:
+        """The length of the rendered prompt, in tokens."""
+
+    def complete(self, messages: Sequence[Message], seed: int, timeout: float) -> Completion: ...

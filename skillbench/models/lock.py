@@ -1,0 +1,75 @@
+"""The pin, and `.bench/lock.toml`, which holds one for each model."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from skillbench.config import BENCH
+from skillbench.storage import Record, Stored, digest
+
+LOCK = BENCH / "lock.toml"
+DEFAULT_CONTEXT = 8192
+
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Settings(Record):
+    """The part of a pin that flags can override."""
+
+    context: int = Field(DEFAULT_CONTEXT, ge=256, le=2**20)
+    max_tokens: int = Field(1024, ge=1)  # of the reply
+    temperature: float = Field(0.0, ge=0)
+    top_k: int = Field(40, ge=0, le=2**20)
+    top_p: float = Field(0.95, gt=0, le=1)
+    min_p: float = Field(0.05, ge=0, le=1)
+    thinking: bool = False
+    thinking_tokens: int = Field(1024, ge=1)
+
+    @property
+    def thinking_cap(self) -> int:
+        return self.thinking_tokens if self.thinking else 0
+
+    @property
+    def prompt_room(self) -> int:
+        return self.context - self.max_tokens - self.thinking_cap
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.prompt_room < 128:
+            raise ValueError(
+                f"a context of {self.context} leaves no room for a prompt beside the reply; "
+                "raise `context`, or lower `max_tokens` or `thinking_tokens`"
+            )
+        return self
+
+
+class Pin(Record):
+    source: str  # a short name, `hf:owner/repo/file.gguf`, or a path
+    sha256: Sha256
+    revision: str | None = None  # on the hub
+    engine: str
+    chat_template_sha256: Sha256
+    chat_template_file: str | None = None  # used in place of the GGUF's own
+    settings: Settings = Settings()
+
+    @property
+    def pin_sha256(self) -> str:
+        """Covers what can affect a reply, and so not where the files came from."""
+        settings = self.settings.model_dump()
+        return digest(self.sha256, self.engine, self.chat_template_sha256, settings)
+
+
+class Lock(Stored):
+    default: str | None = None
+    models: dict[str, Pin] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _default_is_pinned(self) -> Self:
+        if self.default is not None and self.default not in self.models:
+            raise ValueError(f"`default` is {self.default!r}, which is not one of `models`")
+        return self
+
+    @classmethod
+    def load(cls, root: Path) -> "Lock":
+        return cls.read(root / LOCK) if (root / LOCK).exists() else cls()

@@ -1,0 +1,199 @@
+"""Pin models, and check them against their pins before a run."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from skillbench.errors import SkillbenchError, explained
+from skillbench.models import sources
+from skillbench.models.lock import DEFAULT_CONTEXT, LOCK, Lock, Pin, Settings
+from skillbench.models.probe import Facts, probe
+from skillbench.storage import MB, digest, file_sha256, located, portable, read_text
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on disk that matches its pin."""
+
+    name: str
+    path: Path
+    pin: Pin
+    backend: str
+    chat_template: str
+
+
+@explained()
+def pin(
+    model: str | os.PathLike[str],
+    *,
+    update: bool = False,
+    chat_template: str | os.PathLike[str] | None = None,
+    root: str | os.PathLike[str] = ".",
+    **settings: float | bool | None,
+) -> Model:
+    """Record `model` in `.bench/lock.toml` and make it the default.
+
+    `settings` are `context`, `max_tokens`, `temperature`, `top_k`, `top_p`, `min_p`, `thinking`
+    and `thinking_tokens`. Pinning again keeps the settings and the hub revision, unless `update`
+    asks for the newest, and accepts the weights and the engine as they now are.
+    """
+    root = Path(root)
+    lock = Lock.load(root)
+    name, source = _identify(lock, str(model), root)
+    old = lock.models.get(name)
+    template_file = portable(Path(chat_template), root) if chat_template else None
+    pinned = _inspect(name, source, old, root, settings, template_file, update)
+    if old and old.sha256 != pinned.pin.sha256:
+        log.warning("The weights of %s changed: earlier results are of another model.", name)
+    _record(pinned, root, default=True)
+    return pinned
+
+
+def checked_models(
+    names: Sequence[str], overrides: Mapping[str, object], root: Path
+) -> list[Model]:
+    """The models for a run, pinning any that are new. `overrides` apply to this run alone."""
+    lock = Lock.load(root)
+    if not names and not lock.models:
+        models = [_pin_default(root)]
+    else:
+        if not names and lock.default is None and len(lock.models) > 1:
+            raise SkillbenchError(f"{root / LOCK} has no `default`. Choose one with --model.")
+        names = names or [lock.default or next(iter(lock.models))]
+        models = list({m.name: m for m in (_open(name, root) for name in names)}.values())
+    return [_overridden(model, overrides) for model in models]
+
+
+def _pin_default(root: Path) -> Model:
+    from skillbench.models.hub import DownloadError
+
+    try:
+        return _open(sources.DEFAULT_MODEL, root)
+    except DownloadError as error:
+        log.warning(
+            "No model is pinned, and the default, %s, can't be downloaded. Pinning %s instead: "
+            "it is far weaker and solves few real tasks. %s",
+            sources.DEFAULT_MODEL,
+            sources.FALLBACK_MODEL,
+            error,
+        )
+        return _open(sources.FALLBACK_MODEL, root)
+
+
+def _open(model: str, root: Path) -> Model:
+    lock = Lock.load(root)
+    name, source = _identify(lock, model, root)
+    old = lock.models.get(name)
+    if old is None:
+        pinned = _inspect(name, source, None, root, {}, None, update=False)
+        _record(pinned, root, default=lock.default is None and not lock.models)
+        log.info("Pinned %s in %s.", name, root / LOCK)
+        return pinned
+
+    path = sources.fetch(old.source, old.revision, root).path
+    if (actual := file_sha256(path)) != old.sha256:
+        raise SkillbenchError(
+            f"The weights of {name} changed: {path} has sha256 {actual[:12]}, but the lock says "
+            f"{old.sha256[:12]}. Restore the file (a download is fetched again if you delete it), "
+            f"or accept the new weights with `skillbench pin {name}`."
+        )
+    facts = probe(path)
+    template = _template(name, facts, old.chat_template_file, root)
+    if _sha256(template) != old.chat_template_sha256:
+        raise SkillbenchError(
+            f"The chat template of {name} is not the one in the lock. Restore it, "
+            f"or accept it with `skillbench pin {name}`."
+        )
+    if facts.engine != old.engine:
+        log.warning(
+            "%s was pinned with %s, and this is %s, so replies may differ. Rows record the engine "
+            "that ran; `skillbench pin %s` accepts it.",
+            *(name, old.engine, facts.engine, name),
+        )
+    return Model(
+        name, path, old.model_copy(update={"engine": facts.engine}), facts.backend, template
+    )
+
+
+def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
+    """The model's name in the lock, and its source."""
+    if model in lock.models:
+        return model, lock.models[model].source
+    source = sources.canonical(model, root)
+    for name, pinned in lock.models.items():
+        if pinned.source == source:
+            return name, source
+    if source in sources.SHORT_NAMES:
+        return source, source
+    name = Path(source).name.removesuffix(".gguf")
+    taken = name in lock.models or name.lower() in sources.SHORT_NAMES
+    return (f"{name}-{digest(source)[:6]}" if taken else name), source
+
+
+def _inspect(
+    name: str,
+    source: str,
+    old: Pin | None,
+    root: Path,
+    changes: Mapping[str, object],
+    template_file: str | None,
+    update: bool,
+) -> Model:
+    weights = sources.fetch(source, old.revision if old and not update else None, root)
+    facts = probe(weights.path)
+    template_file = template_file or (old.chat_template_file if old else None)
+    template = _template(name, facts, template_file, root)
+    context = min(DEFAULT_CONTEXT, facts.trained_context or DEFAULT_CONTEXT)
+    defaults = {"context": context, "max_tokens": min(Settings().max_tokens, context // 4)}
+    pinned = Pin(
+        source=source,
+        sha256=file_sha256(weights.path),
+        revision=weights.revision,
+        engine=facts.engine,
+        chat_template_sha256=_sha256(template),
+        chat_template_file=template_file,
+        settings=_changed(name, old.settings if old else Settings.parse(defaults, name), changes),
+    )
+    return Model(name, weights.path, pinned, facts.backend, template)
+
+
+def _template(name: str, facts: Facts, file: str | None, root: Path) -> str:
+    from skillbench.models.template import ChatTemplate
+
+    text = read_text(located(file, root), MB) if file else facts.chat_template
+    if not text:
+        raise SkillbenchError(
+            f"{name} has no chat template, and guessing one would skew its scores. Use an "
+            "instruction-tuned GGUF, or give one with `skillbench pin MODEL --chat-template FILE`."
+        )
+    ChatTemplate(text)  # refuses one that doesn't render
+    return text
+
+
+def _changed(name: str, settings: Settings, changes: Mapping[str, object]) -> Settings:
+    given = {key: value for key, value in changes.items() if value is not None}
+    merged = settings.model_dump() | given
+    if "max_tokens" not in given and isinstance(context := given.get("context"), int):
+        merged["max_tokens"] = max(1, min(settings.max_tokens, context // 4))
+    return Settings.parse(merged, f"Settings for {name}")
+
+
+def _overridden(model: Model, overrides: Mapping[str, object]) -> Model:
+    settings = _changed(model.name, model.pin.settings, overrides)
+    applied = model.pin.model_copy(update={"settings": settings})
+    return Model(model.name, model.path, applied, model.backend, model.chat_template)
+
+
+def _record(model: Model, root: Path, default: bool) -> None:
+    lock = Lock.load(root)  # again, since a download can take long enough for it to change
+    models = lock.models | {model.name: model.pin}
+    Lock(default=model.name if default else lock.default, models=models).write(root / LOCK)
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,67 @@
+"""Try a GGUF in a child process: a bad file or a bad build can abort instead of raising."""
+
+import json
+import platform
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from skillbench.errors import SkillbenchError
+from skillbench.text import one_line
+
+_CHILD = """
+import json, sys
+import llama_cpp
+print("imported", flush=True)
+model = llama_cpp.Llama(sys.argv[1], n_ctx=256, n_batch=32, n_threads=1, verbose=True)
+architecture = model.metadata["general.architecture"]
+print(json.dumps({
+    "engine": "llama-cpp-python " + llama_cpp.__version__,
+    "gpu": bool(llama_cpp.llama_supports_gpu_offload()),
+    "system": llama_cpp.llama_print_system_info().decode(),
+    "trained_context": int(model.metadata.get(architecture + ".context_length", 0)),
+    "chat_template": model.metadata.get("tokenizer.chat_template"),
+}))
+"""
+_REBUILD = (
+    "Build it for this machine: pip install --force-reinstall --no-cache-dir "
+    "--no-binary llama-cpp-python llama-cpp-python"
+)
+
+
+@dataclass(frozen=True)
+class Facts:
+    engine: str
+    backend: str  # such as `cpu-x86_64` or `cuda`
+    trained_context: int
+    chat_template: str | None
+
+
+def probe(path: Path) -> Facts:
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise SkillbenchError(
+                f"{path} is not a GGUF file. Download it again: a web page or a Git LFS pointer "
+                "is often saved in a model's place."
+            )
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", _CHILD, path], capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode != 0:
+        lines = done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
+        if "imported" not in done.stdout or done.returncode == -signal.SIGILL:
+            raise SkillbenchError(f"llama-cpp-python can't run ({one_line(lines[-1])}). {_REBUILD}")
+        errors = [line for line in lines if re.search(r"error|failed|invalid", line, re.IGNORECASE)]
+        raise SkillbenchError(
+            f"The GGUF {path} can't be loaded ({one_line((errors or lines[-1:])[0])}). If it is "
+            "damaged or cut short, download it again; if it is new, upgrade llama-cpp-python."
+        )
+    found = json.loads(done.stdout.splitlines()[-1])
+    backend = f"cpu-{platform.machine()}"
+    if found["gpu"]:
+        names = re.findall(r"(\w+) : ", found["system"])
+        backend = next((name.lower() for name in names if name not in ("CPU", "BLAS")), "gpu")
+    return Facts(found["engine"], backend, found["trained_context"], found["chat_template"])

@@ -1,0 +1,42 @@
+"""Separate a reasoning model's thinking from its answer, and cap it."""
+
+OPEN, CLOSE = b"<think>", b"</think>"
+FORCED_CLOSE = "\n</think>\n\n"
+
+
+class Reply:
+    """A reply as it is generated, one token's bytes at a time."""
+
+    def __init__(self, prompt: str, thinking_cap: int) -> None:
+        self._cap = thinking_cap
+        # Either the template opens the block, or the model does as its first words.
+        self._is_thinking = prompt.rstrip().endswith(OPEN.decode())
+        self._may_open = not self._is_thinking
+        self._thinking = self._answer = b""
+        self.thinking_tokens = self.answer_tokens = 0
+
+    @property
+    def thinking(self) -> str:
+        return self._thinking.decode(errors="replace").strip()
+
+    @property
+    def answer(self) -> str:
+        return self._answer.decode(errors="replace")
+
+    def add(self, piece: bytes) -> str | None:
+        """Take a token. Returns the text to feed the model if it must stop thinking now."""
+        if self._is_thinking:
+            self.thinking_tokens += 1
+            self._thinking, closed, self._answer = (self._thinking + piece).partition(CLOSE)
+            self._is_thinking = not closed
+        else:
+            self.answer_tokens += 1
+            self._answer += piece
+            if self._may_open and self._answer.lstrip().startswith(OPEN):
+                self._is_thinking, self._may_open = True, False
+                self._thinking, self._answer = self._answer.partition(OPEN)[2], b""
+                self.thinking_tokens, self.answer_tokens = self.answer_tokens, 0
+        if self._is_thinking and self.thinking_tokens >= self._cap:
+            self._is_thinking = False
+            return FORCED_CLOSE
+        return None

@@ -1,0 +1,97 @@
+"""Render a conversation with a model's chat template, and check that nothing was dropped."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NoReturn
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.nodes import Node
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from skillbench.errors import SkillbenchError
+from skillbench.text import one_line
+
+# Some templates print today's date, which would change every prompt daily.
+FROZEN_DATE = datetime(2026, 1, 1)
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks text for training, and renders as its body."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> list[Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, bos: str = "", eos: str = "", thinking: bool = False) -> None:
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[_GenerationTag, "jinja2.ext.loopcontrols"],
+        )
+        environment.filters["tojson"] = _to_json
+        variables = {
+            "bos_token": bos,
+            "eos_token": eos,
+            "enable_thinking": thinking,
+            "add_generation_prompt": True,
+            "raise_exception": _raise,
+            "strftime_now": FROZEN_DATE.strftime,
+        }
+        try:
+            self._template = environment.from_string(source, variables)
+        except (jinja2.TemplateError, RecursionError) as error:
+            raise _unusable(error) from error
+        question = Message("user", "A question.")
+        self._render([question])
+        try:
+            self._render([Message("system", "An instruction."), question])
+            self.has_system_role = True
+        except SkillbenchError:
+            self.has_system_role = False
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """The prompt. With no system role, that message opens the user's turn instead."""
+        if messages[0].role == "system" and not self.has_system_role:
+            system, user, *rest = messages
+            messages = [Message("user", f"{system.content}\n\n{user.content}"), *rest]
+        return self._render(messages)
+
+    def _render(self, messages: Sequence[Message]) -> str:
+        try:
+            prompt = self._template.render(messages=[vars(message) for message in messages])
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise _unusable(error) from error
+        squeezed = "".join(prompt.split())
+        for message in messages:
+            if message.role != "assistant" and "".join(message.content.split()) not in squeezed:
+                raise _unusable(f"it drops or alters the {message.role} message")
+        return prompt
+
+
+def _unusable(cause: object) -> SkillbenchError:
+    return SkillbenchError(
+        f"The model's chat template can't be used: {one_line(str(cause))}. "
+        "Give another with `skillbench pin MODEL --chat-template FILE`."
+    )
+
+
+def _raise(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)

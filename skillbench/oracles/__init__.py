@@ -1,0 +1,1 @@
+"""Oracles: checks of a finished trial."""

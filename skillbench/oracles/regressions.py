@@ -1,0 +1,118 @@
+"""Find the tests that a change breaks, without blaming it for flaky ones."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from miners.tree import Tree
+from skillbench.tasks.task import Task, Trees
+from skillbench.text import duration
+from skillbench.workspace.report import Report
+from skillbench.workspace.testbed import Selection, Testbed, files_of
+
+log = logging.getLogger(__name__)
+
+ROUNDS = 3  # a suspect must fail with the change, and pass on both sides of the fix, this often
+RESTARTS = 3
+
+
+class StaleTask(Exception):
+    """The task doesn't behave here as it did when it was mined."""
+
+
+@dataclass
+class SuiteAllowance:
+    """How long a repository's whole suite may take. One overrun ends the attempts."""
+
+    seconds: float
+    exceeded: bool = False
+
+
+@dataclass(frozen=True)
+class _Guard:
+    """Some tests, and how they do with the true fix."""
+
+    selection: Selection
+    reference: Report
+
+
+class Regressions:
+    def __init__(
+        self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+    ) -> None:
+        self._task, self._trees, self._testbed, self._allowance = task, trees, testbed, allowance
+        self._skip = frozenset([*task.tests.fail_to_pass, *task.tests.unstable])
+
+    @property
+    def scope(self) -> str:
+        """`suite`, or `related` where the whole suite is too slow or can't finish."""
+        return "related" if self._guards[0].selection.files else "suite"
+
+    def broken_by(self, tree: Tree) -> dict[str, str]:
+        """The tests that `tree` breaks, each with its output."""
+        for guard in self._guards:
+            timeout = self._testbed.patience(guard.reference.seconds)
+            report = self._testbed.test(tree, guard.selection, timeout)
+            suspects = guard.reference.passed - report.passed
+            if not suspects:
+                continue
+            # Their own files are quick to run again. A suspect that passes there may still be
+            # broken by what runs before it, so it gets another look in the full selection.
+            nearby = replace(guard.selection, files=files_of(suspects))
+            broken, cleared = self._confirm(tree, suspects, nearby, timeout)
+            if not broken and cleared and nearby != guard.selection:
+                broken, _ = self._confirm(tree, cleared, guard.selection, timeout)
+            if broken:
+                return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
+        return {}
+
+    def _confirm(
+        self, tree: Tree, suspects: set[str], selection: Selection, timeout: float
+    ) -> tuple[set[str], set[str]]:
+        """The suspects that are broken every time, and those that passed with the change."""
+        cleared: set[str] = set()
+        for side in (tree, self._trees.before, self._trees.after) * ROUNDS:
+            if not suspects:
+                break
+            if side is tree:
+                cleared |= suspects & self._testbed.test(tree, selection, timeout).passed
+                suspects = suspects - cleared
+            else:
+                suspects = suspects & self._testbed.test(side, selection, timeout, RESTARTS).passed
+        return suspects, cleared
+
+    @cached_property
+    def _guards(self) -> list[_Guard]:
+        tests = self._task.tests
+        guards = [whole] if (whole := self._whole_suite()) else []
+        # The suite's default paths need not include the task's own test files.
+        if not whole or not whole.reference.seen.issuperset(tests.pass_to_pass):
+            named = self._trees.layout.tests_named_after(self._task.origin.source)
+            files = files_of([*tests.fail_to_pass, *tests.pass_to_pass, *named])
+            related = Selection(files, skip=self._skip)
+            report = self._testbed.test(self._trees.after, related)
+            if not report.finished:
+                raise StaleTask(f"its tests don't finish with the true fix: {report.complaint()}")
+            guards.append(_Guard(related, report))
+        return guards
+
+    def _whole_suite(self) -> _Guard | None:
+        if self._allowance.exceeded:
+            return None
+        everything = Selection(skip=self._skip)
+        report = self._testbed.test(self._trees.after, everything, self._allowance.seconds)
+        if report.finished:
+            return _Guard(everything, report)
+        if report.limit == "time":
+            self._allowance.exceeded = True
+            log.warning(
+                "The whole suite takes over %s, so only related tests will check for breakage. "
+                "Raise --budget or `tests.suite_timeout` to run it all.",
+                duration(self._allowance.seconds),
+            )
+        else:
+            log.warning(
+                "The whole suite can't finish on %s (%s), so only related tests will run.",
+                *(self._task.id, report.complaint()),
+            )
+        return None

@@ -1,0 +1,1 @@
+"""A run: its plan, its trials, its budget and its files."""

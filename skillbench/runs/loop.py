@@ -1,0 +1,125 @@
+"""Work through a run's tasks, writing each row as it finishes and saying how it goes."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from skillbench.config import TestSettings
+from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.oracles.tests import Grader, Verdict
+from skillbench.runs.arms import Arm
+from skillbench.runs.budget import Budget
+from skillbench.runs.options import Manifest
+from skillbench.runs.results import Results
+from skillbench.runs.trial import FAULTS, Stage, Trial, fault, run_trial
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.task import Task, Trees
+from skillbench.text import count, duration, one_line
+from skillbench.workspace.environment import open_environment
+from skillbench.workspace.project import Project
+from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.testbed import Testbed
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Loop:
+    suite: Suite
+    arms: list[Arm]
+    manifest: Manifest
+    settings: TestSettings
+    sandbox: Sandbox
+    results: Results
+    root: Path
+    _allowances: dict[Path, SuiteAllowance] = field(default_factory=dict)
+
+    def run(self, tasks: Sequence[Task], budget: Budget) -> None:
+        done = self.results.recover()
+        repeats = range(1, self.manifest.options.repeats + 1)
+        trials = [(arm, repeat) for arm in self.arms for repeat in repeats]
+        queue = [
+            (task, todo)
+            for task in tasks
+            if (todo := [(a, r) for a, r in trials if (task.id, a.name, r) not in done])
+        ]
+        sizes = [(len(queue), "task"), (len(self.arms), "arm"), (len(repeats), "repeat")]
+        log.info("Scoring %s into %s", ", ".join(count(*size) for size in sizes), self.results.path)
+        self._mention_flags(tasks)
+        try:
+            for task, todo in queue:
+                if budget.forecast(len(queue) - budget.finished) == 0:
+                    break
+                self._run_task(task, todo, f"[{budget.finished + 1}/{len(queue)}]")
+                budget.finished += 1
+                _forecast(budget, len(queue))
+        except BaseException:
+            log.warning("The run stopped early. Its finished rows are kept. %s", self._resume_hint)
+            raise
+        if left := [task.id for task, _ in queue[budget.finished :]]:
+            log.warning(
+                "The budget of %s left out the %s: %s. %s",
+                duration(budget.seconds),
+                count(len(left), "largest task"),
+                ", ".join(left[:5]) + (f" and {len(left) - 5} more" if left[5:] else ""),
+                self._resume_hint,
+            )
+
+    def _run_task(self, task: Task, todo: list[tuple[Arm, int]], position: str) -> None:
+        log.debug("%s %s: checking the task", position, task.id)
+        stage = self._prepare(task)
+        for arm, repeat in todo:
+            name = f"{position} {task.id} {arm.name}"
+            name += f" #{repeat}" if self.manifest.options.repeats > 1 else ""
+            log.debug("%s: working", name)
+            trial = run_trial(task, stage, arm, repeat, self.manifest.options.seed)
+            row = {**trial.row, "run_id": self.results.folder.name, "sandbox": self.sandbox.name}
+            self.results.add(row, trial.trace, trial.patch)
+            log.info("%s: %s", name, _describe(trial))
+
+    def _prepare(self, task: Task) -> Stage | Verdict:
+        history = self.suite.history_of(task)
+        trees = Trees.of(history, task.origin, task.mode)
+        allowance = SuiteAllowance(self.manifest.suite_timeout)
+        allowance = self._allowances.setdefault(history.root, allowance)
+        try:
+            environment = open_environment(task.environment, self.settings.python, self.root)
+            project = Project.read(trees.after)
+            testbed = Testbed(
+                project, task.environment, environment, self.sandbox, self.settings, history.root
+            )
+            return Stage(trees, testbed, Grader(task, trees, testbed, allowance))
+        except tuple(FAULTS) as error:
+            return fault(error)
+
+    @property
+    def _resume_hint(self) -> str:
+        return f"To go on: skillbench score --resume {shlex.quote(str(self.results.path))}"
+
+    @staticmethod
+    def _mention_flags(tasks: Sequence[Task]) -> None:
+        for flag in sorted({flag for task in tasks for flag in task.flags}):
+            log.info("Flagged in %s: %s.", count(sum(flag in t.flags for t in tasks), "task"), flag)
+
+
+def _forecast(budget: Budget, total: int) -> None:
+    waiting = total - budget.finished
+    if waiting and (budget.finished in (1, 3) or budget.finished % 10 == 0):
+        more = budget.forecast(waiting)
+        log.info(
+            "Forecast: at %s a task, %s tasks will fit, in about %s more. Larger ones take longer.",
+            duration(budget.per_task),
+            f"all {total}" if more == waiting else f"{budget.finished + more} of {total}",
+            duration(more * budget.per_task),
+        )
+
+
+def _describe(trial: Trial) -> str:
+    trace = trial.trace
+    if trace.outcome == "passed":
+        return "passed"
+    is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
+    detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
+    return f"{trace.outcome} ({trace.failure_mode}{detail})"

@@ -1,0 +1,48 @@
+"""What a run was asked to do, kept beside its CSV so that it can be resumed."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from skillbench.storage import Record, Stored
+
+MAX_REPEATS = 10_000
+
+
+class Options(Record):
+    suite: str
+    tasks: list[str] = []
+    models: list[str] = []
+    agents: list[Literal["edit", "reference", "noop"]] = []
+    agent_cmd: Annotated[str, StringConstraints(pattern=r"\S")] | None = None
+    skills: list[str] = []
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
+    seed: int = 0
+    repair: bool = False
+    python: str | None = None
+    settings: dict[str, bool | int | float] = Field(default_factory=dict)  # override the pins
+
+
+class Manifest(Stored):
+    """A run's options, and exactly which tasks and arms they led to."""
+
+    options: Options
+    tasks: dict[str, str]  # id -> sha256
+    arms: list[dict[str, str]]  # each one's columns
+    suite_timeout: float
+    test_settings: str  # a hash
+
+    def difference(self, other: "Manifest") -> str | None:
+        """What would make rows under `other` unlike those under this one."""
+        for name in ("repeats", "seed", "python"):
+            if getattr(self.options, name) != getattr(other.options, name):
+                return f"--{name} is not what it was"
+        for task_id in self.tasks | other.tasks:
+            if self.tasks.get(task_id) != other.tasks.get(task_id):
+                return f"the task {task_id} has changed"
+        if [arm["arm"] for arm in self.arms] != [arm["arm"] for arm in other.arms]:
+            return "the arms are not the same"
+        for old, new in zip(self.arms, other.arms, strict=True):
+            if changed := [key for key in old | new if old.get(key) != new.get(key)]:
+                return f"the arm {old['arm']} now has another {' and '.join(changed)}"
+        return None if self.test_settings == other.test_settings else "`[tests]` has changed"

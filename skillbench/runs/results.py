@@ -1,0 +1,123 @@
+"""A run's files: a CSV that is valid at every moment, and a folder of traces beside it."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from skillbench.errors import SkillbenchError
+from skillbench.runs.options import Manifest
+from skillbench.storage import digest, write_bytes
+from skillbench.tasks.trace import Trace
+from skillbench.text import one_line
+
+COLUMNS = (
+    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
+    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
+    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
+    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
+    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
+    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
+)
+MANIFEST = "run.json"
+
+Row = Mapping[str, object]
+TrialKey = tuple[str, str, int]  # task, arm and repeat
+
+
+def folder_of(path: Path) -> Path:
+    return path.with_suffix("")
+
+
+class Results:
+    """Held by one process at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, folder_of(path)
+        self._lock = FileLock(self.folder / "lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout as error:
+            raise SkillbenchError(f"Another run is writing {path}. Let it finish first.") from error
+
+    @classmethod
+    def create(cls, out: Path, label: str, manifest: Manifest) -> "Results":
+        out.mkdir(parents=True, exist_ok=True)
+        stem = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{_slug(label)[:60]}"
+        for number in count(1):
+            folder = out.resolve() / (stem if number == 1 else f"{stem}-{number}")
+            path = folder.with_name(folder.name + ".csv")
+            with suppress(FileExistsError):
+                if not path.exists():
+                    folder.mkdir()
+                    break
+        write_bytes(folder / ".gitignore", b"# Traces quote the repository's code.\n*\n")
+        manifest.write(folder / MANIFEST)
+        write_bytes(path, _encode([COLUMNS]))
+        return cls(path)
+
+    def recover(self) -> set[TrialKey]:
+        """The finished trials. A torn last line and `error` rows are dropped, to be run again."""
+        data = self.path.read_bytes()
+        text = data[: data.rfind(b"\n") + 1].decode("utf-8-sig", "replace")
+        header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
+        if tuple(header) != COLUMNS or any(
+            len(row) != len(COLUMNS) or not row[2].isdecimal() for row in rows
+        ):
+            raise SkillbenchError(
+                f"{self.path} has been edited since it was written, so it can't be resumed. "
+                "Restore it, or start a new run."
+            )
+        kept = [row for row in rows if row[COLUMNS.index("outcome")] != "error"]
+        if (recovered := _encode([header, *kept])) != data:
+            write_bytes(self.path, recovered)
+        return {(row[0], row[1].removeprefix("'"), int(row[2])) for row in kept}
+
+    def add(self, row: Row, trace: Trace, patch: bytes) -> None:
+        """The trace goes first, so that every row has one."""
+        name = f"{_slug(trace.arm)[:80]}-{digest(trace.arm)[:6]}-{trace.repeat}"
+        trace.write(self.folder / trace.task_id / f"{name}.json")
+        write_bytes(self.folder / trace.task_id / f"{name}.patch", patch)
+        line = _encode([[_cell(row.get(column)) for column in COLUMNS]])
+        with self.path.open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+                os.fsync(file.fileno())
+            except OSError as error:
+                file.truncate(size)
+                error.filename = str(self.path)
+                raise
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.2f}".rstrip("0").rstrip(".")
+    if isinstance(value, str):
+        # One line to a row, and an apostrophe before what a spreadsheet would run as a formula.
+        text = one_line(value, 500)
+        return f"'{text}" if text.startswith(("=", "+", "-", "@", "'")) else text
+    return str(value).lower()
+
+
+def _encode(rows: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text, flags=re.ASCII).strip("-.") or "run"

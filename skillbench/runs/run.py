@@ -1,0 +1,153 @@
+"""`score`: plan a run, or pick up an unfinished one."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from skillbench.config import RESULTS, SUITE, Config, parse_duration
+from skillbench.errors import SkillbenchError, explained
+from skillbench.models.lock import Settings
+from skillbench.runs.arms import Arm, build_arms, load_skills
+from skillbench.runs.budget import Budget
+from skillbench.runs.loop import Loop
+from skillbench.runs.options import Manifest, Options
+from skillbench.runs.results import MANIFEST, Results, folder_of
+from skillbench.storage import digest
+from skillbench.tasks.suite import Suite
+from skillbench.workspace.environment import named_environment
+from skillbench.workspace.sandbox import Sandbox
+
+StrPath = str | os.PathLike[str]
+
+# The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
+SUITE_SHARE = 0.1
+MIN_SUITE_SECONDS, MAX_SUITE_SECONDS = 60.0, 3600.0
+
+
+@explained()
+def score(
+    suite: StrPath | None = None,
+    *,
+    tasks: Sequence[str] = (),
+    models: Sequence[StrPath] = (),
+    agents: Sequence[str] = (),
+    agent_cmd: str | None = None,
+    skills: Sequence[StrPath] = (),
+    repeats: int | None = None,
+    seed: int | None = None,
+    repair: bool | None = None,
+    python: str | None = None,
+    budget: float | str | None = "30m",
+    resume: StrPath | None = None,
+    out: StrPath | None = None,
+    require_sandbox: bool = False,
+    unsandboxed_shell: bool = False,
+    root: StrPath = ".",
+    **settings: float | bool | None,
+) -> Path:
+    """Run every arm on the suite's tasks, smallest first, and return the path of the CSV.
+
+    `budget` is seconds, text such as "30m", or None for no limit. `settings` override the pins
+    for this run: see `pin`. `root` is the folder that holds `.bench/`. With `resume`, arguments
+    left out are taken from that run, and any that would change it are refused.
+    """
+    root = Path(root)
+    seconds = _seconds(budget)
+    if unknown := settings.keys() - Settings.model_fields.keys():
+        raise TypeError(f"score() got an unexpected keyword argument {min(unknown)!r}")
+    given = {
+        "suite": str(Path(suite).resolve()) if suite else None,
+        "tasks": _listed(tasks),
+        "models": _listed(models),
+        "agents": _listed(agents),
+        "agent_cmd": agent_cmd,
+        "skills": [os.path.abspath(skill) for skill in _listed(skills)],
+        "repeats": repeats,
+        "seed": seed,
+        "repair": repair,
+        "python": python,
+        "settings": {name: value for name, value in settings.items() if value is not None},
+    }
+    earlier = _manifest_of(Path(resume)) if resume else None
+    inherited = (
+        earlier.options.model_dump() if earlier else {"suite": str((root / SUITE).resolve())}
+    )
+    options = Options.parse(
+        inherited | {key: value for key, value in given.items() if value not in (None, [], {})},
+        "score",
+    )
+
+    # Cheap checks come first, so that a typo doesn't wait for a download.
+    config = Config.load(root).overriding(options.python)
+    loaded_skills = load_skills(options.skills)
+    folder = Suite(Path(options.suite))
+    chosen = folder.load(options.tasks or (list(earlier.tasks) if earlier else []))
+    for task in chosen:
+        folder.history_of(task)
+    for choice in {config.tests.python or task.environment.python for task in chosen}:
+        named_environment(choice, root)
+    out = Path(resume).parent if resume else Path(out or root / RESULTS)
+    sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder, out])
+    may_shell = sandbox.name != "none" or unsandboxed_shell or config.sandbox.unsandboxed_shell
+    if options.agent_cmd and not may_shell:
+        raise SkillbenchError(
+            "--agent-cmd would get a shell on this machine with no sandbox. Install bubblewrap, "
+            "or accept that with --unsandboxed-shell."
+        )
+
+    with ExitStack() as stack:
+        arms = build_arms(options, loaded_skills, config, root, stack)
+        share = min(
+            max((seconds or float("inf")) * SUITE_SHARE, MIN_SUITE_SECONDS), MAX_SUITE_SECONDS
+        )
+        manifest = Manifest(
+            options=options,
+            tasks={task.id: task.sha256 for task in chosen},
+            arms=[arm.columns() for arm in arms],
+            suite_timeout=config.tests.suite_timeout
+            or (earlier.suite_timeout if earlier else share),
+            test_settings=digest(config.tests.command, config.tests.python),
+        )
+        if earlier and (difference := earlier.difference(manifest)):
+            raise SkillbenchError(
+                f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
+            )
+        results = (
+            Results(Path(resume).resolve())
+            if resume
+            else Results.create(out, _label(arms), manifest)
+        )
+        stack.callback(results.close)
+        Loop(folder, arms, manifest, config.tests, sandbox, results, root).run(
+            chosen, Budget(seconds)
+        )
+    return results.path
+
+
+def _seconds(budget: float | str | None) -> float | None:
+    try:
+        return None if budget in (None, "none") else parse_duration(budget)
+    except ValueError as error:
+        raise SkillbenchError(f"--budget: {error}, or `none`.") from error
+
+
+def _listed(values: Sequence[StrPath] | StrPath) -> list[str]:
+    """A lone string is a sequence too, of letters, which is never what was meant."""
+    return [str(v) for v in ([values] if isinstance(values, str | os.PathLike) else values)]
+
+
+def _manifest_of(csv: Path) -> Manifest:
+    if not csv.is_file():
+        raise SkillbenchError(f"There is no CSV at {csv} to resume. Check the path.")
+    path = folder_of(csv) / MANIFEST
+    if not path.is_file():
+        raise SkillbenchError(
+            f"{csv} can't be resumed without {path}. Keep a run's folder beside its CSV."
+        )
+    return Manifest.read(path)
+
+
+def _label(arms: list[Arm]) -> str:
+    workers = (arm.model.name if arm.model else arm.agent.name for arm in arms)
+    return "-".join(dict.fromkeys([*workers, *(arm.skill_label for arm in arms if arm.skill)]))

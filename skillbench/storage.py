@@ -1,0 +1,161 @@
+"""Reading and writing our files: tolerant of how people save them, and never half-written."""
+
+import codecs
+import difflib
+import hashlib
+import json
+import os
+import tomllib
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from skillbench.errors import SkillbenchError
+
+MB = 2**20
+MAX_RECORD_BYTES = 32 * MB
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    """Typed data in which a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, data: object, source: object) -> Self:
+        """Validate `data`, naming `source` and the key in any complaint."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problems = "; ".join(_describe(cls, item) for item in error.errors()[:3])
+            raise SkillbenchError(f"{source}: {problems}.") from error
+
+
+class Stored(Record):
+    """A record with a file of its own: TOML, or JSON if the file is named so."""
+
+    version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        text = read_text(path, MAX_RECORD_BYTES)
+        try:
+            data = json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
+        except ValueError as error:
+            raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
+        except RecursionError as error:
+            raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
+        if isinstance(data, dict) and data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise SkillbenchError(
+                f"{path} has format version {data['version']!r}, and this skillbench reads "
+                f"version {FORMAT_VERSION}. Upgrade skillbench."
+            )
+        return cls.parse(data, path)
+
+    def write(self, path: Path) -> None:
+        data = self.model_dump(mode="json", exclude_none=True)
+        if path.suffix == ".json":
+            text = json.dumps(data, indent=1) + "\n"
+        else:
+            text = tomli_w.dumps(data, multiline_strings=True)
+        write_bytes(path, text.encode())
+
+
+def _describe(model: type[BaseModel], problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"add the missing key `{key}`"
+    if problem["type"] != "extra_forbidden":
+        complaint = problem["msg"].removeprefix("Value error, ")
+        return f"`{key}`: {complaint}" if key else str(complaint)
+    for part in problem["loc"][:-1]:
+        if field := model.model_fields.get(part):
+            kinds = (field.annotation, *get_args(field.annotation))
+            model = next((k for k in kinds if hasattr(k, "model_fields")), model)  # type: ignore[assignment]
+    known = list(model.model_fields)
+    close = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
+    hint = f"did you mean `{close[0]}`?" if close else f"known keys: {', '.join(known)}"
+    return f"unknown key `{key}` ({hint})"
+
+
+def read_text(path: Path, limit: int) -> str:
+    """UTF-8, or any Unicode encoding with a byte-order mark, with line ends made `\\n`."""
+    if not path.is_file():
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise SkillbenchError(f"{path} {problem}. Check the path.")
+    if path.stat().st_size > limit:
+        raise SkillbenchError(f"{path} is over the limit of {limit // MB} MB. Make it smaller.")
+    data = path.read_bytes()
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SkillbenchError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from error
+    if "\0" in text:
+        raise SkillbenchError(f"{path} is not a text file. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name that becomes `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("SKILLBENCH_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base, "skillbench").resolve()
+
+
+def portable(path: Path, root: Path) -> str:
+    """How to write `path` in a file that is committed under `root`."""
+    path = Path(os.path.abspath(path))
+    for base, prefix in ((root.resolve(), ""), (Path.home(), "~/")):
+        if path.is_relative_to(base):
+            return prefix + path.relative_to(base).as_posix()
+    return str(path)
+
+
+def located(path: str, root: Path) -> Path:
+    """The inverse of `portable`. Links are left alone: a venv's interpreter is one."""
+    return Path(os.path.abspath(root.resolve() / os.path.expanduser(path)))
+
+
+def digest(*values: object) -> str:
+    """The sha256 of any JSON-like values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

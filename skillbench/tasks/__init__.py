@@ -1,0 +1,1 @@
+"""Tasks and traces as records, suites on disk, and fail-to-pass validation."""

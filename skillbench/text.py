@@ -1,0 +1,42 @@
+"""Small helpers for text shown to people and models."""
+
+import re
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Drop colour codes and spell out other control characters, so text can't drive a terminal."""
+    text = _ESCAPES.sub("", text).replace("\r\n", "\n")
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    text = " ".join(printable(text).split())
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def clip(text: str, limit: int) -> str:
+    """At most about `limit` characters: the start and the end, cut at line ends where possible."""
+    if len(text) <= limit:
+        return text
+    head, tail = text[: limit // 2], text[len(text) - limit // 2 :]
+    head = head.rpartition("\n")[0] if "\n" in head[len(head) // 2 :] else head
+    tail = tail.partition("\n")[2] if "\n" in tail[: len(tail) // 2] else tail
+    return f"{head}\n[...]\n{tail}"
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that `text` can't close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"

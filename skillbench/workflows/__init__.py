@@ -1,0 +1,1 @@
+"""What joins the parts: mining, the demo, and showing tasks and trials."""

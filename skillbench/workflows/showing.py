@@ -1,0 +1,98 @@
+"""`show`: tasks and trials as plain text."""
+
+import os
+from pathlib import Path
+
+from skillbench.config import SUITE
+from skillbench.errors import SkillbenchError, explained
+from skillbench.runs.results import folder_of
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.task import Task, Trees
+from skillbench.tasks.trace import Trace
+from skillbench.text import count, one_line, printable
+from skillbench.workspace.trees import as_patch
+
+
+@explained()
+def show(
+    task: str | None = None,
+    *,
+    run: str | os.PathLike[str] | None = None,
+    arm: str | None = None,
+    repeat: int | None = None,
+    suite: str | os.PathLike[str] | None = None,
+) -> str:
+    """A task, or its trials in the CSV `run`. With no task, a list of all there are."""
+    if run is not None:
+        return printable(_trials(Path(run), task, arm, repeat))
+    if arm is not None or repeat is not None:
+        raise SkillbenchError("--arm and --repeat pick a trial, so name the run's CSV too.")
+    folder = Suite(Path(suite or SUITE))
+    if task is None:
+        return "\n".join(map(summarise, folder.load()))
+    return printable(_task(folder, folder.load([task])[0]))
+
+
+def summarise(task: Task) -> str:
+    title = one_line(task.statement.strip().partition("\n")[0], 60)
+    tests = count(len(task.tests.fail_to_pass), "test")
+    flags = "".join(f"  [{one_line(flag)}]" for flag in task.flags)
+    return f"{task.id}  {count(task.size, 'line'):>11}  {tests:>9}  {title}{flags}"
+
+
+def _task(suite: Suite, task: Task) -> str:
+    trees = Trees.of(suite.history_of(task), task.origin, task.mode)
+    source = {path: trees.fix[path] for path in task.origin.source}
+    facts = [
+        f"commit {task.origin.commit}",
+        f"Python {task.environment.python}",
+        f"{count(len(task.tests.pass_to_pass), 'test')} known to pass on both sides",
+        *task.flags,
+    ]
+    return _sections(
+        (task.id, "\n".join(facts)),
+        ("statement", task.statement),
+        ("target tests", "\n".join(task.tests.fail_to_pass)),
+        ("true fix", as_patch(trees.before, source).decode(errors="replace")),
+    )
+
+
+def _trials(csv: Path, task: str | None, arm: str | None, repeat: int | None) -> str:
+    if not csv.is_file():
+        raise SkillbenchError(f"There is no CSV at {csv}. Check the path.")
+    folder = folder_of(csv)
+    traces = {path: Trace.read(path) for path in sorted(folder.glob("*/*.json"))}
+    if not traces:
+        raise SkillbenchError(f"{folder} holds no traces. They stay on the machine that ran them.")
+    chosen = {
+        path: trace
+        for path, trace in traces.items()
+        if trace.task_id.startswith((task or "", f"fix-{(task or '')[:10]}"))
+        and arm in (None, trace.arm)
+        and repeat in (None, trace.repeat)
+    }
+    if not chosen:
+        raise SkillbenchError(f"No trial in {csv} matches. `skillbench show {csv}` lists them.")
+    if task is None:
+        return "\n".join(map(_headline, chosen.values()))
+    return "\n\n".join(_trial(trace, path.with_suffix(".patch")) for path, trace in chosen.items())
+
+
+def _headline(trace: Trace) -> str:
+    why = f" ({trace.failure_mode})" if trace.failure_mode else ""
+    return f"{trace.task_id} {trace.arm} #{trace.repeat}: {trace.outcome}{why}"
+
+
+def _trial(trace: Trace, patch: Path) -> str:
+    sections = [(_headline(trace), trace.detail)]
+    for turn in trace.turns:
+        sections.append(("prompt", turn.prompt))
+        sections += [("thinking", turn.thinking)] if turn.thinking else []
+        sections.append(("reply", turn.reply or "(empty)"))
+    sections.append(("patch", patch.read_bytes().decode(errors="replace") or "(no change)"))
+    sections += [("edits that grading ignored", "\n".join(trace.ignored))] if trace.ignored else []
+    return _sections(*sections, ("test output", trace.test_output or "(none)"))
+
+
+def _sections(*sections: tuple[str, str]) -> str:
+    return "\n\n".join(f"== {title} ==\n{text}".rstrip() for title, text in sections)

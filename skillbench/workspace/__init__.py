@@ -1,0 +1,1 @@
+"""Trees on disk, test environments, the sandbox and the test runner."""

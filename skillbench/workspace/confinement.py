@@ -1,0 +1,99 @@
+"""The command lines that confine a process, for bubblewrap and for macOS's sandbox-exec."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+INSIDE = Path("/sandbox")  # the same on every run, so paths in test output repeat
+WRITABLE = ("tree", "home", "io")
+
+_SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"]
+_ETC = [
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release"),
+    *("passwd", "group", "hosts", "nsswitch.conf", "services", "protocols", "mime.types"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("fonts", "terminfo"),
+]
+_MACOS_SYSTEM = ["/usr", "/bin", "/sbin", "/System", "/Library/Developer", "/opt/homebrew"]
+_MACOS_SYSTEM += ["/private/etc", "/private/var/db/timezone", "/private/var/select", "/dev"]
+
+
+@dataclass(frozen=True)
+class View:
+    """What a process sees, beyond the system's programs and its own scratch folder."""
+
+    read: list[Path]
+    write: list[Path]
+    private: list[Path]  # hidden even when a visible folder holds them
+    network: bool
+
+
+def bubblewrap(program: str, scratch: Path, view: View) -> list[str]:
+    argv = [program, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    argv += ["--hostname", "localhost", "--proc", "/proc", "--dev", "/dev"]
+    argv += ["--bind", str(scratch / "tmp"), "/tmp", "--bind", str(scratch / "shm"), "/dev/shm"]
+    if view.network:
+        argv += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
+    for name in _ETC:
+        argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+
+    system = [path for path in map(Path, _SYSTEM) if path.exists()]
+    for link in filter(Path.is_symlink, system):
+        argv += ["--symlink", os.readlink(link), str(link)]
+    mounts = {path: "--ro-bind" for path in system if not path.is_symlink()}
+    mounts |= {
+        path: "--ro-bind"
+        for path in view.read
+        if not any(map(path.is_relative_to, system)) or any(map(path.is_relative_to, view.private))
+    }
+    mounts |= dict.fromkeys(view.write, "--bind")
+    masks = {alias for path in view.private for alias in _aliases(path, list(mounts))}
+    # Outer paths first, so that a folder can be opened inside a hidden one and the reverse.
+    for path in sorted(mounts.keys() | masks, key=lambda path: path.parts):
+        if path in mounts:
+            argv += [mounts[path], str(path), str(path)]
+        elif path.is_dir():
+            argv += ["--tmpfs", str(path)]
+        else:
+            argv += ["--ro-bind", os.devnull, str(path)]
+    for path in sorted(filter(Path.is_dir, masks - mounts.keys())):
+        argv += ["--remount-ro", str(path)]
+
+    argv += ["--ro-bind", str(scratch / "support"), str(INSIDE / "support")]
+    for name in WRITABLE:
+        argv += ["--bind", str(scratch / name), str(INSIDE / name)]
+    return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(INSIDE / "tree")]
+
+
+def _aliases(path: Path, mounts: list[Path]) -> list[Path]:
+    """Where `path` would show through `mounts`."""
+    if not path.exists():
+        return []
+    real = path.resolve()
+    return [
+        mount / real.relative_to(mount.resolve())
+        for mount in mounts
+        if real.is_relative_to(mount.resolve())
+    ]
+
+
+def seatbelt(program: str, scratch: Path, view: View) -> list[str]:
+    # The last rule that matches wins, so outer paths come first here too.
+    rules = dict.fromkeys(map(Path.resolve, view.private), "deny file-read-data")
+    for path in [*map(Path, _MACOS_SYSTEM), *view.read]:
+        rules[path.resolve()] = "allow file-read*"
+    for path in [scratch, *view.write]:
+        rules[path.resolve()] = "allow file-read* file-write*"
+    profile = [
+        '(version 1) (deny default) (import "system.sb")',
+        "(allow process-exec process-fork sysctl-read file-read-metadata file-ioctl ipc-posix*)",
+        "(allow signal (target same-sandbox))",
+        '(allow file-write-data (literal "/dev/null"))',
+        "(allow network* system-socket mach-lookup)" if view.network else "(deny network*)",
+        *(
+            f"({rule} (subpath {json.dumps(str(path), ensure_ascii=False)}))"
+            for path, rule in sorted(rules.items(), key=lambda item: item[0].parts)
+        ),
+    ]
+    return [program, "-p", "\n".join(profile)]

@@ -1,0 +1,110 @@
+"""Run one command under limits, and leave no process behind."""
+
+import os
+import select
+import signal
+import subprocess
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Literal
+
+import psutil
+
+KEPT_BYTES = 64 * 1024  # of each end of the output
+_MARKER = "SKILLBENCH_JOB"
+
+Limit = Literal["time", "output"]
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int
+    output: str
+    seconds: float
+    limit: Limit | None  # the one that stopped it
+
+
+class _Output:
+    """Both ends of a stream, and its length."""
+
+    def __init__(self) -> None:
+        self.head = self.tail = b""
+        self.total = 0
+
+    def add(self, chunk: bytes) -> None:
+        room = KEPT_BYTES - len(self.head)
+        self.head += chunk[:room]
+        self.tail = (self.tail + chunk[room:])[-KEPT_BYTES:]
+        self.total += len(chunk)
+
+    def text(self) -> str:
+        cut = self.total - len(self.head) - len(self.tail)
+        gap = f"\n[{cut:,} bytes left out]\n".encode() if cut else b""
+        return (self.head + gap + self.tail).decode("utf-8", "replace")
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float,
+    output_limit: int,
+    cancelled: Event,
+    contained: bool,
+) -> Finished:
+    """Run `argv`. `contained` says that its descendants can't outlive it."""
+    token = uuid.uuid4().hex
+    started = time.monotonic()
+    output = _Output()
+    limit: Limit | None = None
+    with subprocess.Popen(
+        argv,
+        cwd=cwd,
+        env=env if contained else {**env, _MARKER: token},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout is not None
+        try:
+            while limit is None:
+                exited = process.poll() is not None
+                chunk = _read(process.stdout.fileno(), wait=0 if exited else 0.05)
+                output.add(chunk or b"")
+                if cancelled.is_set():
+                    raise KeyboardInterrupt
+                if exited and not chunk:  # a child may hold the pipe open, so don't wait for EOF
+                    break
+                if chunk == b"":
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.05)
+                if output.total > output_limit:
+                    limit = "output"
+                elif time.monotonic() - started > timeout:
+                    limit = "time"
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            if not contained:
+                _kill_marked(token)
+    return Finished(process.returncode, output.text(), time.monotonic() - started, limit)
+
+
+def _read(pipe: int, wait: float) -> bytes | None:
+    """The next chunk: empty at the end of the stream, None if nothing came in time."""
+    return os.read(pipe, 65536) if select.select([pipe], [], [], wait)[0] else None
+
+
+def _kill_marked(token: str) -> None:
+    """End descendants that left the process group. They still carry the job's marker."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(_MARKER) == token:
+                process.kill()

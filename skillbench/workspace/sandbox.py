@@ -1,0 +1,151 @@
+"""Run untrusted code in a throwaway folder, confined where the machine allows."""
+
+import errno
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Event
+
+from skillbench.config import Access, SandboxSettings
+from skillbench.errors import SkillbenchError
+from skillbench.storage import MB, cache_dir, located
+from skillbench.text import one_line
+from skillbench.workspace import confinement, process
+
+log = logging.getLogger(__name__)
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+MIN_FREE_BYTES = 8 * MB
+
+# Printed before any untrusted code runs, so a failure to launch can't be faked or mistaken.
+_LAUNCHED = "[launched]\n"
+_LAUNCHER = (
+    "ulimit -c 0; ulimit -d {kilobytes} 2>/dev/null; ulimit -f {blocks} 2>/dev/null; "
+    f'echo "{_LAUNCHED.strip()}"; exec "$@"'
+)
+
+
+class LaunchError(SkillbenchError):
+    """The sandbox itself failed, so the command never ran."""
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A job's folder: `tree` to work in, read-only `support`, and `io` for reports."""
+
+    host: Path
+    inside: Path  # the same folder, as the job sees it
+
+
+class Sandbox:
+    """The best confinement that works here. `name` is `bubblewrap`, `sandbox-exec` or `none`."""
+
+    def __init__(self, settings: SandboxSettings, root: Path, private: Sequence[Path] = ()) -> None:
+        self._root = root
+        self._private = [Path.home(), cache_dir(), root.resolve(), *map(Path.resolve, private)]
+        self._cancelled = Event()
+        self.name = "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"
+        self._program = shutil.which("bwrap" if self.name == "bubblewrap" else self.name) or ""
+        problem = self._problem() if settings.enabled else "`sandbox.enabled` is false"
+        if problem is None:
+            return
+        if settings.require:
+            raise SkillbenchError(f"A sandbox is required, but {problem}.")
+        self.name = "none"
+        log.warning(
+            "No sandbox: %s. Tests and model-written code will run with your access to files "
+            "and the network, under limits on time, memory and output.",
+            problem,
+        )
+
+    def _problem(self) -> str | None:
+        if not self._program:
+            return f"{self.name} is not installed (on Debian or Ubuntu: apt install bubblewrap)"
+        try:
+            with self.scratch() as scratch:
+                self.run(["true"], scratch, Access())
+        except LaunchError as error:
+            return f"{error} It needs permission to create user namespaces"
+        return None
+
+    def cancel(self) -> None:
+        """Stop the jobs that other threads are running."""
+        self._cancelled.set()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Scratch]:
+        with tempfile.TemporaryDirectory(prefix="skillbench-", ignore_cleanup_errors=True) as name:
+            host = Path(name).resolve()
+            for folder in (*confinement.WRITABLE, "support", "tmp", "shm"):
+                (host / folder).mkdir()
+            yield Scratch(host, confinement.INSIDE if self.name == "bubblewrap" else host)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        scratch: Scratch,
+        access: Access,
+        *,
+        env: Mapping[str, str] | None = None,
+        read: Sequence[Path] = (),
+        private: Sequence[Path] = (),
+        timeout: float | None = None,
+    ) -> process.Finished:
+        view = confinement.View(
+            read=[*read, *self._opened(access.read)],
+            write=self._opened(access.write),
+            private=[path for path in [*self._private, *private] if path != Path("/")],
+            network=access.network,
+        )
+        confine = {"bubblewrap": confinement.bubblewrap, "sandbox-exec": confinement.seatbelt}
+        prefix = (
+            [] if self.name == "none" else confine[self.name](self._program, scratch.host, view)
+        )
+        launcher = _LAUNCHER.format(kilobytes=access.memory_mb * 1024, blocks=access.file_mb * 2048)
+        finished = process.run(
+            [*prefix, "/bin/sh", "-c", launcher, "sh", *argv],
+            cwd=scratch.host / "tree",
+            env=self._variables(scratch, access, env or {}),
+            timeout=timeout or access.timeout,
+            output_limit=access.output_mb * MB,
+            cancelled=self._cancelled,
+            contained=self.name == "bubblewrap",
+        )
+        # Tests fail in odd ways on a full disk, and that must not read as a verdict.
+        if shutil.disk_usage(scratch.host).free < MIN_FREE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(scratch.host.parent))
+        _, launched, output = finished.output.partition(_LAUNCHED)
+        if not launched and finished.limit is None:
+            raise LaunchError(f"{self.name} could not start: {one_line(finished.output)}.")
+        return replace(finished, output=output)
+
+    def _variables(
+        self, scratch: Scratch, access: Access, env: Mapping[str, str]
+    ) -> dict[str, str]:
+        return {
+            "PATH": SYSTEM_PATH,
+            "HOME": str(scratch.inside / "home"),
+            "TMPDIR": "/tmp" if self.name == "bubblewrap" else str(scratch.host / "tmp"),
+            "USER": "sandbox",
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            "TZ": "UTC",
+            **env,
+            **{name: os.environ[name] for name in access.pass_env if name in os.environ},
+            **access.env,
+        }
+
+    def _opened(self, names: Sequence[str]) -> list[Path]:
+        paths = [located(name, self._root) for name in names]
+        for path in paths:
+            if not path.exists():
+                raise SkillbenchError(
+                    f"The config opens {path} to the sandbox, but it does not exist. "
+                    "Create it, or take it out of `read` or `write`."
+                )
+        return paths
