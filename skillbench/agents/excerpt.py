@@ -11,7 +11,7 @@ from skillbench.outline import Definition, definitions
 from skillbench.text import fenced
 
 NEAR, WIDE = 3, 15  # lines on each side of a change
-SMALL_FILE = 1500  # characters; shown whole
+SMALL_FILE = 1500  # characters; shown whole if a change lies outside its functions
 LABEL_COST = 60  # characters, for a block's heading and fences
 
 
@@ -20,6 +20,7 @@ class Excerpt:
     text: str
     shown: dict[str, set[int]]  # line numbers, from 0
     created: list[str]  # files that the fix adds
+    functions: list[str]  # those to change, if they are shown whole and are all there is to it
     complete: bool  # every place to change is shown
 
 
@@ -31,14 +32,21 @@ class _File:
         self.outline = definitions("\n".join(self.lines)) if self.is_python else []
         self.shown: set[int] = set()
         fixed = Document(after.read()).lines if after else []
+        opcodes = SequenceMatcher(None, self.lines, fixed).get_opcodes()
         self.sites = [
             # An insertion has no lines of its own, so the line above stands for it.
             range(start, stop) if stop > start else range(max(start - 1, 0), max(start, 1))
-            for tag, start, stop, _, _ in SequenceMatcher(None, self.lines, fixed).get_opcodes()
+            for tag, start, stop, _, _ in opcodes
             if tag != "equal"
         ]
+        known = {found.name for found in self.outline}
+        grown = definitions("\n".join(fixed)) if self.is_python else []
+        self.is_loose = any(found.name not in known for found in grown) or not all(
+            map(self.functions_at, self.sites)
+        )  # the change is more than rewriting existing functions
 
     def functions_at(self, site: range) -> list[Definition]:
+        """The functions that hold changed lines."""
         return [
             found
             for found in self.outline
@@ -97,12 +105,16 @@ def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -
 
     sites = [(file, site) for file in files for site in file.sites]
     complete = show([(file, file.around(site, NEAR)) for file, site in sites])
-    show([(file, found.lines) for file, site in sites for found in file.functions_at(site)])
+    functions = [(file, found) for file, site in sites for found in file.functions_at(site)]
+    are_whole = show([(file, found.lines) for file, found in functions])
     show([(file, file.around(site, WIDE)) for file, site in sites if file.functions_at(site)])
     if not complete:  # the start of a change that is too long to show is better than nothing
         show([(file, file.around(site[:WIDE], NEAR)) for file, site in sites])
-    whole = [(file, range(len(file.lines))) for file in files]
-    show([(file, lines) for file, lines in whole if sum(map(len, file.lines)) <= SMALL_FILE])
+    loose = [file for file in files if file.is_loose]
+    show([(f, range(len(f.lines))) for f in loose if sum(map(len, f.lines)) <= SMALL_FILE])
 
     text = "\n\n".join([*(block for file in files for block in file.blocks()), *notes])
-    return Excerpt(text, {file.path: file.shown for file in files}, created, complete)
+    names = list(dict.fromkeys(found.name for _, found in functions))
+    is_all = are_whole and not loose and not created
+    shown = {file.path: file.shown for file in files}
+    return Excerpt(text, shown, created, names if is_all else [], complete)

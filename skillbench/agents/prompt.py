@@ -9,26 +9,21 @@ from skillbench.models.template import Message
 from skillbench.outline import parse
 from skillbench.skills.skill import Skill
 from skillbench.tasks.task import Task, Trees
-from skillbench.text import clip
+from skillbench.text import clip, one_line
 
 SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
+# The request is repeated last: a small model otherwise tends to copy the prompt back.
 REQUEST = """\
-# Task
 {statement}
 
-# Code to change
+The current code:
+
 {code}
 
-# Your reply
-{how}"""
-_BLOCKS = """\
-a unified diff, or the file's path followed by a block of the form \
-"<<<<<<< SEARCH", the old lines, "=======", the new lines, ">>>>>>> REPLACE", \
-with each marker on its own line."""
-FUNCTIONS_OR_BLOCKS = f"""\
-Change the code above, not the tests. To edit part of a long function you may use {_BLOCKS} \
-Otherwise, reply with the whole corrected function in a ```python code block."""
-BLOCKS_ONLY = f"Change the code above, not the tests. Reply with {_BLOCKS}"
+Answer with {forms}.
+Write a new version of {subject} that makes this change: {title}"""
+PATCHES = "a unified diff or SEARCH/REPLACE blocks"
+FUNCTIONS_OR_PATCHES = f"whole functions, {PATCHES}"
 REPAIR = "That did not complete the task. {}\n\nReply with a corrected edit, in the same form."
 
 # Characters for each token of room. Counting characters keeps the choice apart from tokenizers.
@@ -54,7 +49,9 @@ def brief(task: Task, trees: Trees, panel: Sequence[Chat]) -> Briefing:
             statement=clip(task.statement.strip(), int(room * STATEMENT_SHARE)),
             code=excerpt.text,
             # A function can be swapped only in a file that this interpreter can parse.
-            how=FUNCTIONS_OR_BLOCKS if python and all(map(parse, python)) else BLOCKS_ONLY,
+            forms=FUNCTIONS_OR_PATCHES if python and all(map(parse, python)) else PATCHES,
+            subject=", ".join(f"`{name}`" for name in excerpt.functions) or "the code",
+            title=one_line(task.statement.strip().partition("\n")[0]),
         )
         bare = opening(request, None)
         fits = (c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
