@@ -1,0 +1,43 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from skillbench.agents.excerpt import choose_excerpt
+
+from helpers import tree_of
+
+FUNCTIONS = "".join(f"def f{n}(x):\n    x += {n}\n    return x\n\n\n" for n in range(1000))
+
+
+def excerpt(before, after, room=4000):
+    return choose_excerpt(tree_of({"a.py": before}), tree_of({"a.py": after}), ["a.py"], room)
+
+
+def test_one_function_out_of_five_thousand_lines():
+    found = excerpt(FUNCTIONS, FUNCTIONS.replace("+= 700\n", "-= 700\n"))
+    assert found.text == "File: a.py\n```python\ndef f700(x):\n    x += 700\n    return x\n```"
+    assert (found.functions, found.complete) == (["f700"], True)
+
+
+def test_a_function_too_long_to_show_is_shown_in_part():
+    long = "class A:\n    def f(self):\n" + "".join(f"        x = {n}\n" for n in range(5000))
+    found = excerpt(long, long.replace("x = 2500\n", "x = 0\n"))
+    assert found.text.startswith("File: a.py, part of A.f\n")
+    assert "x = 2500\n" in found.text
+    assert (found.functions, found.complete) == ([], True)
+
+
+def test_a_new_file_is_named_but_not_shown():
+    found = choose_excerpt({}, tree_of({"b.py": "answer = 42\n"}), ["b.py"], 4000)
+    assert found.text == "File: b.py is empty or does not exist yet."
+
+
+@settings(max_examples=20)
+@given(st.sets(st.integers(0, 199), min_size=1, max_size=60), st.integers(100, 5000))
+def test_it_fits_and_never_shows_the_fix(changed, room):
+    before = after = FUNCTIONS[: FUNCTIONS.index("def f200(")]
+    for number in changed:
+        after = after.replace(f"+= {number}\n", f"-= {number}\n")
+    found = excerpt(before, after, room)
+    assert len(found.text) <= room
+    assert "-=" not in found.text
+    assert found.complete is all(f"+= {number}\n" in found.text for number in changed)

@@ -1,0 +1,118 @@
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import skillbench
+from skillbench.config import SandboxSettings
+from skillbench.workspace.sandbox import Sandbox
+
+from helpers import Repo
+
+# Kept between runs, since it holds the real model, but apart from the developer's own cache.
+os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillbench-tests"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+CALC = """\
+def add(a, b):
+    return a - b
+
+
+def double(x):
+    return add(x, x) if x < 0 else 2 * x
+
+
+def sign(x):
+    return 1 if x > 0 else 0
+"""
+TESTS = """\
+import pytest
+
+import calc
+
+
+def test_add_zero():
+    assert calc.add(1, 0) == 1
+"""
+ADD_TESTS = """
+
+@pytest.mark.parametrize("b", [2, 3], ids=["a b", "a c"])
+def test_add(b):
+    assert calc.add(1, b) == 1 + b
+"""
+SIGN_TEST = """
+
+def test_sign():
+    assert calc.sign(-5) == -1
+"""
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "repo")
+
+
+@pytest.fixture(scope="session")
+def mined_calc(tmp_path_factory):
+    repo = Repo(tmp_path_factory.mktemp("calc"))
+    first = {
+        "pyproject.toml": '[project]\nname = "calc"\nversion = "1.0"\n',
+        "src/calc/__init__.py": CALC,
+        "tests/test_calc.py": TESTS,
+        "tests/test_other.py": "import calc\n\ndef test_double():\n    assert calc.double(2) == 4\n",
+        "CHANGES.md": "# Changes\n",
+        "AGENTS.md": "Guidance.\n",
+        ".claude/skills/old/SKILL.md": "An old skill.\n",
+        "skills/tidy/SKILL.md": "Another.\n",
+        "skills/tidy/notes.txt": "Its notes.\n",
+        ".bench/notes.txt": "Committed beside the suite.\n",
+        "results/20250101T000000Z-old.csv": "task_id\n",
+    }
+    repo.commit("Start", first)
+    fixed = CALC.replace("a - b", "a + b")
+    add = repo.commit(
+        "Make add add\n\nSigned-off-by: test <test@localhost>",
+        {
+            "src/calc/__init__.py": fixed,
+            "tests/test_calc.py": TESTS + ADD_TESTS,
+            "CHANGES.md": "# Changes\n\nadd now uses a plus.\n",
+        },
+    )
+    sign = repo.commit(
+        "Give negative numbers a sign",
+        {
+            "src/calc/__init__.py": fixed.replace(
+                "    return 1 if", "    if x < 0:\n        return -1\n\n    return 1 if"
+            ),
+            "tests/test_calc.py": TESTS + ADD_TESTS + SIGN_TEST,
+        },
+    )
+    mined = skillbench.mine(repo.path, root=repo.path)
+    assert len(mined.tasks) == 2, mined.skipped
+    return SimpleNamespace(path=repo.path, add=f"fix-{add[:10]}", sign=f"fix-{sign[:10]}")
+
+
+@pytest.fixture
+def calc(mined_calc, tmp_path):
+    """A moved copy of a repository with two mined tasks, `add` and then the larger `sign`."""
+    path = shutil.copytree(mined_calc.path, tmp_path / "calc")
+    return SimpleNamespace(**vars(mined_calc) | {"path": path})
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The real 135M model."""
+    return skillbench.pin("smollm2-135m", root=tmp_path_factory.mktemp("pin"), max_tokens=16)
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    sandbox = Sandbox(SandboxSettings(require="CI" in os.environ), tmp_path)
+    if sandbox.name != "bubblewrap":
+        pytest.skip("bubblewrap does not work here")
+    return sandbox

@@ -1,0 +1,89 @@
+"""Real git repositories, and the real command line."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+from miners.tree import Blob
+
+COMMAND = [sys.executable, "-m", "skillbench"]
+GIT_ENV = {
+    "PATH": os.environ["PATH"],
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **dict.fromkeys(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"], "test"),
+    **dict.fromkeys(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"], "test@localhost"),
+    # One date, so that every test shares one environment.
+    **dict.fromkeys(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"], "2025-09-05T12:00:00Z"),
+}
+
+
+def git(folder, *arguments, stdin=None):
+    done = subprocess.run(
+        ["git", *map(str, arguments)], cwd=folder, env=GIT_ENV, input=stdin, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode().strip()
+
+
+def write(folder, files):
+    """None deletes a file."""
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            path.unlink()
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+
+
+def tree_of(files):
+    return {
+        path: Blob.of(content if isinstance(content, bytes) else dedent(content).encode())
+        for path, content in files.items()
+    }
+
+
+class Repo:
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+        self.git("init", "-q", "-b", "main")
+
+    def git(self, *arguments):
+        return git(self.path, *arguments)
+
+    def commit(self, message, files):
+        write(self.path, files)
+        self.git("add", "--", *files)
+        self.git("commit", "-q", "--allow-empty-message", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+
+def cli(folder, *arguments, env=None, code=0, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def rows(run):
+    """The rows of a CSV, given its path or the `score` process that wrote it."""
+    path = run if isinstance(run, Path) else Path(run.stdout.splitlines()[-1])
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def skill(folder, name="careful", body="Always check the operator, says the zebra."):
+    write(folder / name, {"SKILL.md": f"---\nname: {name}\ndescription: Fix bugs.\n---\n{body}\n"})
+    return folder / name

@@ -1,0 +1,71 @@
+import ast
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import skillbench
+
+from helpers import Repo
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["cli", "workflows", "analysis", "runs", "oracles", "agents", "skills", "models", "tasks"]
+LAYERS += ["workspace"]
+CHECK = """
+import sys; sys.path.insert(0, sys.argv[1])
+import miners, skillbench
+from pathlib import Path
+from skillbench.workflows.demo import build_sample
+assert skillbench.__file__.startswith(sys.argv[1]) and miners.__file__.startswith(sys.argv[1])
+build_sample(Path("sample"))
+print(len(skillbench.mine("sample", commits=["HEAD~1"]).tasks))
+"""
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_install_works_outside_the_checkout(tmp_path, way):
+    copy = Repo(tmp_path / "copy")
+    for name in ("skillbench", "miners"):
+        shutil.copytree(ROOT / name, copy.path / name)
+    copy.commit(
+        "Copy", {n: (ROOT / n).read_bytes() for n in ("pyproject.toml", "README.md", ".gitignore")}
+    )
+    copy.git("add", ".")
+    copy.git("commit", "-m", "Code")
+    uv, source = [sys.executable, "-m", "uv", "-q"], f"git+{copy.path.as_uri()}"
+    if way == "wheel":
+        subprocess.run([*uv, "build", "--wheel", copy.path], check=True)
+        (source,) = copy.path.glob("dist/*.whl")
+    site = tmp_path / "site"
+    install = ["pip", "install", "-p", sys.executable, "--no-deps", "--target", site, source]
+    subprocess.run([*uv, *install], check=True)
+    assert subprocess.check_output([sys.executable, "-c", CHECK, site], cwd=tmp_path) == b"1\n"
+    assert (site / "bin/skillbench").exists()
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, skillbench.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"pandas", "pydantic", "pygit2", "llama_cpp", "rich"}.isdisjoint(loaded)
+
+
+def test_the_public_api():
+    names = ["SkillbenchError", "compare", "demo", "mine", "pin", "score", "show"]
+    assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names
+
+
+def imports_of(folder):
+    nodes = (n for path in folder.glob("*.py") for n in ast.walk(ast.parse(path.read_text())))
+    return {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+
+
+@pytest.mark.parametrize("index", range(1, len(LAYERS)), ids=LAYERS[1:])
+def test_imports_point_down(index):
+    above = tuple(f"skillbench.{layer}" for layer in LAYERS[:index])
+    assert not [m for m in imports_of(ROOT / "skillbench" / LAYERS[index]) if m.startswith(above)]
+
+
+def test_miners_stand_alone():
+    assert not [name for name in imports_of(ROOT / "miners") if name.startswith("skillbench")]

@@ -1,0 +1,208 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import skillbench
+from skillbench.workflows.mining import QUOTES_FIX
+
+from helpers import cli, git, rows, write
+
+BUG, FIX = "def f():\n    return 1\n", "def f():\n    return 2\n"
+TEST = "from app import f\n\ndef test_f():\n    assert f() == 2\n"
+
+
+def mine_one(repo, before, after, message="Make f two", **options):
+    repo.commit("Start", before)
+    repo.commit(message, after)
+    mined = skillbench.mine(repo.path, last=1, root=repo.path, **options)
+    return [*mined.tasks, *mined.skipped][0]
+
+
+def test_the_json_contract(calc):
+    mined = json.loads(cli(calc.path, "mine", "--json").stdout)
+    assert [task["id"] for task in mined["tasks"]] == [calc.sign, calc.add]
+    task = mined["tasks"][1]
+    assert (task["commit"], task["kind"]) == (git(calc.path, "rev-parse", "HEAD~"), "fix")
+    assert task["fail_to_pass"] == [f"tests/test_calc.py::test_add[a {x}]" for x in "bc"]
+    assert task["pass_to_pass"] == ["tests/test_calc.py::test_add_zero"]
+    assert task["statement"].startswith("Make add add\n\nThese tests fail")
+    assert "def test_add(b):" in task["statement"]
+    assert "E   assert -1 == (1 + 2)" in task["statement"]
+    assert [item["reason"] for item in mined["skipped"]] == ["first commit"]
+
+
+def test_mining_again_repeats_itself_and_only_reads_the_repository(calc):
+    def snapshot():
+        return {path: path.read_bytes() for path in calc.path.rglob("*") if path.is_file()}
+
+    write(calc.path, {"src/calc/__init__.py": "unsaved = work\n"})
+    before = snapshot()
+    done = cli(calc.path, "mine", "--force", "--commit", "HEAD~")
+    assert "1 to validate" in done.stderr
+    assert snapshot() == before
+
+
+def test_an_edited_task_is_kept(calc):
+    path = calc.path / ".bench/tasks" / calc.add / "task.toml"
+    path.write_text(path.read_text().replace("Make add add", "My own words"))
+    summary = cli(calc.path, "mine").stdout
+    assert "My own words" in summary
+    assert "2 tasks from 3 commits" in summary
+    assert "1 skipped: first commit" in summary
+
+
+def test_a_merge_is_told_in_its_branchs_words(repo):
+    repo.commit("Start", {"app.py": BUG})
+    repo.git("switch", "-c", "topic")
+    repo.commit("Test that f is two", {"tests/test_café x.py": TEST})
+    repo.commit("Just `return 1 + 1`", {"app.py": "def f():\n    return 1 + 1\n"})
+    repo.git("switch", "main")
+    repo.commit("Unrelated", {"README.md": "Hello\n"})
+    repo.git("merge", "topic", "-m", "Merge pull request #1 from test/topic")
+    (task,) = skillbench.mine(repo.path, root=repo.path).tasks
+    assert task.statement.startswith("Test that f is two\n\nJust `return 1 + 1`\n\nThese tests")
+    assert task.tests.fail_to_pass == ["tests/test_café x.py::test_f"]
+    assert task.flags == [QUOTES_FIX]
+
+
+def test_message_mode_hides_the_tests_and_names_what_they_need(repo, sandbox):
+    source = "LIMIT = 3\n\ndef f(loud=False):\n    return _two()\n\ndef _two():\n    return 2\n"
+    test = "from app import f, LIMIT\n\ndef test_secret():\n    assert f(loud=True) == LIMIT - 1\n"
+    task = mine_one(
+        repo, {"app.py": BUG}, {"app.py": source, "test_a.py": test}, statement="message"
+    )
+    assert task.statement == (
+        "Make f two\n\nThe change must provide these names:\n"
+        "- app.py: LIMIT\n- app.py: def f(loud=False)\n"
+    )
+    run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd="ls")
+    assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
+    assert "== reply ==\napp.py\n\n" in skillbench.show(task.id, run=run, arm="command")
+
+
+def test_wavering_tests_and_ids_are_dropped(repo, tmp_path):
+    write(tmp_path, {"state/runs": ""})
+    write(repo.path, {".bench/config.toml": f"[tests]\nwrite = ['{tmp_path}/state']"})
+    tests = f"""
+import pathlib, time, pytest
+
+def test_lucky_at_first():
+    counter = pathlib.Path("{tmp_path}/state/runs")
+    counter.write_text(counter.read_text() + "x")
+    assert f() == 2 and len(counter.read_text()) < 6
+
+@pytest.mark.parametrize("now", [time.time_ns()])
+def test_clock(now):
+    pass
+"""
+    task = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": TEST + tests})
+    assert task.tests.fail_to_pass == ["test_a.py::test_f"]
+    assert task.tests.pass_to_pass == []
+    assert task.tests.unstable == ["test_a.py::test_lucky_at_first"]
+
+
+def test_a_bug_that_kills_pytest_does_not_hide_the_other_tests(repo):
+    bug = "import os\n\ndef f():\n    os._exit(0)\n"
+    after = {"app.py": FIX, "test_a.py": TEST + "\ndef test_later():\n    pass\n"}
+    task = mine_one(repo, {"app.py": bug}, after)
+    assert task.tests.fail_to_pass == ["test_a.py::test_f"]
+    assert task.tests.pass_to_pass == ["test_a.py::test_later"]
+
+
+@pytest.mark.parametrize(
+    ("test", "reason", "detail"),
+    [
+        ("def test_a(): pass", "no test fails without the fix", ""),
+        ("import absent", "tests can't be imported", "No module named 'absent'"),
+        ("def test_a(): assert 0", "tests fail even with the fix", "assert 0"),
+        ("import pytest\ndef test_a(): pytest.skip()", "tests are all skipped", ""),
+    ],
+)
+def test_reasons_found_by_running(repo, test, reason, detail):
+    skipped = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": test})
+    assert skipped.reason == reason
+    assert detail in skipped.detail
+
+
+def test_the_project_behaves_as_if_installed(repo):
+    pyproject = """
+        [project]
+        name = "my-app"
+        dynamic = ["version"]
+        dependencies = ["six"]
+        scripts = {app = "app:main"}
+        [tool.setuptools_scm]
+        version_file = "src/app/_version.py"
+        [tool.pytest.ini_options]
+        addopts = "-x"
+    """
+    source = "import six\nfrom ._version import version\n\ndef main():\n    print({}, version)\n"
+    test = """
+        import importlib.metadata, subprocess
+
+        def test_script():
+            assert subprocess.check_output(["app"]) == b"2 4.5\\n"
+
+        def test_metadata():
+            assert importlib.metadata.version("my-app") == "4.5"
+    """
+    repo.commit("Start", {"pyproject.toml": pyproject, "src/app/__init__.py": source.format(1)})
+    repo.git("tag", "v4.5")
+    repo.commit("Two", {"src/app/__init__.py": source.format(2), "tests/test_a.py": test})
+    (task,) = skillbench.mine(repo.path, root=repo.path).tasks
+    assert task.tests.fail_to_pass == ["tests/test_a.py::test_script"]
+    assert task.tests.pass_to_pass == ["tests/test_a.py::test_metadata"]
+
+
+def test_a_named_environment_is_used_without_its_copy_of_the_project(repo, sandbox):
+    venv, uv = repo.path / ".venv", [sys.executable, "-m", "uv", "-q"]
+    subprocess.run([*uv, "venv", "-p", sys.executable, venv], check=True)
+    subprocess.run([*uv, "pip", "install", "-p", venv, "pytest"], check=True)
+    site = next(venv.glob("lib/*/site-packages"))
+    write(site, {"app.py": FIX, "mine_only.py": ""})
+    after = {"src/app.py": FIX, "tests/test_a.py": "import mine_only\n" + TEST}
+    task = mine_one(repo, {"src/app.py": BUG}, after, python=".venv")
+    assert task.environment.python == ".venv/bin/python"
+    run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd=f"cp {site}/app.py src")
+    assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
+
+
+def test_tests_that_import_another_copy_are_refused(repo, tmp_path):
+    write(tmp_path, {"other/app.py": FIX})
+    write(repo.path, {".bench/config.toml": f"[tests]\nread = ['{tmp_path}/other']"})
+    test = f"import sys; sys.path.insert(0, '{tmp_path}/other')\n{TEST}"
+    skipped = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": test})
+    assert skipped.reason == "tests import an installed copy"
+
+
+def test_a_test_command_is_stored_with_the_task(repo):
+    after = {"app.py": FIX, "test_a.py": "import os; os.environ['NEEDED']\n" + TEST}
+    assert mine_one(repo, {"app.py": BUG}, after, test_cmd="NEEDED=1 pytest").tests.fail_to_pass
+    assert rows(skillbench.score(root=repo.path, agents=["reference"]))[0]["outcome"] == "passed"
+
+
+def test_repositories_that_cannot_be_mined(repo, calc, tmp_path):
+    assert "not a git repository" in cli(tmp_path, "mine", code=2).stderr
+    assert "no commits" in cli(repo.path, "mine", code=2).stderr
+    repo.commit("Start", {"app.py": BUG})
+    done = cli(repo.path, "mine", "--json", code=2)
+    assert "has no tests" in done.stderr
+    assert json.loads(done.stdout)["tasks"] == []
+    git(tmp_path, "clone", "--depth=1", calc.path.as_uri(), "shallow")
+    assert "git fetch --unshallow" in cli(tmp_path / "shallow", "mine", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--commit", "nothing"], "has no commit 'nothing'"),
+        (["--since", "soon"], "not a date"),
+        (["--since", "2099-01-01"], "No commit is that recent"),
+        (["--last", "0"], "at least 1"),
+        (["--python", "no/python"], "There is no Python at"),
+    ],
+)
+def test_bad_flags(calc, arguments, message):
+    assert message in cli(calc.path, "mine", *arguments, code=2).stderr

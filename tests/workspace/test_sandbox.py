@@ -1,0 +1,124 @@
+import socket
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from skillbench import SkillbenchError
+from skillbench.config import Access, SandboxSettings
+from skillbench.workspace import confinement
+from skillbench.workspace.environment import describe
+from skillbench.workspace.sandbox import LaunchError, Sandbox
+
+
+def shell(sandbox, script, private=(), **access):
+    with sandbox.scratch() as scratch:
+        python = describe(Path(sys.executable)).folders([Path.home()])
+        return sandbox.run(
+            ["sh", "-c", script], scratch, Access(**access), read=python, private=private
+        )
+
+
+@pytest.fixture(params=["confined", "unconfined"])
+def either(request, tmp_path):
+    if request.param == "confined":
+        return request.getfixturevalue("sandbox")
+    return Sandbox(SandboxSettings(enabled=False), tmp_path)
+
+
+def test_files_are_hidden_until_opened(sandbox, tmp_path):
+    (tmp_path / "secret").write_text("hidden")
+    script = f"cat {tmp_path}/secret; echo changed > {tmp_path}/secret"
+    assert "hidden" not in shell(sandbox, script).output
+    assert "hidden" in shell(sandbox, script, read=["secret"]).output
+    assert (tmp_path / "secret").read_text() == "hidden"
+    shell(sandbox, script, write=[str(tmp_path)])
+    assert (tmp_path / "secret").read_text() == "changed\n"
+
+
+def test_a_private_folder_stays_hidden_inside_an_opened_one(sandbox, tmp_path):
+    for name in ("open/tool", "open/repo/answer"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    listing = shell(sandbox, f"find {tmp_path}", [tmp_path / "open/repo"], read=["open"]).output
+    assert "tool" in listing
+    assert "answer" not in listing
+
+
+def test_only_the_scratch_folders_are_writable(sandbox):
+    places = ". /tmp $HOME / /usr /etc /sandbox/support"
+    output = shell(sandbox, f"for d in {places}; do test -w $d && echo $d; done").output
+    assert output.split() == [".", "/tmp", "/sandbox/home"]
+
+
+def test_the_network_is_closed_until_opened(sandbox):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import socket; socket.create_connection({server.getsockname()})"
+        script = f'{sys.executable} -c "{code}"'
+        assert "ConnectionRefusedError" in shell(sandbox, script).output
+        assert shell(sandbox, script, network=True).exit_code == 0
+
+
+def test_variables_are_withheld_until_passed(either, monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+    monkeypatch.setenv("GIT_DIR", "/somewhere")
+    assert shell(either, "echo [$TOKEN$GIT_DIR]").output == "[]\n"
+    assert (
+        shell(either, "echo $TOKEN $A", pass_env=["TOKEN"], env={"A": "b"}).output == "secret b\n"
+    )
+
+
+@pytest.mark.parametrize(("ending", "limit"), [("true", None), ("sleep 600", "time")])
+def test_no_process_is_left_behind(either, ending, limit):
+    mark = uuid.uuid4().hex
+    child = (
+        f"{sys.executable} -c \"import os, time; os.setsid(); open('up', 'w'); time.sleep(600)\""
+    )
+    script = f"{child} {mark} & until test -e up; do sleep 0.05; done; echo up; {ending}"
+    finished = shell(either, script, timeout=3)
+    assert (finished.output, finished.limit) == ("up\n", limit)
+
+    def survivors():
+        return [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or [])]
+
+    for _ in range(100):  # a killed process takes a moment to go
+        if not survivors():
+            break
+        time.sleep(0.05)
+    assert survivors() == []
+
+
+def test_limits_on_output_memory_and_files(either):
+    flood = shell(either, "yes", output_mb=1)
+    assert flood.limit == "output"
+    assert len(flood.output) < 200_000
+    hog = f'{sys.executable} -c "bytearray(300 * 2**20)"'
+    assert shell(either, hog).exit_code == 0
+    if sys.platform == "linux":
+        assert "MemoryError" in shell(either, hog, memory_mb=100).output
+    assert shell(either, "head -c 3000000 /dev/zero > big", file_mb=1).exit_code != 0
+
+
+def test_a_failed_launch_is_not_the_commands_failure(sandbox, tmp_path):
+    assert shell(sandbox, "echo 'bwrap: pretending'; exit 1").exit_code == 1
+    with sandbox.scratch() as scratch, pytest.raises(LaunchError):
+        sandbox.run(["true"], scratch, Access(), read=[tmp_path / "absent"])
+
+
+def test_without_the_program_it_warns_or_refuses(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert Sandbox(SandboxSettings(), tmp_path).name == "none"
+    assert "No sandbox" in caplog.text
+    with pytest.raises(SkillbenchError, match="not installed"):
+        Sandbox(SandboxSettings(require=True), tmp_path)
+
+
+def test_the_macos_profile_opens_an_environment_inside_a_hidden_home():
+    view = confinement.View([Path("/h/env")], [], [Path("/h")], network=False)
+    profile = confinement.seatbelt("sandbox-exec", Path('/s"x'), view)[-1]
+    assert profile.index('(deny file-read-data (subpath "/h"))') < profile.index('"/h/env"')
+    assert "(deny network*)" in profile
+    assert r'(subpath "/s\"x")' in profile
