@@ -29,10 +29,18 @@ _GUIDANCE = re.compile(
     r"|\.(cursor|windsurf|cline)rules|\.aider[^/]*|\.mcp\.json|opencode\.jsonc?"
     r"|\.github/(skills|agents|instructions|prompts|chatmodes|hooks|copilot-instructions\.md)"
     r"|(AGENTS?|CLAUDE|GEMINI|SKILL)(\.local|\.override)?\.md"
-    r"|[^/]*\.(agent|instructions|chatmode)\.md)(/|$)",
-    re.IGNORECASE,
+    r"|[^/]*\.(agent|instructions|chatmode)\.md)(/|$)"
+    r"|^(?i:agents|claude|gemini|skill)\.md$"
 )
-_BENCH = re.compile(r"(^|/)\.bench(/|$)|(^|/)\d{8}T\d{6}Z-[^/]*(\.csv$|/)")
+# Expected values and helpers kept outside a test folder. An agent could pass by rewriting them.
+_TEST_SUPPORT = re.compile(
+    r"(^|/)(test[_-]?(data|files|fixtures|helpers|utils)|__snapshots__|__fixtures__|goldens?)/"
+    r"|^(fixtures|snapshots|cassettes)/|(^|/)test(utils?|helpers?)\.py$|\.(golden|snap|ambr)$"
+)
+# Ours by their names, so that a suite or results in another folder are found too.
+_BENCH = re.compile(
+    r"(^|/)(\.bench(/|$)|\d{8}T\d{6}Z-[^/]*(\.csv$|/)|fix-[0-9a-f]{10}/task\.toml$)"
+)
 _DOCS = re.compile(
     r"^(docs?|documentation|changes|changelog(\.d)?|news(fragments)?|\.[^/]+)/"
     r"|^(\.[^/]+|[^/]+\.(md|rst|lock)|requirements[^/]*\.(txt|in))$|^requirements/"
@@ -55,7 +63,8 @@ class Layout:
             for path in tree
             if _matches(path, self._telling or ["test*.py"])
             for folder in parents(path)
-            if _is_named_for_tests(folder, tree)
+            # `pkg/testing/tests/test_a.py` tests `pkg/testing`, which is then the product.
+            if _is_named_for_tests(folder, tree) and "/tests/" not in path[len(folder) :]
         } | {
             folder
             for folder in map(posixpath.normpath, _words(settings.get("testpaths")))
@@ -66,6 +75,7 @@ class Layout:
             for folder, name in map(posixpath.split, tree)
             if name.lower() == "skill.md" and f"{folder}/__init__.py" not in tree
         }
+        self._packages = {path.partition("/")[0] for path in tree if _is_top_package(path)}
         self._test_modules = sorted(filter(self.is_test_module, tree))
 
     def role(self, path: str) -> Role:
@@ -75,9 +85,12 @@ class Layout:
             return Role.GUIDANCE
         if self._in_test_folder(path) or _matches(path, [*self._telling, "tests.py"]):
             return Role.TEST
+        if _TEST_SUPPORT.search(path):
+            return Role.TEST
         if _RUNNER.search(path):
             return Role.RUNNER
-        return Role.DOCS if _DOCS.search(path) else Role.SOURCE
+        is_docs = _DOCS.search(path) and path.partition("/")[0] not in self._packages
+        return Role.DOCS if is_docs else Role.SOURCE
 
     def is_test_module(self, path: str) -> bool:
         return (
@@ -112,6 +125,10 @@ class Layout:
             folder in self._test_folders or posixpath.basename(folder) == "tests"
             for folder in parents(path)
         )
+
+
+def _is_top_package(path: str) -> bool:
+    return path.count("/") == 1 and path.endswith("/__init__.py")
 
 
 def _is_named_for_tests(folder: str, tree: Tree) -> bool:

@@ -1,12 +1,16 @@
 """A set of files as blobs and modes, so that no change ever travels as diff text."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 FILE = 0o100644
 EXECUTABLE = 0o100755
 SYMLINK = 0o120000
+
+# Every spelling that some file system takes for `.git`. Git refuses them all.
+_GIT_FOLDER = re.compile(r"(^|[/\\])(\.git|git~1)[ .]*([/\\:]|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,5 @@ def parents(path: str) -> list[str]:
 
 def is_safe(path: str) -> bool:
     """Whether `path` stays inside a tree and clear of git's own folder."""
-    return "\0" not in path and all(
-        part.lower() not in ("", ".", "..", ".git") for part in path.split("/")
-    )
+    escapes = any(part in ("", ".", "..") for part in path.split("/"))
+    return not escapes and "\0" not in path and not _GIT_FOLDER.search(path)

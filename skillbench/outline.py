@@ -64,14 +64,25 @@ def _walk(parent: ast.AST, prefix: str) -> Iterator[Definition]:
             yield from _walk(node, prefix)
 
 
+def body_of(text: str) -> list[ast.stmt]:
+    module = parse(text)
+    return module.body if module else []
+
+
+def decorators(node: ast.stmt) -> list[str]:
+    return [ast.unparse(decorator) for decorator in getattr(node, "decorator_list", [])]
+
+
 def bound_names(node: ast.stmt) -> list[str]:
-    """The names that a definition, an import or a plain assignment binds."""
+    """The names that a definition, an import or a plain assignment binds, even conditionally."""
+    if isinstance(node, ast.If | ast.Try):
+        return [name for inner in node.body for name in bound_names(inner)]
     if isinstance(node, Function | ast.ClassDef):
         return [node.name]
     if isinstance(node, ast.Import | ast.ImportFrom):
         return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
-    targets = [node.target] if isinstance(node, ast.AnnAssign) else []
-    targets += node.targets if isinstance(node, ast.Assign) else []  # type: ignore[arg-type]
+    targets: list[ast.expr] = [node.target] if isinstance(node, ast.AnnAssign) else []
+    targets += node.targets if isinstance(node, ast.Assign) else []
     return [target.id for target in targets if isinstance(target, ast.Name)]
 
 

@@ -64,14 +64,15 @@ def mined_calc(tmp_path_factory):
         "pyproject.toml": '[project]\nname = "calc"\nversion = "1.0"\n',
         "src/calc/__init__.py": CALC,
         "tests/test_calc.py": TESTS,
-        "tests/test_other.py": "import calc\n\ndef test_double():\n    assert calc.double(2) == 4\n",
+        "tests/test_other.py": "import calc\ndef test_double():\n    assert calc.double(2) == 4\n",
         "CHANGES.md": "# Changes\n",
         "AGENTS.md": "Guidance.\n",
         ".claude/skills/old/SKILL.md": "An old skill.\n",
         "skills/tidy/SKILL.md": "Another.\n",
         "skills/tidy/notes.txt": "Its notes.\n",
         ".bench/notes.txt": "Committed beside the suite.\n",
-        "results/20250101T000000Z-old.csv": "task_id\n",
+        "results/renamed.csv": "task_id\n",
+        "out/20250101T000000Z-old/run.json": "{}",
     }
     repo.commit("Start", first)
     fixed = CALC.replace("a - b", "a + b")

@@ -41,7 +41,9 @@ class CommandAgent:
                 changes = read_changes(tree, scratch.host / "tree")
             except TooManyChanges as error:
                 return Attempt({}, [turn], Setback("limit", "edit too large", str(error)), skill_in)
-        return Attempt(changes, [turn], _setback(finished, edited=bool(changes)), skill_in)
+        # A command that crashed may still have left a log behind.
+        edited = any(path in tree or path.endswith(".py") for path in changes)
+        return Attempt(changes, [turn], _setback(finished, edited), skill_in)
 
 
 def _installed(skill: Skill | None) -> Tree:
@@ -59,10 +61,10 @@ def _setback(finished: Finished, edited: bool) -> Setback | None:
         return Setback("limit", "agent timed out", f"stopped after {duration(finished.seconds)}")
     if finished.limit == "output":
         return Setback("limit", "agent printed too much")
-    if finished.exit_code == 0 or edited:
-        return None
     said = one_line(finished.output.strip().rpartition("\n")[2])
     if finished.exit_code in (126, 127):
         remedy = "A program outside /usr needs its folder in `agent.read` in .bench/config.toml"
         return Setback("error", "agent command not found", f"{said}. {remedy}")
+    if finished.exit_code == 0 or edited:
+        return None
     return Setback("failed", "agent command failed", f"exit code {finished.exit_code}: {said}")

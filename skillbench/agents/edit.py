@@ -5,25 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from skillbench.agents.base import Assignment, Attempt, Setback
-from skillbench.agents.document import EditError
-from skillbench.agents.patching import Patcher
+from skillbench.agents.edits.document import EditError
+from skillbench.agents.edits.patching import Patcher
+from skillbench.agents.edits.replies import Edit, parse_reply
 from skillbench.agents.prompt import REPAIR, Briefing, brief, opening
-from skillbench.agents.replies import Edit, parse_reply
 from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
 from skillbench.storage import digest, file_sha256
 
-# The modules whose code decides what the model sees and what becomes of its reply.
-_BEHAVIOUR = (
-    "document",
-    "edit",
-    "excerpt",
-    "patching",
-    "prompt",
-    "replies",
-    "snippets",
-    "splicing",
-)
+# The modules that decide what the model sees and what becomes of its reply.
+_HERE = Path(__file__).parent
+_BEHAVIOUR = [_HERE / name for name in ("edit.py", "excerpt.py", "prompt.py", "../outline.py")]
+_BEHAVIOUR += sorted(_HERE.glob("edits/*.py"))
 
 _STOPS = {
     "context": Setback("limit", "prompt too long", "Raise --context, or shorten the skill."),
@@ -40,8 +33,7 @@ class EditAgent:
 
     def __init__(self, chat: Chat, panel: Sequence[Chat], repair: bool, timeout: float) -> None:
         self._chat, self._panel, self._repair, self._timeout = chat, panel, repair, timeout
-        code = [file_sha256(Path(__file__).with_name(f"{module}.py")) for module in _BEHAVIOUR]
-        self.sha256 = digest(self.name, code, repair)
+        self.sha256 = digest(self.name, list(map(file_sha256, _BEHAVIOUR)), repair)
 
     def attempt(self, assignment: Assignment) -> Attempt:
         briefing = brief(assignment.task, assignment.trees, self._panel)

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 
 from miners.tree import SYMLINK, Blob, Tree
-from skillbench.agents.document import Document
+from skillbench.agents.edits.document import Document
 from skillbench.outline import Definition, definitions
 from skillbench.text import fenced
 

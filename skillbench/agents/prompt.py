@@ -6,28 +6,32 @@ from dataclasses import dataclass
 from skillbench.agents.excerpt import Excerpt, choose_excerpt
 from skillbench.models.chat import Chat
 from skillbench.models.template import Message
-from skillbench.outline import parse
 from skillbench.skills.skill import Skill
 from skillbench.tasks.task import Task, Trees
 from skillbench.text import clip, one_line
 
 SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
 # The request is repeated last: a small model otherwise tends to copy the prompt back.
-REQUEST = """\
-{statement}
+REQUEST = "{statement}\n\nThe current code:\n\n{code}\n\n{how} that makes this change: {title}"
+REWRITE = """\
+Answer with whole functions, a unified diff or SEARCH/REPLACE blocks.
+Write a new version of {}"""
+PATCH = """\
+Do not repeat code that stays the same. Answer with a unified diff, or with blocks like this:
 
-The current code:
+path/to/file.py
+<<<<<<< SEARCH
+a few lines, copied exactly from the current code
+=======
+the lines that replace them
+>>>>>>> REPLACE
 
-{code}
-
-Answer with {forms}.
-Write a new version of {subject} that makes this change: {title}"""
-PATCHES = "a unified diff or SEARCH/REPLACE blocks"
-FUNCTIONS_OR_PATCHES = f"whole functions, {PATCHES}"
+Write an edit"""
 REPAIR = "That did not complete the task. {}\n\nReply with a corrected edit, in the same form."
 
 # Characters for each token of room. Counting characters keeps the choice apart from tokenizers.
 CODE_SHARE, STATEMENT_SHARE = 1.25, 0.75
+REWRITE_SHARE = 2  # characters for each token of reply; longer code can only be patched
 SKILL_RESERVE = 0.25  # of the room, left free in every arm
 
 
@@ -44,13 +48,13 @@ def brief(task: Task, trees: Trees, panel: Sequence[Chat]) -> Briefing:
         excerpt = choose_excerpt(
             trees.before, trees.after, task.origin.source, int(room * CODE_SHARE)
         )
-        python = [trees.before[path].text() for path in excerpt.shown if path.endswith(".py")]
+        reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
+        can_rewrite = excerpt.functions and len(excerpt.text) <= reply_room
+        names = ", ".join(f"`{name}`" for name in excerpt.functions)
         request = REQUEST.format(
             statement=clip(task.statement.strip(), int(room * STATEMENT_SHARE)),
             code=excerpt.text,
-            # A function can be swapped only in a file that this interpreter can parse.
-            forms=FUNCTIONS_OR_PATCHES if python and all(map(parse, python)) else PATCHES,
-            subject=", ".join(f"`{name}`" for name in excerpt.functions) or "the code",
+            how=REWRITE.format(names) if can_rewrite else PATCH,
             title=one_line(task.statement.strip().partition("\n")[0]),
         )
         bare = opening(request, None)

@@ -67,7 +67,11 @@ def compare(
     paths = list({Path(name).resolve(): Path(name) for name in names}.values())
     if not paths:
         raise SkillbenchError("Name at least one CSV to compare.")
-    groups = group_arms({path: load_trials(path) for path in paths})
+    runs = {path: load_trials(path) for path in paths}
+    empty = [f"{path} holds no trials." for path, trials in runs.items() if trials.empty]
+    if len(empty) == len(runs):
+        raise SkillbenchError(f"{empty[0]} `skillbench score --resume` can finish it.")
+    groups = group_arms({path: trials for path, trials in runs.items() if not trials.empty})
     if against is not None:
         base = _named(groups, against)
         matches = [(group, base) for group in groups if group is not base]
@@ -75,7 +79,7 @@ def compare(
         matches = [(g, control) for g in groups if g.has_skill and (control := _control(g, groups))]
     arms = [_summarise(group) for group in groups]
     pairs = [_pair(group, base, len(matches)) for group, base in matches]
-    return Comparison(arms, pairs, list(_notes(groups, arms, matches)))
+    return Comparison(arms, pairs, [*empty, *_notes(groups, arms, matches)])
 
 
 def _named(groups: list[Group], name: str) -> Group:
@@ -158,7 +162,12 @@ def _notes(
     if all(arm.score is None for arm in arms):
         yield "Nothing was measured: every trial ended in an error. See the `detail` column."
         return
-    if {score for score in workers if score is not None} == {0}:
+    if crashes := int((trials["failure_mode"] == "agent command failed").sum()):
+        yield (
+            f"The agent's command failed without an edit in {count(crashes, 'trial')}, which score "
+            "zero. If it lacked the network, a path or a variable, open those under `[agent]`."
+        )
+    elif {score for score in workers if score is not None} == {0}:
         yield (
             "Every arm scored zero: this suite is too hard for this model, so the run says "
             "nothing about skills. Try a larger model, or mine more commits for smaller tasks."

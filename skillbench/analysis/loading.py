@@ -36,8 +36,6 @@ def load_trials(path: Path) -> pd.DataFrame:
                 raise ValueError("this task, arm and repeat is there twice; keep one run to a file")
         except ValueError as error:
             raise SkillbenchError(f"{path}, line {line}: {error}.") from error
-    if not rows:
-        raise SkillbenchError(f"{path} holds no trials. `skillbench score --resume` can finish it.")
     return pd.DataFrame(list(rows.values()))
 
 

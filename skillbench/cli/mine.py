@@ -17,9 +17,7 @@ from skillbench.text import count, printable
 @click.option(
     "--statement",
     type=click.Choice(["tests", "message"]),
-    default="tests",
-    show_default=True,
-    help="Show the failing tests, or only the message and the new names that they need.",
+    help="Show the failing tests (the default), or just the message and the names they need.",
 )
 @click.option("--miner", type=click.Choice(["replay"]), expose_value=False, help="How to mine.")
 @click.option(

@@ -1,7 +1,7 @@
 """Run a pinned model in this process. A reply depends on its prompt and seed, and nothing else."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 
 import llama_cpp
 
@@ -79,27 +79,31 @@ class Engine:
             if time.monotonic() > deadline:
                 return "time"
 
-        settings = self.settings
-        tokens: Generator[int, Sequence[int] | None, None] = llama.generate(
-            last,
-            reset=False,
-            temp=settings.temperature,
-            top_k=settings.top_k,
-            top_p=settings.top_p,
-            min_p=settings.min_p,
-            repeat_penalty=1.0,
-        )
-        forced: list[int] | None = None
-        while not self.vocabulary.is_end(token := tokens.send(forced)):
-            if reply.answer_tokens >= settings.max_tokens:
+        tokens = self._sample(llama, last)
+        while not self.vocabulary.is_end(token := next(tokens)):
+            if reply.answer_tokens >= self.settings.max_tokens:
                 return "length"
-            interruption = reply.add(self.vocabulary.piece(token))
-            forced = self.vocabulary.encode(interruption) if interruption else None
-            if llama.n_tokens + 1 + len(forced or []) > settings.context:
+            pending = [token]
+            if interruption := reply.add(self.vocabulary.piece(token)):
+                # `generate` also takes tokens through `send`, but aborts the process on several.
+                pending += self.vocabulary.encode(interruption)
+                tokens = self._sample(llama, pending)
+            if llama.n_tokens + len(pending) > self.settings.context:
                 return "length"
             if time.monotonic() > deadline:
                 return "time"
         return "end"
+
+    def _sample(self, llama: llama_cpp.Llama, pending: list[int]) -> Iterator[int]:
+        return llama.generate(
+            pending,
+            reset=False,
+            temp=self.settings.temperature,
+            top_k=self.settings.top_k,
+            top_p=self.settings.top_p,
+            min_p=self.settings.min_p,
+            repeat_penalty=1.0,
+        )
 
     def load(self) -> llama_cpp.Llama:
         if self._llama is None:

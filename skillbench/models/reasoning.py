@@ -27,16 +27,19 @@ class Reply:
         """Take a token. Returns the text to feed the model if it must stop thinking now."""
         if self._is_thinking:
             self.thinking_tokens += 1
-            self._thinking, closed, self._answer = (self._thinking + piece).partition(CLOSE)
-            self._is_thinking = not closed
+            self._think(piece)
         else:
             self.answer_tokens += 1
             self._answer += piece
             if self._may_open and self._answer.lstrip().startswith(OPEN):
-                self._is_thinking, self._may_open = True, False
-                self._thinking, self._answer = self._answer.partition(OPEN)[2], b""
+                self._may_open = False
                 self.thinking_tokens, self.answer_tokens = self.answer_tokens, 0
+                self._think(self._answer.partition(OPEN)[2])
         if self._is_thinking and self.thinking_tokens >= self._cap:
             self._is_thinking = False
             return FORCED_CLOSE
         return None
+
+    def _think(self, piece: bytes) -> None:
+        self._thinking, closed, self._answer = (self._thinking + piece).partition(CLOSE)
+        self._is_thinking = not closed

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from miners.layout import Role
 from miners.tree import Tree
 from skillbench.tasks.task import Task, Trees
 from skillbench.text import duration
@@ -53,7 +54,8 @@ class Regressions:
         for guard in self._guards:
             timeout = self._testbed.patience(guard.reference.seconds)
             report = self._testbed.test(tree, guard.selection, timeout)
-            suspects = guard.reference.passed - report.passed
+            missing = guard.reference.passed - report.passed
+            suspects = {test for test in missing if not self._was_removed(test, report)}
             if not suspects:
                 continue
             # Their own files are quick to run again. A suspect that passes there may still be
@@ -78,8 +80,26 @@ class Regressions:
                 cleared |= suspects & self._testbed.test(tree, selection, timeout).passed
                 suspects = suspects - cleared
             else:
-                suspects = suspects & self._testbed.test(side, selection, timeout, RESTARTS).passed
+                suspects = self._passing(side, suspects, selection, timeout)
         return suspects, cleared
+
+    def _passing(
+        self, side: Tree, tests: set[str], selection: Selection, timeout: float
+    ) -> set[str]:
+        report = self._testbed.test(side, selection, timeout, RESTARTS)
+        passing = tests & report.passed
+        # If the task's conftest needs the fix, nothing runs without it. The parent commit then
+        # says which tests worked before.
+        unrun = {t for t in tests - report.seen if t.partition("::")[0] in self._trees.parent}
+        if side is self._trees.before and (unrun := set(filter(report.failure, unrun))):
+            old = replace(selection, files=files_of(unrun))
+            passing |= self._passing(self._trees.parent, unrun, old, timeout)
+        return passing
+
+    def _was_removed(self, test: str, report: Report) -> bool:
+        """A doctest that went with its docstring has not been broken."""
+        in_source = self._trees.layout.role(test.partition("::")[0]) is Role.SOURCE
+        return in_source and report.finished and not (test in report.seen or report.failure(test))
 
     @cached_property
     def _guards(self) -> list[_Guard]:

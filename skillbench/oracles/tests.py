@@ -103,8 +103,10 @@ class Grader:
     def _judge(self, edits: Changes) -> Verdict:
         tree = self._graded_tree(edits)
         report = self._run_targets(tree)
-        failures, total = self._failures(report), len(self._targets.only)
-        passed, output = total - len(failures), clip(report.output, MAX_OUTPUT)
+        failures, blocked = self._failures(report), set(self._task.tests.blocked)
+        earning = self._targets.only - blocked or self._targets.only
+        passed, total = len(earning & report.passed), len(earning)
+        output = clip(report.output, MAX_OUTPUT)
         if report.limit and edits:
             mode = "tests timed out" if report.limit == "time" else "tests printed too much"
             return Verdict("limit", 0.0, mode, "", output, passed)
@@ -112,7 +114,8 @@ class Grader:
         if passed == 0:
             return Verdict("failed", 0.0, self._why(edits, report), detail, output, passed)
 
-        broken, scope = self._regressions.broken_by(tree), self._regressions.scope
+        broken = {test: text for test, text in failures.items() if test in blocked}
+        broken, scope = broken or self._regressions.broken_by(tree), self._regressions.scope
         if broken:
             detail = f"broke {count(len(broken), 'test')}, such as {min(broken)}"
             output = clip("\n\n".join(f"{t}\n{text}" for t, text in broken.items()), MAX_OUTPUT)

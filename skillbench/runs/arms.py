@@ -16,6 +16,7 @@ from skillbench.config import Config
 from skillbench.models.pinning import Model, checked_models
 from skillbench.runs.options import Options
 from skillbench.skills.skill import Skill, load_skill
+from skillbench.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ def load_skills(paths: Sequence[str]) -> dict[str, Skill]:
         if len(namesakes) > 1:
             place = skill.folder.relative_to(os.path.commonpath(namesakes))
             label += "@" + "-".join(place.parts[:-1] if place.parts[1:] else place.parts)
+        label = one_line(label)  # as its CSV cell will hold it
         if label == NONE or label in labelled:
             label += f"@{skill.sha256[:6]}"
         labelled[label] = skill

@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
+GRACE = 60  # seconds past the budget in which a task may still finish its repeats
+
 
 class Budget:
     """Time is spent a whole task at a time, so that every arm sees the same tasks."""
@@ -17,6 +19,10 @@ class Budget:
     @property
     def elapsed(self) -> float:
         return self._clock() - self._started
+
+    @property
+    def is_overrun(self) -> bool:
+        return self.elapsed > self.seconds + GRACE
 
     @property
     def per_task(self) -> float:

@@ -39,7 +39,7 @@ class Loop:
     def run(self, tasks: Sequence[Task], budget: Budget) -> None:
         done = self.results.recover()
         repeats = range(1, self.manifest.options.repeats + 1)
-        trials = [(arm, repeat) for arm in self.arms for repeat in repeats]
+        trials = [(arm, repeat) for repeat in repeats for arm in self.arms]
         queue = [
             (task, todo)
             for task in tasks
@@ -52,7 +52,9 @@ class Loop:
             for task, todo in queue:
                 if budget.forecast(len(queue) - budget.finished) == 0:
                     break
-                self._run_task(task, todo, f"[{budget.finished + 1}/{len(queue)}]")
+                if not self._run_task(task, todo, f"[{budget.finished + 1}/{len(queue)}]", budget):
+                    log.warning("The budget ran out before %s had all its repeats.", task.id)
+                    break
                 budget.finished += 1
                 _forecast(budget, len(queue))
         except BaseException:
@@ -60,17 +62,22 @@ class Loop:
             raise
         if left := [task.id for task, _ in queue[budget.finished :]]:
             log.warning(
-                "The budget of %s left out the %s: %s. %s",
+                "The budget of %s left out %s, the largest: %s. %s",
                 duration(budget.seconds),
-                count(len(left), "largest task"),
+                count(len(left), "task"),
                 ", ".join(left[:5]) + (f" and {len(left) - 5} more" if left[5:] else ""),
                 self._resume_hint,
             )
 
-    def _run_task(self, task: Task, todo: list[tuple[Arm, int]], position: str) -> None:
+    def _run_task(
+        self, task: Task, todo: list[tuple[Arm, int]], position: str, budget: Budget
+    ) -> bool:
+        """Says whether it finished. It stops early only after a repeat of every arm."""
         log.debug("%s %s: checking the task", position, task.id)
         stage = self._prepare(task)
-        for arm, repeat in todo:
+        for index, (arm, repeat) in enumerate(todo):
+            if index and repeat != todo[index - 1][1] and budget.is_overrun:
+                return False
             name = f"{position} {task.id} {arm.name}"
             name += f" #{repeat}" if self.manifest.options.repeats > 1 else ""
             log.debug("%s: working", name)
@@ -78,6 +85,7 @@ class Loop:
             row = {**trial.row, "run_id": self.results.folder.name, "sandbox": self.sandbox.name}
             self.results.add(row, trial.trace, trial.patch)
             log.info("%s: %s", name, _describe(trial))
+        return True
 
     def _prepare(self, task: Task) -> Stage | Verdict:
         history = self.suite.history_of(task)

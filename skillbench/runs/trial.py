@@ -96,7 +96,7 @@ def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: i
         "seconds": float(sum(turn.seconds for turn in turns)),
         "grade_seconds": time.monotonic() - started - seconds,
         "skill_in": attempt.skill_in,
-        "targets": len(task.tests.fail_to_pass),
+        "targets": len(task.tests.fail_to_pass) - len(task.tests.blocked),
         "targets_passed": verdict.targets_passed,
         "regression_scope": verdict.regression_scope,
         "output_sha256": hashlib.sha256(output).hexdigest(),

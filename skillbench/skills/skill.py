@@ -46,7 +46,9 @@ def load_skill(path: Path) -> Skill:
     fields, body = frontmatter.split(text, file)
     folder = file.parent.resolve()
     name, description = fields.get("name") or folder.name, fields.get("description")
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .:-]{0,99}", name := name.strip()):
+    if not isinstance(name, str) or not re.fullmatch(
+        r"\w[\w .:-]{0,99}", name := " ".join(name.split())
+    ):
         raise SkillbenchError(f"{file}: write `name` in up to 64 letters, digits and hyphens.")
     if not isinstance(description, str) or not description.strip():
         raise SkillbenchError(f"{file}: add a `description` that says when the skill applies.")

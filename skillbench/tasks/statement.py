@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from miners.tree import Tree
 from skillbench.outline import definitions, split_lines
@@ -20,7 +21,7 @@ def with_tests(message: str, failures: Mapping[str, str], tree: Tree) -> str:
     """The message, then the failing tests and their output."""
     parts = [_message(message) or "Make the failing tests pass."]
     parts.append("These tests fail, and should pass:\n" + _bullets(list(failures), MAX_IDS))
-    if code := _examples((_test_code(test_id, tree) for test_id in failures), MAX_TEST_CODE):
+    if code := _examples((source_of(test_id, tree) for test_id in failures), MAX_TEST_CODE):
         parts.append(fenced(code, "python"))
     if output := describe_failures(failures):
         parts.append("Their output:\n" + fenced(output))
@@ -63,12 +64,17 @@ def _examples(texts: Iterable[str], limit: int) -> str:
     return "\n\n".join(clip(text, limit) for text in chosen)
 
 
-def _test_code(test_id: str, tree: Tree) -> str:
+def source_of(test_id: str, tree: Tree) -> str:
+    """A test's function, or nothing if it is generated or inherited."""
     path, _, name = test_id.partition("::")
-    text = tree[path].text() if path in tree else ""
-    wanted = name.partition("[")[0].replace("::", ".")
-    for definition in reversed(definitions(text)):
-        if definition.name == wanted:
-            code = "\n".join(split_lines(text)[definition.lines.start : definition.lines.stop])
-            return printable(textwrap.dedent(code))
-    return ""
+    functions = _functions(tree[path].text()) if path in tree else {}
+    return functions.get(name.partition("[")[0].replace("::", "."), "")
+
+
+@lru_cache(maxsize=8)
+def _functions(text: str) -> dict[str, str]:
+    lines = split_lines(text)
+    return {
+        found.name: printable(textwrap.dedent("\n".join(lines[n] for n in found.lines)))
+        for found in definitions(text)
+    }

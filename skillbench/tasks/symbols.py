@@ -5,43 +5,49 @@ import re
 from collections.abc import Iterator, Sequence
 
 from miners.layout import Role
-from miners.tree import Tree
-from skillbench.outline import Definition, Function, bound_names, definitions, parse
+from skillbench.outline import Definition, Function, body_of, bound_names, definitions
 from skillbench.tasks.task import Trees
 
 
-def new_symbols(trees: Trees, parent: Tree, source: Sequence[str]) -> list[str]:
-    used: set[str] = set()
-    for path, blob in trees.after.items():
-        if trees.layout.role(path) in (Role.TEST, Role.RUNNER) and parent.get(path) != blob:
-            used.update(re.findall(r"\w+", blob.text()))
+def new_symbols(trees: Trees, source: Sequence[str]) -> list[str]:
+    tests = "\n".join(
+        blob.text()
+        for path, blob in trees.after.items()
+        if trees.layout.role(path) in (Role.TEST, Role.RUNNER) and trees.parent.get(path) != blob
+    )
+    used = set(re.findall(r"\w+", tests))
     found = []
     for path in source:
         if not path.endswith(".py") or path not in trees.after:
             continue
         old = dict(_symbols(path, trees.before[path].text())) if path in trees.before else {}
         new = dict(_symbols(path, trees.after[path].text()))
+        module = path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
         for key, description in new.items():
-            if key not in old and _is_used(key, used):
+            if key not in old and _is_used(key, used, module, tests):
                 found.append(description)
-        if path not in trees.before and path.removesuffix(".py").rpartition("/")[2] in used:
+        if path not in trees.before and module in used:
             found.append(f"{path}: a new module")
     return list(dict.fromkeys(found))
 
 
-def _is_used(key: str, used: set[str]) -> bool:
-    """A test reaches `__init__` and its like through the class's name."""
-    *owners, name = key.split(".")
+def _is_used(key: str, used: set[str], module: str, tests: str) -> bool:
+    if key.startswith("import "):  # it matters only to a test that patches it there
+        return bool(re.search(rf"\b{re.escape(module)}\W{{1,4}}{re.escape(key[7:])}\b", tests))
+    # A parameter may be passed by position, and `__init__` is reached through its class.
+    *owners, name = key.partition("(")[0].split(".")
     return owners[-1] in used if owners and re.fullmatch(r"__\w+__", name) else name in used
 
 
 def _symbols(path: str, text: str) -> Iterator[tuple[str, str]]:
-    """Each name that a module offers, as a dotted key and a description."""
-    module = parse(text)
-    for node in module.body if module else []:
+    """Each name that a module offers, as a key and a description."""
+    for node in body_of(text):
         is_export = isinstance(node, ast.ImportFrom) and path.endswith("__init__.py")
-        names = bound_names(node) if is_export else _assigned(node)
-        yield from ((name, f"{path}: {name}") for name in names)
+        if is_export or not isinstance(node, ast.Import | ast.ImportFrom):
+            names = bound_names(node) if is_export else _assigned(node)
+            yield from ((name, f"{path}: {name}") for name in names)
+        else:
+            yield from ((f"import {n}", f"{path}: {ast.unparse(node)}") for n in bound_names(node))
     for definition in definitions(text):
         description = f"{path}: {_signature(definition)}"
         yield definition.name, description
@@ -49,6 +55,7 @@ def _symbols(path: str, text: str) -> Iterator[tuple[str, str]]:
         if isinstance(definition.node, Function):
             for part in ast.walk(definition.node.args):
                 if isinstance(part, ast.arg) and part.arg not in ("self", "cls"):
+                    yield f"{definition.name}({part.arg})", description
                     yield f"{definition.name}.{part.arg}", description
             attributes = _attributes(definition.node) if owner else []
         else:

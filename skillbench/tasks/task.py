@@ -1,6 +1,7 @@
 """A task: a starting tree, a statement and the tests that decide it."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
@@ -31,6 +32,7 @@ class TestsOracle(Record):
     type: Literal["tests"] = "tests"
     fail_to_pass: list[str] = Field(min_length=1)
     pass_to_pass: list[str] = []  # from the test files that the commit changed
+    blocked: list[str] = []  # old, unchanged targets that only a failed import holds back
     unstable: list[str] = []  # wavered while mining, so never counted
 
 
@@ -62,6 +64,7 @@ class Trees:
 
     before: Tree
     after: Tree
+    parent: Tree  # the old source with the old tests
     visible: Tree  # what an agent starts from
     fix: Changes
     layout: Layout
@@ -75,7 +78,18 @@ class Trees:
         before = overlay(after, take(parent, paths))
         start = before if mode == "tests" else parent
         visible = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
-        return cls(before, after, visible, take(commit, paths), layout)
+        # A renamed CSV may be a run's or the project's own data, so only the agent goes without.
+        visible = {
+            p: b for p, b in visible.items() if p in paths or not fnmatch(p, "results/*.csv")
+        }
+        return cls(
+            before,
+            after,
+            _without(parent, layout, Role.BENCH),
+            visible,
+            take(commit, paths),
+            layout,
+        )
 
 
 def _without(tree: Tree, layout: Layout, *roles: Role) -> Tree:

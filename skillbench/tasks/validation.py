@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from skillbench.tasks.statement import source_of
 from skillbench.tasks.task import TestsOracle, Trees
 from skillbench.workspace.report import Report, agreed
 from skillbench.workspace.testbed import Selection, Testbed
@@ -20,7 +21,7 @@ class Rejected(Exception):
 @dataclass(frozen=True)
 class Validated:
     oracle: TestsOracle
-    failures: dict[str, str]  # each target's output without the fix
+    failures: dict[str, str]  # the output without the fix, of each target that isn't just blocked
 
 
 def validate(testbed: Testbed, trees: Trees, test_modules: Sequence[str]) -> Validated:
@@ -55,10 +56,26 @@ def validate(testbed: Testbed, trees: Trees, test_modules: Sequence[str]) -> Val
     oracle = TestsOracle(
         fail_to_pass=sorted(targets),
         pass_to_pass=sorted((before.passed & after.passed & again.passed) - unstable),
+        blocked=_blocked(testbed, trees, targets, before),
         unstable=sorted(unstable),
     )
-    failures = {t: agreed([run.failure(t) or "" for run in failing]) for t in oracle.fail_to_pass}
+    telling = sorted(targets.difference(oracle.blocked))
+    failures = {t: agreed([run.failure(t) or "" for run in failing]) for t in telling}
     return Validated(oracle, failures)
+
+
+def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) -> list[str]:
+    """Targets that passed as they are until their file imported something new.
+
+    Defining the name would be enough to pass them, so they must earn no credit.
+    """
+    old = {
+        test
+        for test in targets - before.seen
+        if (code := source_of(test, trees.parent)) and code == source_of(test, trees.after)
+    }
+    blocked = old & testbed.test(trees.parent, Selection.of(old)).passed if old else set()
+    return sorted(blocked) if blocked != targets else []
 
 
 def _require_working(after: Report) -> None:

@@ -30,7 +30,7 @@ from skillbench.workspace.uv import SetupError
 
 log = logging.getLogger(__name__)
 
-DEFAULT_LAST = 100
+DEFAULT_LAST, MAX_LAST = 100, 10**9
 QUOTES_FIX = "message quotes the fix"
 
 
@@ -68,7 +68,7 @@ def mine(
     last: int | None = None,
     since: date | str | None = None,
     commits: Sequence[str] = (),
-    statement: Mode = "tests",
+    statement: Mode | None = None,
     python: str | None = None,
     test_cmd: str | None = None,
     suite: str | os.PathLike[str] | None = None,
@@ -78,10 +78,11 @@ def mine(
 ) -> Mined:
     """Turn commits into tasks, saving each as soon as it is validated.
 
-    `root` is the folder that holds `.bench/`. A task already in the suite is kept as it is,
-    unless `force` is set or `statement`, `python` or `test_cmd` asks for something else.
+    `statement` is "tests", the default, or "message". `root` is the folder that holds `.bench/`.
+    A task already in the suite is kept as it is, unless `force` is set or `statement`, `python`
+    or `test_cmd` asks for something else.
     """
-    if statement not in ("tests", "message"):
+    if statement not in (None, "tests", "message"):
         raise SkillbenchError(f"The statement is `tests` or `message`, not {statement!r}.")
     root = Path(root)
     history = History(Path(repo))
@@ -108,7 +109,9 @@ def mine(
             pending.append(result)
     log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(pending))
     if pending:
-        found |= _Miner(history, folder, statement, settings, isolation, root).run(pending)
+        found |= _Miner(history, folder, statement or "tests", settings, isolation, root).run(
+            pending
+        )
 
     ordered = [found[commit_id] for commit_id in results]
     tasks = [item for item in ordered if isinstance(item, Task)]
@@ -125,8 +128,8 @@ def _choose(
         return [
             history.commit(name) for name in ([commits] if isinstance(commits, str) else commits)
         ]
-    if last is not None and last < 1:
-        raise SkillbenchError(f"--last must be at least 1, not {last}.")
+    if last is not None and not 1 <= last <= MAX_LAST:
+        raise SkillbenchError(f"--last must be at least 1 and at most {MAX_LAST:,}, not {last}.")
     if not since:
         return list(islice(history.first_parents(), last or DEFAULT_LAST))
     try:
@@ -141,9 +144,9 @@ def _task_id(candidate: Candidate) -> str:
     return f"fix-{candidate.commit.id[:10]}"
 
 
-def _is_as_asked(task: Task, mode: Mode, python: str | None, test_cmd: str | None) -> bool:
+def _is_as_asked(task: Task, mode: Mode | None, python: str | None, test_cmd: str | None) -> bool:
     return (
-        task.mode == mode
+        mode in (None, task.mode)
         and python in (None, task.environment.python)
         and test_cmd in (None, task.environment.test_cmd)
     )
@@ -185,11 +188,18 @@ class _Miner:
         try:
             task = self._build(candidate)
         except Rejected as rejected:
-            return Skipped(candidate.commit.id, rejected.reason, rejected.detail)
+            return self._skip(candidate, rejected.reason, rejected.detail)
         except SetupError as error:
-            return Skipped(candidate.commit.id, "no test environment", str(error))
+            return self._skip(candidate, "no test environment", str(error))
         self._suite.save(task)
         return task
+
+    def _skip(self, candidate: Candidate, reason: str, detail: str) -> Skipped:
+        if (old := self._suite.folder / _task_id(candidate)).exists():
+            log.warning(
+                "%s was not mined again (%s). Delete it, or it stays as it was.", old, reason
+            )
+        return Skipped(candidate.commit.id, reason, detail)
 
     def _build(self, candidate: Candidate) -> Task:
         commit, history = candidate.commit, self._history
@@ -212,7 +222,7 @@ class _Miner:
         if self._mode == "tests":
             text = statement.with_tests(candidate.message, validated.failures, trees.before)
         else:
-            symbols = new_symbols(trees, history.tree(origin.parent), origin.source)
+            symbols = new_symbols(trees, origin.source)
             text = statement.with_symbols(candidate.message, symbols)
         return Task(
             id=_task_id(candidate),

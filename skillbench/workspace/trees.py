@@ -53,7 +53,8 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
                 continue
             status = (folder / path).lstat()
             if stat.S_ISDIR(status.st_mode):
-                pending.append(path + "/")
+                if name in known or not os.path.lexists(folder / path / "pyvenv.cfg"):
+                    pending.append(path + "/")
                 continue
             old = tree.get(path)
             if status.st_size > room and (old is None or status.st_size != len(old.read())):
@@ -71,7 +72,8 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
 
 
 def _read_entry(path: Path, mode: int) -> tuple[bytes, int] | None:
-    if stat.S_ISLNK(mode):
+    # Git refuses a link in place of its own `.gitmodules`.
+    if stat.S_ISLNK(mode) and not path.name.lower().startswith((".gitmodules", "gitmod~")):
         return os.fsencode(os.readlink(path)), SYMLINK
     if not stat.S_ISREG(mode):
         return None

@@ -49,8 +49,9 @@ def test_only_its_own_arm_has_the_skill(calc, tmp_path):
 @pytest.mark.parametrize(
     ("command", "outcome", "failure_mode"),
     [
-        ("no-such-program", "error", "agent command not found"),
-        ("exit 3", "failed", "agent command failed"),
+        ("no-such-program > log", "error", "agent command not found"),
+        ("touch log git~1; exit 3", "failed", "agent command failed"),
+        (f"{FIX}; mkdir env; cd env; touch pyvenv.cfg $(seq 2100)", "passed", ""),
         ("sleep 600", "limit", "agent timed out"),
         (f"{FIX}; sleep 600", "passed", ""),
     ],

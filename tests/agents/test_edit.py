@@ -66,3 +66,9 @@ def test_a_repair_turn_hears_why_an_edit_did_not_apply(scripted):
 def test_a_right_answer_gets_no_repair_turn(scripted):
     row, prompts = scripted(RIGHT, repair=True)
     assert (row["outcome"], len(prompts)) == ("passed", 1)
+
+
+@pytest.mark.parametrize(("max_tokens", "request_"), [(99, "new version of `add`"), (9, "an edit")])
+def test_a_rewrite_is_asked_for_only_if_it_fits_the_reply(scripted, max_tokens, request_):
+    _, (prompt,) = scripted(RIGHT, max_tokens=max_tokens)
+    assert prompt.endswith(f"{request_} that makes this change: Make add add")

@@ -1,16 +1,16 @@
 """From a reply's text to the bytes of a file."""
 
 import difflib
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillbench.agents.document import EditError
+from skillbench.agents.edits.document import EditError
+from skillbench.agents.edits.patching import Patcher
+from skillbench.agents.edits.replies import parse_reply
 from skillbench.agents.excerpt import Excerpt
-from skillbench.agents.patching import Patcher
-from skillbench.agents.replies import parse_reply
 
 from helpers import tree_of
 
@@ -49,7 +49,7 @@ def apply(reply, text=SHOP, shown=None, statement="", created=()):
     data = text if isinstance(text, bytes) else text.encode()
     shown = set(range(len(data.splitlines())) if shown is None else shown)
     excerpt = Excerpt("", {PATH: shown}, list(created), [], True)
-    patcher = Patcher(tree_of({PATH: b"" + data}), excerpt, statement)
+    patcher = Patcher(tree_of({PATH: data}), excerpt, statement)
     changes = patcher.apply(parse_reply(reply, [PATH, *created]))
     return {path: blob and blob.read() for path, blob in changes.items()}
 
@@ -86,6 +86,13 @@ FORMS = {
     "block within a line": block("max(prices)", "sum(prices)", "/home/user/src/pkg/shop.py"),
     "diff": f"```diff\n--- a/{PATH}\n+++ b/{PATH}\n@@ -8,2 +8,2 @@\n{HUNK}```\n- Sums them up",
     "diff miscounted": f"--- shop.py\n+++ shop.py\n@@ -1,7 +1,9 @@\n{HUNK}\nThat is all.",
+    "worded blocks": f"SEARCH:\n{code(OLD)}\nREPLACE:\n{code(NEW)}",
+    "in a list": "1. Do this:\n" + indent(f"```diff\n@@\n{HUNK}```", "   "),
+    "two forms at once": f"```diff\n{HUNK}```\nOr:\n{block(OLD, NEW)}",
+    "then a stub": code(NEW) + code("def total(prices): ..."),
+    "diff, context not marked": f"```diff\n--- a/{PATH}\n+++ b/{PATH}\n{HUNK[1:]}```",
+    "diff, then a rule": f"@@\n{HUNK}\n---\n- Uses `sum`",
+    "diff with a gap": f"```diff\n import math\n...\n{HUNK}```",
     "diff with no header": f"```diff\n{HUNK}```",
 }
 
@@ -157,8 +164,55 @@ def test_a_new_function_is_added_if_the_task_names_it():
     assert edited(reply, statement="Add `cheapest`").endswith("    return min(prices)\n")
 
 
+TWINS = "".join(f"class {name}:\n    def run(self):\n        return 1\n" for name in "AB")
+
+
+def test_namesakes_go_to_the_class_that_the_reply_names():
+    helped = "def run(self):\n    return self.help()\n\ndef help(self):\n    return 4"
+    reply = f"In class B:\n{code(helped)}File: {PATH}, in class A\n"
+    scope = {}
+    exec(apply(reply + code("def run(self):\n    return 3"), TWINS)[PATH], scope)
+    assert (scope["A"]().run(), scope["B"]().run(), hasattr(scope["A"], "help")) == (3, 4, False)
+
+
+def test_a_new_accessor_joins_its_property():
+    deleter = "    @size.deleter\n    def size(self):\n        pass"
+    assert apply(code(deleter)) == {PATH: f"{SHOP}\n{deleter}\n".encode()}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("from math import floor as f\n\ndef g(x):\n    return f(x)\n", ("floor", "ceil")),
+        ("TABLE = {}\nTABLE['a'] = 1\n", ("1", "2")),
+    ],
+)
+def test_a_small_file_can_be_given_whole(old, new):
+    assert apply(code(old.replace(*new)), old) == {PATH: old.replace(*new).encode()}
+
+
+@pytest.mark.parametrize(
+    "imports", ["import xml.sax", "try:\n    import xml.sax as sax\nexcept ImportError:\n    pass"]
+)
+def test_imports_that_are_easy_to_miss(imports):
+    name = "sax" if " as " in imports else "xml.sax"
+    reply = code(f"{imports}\n\ndef total(prices):\n    return {name}.parse(prices)")
+    assert imports in apply(reply, SHOP.replace("math", "xml.dom"))[PATH].decode()
+
+
+def test_an_inner_function():
+    old = "def outer():\n    def inner(x):\n        return x\n    return inner\n"
+    new = old.replace("return x", "return -x").encode()
+    assert apply(code("def inner(x):\n    return -x"), old) == {PATH: new}
+
+
+def test_a_block_whose_first_line_lost_its_indent():
+    reply = block("def total(self):\n        return 0", "def total(self):\n        return 1")
+    assert apply(reply) == {PATH: SHOP.removesuffix("0\n").encode() + b"1\n"}
+
+
 def test_a_new_file():
-    reply = f"**pkg/tax.py**\n{code('RATE = 1')}"
+    reply = f"**pkg/tax.py**\n{code('assert RATE == 1')}{code('RATE = 1')}"
     assert apply(reply, created=["src/pkg/tax.py"]) == {"src/pkg/tax.py": b"RATE = 1\n"}
 
 

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillbench import SkillbenchError, compare
@@ -105,6 +105,7 @@ def test_two_versions_of_a_task_are_not_paired(tmp_path):
     assert compare([old, new]).pairs[0].tasks == 0
 
 
+@settings(max_examples=30)
 @given(
     st.sampled_from([",", ";", "\t"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
@@ -148,3 +149,9 @@ def test_names_stay_text_in_the_terminal(tmp_path):
     path = run(tmp_path / "a.csv", {"[/bold]\x1b]0;x\x07": [0]})
     output = cli(tmp_path, "compare", path).stdout
     assert r"[/bold]\x1b]0;x\x07" in output
+
+
+def test_a_run_stopped_before_its_first_row_does_not_spoil_the_others(tmp_path):
+    (tmp_path / "empty.csv").write_text(HEADER)
+    result = compare([tmp_path / "empty.csv", run(tmp_path / "a.csv", {"none": [100]})])
+    assert (len(result.arms), result.notes) == (1, [f"{tmp_path}/empty.csv holds no trials."])

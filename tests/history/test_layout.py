@@ -8,11 +8,13 @@ ROLES = {
     Role.SOURCE: [
         *("latest.py", "src/_pytest/main.py", "src/pkg/testing.py", "src/pkg/contest.py"),
         *("src/pkg/testing/tools.py", "src/pkg/templates/mail.md", "src/pkg/history.py"),
-        *("src/pkg/results/model.py", "src/pkg/skills/loader.py"),
+        *("src/pkg/results/model.py", "src/pkg/skills/loader.py", "news/__init__.py"),
+        *("news/views.py", "src/pkg/prompts/agent.md"),
     ],
     Role.TEST: [
         *("tests/test_a.py", "tests/data/café x.json", "tests/conftest.py", "src/pkg/a_test.py"),
         *("testing/test_b.py", "testing/helper.py", "app/tests.py", "unit_tests/test_c.py"),
+        *("testdata/a.txt", "src/pkg/__snapshots__/a.json", "src/pkg/testing/tests/test_d.py"),
     ],
     Role.RUNNER: ["conftest.py", "src/conftest.py", "pytest.ini", "src/sitecustomize.py", "a.pth"],
     Role.DOCS: ["README.md", "CHANGES.rst", "docs/conf.py", ".github/workflows/ci.yml", "uv.lock"],

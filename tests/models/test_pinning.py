@@ -1,4 +1,5 @@
 import hashlib
+import re
 import shutil
 import threading
 import tomllib
@@ -158,7 +159,7 @@ def test_the_fallback_is_announced_and_never_replaces_a_pin(tiny, calc, fake_hub
     assert rows(done)[0]["model"] == lock_of(calc.path)["default"] == "smollm2-360m"
 
     lock = calc.path / ".bench/lock.toml"
-    lock.write_text(lock.read_text().replace("smollm2-360m", "qwen3.5-4b"))
+    lock.write_text(re.sub('"?smollm2-360m"?', '"qwen3.5-4b"', lock.read_text()))
     assert "Can't download Qwen3.5" in cli(calc.path, *score, env=fake_hub.env, code=2).stderr
     assert list(lock_of(calc.path)["models"]) == ["qwen3.5-4b"]
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,7 +49,7 @@ def test_thinking_is_kept_out_of_the_answer_however_it_is_tokenized(model_opens,
     text = ("<think>" * model_opens + "hmm é</think>answer é").encode()
     reply = Reply("assistant\n" + "<think>\n" * (not model_opens), thinking_cap=99)
     edges = [0, *sorted(cuts), 99]
-    forced = [reply.add(text[a:b]) for a, b in zip(edges, edges[1:], strict=False) if text[a:b]]
+    forced = [reply.add(text[a:b]) for a, b in pairwise(edges) if text[a:b]]
     assert (reply.thinking, reply.answer, any(forced)) == ("hmm é", "answer é", False)
 
 

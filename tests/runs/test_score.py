@@ -87,6 +87,12 @@ def test_a_budget_cuts_between_tasks_and_resume_finishes(calc):
     assert rows(cli(calc.path, "score", *CONTROLS, "--resume", path)) == finished
 
 
+def test_a_long_overrun_stops_between_repeats(calc, monkeypatch):
+    monkeypatch.setattr("skillbench.runs.budget.GRACE", 0)
+    path = skillbench.score(root=calc.path, agents=["noop", "reference"], repeats=3, budget=0.01)
+    assert column(rows(path), "arm", "repeat") == [("noop", "1"), ("reference", "1")]
+
+
 def test_the_forecast():
     now = [0.0]
     budget = Budget(100, lambda: now[0])

@@ -68,14 +68,17 @@ def test_a_merge_is_told_in_its_branchs_words(repo):
 
 
 def test_message_mode_hides_the_tests_and_names_what_they_need(repo, sandbox):
-    source = "LIMIT = 3\n\ndef f(loud=False):\n    return _two()\n\ndef _two():\n    return 2\n"
-    test = "from app import f, LIMIT\n\ndef test_secret():\n    assert f(loud=True) == LIMIT - 1\n"
+    source = "import time\nLIMIT = 3\n"
+    source += "def f(loud=False):\n    return _two()\n\ndef _two():\n    return 2\n"
+    test = (
+        "import app\n\ndef test_secret():\n    assert app.time and app.f(True) == app.LIMIT - 1\n"
+    )
     task = mine_one(
         repo, {"app.py": BUG}, {"app.py": source, "test_a.py": test}, statement="message"
     )
     assert task.statement == (
         "Make f two\n\nThe change must provide these names:\n"
-        "- app.py: LIMIT\n- app.py: def f(loud=False)\n"
+        "- app.py: import time\n- app.py: LIMIT\n- app.py: def f(loud=False)\n"
     )
     run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd="ls")
     assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
@@ -101,6 +104,40 @@ def test_clock(now):
     assert task.tests.fail_to_pass == ["test_a.py::test_f"]
     assert task.tests.pass_to_pass == []
     assert task.tests.unstable == ["test_a.py::test_lucky_at_first"]
+
+
+def test_old_tests_that_an_import_blocks_earn_no_credit(repo, sandbox):
+    old = "from app import f\n\ndef test_f():\n    assert f() == 1\n"
+    new = old.replace("import f", "import f, g") + "\ndef test_g():\n    assert g() == 2\n"
+    after = {"app.py": BUG + "def g():\n    return 2\n", "test_a.py": new}
+    task = mine_one(repo, {"app.py": BUG, "test_a.py": old}, after)
+    assert task.tests.fail_to_pass == ["test_a.py::test_f", "test_a.py::test_g"]
+    for code, failure_mode in [
+        ("g = 0", "tests failed"),
+        ("f = g = lambda: 2", "broke other tests"),
+    ]:
+        (row,) = rows(skillbench.score(root=repo.path, agent_cmd=f"echo '{code}' >> app.py"))
+        assert (row["score"], row["failure_mode"]) == ("0", failure_mode)
+
+
+def test_breakage_is_seen_when_conftest_needs_the_fix(repo, sandbox):
+    before = {"app.py": BUG, "other.py": "", "test_other.py": "import other\ndef test(): pass"}
+    after = {"app.py": FIX + "g = 0\n", "conftest.py": "from app import g", "test_a.py": TEST}
+    mine_one(repo, before, after)
+    command = "echo 'g = f = lambda: 2' > app.py; rm other.py"
+    (row,) = rows(skillbench.score(root=repo.path, agent_cmd=command))
+    assert row["failure_mode"] == "broke other tests"
+
+
+def test_a_doctest_that_goes_with_its_docstring_is_not_broken(repo, sandbox):
+    documented = 'def f():\n    """\n    >>> f() > 0\n    True\n    """\n    return {}\n'
+    before = {"app.py": documented.format(1), "pytest.ini": "[pytest]\naddopts = --doctest-modules"}
+    mine_one(repo, before, {"app.py": documented.format(2), "test_a.py": TEST})
+    for command, outcome in [
+        ("echo 'f = lambda: 2' > app.py", "passed"),
+        ("sed -i 's/return 1/return 2/; s/True/False/' app.py", "failed"),
+    ]:
+        assert rows(skillbench.score(root=repo.path, agent_cmd=command))[0]["outcome"] == outcome
 
 
 def test_a_bug_that_kills_pytest_does_not_hide_the_other_tests(repo):

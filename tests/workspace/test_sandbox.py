@@ -30,11 +30,11 @@ def either(request, tmp_path):
 
 
 def test_files_are_hidden_until_opened(sandbox, tmp_path):
-    (tmp_path / "secret").write_text("hidden")
+    (tmp_path / "secret").write_text("swordfish")
     script = f"cat {tmp_path}/secret; echo changed > {tmp_path}/secret"
-    assert "hidden" not in shell(sandbox, script).output
-    assert "hidden" in shell(sandbox, script, read=["secret"]).output
-    assert (tmp_path / "secret").read_text() == "hidden"
+    assert "swordfish" not in shell(sandbox, script).output
+    assert "swordfish" in shell(sandbox, script, read=["secret"]).output
+    assert (tmp_path / "secret").read_text() == "swordfish"
     shell(sandbox, script, write=[str(tmp_path)])
     assert (tmp_path / "secret").read_text() == "changed\n"
 

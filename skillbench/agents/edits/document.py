@@ -4,10 +4,12 @@ import io
 import re
 import tokenize
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
 
 from skillbench.outline import split_lines
+
+NOT_APPLIED = "edit does not apply"
 
 
 class EditError(Exception):
@@ -19,7 +21,8 @@ class EditError(Exception):
 
 
 class Document:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, shown: Collection[int] = ()) -> None:
+        self.shown = shown  # the original lines that the model saw
         try:
             self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
             text = data.decode(self._encoding)
@@ -35,6 +38,17 @@ class Document:
     @property
     def text(self) -> str:
         return "".join(line + "\n" for line in self.lines)
+
+    @property
+    def is_shown_whole(self) -> bool:
+        return len(self.shown) >= self.original.count("\n")
+
+    def is_shown(self, span: range) -> bool:
+        """Whether the model saw, or wrote, any of these lines."""
+        return any(n is None or n in self.shown for n in self.origins[span.start : span.stop])
+
+    def rewrite(self, lines: Sequence[str]) -> None:
+        self.replace(range(len(self.lines)), split_lines("\n".join(lines).rstrip("\n")))
 
     def replace(self, span: range, lines: Sequence[str]) -> None:
         origins: list[int | None] = [None] * len(lines)

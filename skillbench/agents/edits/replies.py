@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from skillbench.agents.document import indent_of
+from skillbench.agents.edits.document import indent_of
 from skillbench.outline import split_lines
 
 _SEARCH = re.compile(r"\s*<{4,9} ?SEARCH\s*")
@@ -14,6 +14,14 @@ _REPLACE = re.compile(r"\s*>{4,9} ?(REPLACE)?\s*")
 _FENCE = re.compile(r"(\s*)(`{3,}|~{3,})([^`]*)")
 _HUNK = re.compile(r"@@(?: -(\d+)(?:,(\d+))?)?.*")
 _LABEL = re.compile(r"[#*\s]*(?:File(?:name)?:)?[*`\s]*([\w./-]+\.\w{1,10})[*`:\s]*", re.IGNORECASE)
+_OWNER = re.compile(r"\b[Ii]n (?:the )?class `?([\w.]*\w)")
+_PROSE = re.compile(r"---\s*$|[-+] \S")  # a rule or a bullet, since no code is indented by one
+# The markers as bare words, with each side in a fence of its own or both in one.
+_WORDED = re.compile(
+    r"^[#* ]*SEARCH[:* ]*\n+(?:```\w*\n)?(.*?)(?:^```\n+)?"
+    r"^[#* ]*REPLACE[:* ]*\n+(?:```\w*\n)?(.*?)(?:^```$|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
 _DEFINITION = re.compile(r"\s*(@\w|(async )?def \w+|class \w+.*:)")
 
 
@@ -33,11 +41,12 @@ class Code:
 
     path: str | None
     lines: list[str]
+    owner: str | None = None  # the class that the text above it names
 
 
 @dataclass(frozen=True)
 class Deletion:
-    path: str
+    path: str | None
 
 
 Edit = Replacement | Code | Deletion
@@ -45,44 +54,78 @@ Edit = Replacement | Code | Deletion
 
 def parse_reply(reply: str, paths: Collection[str], cut_off: bool = False) -> list[Edit]:
     """`paths` are the files shown to the model. If `cut_off`, an unfinished edit is dropped."""
+    if not cut_off:
+        reply = _WORDED.sub(_with_markers, reply)
     lines = split_lines(reply)
     edits = list(_Parser(lines, paths, cut_off).edits())
     return edits or ([] if cut_off else _bare_code(lines))
 
 
+def _with_markers(match: re.Match[str]) -> str:
+    old, new = (side.strip("\n") for side in match.groups())
+    return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
+
+
 class _Parser:
-    def __init__(self, lines: list[str], paths: Collection[str], cut_off: bool) -> None:
+    def __init__(
+        self, lines: list[str], paths: Collection[str], cut_off: bool, fenced: bool = False
+    ) -> None:
+        self._fenced = fenced
         self._lines, self._paths, self._cut_off = deque(lines), paths, cut_off
         self._path: str | None = None
+        self._owner: str | None = None
 
     def edits(self) -> Iterator[Edit]:
-        in_fence = False  # one that holds blocks or hunks, which are read as if it weren't there
         while self._lines:
             line = self._lines.popleft()
             if _SEARCH.fullmatch(line):
                 yield from self._search_block()
             elif self._is_file_header(line, 0):
-                old, new = _diff_path(line), _diff_path(self._lines.popleft())
-                self._path = new
-                if old and new is None:
-                    yield Deletion(old)
-                    while self._lines and self._lines[0].startswith(("@@", "-", "\\")):
-                        if self._is_file_header(self._lines[0], 1):
-                            break
-                        self._lines.popleft()
+                yield from self._file_header(line)
             elif match := _HUNK.fullmatch(line):
                 yield from self._hunk(match)
-            elif (fence := _FENCE.fullmatch(line)) is None:
-                self._notice_path(line)
-            elif in_fence:
-                in_fence = False
+            elif fence := _FENCE.fullmatch(line):
+                yield from self._block(fence)
             else:
-                self._notice_path(fence[3])
-                in_fence = self._holds_patches(fence)
-                if not in_fence:
-                    yield from self._code(fence)
+                self._notice_path(line)
+
+    def _block(self, fence: re.Match[str]) -> Iterator[Edit]:
+        self._notice_path(fence[3])
+        lines: list[str] = []
+        in_search = False
+        while self._lines and (in_search or not _closes(self._lines[0], fence)):
+            lines.append(self._lines.popleft().removeprefix(fence[1]))
+            in_search = (
+                in_search or bool(_SEARCH.fullmatch(lines[-1]))
+            ) and not _REPLACE.fullmatch(lines[-1])
+        is_cut = self._cut_off and not self._lines
+        if self._lines:
+            self._lines.popleft()
+        is_patch = any(_SEARCH.fullmatch(x) or x.startswith(("@@", "+++ ")) for x in lines)
+        if is_patch or fence[3].strip() == "diff":
+            inner = _Parser(lines if is_patch else ["@@", *lines], self._paths, is_cut, fenced=True)
+            inner._path = self._path
+            yield from inner.edits()
+            self._path = inner._path
+        elif not is_cut:
+            if lines and lines[0].startswith(("#", "File:")):
+                self._notice_path(lines[0])
+            code = lines[1:] if lines and lines[0].startswith("File:") else lines
+            yield Code(self._path, code, self._owner)
+        self._owner = None
+
+    def _file_header(self, line: str) -> Iterator[Deletion]:
+        old, self._path = _diff_path(line), _diff_path(self._lines.popleft())
+        if not (self._lines and self._lines[0].startswith("@@")):
+            self._lines.appendleft("@@")
+        if old and self._path is None:
+            self._lines.popleft()
+            self._hunk_lines()
+            yield Deletion(old)
 
     def _notice_path(self, line: str) -> None:
+        if owner := _OWNER.search(line):
+            self._owner = owner[1]
         named = [p for p in self._paths if re.search(rf"(?<![\w/]){re.escape(p)}(?!\w)", line)]
         if len(named) == 1:
             self._path = named[0]
@@ -92,29 +135,6 @@ class _Parser:
     def _is_file_header(self, line: str, next_index: int) -> bool:
         following = self._lines[next_index] if len(self._lines) > next_index else ""
         return line.startswith("--- ") and following.startswith("+++ ")
-
-    def _holds_patches(self, fence: re.Match[str]) -> bool:
-        for line in self._lines:
-            if _closes(line, fence):
-                break
-            if _SEARCH.fullmatch(line) or line.startswith(("@@", "+++ ")):
-                return True
-        if fence[3].strip() == "diff":
-            self._lines.appendleft("@@")  # changed lines with no header at all
-            return True
-        return False
-
-    def _code(self, fence: re.Match[str]) -> Iterator[Code]:
-        lines = []
-        while self._lines and not _closes(self._lines[0], fence):
-            lines.append(self._lines.popleft().removeprefix(fence[1]))
-        if self._lines:
-            self._lines.popleft()
-        elif self._cut_off:
-            return
-        if lines and lines[0].startswith(("#", "File:")):
-            self._notice_path(lines[0])
-        yield Code(self._path, lines[1:] if lines and lines[0].startswith("File:") else lines)
 
     def _search_block(self) -> Iterator[Replacement]:
         sides: list[list[str]] = [[]]
@@ -129,15 +149,24 @@ class _Parser:
             else:
                 sides[-1].append(line)
 
-    def _hunk(self, header: re.Match[str]) -> Iterator[Replacement]:
+    def _hunk_lines(self) -> list[str]:
         """Models miscount a hunk's lines, so its end is found from the lines themselves."""
-        body = []
-        while self._lines and self._lines[0][:1] in ("", " ", "+", "-", "\\"):
-            if self._is_file_header(self._lines[0], 1):
+        body: list[str] = []
+        while self._lines and not self._is_file_header(line := self._lines[0], 1):
+            if line.startswith(("@@", "diff --git")) or _SEARCH.fullmatch(line):
                 break
-            body.append(self._lines.popleft())
-            if body[-1] == "" and self._lines and re.match(r"- \w+ \w+ \w", self._lines[0]):
-                break  # a bulleted explanation, not removed lines
+            if line.rstrip() in ("...", " ..."):  # lines left out, so another hunk follows
+                self._lines[0] = "@@"
+                break
+            is_marked = line[:1] in ("", " ", "+", "-", "\\")
+            if not self._fenced and (not is_marked or (body[-1:] == [""] and _PROSE.match(line))):
+                break
+            body.append(line if is_marked else f" {line}")
+            self._lines.popleft()
+        return body
+
+    def _hunk(self, header: re.Match[str]) -> Iterator[Replacement]:
+        body = self._hunk_lines()
         if self._cut_off and not self._lines:
             return
         while body and not body[-1]:
