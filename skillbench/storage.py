@@ -51,9 +51,10 @@ class Stored(Record):
             raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
         except RecursionError as error:
             raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
-        if isinstance(data, dict) and data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        version = data.get("version", FORMAT_VERSION) if isinstance(data, dict) else FORMAT_VERSION
+        if str(version) != str(FORMAT_VERSION):
             raise SkillbenchError(
-                f"{path} has format version {data['version']!r}, and this skillbench reads "
+                f"{path} has format version {version!r}, and this skillbench reads "
                 f"version {FORMAT_VERSION}. Upgrade skillbench."
             )
         return cls.parse(data, path)

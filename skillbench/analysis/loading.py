@@ -76,7 +76,7 @@ def _header(text: str, path: Path) -> tuple[int, str, list[str]]:
 
 
 def _trial(cells: dict[str, str]) -> dict[str, object]:
-    labels = {name: cells.get(name, "").strip().removeprefix("'") for name in LABELS}
+    labels = {name: " ".join(cells.get(name, "").split()).removeprefix("'") for name in LABELS}
     labels["outcome"] = labels["outcome"].lower()
     if labels["outcome"] not in get_args(Outcome):
         choices = ", ".join(get_args(Outcome))

@@ -1,6 +1,8 @@
 """The command line. It only calls the library, and imports it only when a command runs."""
 
+import io
 import signal
+import sys
 
 import click
 
@@ -15,6 +17,8 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         from skillbench.cli.notices import notices
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a commit message may not suit the locale
+            sys.stdout.reconfigure(errors="backslashreplace")
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with notices():
