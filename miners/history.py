@@ -12,6 +12,8 @@ from pygit2.enums import DescribeStrategy, FileMode, SortMode
 
 from miners.tree import Blob, Tree, is_safe
 
+_CONVERT = "Copy it to a SHA-1 repository with `git fast-export` and `fast-import`."
+
 
 class HistoryError(Exception):
     """The repository can't be read. The message names the cause and the remedy."""
@@ -38,18 +40,17 @@ class History:
                 )
             self._repo = pygit2.Repository(found)
         except pygit2.GitError as error:
-            raise HistoryError(
-                f"Can't open the git repository at {path}: {error}. "
-                "Try a plain `git clone` of it that you own."
-            ) from error
+            remedy = (
+                _CONVERT
+                if "object format" in str(error)
+                else "Try a fresh `git clone` that you own."
+            )
+            raise HistoryError(f"Can't open the git repository: {error}. {remedy}") from error
         self.root = Path(self._repo.workdir or self._repo.path).resolve()
         if self._repo.head_is_unborn:
             raise HistoryError(f"{self.root} has no commits. Commit some code and tests first.")
         if len(str(self._repo.head.target)) != len(Blob.of(b"").id):
-            raise HistoryError(
-                f"{self.root} uses SHA-256 object ids, which are not supported. Copy it to a "
-                "SHA-1 repository with `git fast-export` and `git fast-import`."
-            )
+            raise HistoryError(f"{self.root} uses SHA-256 object ids. {_CONVERT}")
 
     @property
     def is_shallow(self) -> bool:

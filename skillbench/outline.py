@@ -6,6 +6,7 @@ import symtable
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -24,6 +25,7 @@ class Definition:
         return isinstance(self.node, ast.ClassDef)
 
 
+@lru_cache(maxsize=16)  # a reply is placed statement by statement, mostly into unchanged text
 def parse(text: str) -> ast.Module | None:
     """The syntax tree, or None if this interpreter can't read `text`."""
     try:
@@ -48,10 +50,11 @@ def lines_of(node: ast.stmt | ast.expr) -> range:
     return range(first - 1, node.end_lineno or node.lineno)
 
 
-def definitions(text: str) -> list[Definition]:
+@lru_cache(maxsize=16)
+def definitions(text: str) -> tuple[Definition, ...]:
     """Classes, and functions that aren't inside other functions, in file order."""
     module = parse(text)
-    return list(_walk(module, "")) if module else []
+    return tuple(_walk(module, "")) if module else ()
 
 
 def _walk(parent: ast.AST, prefix: str) -> Iterator[Definition]:
@@ -86,15 +89,16 @@ def bound_names(node: ast.stmt) -> list[str]:
     return [target.id for target in targets if isinstance(target, ast.Name)]
 
 
-def undefined_names(text: str) -> set[str]:
+@lru_cache(maxsize=16)
+def undefined_names(text: str) -> frozenset[str]:
     """The global names that a module reads but never binds. Built-ins are among them."""
     try:
         module = symtable.symtable(text, "<skillbench>", "exec")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
+        return frozenset()
     used, scopes = set(), [module]
     while scopes:
         scope = scopes.pop()
         scopes += scope.get_children()
         used |= {s.get_name() for s in scope.get_symbols() if s.is_referenced() and s.is_global()}
-    return used - {s.get_name() for s in module.get_symbols() if s.is_local()}
+    return frozenset(used - {s.get_name() for s in module.get_symbols() if s.is_local()})

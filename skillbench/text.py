@@ -1,6 +1,10 @@
-"""Small helpers for text shown to people and models."""
+"""Small helpers for text."""
 
+import os
 import re
+from collections.abc import Sequence
+
+StrPath = str | os.PathLike[str]
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -40,3 +44,8 @@ def count(number: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def listed(values: Sequence[StrPath] | StrPath) -> list[str]:
+    """A lone string is a sequence too, of letters, which is never what was meant."""
+    return [str(v) for v in ([values] if isinstance(values, str | os.PathLike) else values)]

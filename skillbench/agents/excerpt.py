@@ -29,7 +29,7 @@ class _File:
         self.path = path
         self.lines = Document(before.read()).lines
         self.is_python = path.endswith((".py", ".pyi"))
-        self.outline = definitions("\n".join(self.lines)) if self.is_python else []
+        self.outline = definitions("\n".join(self.lines)) if self.is_python else ()
         self.shown: set[int] = set()
         fixed = Document(after.read()).lines if after else []
         opcodes = SequenceMatcher(None, self.lines, fixed).get_opcodes()
@@ -40,7 +40,7 @@ class _File:
             if tag != "equal"
         ]
         known = {found.name for found in self.outline}
-        grown = definitions("\n".join(fixed)) if self.is_python else []
+        grown = definitions("\n".join(fixed)) if self.is_python else ()
         self.is_loose = any(found.name not in known for found in grown) or not all(
             map(self.functions_at, self.sites)
         )  # the change is more than rewriting existing functions

@@ -1,20 +1,18 @@
 """`compare`: how each arm did, and how it did against another on the same tasks."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from skillbench.analysis.caveats import caveats
 from skillbench.analysis.grouping import Group, group_arms
 from skillbench.analysis.loading import load_trials
 from skillbench.errors import SkillbenchError, explained
-from skillbench.text import count
+from skillbench.text import StrPath, listed
 
-TASK = ["task_id", "task_sha256"]  # an edited task is another task
 SIGNIFICANCE = 0.05
-CONTROLS = ("reference", "noop")
 
 
 @dataclass(frozen=True)
@@ -59,12 +57,9 @@ class Comparison:
 
 
 @explained()
-def compare(
-    csvs: Sequence[str | os.PathLike[str]] | str | os.PathLike[str], *, against: str | None = None
-) -> Comparison:
+def compare(csvs: Sequence[StrPath] | StrPath, *, against: str | None = None) -> Comparison:
     """Pair each arm with `against`, or by default each skill with the same set-up without it."""
-    names = [csvs] if isinstance(csvs, str | os.PathLike) else csvs
-    paths = list({Path(name).resolve(): Path(name) for name in names}.values())
+    paths = list({Path(name).resolve(): Path(name) for name in listed(csvs)}.values())
     if not paths:
         raise SkillbenchError("Name at least one CSV to compare.")
     runs = {path: load_trials(path) for path in paths}
@@ -79,7 +74,7 @@ def compare(
         matches = [(g, control) for g in groups if g.has_skill and (control := _control(g, groups))]
     arms = [_summarise(group) for group in groups]
     pairs = [_pair(group, base, len(matches)) for group, base in matches]
-    return Comparison(arms, pairs, [*empty, *_notes(groups, arms, matches)])
+    return Comparison(arms, pairs, [*empty, *caveats(groups, paired=bool(matches))])
 
 
 def _named(groups: list[Group], name: str) -> Group:
@@ -97,16 +92,8 @@ def _control(group: Group, groups: list[Group]) -> Group | None:
     return controls[0] if len(controls) == 1 else None
 
 
-def _by_task(group: Group) -> pd.DataFrame:
-    trials = group.trials
-    scored = trials[trials["outcome"] != "error"].assign(passed=lambda t: t["outcome"] == "passed")
-    return scored.groupby(TASK)[
-        ["passed", "score", "prompt_tokens", "output_tokens", "seconds"]
-    ].mean()
-
-
 def _summarise(group: Group) -> ArmSummary:
-    trials, tasks = group.trials, _by_task(group)
+    trials, tasks = group.trials, group.by_task()
     means = {name: None if pd.isna(mean) else float(mean) for name, mean in tasks.mean().items()}
     others = trials[trials["outcome"] != "passed"]
     modes = others["failure_mode"].where(others["failure_mode"] != "", others["outcome"])
@@ -125,7 +112,7 @@ def _summarise(group: Group) -> ArmSummary:
 
 
 def _pair(group: Group, base: Group, comparisons: int) -> Pair:
-    changes = (_by_task(group)["score"] - _by_task(base)["score"]).dropna().round(6)
+    changes = (group.by_task()["score"] - base.by_task()["score"]).dropna().round(6)
     wins, losses = int((changes > 0).sum()), int((changes < 0).sum())
     difference = float(changes.mean()) if len(changes) else None
     p_value = sign_test(wins, losses)
@@ -150,52 +137,3 @@ def sign_test(wins: int, losses: int) -> float:
         tail += ways
         ways = ways * (total - heads) // (heads + 1)
     return min(1.0, 2 * tail / (1 << total))
-
-
-def _notes(
-    groups: list[Group], arms: list[ArmSummary], matches: list[tuple[Group, Group]]
-) -> Iterator[str]:
-    trials = pd.concat([group.trials for group in groups])
-    workers = [
-        a.score for g, a in zip(groups, arms, strict=True) if g.facts["agent"] not in CONTROLS
-    ]
-    if all(arm.score is None for arm in arms):
-        yield "Nothing was measured: every trial ended in an error. See the `detail` column."
-        return
-    if crashes := int((trials["failure_mode"] == "agent command failed").sum()):
-        yield (
-            f"The agent's command failed without an edit in {count(crashes, 'trial')}, which score "
-            "zero. If it lacked the network, a path or a variable, open those under `[agent]`."
-        )
-    elif {score for score in workers if score is not None} == {0}:
-        yield (
-            "Every arm scored zero: this suite is too hard for this model, so the run says "
-            "nothing about skills. Try a larger model, or mine more commits for smaller tasks."
-        )
-    if errors := sum(arm.errors for arm in arms):
-        yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
-    if len({frozenset(_by_task(group).index) for group in groups}) > 1:
-        yield "The arms were not scored on the same tasks, so compare only their paired results."
-    if len(trials.drop_duplicates(TASK)) > trials["task_id"].nunique():
-        yield "Some tasks changed between runs. Different versions of a task are not paired."
-    for group in groups:
-        if len(group.files) > 1:
-            yield f"{group.label} is the same in {len(group.files)} runs, which count as repeats."
-    if len(groups) > 1 and not matches:
-        yield "To pair these arms task by task, name the one to compare with: --against ARM."
-    for group in groups:
-        overflows = int((group.trials["failure_mode"] == "prompt too long").sum())
-        if group.facts["skills"] and overflows:
-            yield (
-                f"{group.label} overflowed the context in {count(overflows, 'trial')}, "
-                "where the model never ran. Raise --context to judge the skill itself."
-            )
-    if related := int((trials["regression_scope"] == "related").sum()):
-        yield f"In {count(related, 'trial')}, only related tests checked for breakage."
-    if (trials["sandbox"] == "none").any():
-        yield "Some trials ran with no sandbox."
-    if any(group.facts["agent"] == "edit" and group.facts["skills"] for group in groups):
-        yield (
-            "The `edit` agent has no tools, so it can't show what a skill about process does, "
-            "such as planning, running tests or searching the code."
-        )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+TASK = ["task_id", "task_sha256"]  # an edited task is another task
 IDENTITY = ("model", "agent", "skills")
 VERSION = ("pin_sha256", "agent_sha256", "skills_sha256", "backend")
 
@@ -28,6 +29,13 @@ class Group:
     @property
     def has_skill(self) -> bool:
         return bool(self.facts["skills"]) or (not self.facts["agent"] and self.arm != "none")
+
+    def by_task(self) -> pd.DataFrame:
+        """Each task's means over its repeats, without errors."""
+        trials = self.trials
+        scored = trials[trials["outcome"] != "error"]
+        columns = ["passed", "score", "prompt_tokens", "output_tokens", "seconds"]
+        return scored.assign(passed=scored["outcome"] == "passed").groupby(TASK)[columns].mean()
 
     def is_control_for(self, other: "Group") -> bool:
         """Whether `other` is this arm with a skill, and with nothing else changed."""

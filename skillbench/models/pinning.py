@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from skillbench.models import sources
 from skillbench.models.lock import DEFAULT_CONTEXT, LOCK, Lock, Pin, Settings
 from skillbench.models.probe import Facts, probe
 from skillbench.storage import MB, digest, file_sha256, located, portable, read_text
+from skillbench.text import StrPath
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,11 @@ class Model:
 
 @explained()
 def pin(
-    model: str | os.PathLike[str],
+    model: StrPath,
     *,
     update: bool = False,
-    chat_template: str | os.PathLike[str] | None = None,
-    root: str | os.PathLike[str] = ".",
+    chat_template: StrPath | None = None,
+    root: StrPath = ".",
     **settings: float | bool | None,
 ) -> Model:
     """Record `model` in `.bench/lock.toml` and make it the default.

@@ -15,10 +15,9 @@ from skillbench.runs.options import Manifest, Options
 from skillbench.runs.results import MANIFEST, Results, folder_of
 from skillbench.storage import digest
 from skillbench.tasks.suite import Suite
+from skillbench.text import StrPath, listed
 from skillbench.workspace.environment import named_environment
 from skillbench.workspace.sandbox import Sandbox
-
-StrPath = str | os.PathLike[str]
 
 # The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
 SUITE_SHARE = 0.1
@@ -58,11 +57,11 @@ def score(
         raise TypeError(f"score() got an unexpected keyword argument {min(unknown)!r}")
     given = {
         "suite": str(Path(suite).resolve()) if suite else None,
-        "tasks": _listed(tasks),
-        "models": _listed(models),
-        "agents": _listed(agents),
+        "tasks": listed(tasks),
+        "models": listed(models),
+        "agents": listed(agents),
         "agent_cmd": agent_cmd,
-        "skills": [os.path.abspath(skill) for skill in _listed(skills)],
+        "skills": [os.path.abspath(skill) for skill in listed(skills)],
         "repeats": repeats,
         "seed": seed,
         "repair": repair,
@@ -70,13 +69,9 @@ def score(
         "settings": {name: value for name, value in settings.items() if value is not None},
     }
     earlier = _manifest_of(Path(resume)) if resume else None
-    inherited = (
-        earlier.options.model_dump() if earlier else {"suite": str((root / SUITE).resolve())}
-    )
-    options = Options.parse(
-        inherited | {key: value for key, value in given.items() if value not in (None, [], {})},
-        "score",
-    )
+    defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
+    given = {key: value for key, value in given.items() if value not in (None, [], {})}
+    options = Options.parse(defaults.model_dump() | given, "score")
 
     # Cheap checks come first, so that a typo doesn't wait for a download.
     config = Config.load(root).overriding(options.python)
@@ -89,39 +84,29 @@ def score(
         named_environment(choice, root)
     out = Path(resume).parent if resume else Path(out or root / RESULTS)
     sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder, out])
-    may_shell = sandbox.name != "none" or unsandboxed_shell or config.sandbox.unsandboxed_shell
-    if options.agent_cmd and not may_shell:
-        raise SkillbenchError(
-            "--agent-cmd would get a shell on this machine with no sandbox. Install bubblewrap, "
-            "or accept that with --unsandboxed-shell."
-        )
+    if options.agent_cmd and not (unsandboxed_shell or config.sandbox.unsandboxed_shell):
+        _require_confinement(sandbox)
 
     with ExitStack() as stack:
         arms = build_arms(options, loaded_skills, config, root, stack)
-        share = min(
-            max((seconds or float("inf")) * SUITE_SHARE, MIN_SUITE_SECONDS), MAX_SUITE_SECONDS
-        )
         manifest = Manifest(
             options=options,
             tasks={task.id: task.sha256 for task in chosen},
             arms=[arm.columns() for arm in arms],
-            suite_timeout=config.tests.suite_timeout
-            or (earlier.suite_timeout if earlier else share),
+            suite_timeout=config.tests.suite_timeout or _suite_timeout(seconds, earlier),
             test_settings=digest(config.tests.command, config.tests.python),
         )
         if earlier and (difference := earlier.difference(manifest)):
             raise SkillbenchError(
                 f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
             )
-        results = (
-            Results(Path(resume).resolve())
-            if resume
-            else Results.create(out, _label(arms), manifest)
-        )
+        if resume:
+            results = Results(Path(resume).resolve())
+        else:
+            results = Results.create(out, _label(arms), manifest)
         stack.callback(results.close)
-        Loop(folder, arms, manifest, config.tests, sandbox, results, root).run(
-            chosen, Budget(seconds)
-        )
+        loop = Loop(folder, arms, manifest, config.tests, sandbox, results, root)
+        loop.run(chosen, Budget(seconds))
     return results.path
 
 
@@ -132,9 +117,19 @@ def _seconds(budget: float | str | None) -> float | None:
         raise SkillbenchError(f"--budget: {error}, or `none`.") from error
 
 
-def _listed(values: Sequence[StrPath] | StrPath) -> list[str]:
-    """A lone string is a sequence too, of letters, which is never what was meant."""
-    return [str(v) for v in ([values] if isinstance(values, str | os.PathLike) else values)]
+def _suite_timeout(budget: float | None, earlier: Manifest | None) -> float:
+    if earlier:
+        return earlier.suite_timeout
+    share = MAX_SUITE_SECONDS if budget is None else budget * SUITE_SHARE
+    return min(max(share, MIN_SUITE_SECONDS), MAX_SUITE_SECONDS)
+
+
+def _require_confinement(sandbox: Sandbox) -> None:
+    if sandbox.name == "none":
+        raise SkillbenchError(
+            "--agent-cmd would get a shell on this machine with no sandbox. Install bubblewrap, "
+            "or accept that with --unsandboxed-shell."
+        )
 
 
 def _manifest_of(csv: Path) -> Manifest:

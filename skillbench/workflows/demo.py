@@ -1,7 +1,6 @@
 """`demo`: the whole path, on a small sample repository."""
 
 import logging
-import os
 import tomllib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,7 +12,7 @@ from miners.tree import Blob
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.run import score
 from skillbench.storage import write_bytes
-from skillbench.text import count
+from skillbench.text import StrPath, count
 from skillbench.workflows.mining import mine
 from skillbench.workspace.trees import store_tree, write_tree
 
@@ -28,7 +27,7 @@ _AUTHOR = ("skillbench", "skillbench@localhost")
 
 
 @explained()
-def demo(out: str | os.PathLike[str] = "skillbench-demo", *, model: str = "smollm2-360m") -> Path:
+def demo(out: StrPath = "skillbench-demo", *, model: str = "smollm2-360m") -> Path:
     """Build the sample in `out/pantry`, mine it, score it with and without a skill, and return
     the path of the CSV, which is in `out`."""
     out = Path(out)

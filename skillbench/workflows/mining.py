@@ -1,10 +1,8 @@
 """`mine`: from a repository's history to a suite of validated tasks."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import islice
@@ -12,26 +10,18 @@ from pathlib import Path
 
 from miners.history import Commit, History
 from miners.layout import Layout
-from miners.replay import Candidate, Skipped, examine
-from skillbench.config import SUITE, Config, SandboxSettings, TestSettings
-from skillbench.cpus import usable_cpus
+from miners.replay import Skipped, examine
+from skillbench.config import SUITE, Config
 from skillbench.errors import SkillbenchError, explained
-from skillbench.tasks import statement
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.symbols import new_symbols
-from skillbench.tasks.task import Mode, Origin, Task, Trees
-from skillbench.tasks.validation import Rejected, validate
-from skillbench.text import count, one_line
-from skillbench.workspace.environment import named_environment, open_environment, plan_environment
-from skillbench.workspace.project import Project
-from skillbench.workspace.sandbox import Sandbox
-from skillbench.workspace.testbed import Testbed
-from skillbench.workspace.uv import SetupError
+from skillbench.tasks.task import Mode, Task
+from skillbench.text import StrPath, count, listed
+from skillbench.workflows.building import TaskBuilder, task_id
+from skillbench.workspace.environment import named_environment
 
 log = logging.getLogger(__name__)
 
 DEFAULT_LAST, MAX_LAST = 100, 10**9
-QUOTES_FIX = "message quotes the fix"
 
 
 @dataclass(frozen=True)
@@ -63,7 +53,7 @@ class Mined:
 
 @explained()
 def mine(
-    repo: str | os.PathLike[str] = ".",
+    repo: StrPath = ".",
     *,
     last: int | None = None,
     since: date | str | None = None,
@@ -71,10 +61,10 @@ def mine(
     statement: Mode | None = None,
     python: str | None = None,
     test_cmd: str | None = None,
-    suite: str | os.PathLike[str] | None = None,
+    suite: StrPath | None = None,
     force: bool = False,
     require_sandbox: bool = False,
-    root: str | os.PathLike[str] = ".",
+    root: StrPath = ".",
 ) -> Mined:
     """Turn commits into tasks, saving each as soon as it is validated.
 
@@ -101,7 +91,7 @@ def mine(
             found[commit_id] = result
         elif (
             not force
-            and (old := folder.get(_task_id(result)))
+            and (old := folder.get(task_id(result)))
             and _is_as_asked(old, statement, python, test_cmd)
         ):
             found[commit_id] = old
@@ -109,9 +99,8 @@ def mine(
             pending.append(result)
     log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(pending))
     if pending:
-        found |= _Miner(history, folder, statement or "tests", settings, isolation, root).run(
-            pending
-        )
+        builder = TaskBuilder(history, folder, statement or "tests", settings, isolation, root)
+        found |= builder.run(pending)
 
     ordered = [found[commit_id] for commit_id in results]
     tasks = [item for item in ordered if isinstance(item, Task)]
@@ -125,9 +114,7 @@ def _choose(
     if commits and (last is not None or since):
         raise SkillbenchError("Give either --commit, or --last and --since, but not both.")
     if commits:
-        return [
-            history.commit(name) for name in ([commits] if isinstance(commits, str) else commits)
-        ]
+        return list(map(history.commit, listed(commits)))
     if last is not None and not 1 <= last <= MAX_LAST:
         raise SkillbenchError(f"--last must be at least 1 and at most {MAX_LAST:,}, not {last}.")
     if not since:
@@ -140,106 +127,12 @@ def _choose(
     return [commit for commit in islice(history.first_parents(), last) if commit.date >= start]
 
 
-def _task_id(candidate: Candidate) -> str:
-    return f"fix-{candidate.commit.id[:10]}"
-
-
 def _is_as_asked(task: Task, mode: Mode | None, python: str | None, test_cmd: str | None) -> bool:
     return (
         mode in (None, task.mode)
         and python in (None, task.environment.python)
         and test_cmd in (None, task.environment.test_cmd)
     )
-
-
-class _Miner:
-    def __init__(
-        self,
-        history: History,
-        suite: Suite,
-        mode: Mode,
-        settings: TestSettings,
-        isolation: SandboxSettings,
-        root: Path,
-    ) -> None:
-        self._history, self._suite, self._mode = history, suite, mode
-        self._settings, self._root = settings, root
-        self._sandbox = Sandbox(isolation, root, private=[suite.folder])
-
-    def run(self, candidates: list[Candidate]) -> dict[str, Task | Skipped]:
-        found: dict[str, Task | Skipped] = {}
-        # Tests that reach outside the sandbox could disturb each other.
-        alone = self._sandbox.name == "none" or self._settings.network or self._settings.write
-        with ThreadPoolExecutor(1 if alone else usable_cpus()) as pool:
-            try:
-                jobs = {pool.submit(self._mine, c): c.commit for c in candidates}
-                for job in as_completed(jobs):
-                    commit = jobs[job]
-                    found[commit.id] = result = job.result()
-                    progress = f"[{len(found)}/{len(jobs)}] {commit.id[:10]}"
-                    log.info("%s %s", progress, _describe(result))
-            except BaseException:
-                self._sandbox.cancel()
-                pool.shutdown(cancel_futures=True)
-                raise
-        return found
-
-    def _mine(self, candidate: Candidate) -> Task | Skipped:
-        try:
-            task = self._build(candidate)
-        except Rejected as rejected:
-            return self._skip(candidate, rejected.reason, rejected.detail)
-        except SetupError as error:
-            return self._skip(candidate, "no test environment", str(error))
-        self._suite.save(task)
-        return task
-
-    def _skip(self, candidate: Candidate, reason: str, detail: str) -> Skipped:
-        if (old := self._suite.folder / _task_id(candidate)).exists():
-            log.warning(
-                "%s was not mined again (%s). Delete it, or it stays as it was.", old, reason
-            )
-        return Skipped(candidate.commit.id, reason, detail)
-
-    def _build(self, candidate: Candidate) -> Task:
-        commit, history = candidate.commit, self._history
-        if self._mode == "message" and not candidate.message:
-            raise Rejected("the message says nothing", "`--statement tests` needs no message")
-        origin = Origin(
-            repository=self._suite.link_to(history),
-            commit=commit.id,
-            parent=commit.parents[0],
-            source=candidate.source,
-            docs=candidate.docs,
-        )
-        trees = Trees.of(history, origin, self._mode)
-        tag = history.nearest_tag(commit.id)
-        spec = plan_environment(trees.after, commit.date, tag, self._settings, self._root)
-        environment = open_environment(spec, self._settings.python, self._root)
-        project = Project.read(trees.after)
-        testbed = Testbed(project, spec, environment, self._sandbox, self._settings, history.root)
-        validated = validate(testbed, trees, candidate.test_modules)
-        if self._mode == "tests":
-            text = statement.with_tests(candidate.message, validated.failures, trees.before)
-        else:
-            symbols = new_symbols(trees, origin.source)
-            text = statement.with_symbols(candidate.message, symbols)
-        return Task(
-            id=_task_id(candidate),
-            mode=self._mode,
-            size=candidate.size,
-            flags=[QUOTES_FIX] if candidate.quotes_fix else [],
-            statement=text,
-            origin=origin,
-            environment=spec,
-            oracle=[validated.oracle],
-        )
-
-
-def _describe(result: Task | Skipped) -> str:
-    if isinstance(result, Task):
-        return f"task, with {count(len(result.tests.fail_to_pass), 'target test')}"
-    return one_line(f"skipped: {result.reason}" + (f" ({result.detail})" if result.detail else ""))
 
 
 def _advice(history: History, skipped: list[Skipped]) -> str:

@@ -1,6 +1,5 @@
 """`show`: tasks and trials as plain text."""
 
-import os
 from pathlib import Path
 
 from skillbench.config import SUITE
@@ -9,7 +8,7 @@ from skillbench.runs.results import folder_of
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import Task, Trees
 from skillbench.tasks.trace import Trace
-from skillbench.text import count, one_line, printable
+from skillbench.text import StrPath, count, one_line, printable
 from skillbench.workspace.trees import as_patch
 
 
@@ -17,10 +16,10 @@ from skillbench.workspace.trees import as_patch
 def show(
     task: str | None = None,
     *,
-    run: str | os.PathLike[str] | None = None,
+    run: StrPath | None = None,
     arm: str | None = None,
     repeat: int | None = None,
-    suite: str | os.PathLike[str] | None = None,
+    suite: StrPath | None = None,
 ) -> str:
     """A task, or its trials in the CSV `run`. With no task, a list of all there are."""
     if run is not None:

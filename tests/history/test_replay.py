@@ -56,3 +56,10 @@ def test_a_partial_clone_names_the_command_that_fills_it(repo, tmp_path):
         examine(history, history.commit())
     git(tmp_path / "partial", "fetch", "--refetch", "--no-filter")
     assert examine(History(tmp_path / "partial"), history.commit()).source == ["a.py"]
+
+
+def test_a_sha256_repository_is_refused_with_a_remedy(tmp_path):
+    git(tmp_path, "init", "--object-format=sha256")
+    git(tmp_path, "commit", "--allow-empty", "-m", "Start")
+    with pytest.raises(HistoryError, match="git fast-export"):
+        History(tmp_path)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import skillbench
-from skillbench.workflows.mining import QUOTES_FIX
+from skillbench.workflows.building import QUOTES_FIX
 
 from helpers import cli, git, rows, write
 
