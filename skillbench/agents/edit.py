@@ -7,7 +7,7 @@ from pathlib import Path
 from skillbench.agents.base import Assignment, Attempt, Setback
 from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.patching import Patcher
-from skillbench.agents.edits.replies import Edit, parse_reply
+from skillbench.agents.edits.replies import parse_reply
 from skillbench.agents.prompt import REPAIR, Briefing, brief, opening
 from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
@@ -39,20 +39,19 @@ class EditAgent:
         briefing = brief(assignment.task, assignment.trees, self._panel)
         messages = opening(briefing.request, assignment.skill)
         completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
-        edits = _edits_in(completion, briefing)
-        attempt = _apply(edits, completion, assignment, briefing)
-        if self._repair and completion.stop in ("end", "length"):
-            attempt = self._second_try(attempt, edits, messages, assignment, briefing)
+        attempt = _apply([completion], assignment, briefing)
+        if self._repair and completion.stop in ("end", "length") and not _crashed(attempt):
+            attempt = self._second_try(attempt, completion, messages, assignment, briefing)
         if assignment.skill:
             attempt = replace(attempt, skill_in="system" if self._chat.has_system_role else "user")
-        if not briefing.excerpt.complete and completion.stop != "context":
+        if not briefing.excerpt.complete and completion.stop != "context" and not _crashed(attempt):
             attempt = replace(attempt, setback=_UNSEEN)
         return attempt
 
     def _second_try(
         self,
         first: Attempt,
-        first_edits: list[Edit],
+        earlier: Completion,
         messages: list[Message],
         assignment: Assignment,
         briefing: Briefing,
@@ -71,34 +70,30 @@ class EditAgent:
         if completion.stop == "context":
             return replace(first, setback=_STOPS["context"])
         # The second reply may be written against the first one's result, or the code shown.
-        edits = _edits_in(completion, briefing)
-        second = _apply(
-            edits, completion, assignment, briefing, first_edits if first.changes else []
-        )
+        second = _apply([earlier, completion], assignment, briefing) if first.changes else first
         if not second.changes:
-            second = _apply(edits, completion, assignment, briefing)
+            second = _apply([completion], assignment, briefing)
         return Attempt(second.changes or first.changes, [turn, *second.turns], second.setback)
 
 
-def _edits_in(completion: Completion, briefing: Briefing) -> list[Edit]:
-    paths = [*briefing.excerpt.shown, *briefing.excerpt.created]
-    return parse_reply(completion.turn.reply, paths, cut_off=completion.stop != "end")
-
-
-def _apply(
-    edits: list[Edit],
-    completion: Completion,
-    assignment: Assignment,
-    briefing: Briefing,
-    earlier: Sequence[Edit] = (),
-) -> Attempt:
-    turns, setback = [completion.turn], _STOPS.get(completion.stop)
-    if not completion.turn.reply.strip():
+def _apply(completions: list[Completion], assignment: Assignment, briefing: Briefing) -> Attempt:
+    """The changes that these replies make in turn, as an attempt that ends with the last."""
+    last, excerpt = completions[-1], briefing.excerpt
+    turns, setback = [last.turn], _STOPS.get(last.stop)
+    if not last.turn.reply.strip():
         return Attempt({}, turns, setback)
-    patcher = Patcher(assignment.trees.visible, briefing.excerpt, assignment.task.statement)
+    patcher = Patcher(assignment.trees.visible, excerpt, assignment.task.statement)
+    paths = [*excerpt.shown, *excerpt.created]
     try:
-        if earlier:
-            patcher.apply(earlier)
-        return Attempt(patcher.apply(edits), turns, setback)
+        for completion in completions:
+            edits = parse_reply(completion.turn.reply, paths, cut_off=completion.stop != "end")
+            changes = patcher.apply(edits)
     except EditError as error:
         return Attempt({}, turns, setback or Setback("failed", error.failure_mode, str(error)))
+    except Exception as error:  # a reply is arbitrary text, and our bug must not end a long run
+        return Attempt({}, turns, Setback("error", "reply crashed our parser", repr(error)))
+    return Attempt(changes, turns, setback)
+
+
+def _crashed(attempt: Attempt) -> bool:
+    return attempt.setback is not None and attempt.setback.outcome == "error"

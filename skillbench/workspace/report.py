@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from skillbench.text import one_line, printable
 from skillbench.workspace.process import Limit
 
+_ERROR_LINE = re.compile(r"^E  +[\w.]*(Error|Exception|Warning)\b|error:")
 _VOLATILE = [
     (re.compile(r"\b0x[0-9a-fA-F]{6,16}\b|\b0x[0-9a-f]*\.\.\.[0-9a-f]*"), "0x..."),
     (re.compile(r"(?<=\.\.\.)[0-9a-fx]{3,14}(?=>)"), ""),  # an address that pytest cut short
@@ -84,7 +85,7 @@ class Report:
             return f"the {self.limit} limit was reached"
         text = next(iter((self.uncollected or self.failed).values()), self.output)
         lines = [line for line in text.splitlines() if line.strip()]
-        errors = [line for line in lines if re.search(r"^E  +\w+(Error|Exception)|error:", line)]
+        errors = list(filter(_ERROR_LINE.search, lines))
         return one_line((errors or lines or ["no output"])[-1].removeprefix("E "))
 
 

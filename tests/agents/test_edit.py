@@ -50,6 +50,13 @@ def test_outcomes(scripted, reply, stop, outcome, failure_mode):
     assert (row["outcome"], row["failure_mode"]) == (outcome, failure_mode)
 
 
+def test_a_bug_in_our_parser_is_an_error_and_not_a_score(scripted, monkeypatch):
+    monkeypatch.setattr("skillbench.agents.edit.parse_reply", lambda *_, **__: 1 / 0)
+    row, _ = scripted(RIGHT, repair=True)
+    assert (row["outcome"], row["score"]) == ("error", "")
+    assert "ZeroDivisionError" in row["detail"]
+
+
 @pytest.mark.parametrize("second", [RIGHT, PATCH.format("*"), PATCH.format("-")])
 def test_a_repair_turn_sees_the_test_output(scripted, second):
     row, prompts = scripted(WRONG, second, repair=True)

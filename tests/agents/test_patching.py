@@ -4,7 +4,7 @@ import difflib
 from textwrap import dedent, indent
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from skillbench.agents.edits.document import EditError
@@ -259,3 +259,17 @@ def test_any_reply_is_applied_or_refused(lines):
     except EditError:
         return
     assert not any(path.startswith("/") or ".." in path.split("/") for path in paths)
+
+
+STATEMENTS = [
+    *("from os import *", "import os.path as p", "from . import a", "a, b = 1, 2", "x: int"),
+    *("class Cart: ...", "@wraps(f)\nasync def total(): ...", "def size(self): ...", "é = 1"),
+    *("if a:\n    from b import *", "try:\n    import c\nexcept E:\n    c = 0", "del RATE"),
+]
+
+
+@given(st.lists(st.sampled_from(STATEMENTS), max_size=5))
+@example(["from os import *"])
+def test_any_statements_may_come_with_a_rewrite(extra):
+    reply = code("\n".join([*extra, "def total(prices):\n    return sum(prices)"]))
+    assert b"return sum(prices)" in apply(reply, statement="Use *, p and é")[PATH]

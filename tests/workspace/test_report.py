@@ -37,3 +37,8 @@ def test_values_that_matter_are_kept():
 
 def test_whatever_else_varies_is_blanked():
     assert agreed(["pid 12 != 0.5", "pid 907 != 0.5"]) == "pid ... != 0.5"
+
+
+def test_the_complaint_names_the_exception():
+    text = "t.py:1: in <module>\nE   pytest.PytestWarning: Too old.\nE   See the docs."
+    assert Report(uncollected={"t.py": text}).complaint() == "pytest.PytestWarning: Too old."

@@ -67,6 +67,8 @@ class Additions:
 
     def _is_asked_for(self, name: str) -> bool:
         """Whether the task mentions `name`. One that its tests define must be in the title."""
+        if not name.isidentifier():  # `from x import *`
+            return False
         defined = re.search(rf"^\s*(?:async def|def|class) {name}\b", self._task, re.MULTILINE)
         title = self._task.partition("\n")[0]
         is_mentioned = re.search(rf"\b{name}\b", title if defined else self._task)
