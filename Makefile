@@ -8,7 +8,8 @@ demo: install
 	$(BIN)/skillbench demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto -m "not all_cores"
+	$(BIN)/python -m pytest -m all_cores
 
 lint: install
 	$(BIN)/ruff check .

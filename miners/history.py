@@ -1,22 +1,18 @@
 """Read-only access to a git repository."""
 
-import os
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
-import pygit2
-from pygit2.enums import DescribeStrategy, FileMode, SortMode
+from miners.git import Git, GitError, HistoryError
+from miners.manifests import submodules
+from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Tree, is_safe
 
-from miners.tree import Blob, Tree, is_safe
-
-_CONVERT = "Copy it to a SHA-1 repository with `git fast-export` and `fast-import`."
-
-
-class HistoryError(Exception):
-    """The repository can't be read. The message names the cause and the remedy."""
+_SUBMODULE = 0o160000
 
 
 @dataclass(frozen=True)
@@ -28,41 +24,44 @@ class Commit:
 
 
 class History:
-    def __init__(self, path: Path) -> None:
+    """`cache` is a folder for the objects that a partial clone lacks."""
+
+    def __init__(self, path: Path, cache: Path, url: str | None = None) -> None:
         if not path.is_dir():
-            raise HistoryError(f"{path} is not a folder. Give the path of a local git clone.")
+            raise HistoryError(f"{path} is not a folder. Give the path or the URL of a git clone.")
+        self.url, self._cache = url, cache
+        self._git = git = Git(path)
         try:
-            found = pygit2.discover_repository(path)
-            if found is None:
+            self._folder = Path(git.line("rev-parse", "--absolute-git-dir"))
+        except GitError as error:
+            if "not a git repository" in str(error):
                 raise HistoryError(
                     f"{path.resolve()} is not a git repository. Run this inside a clone, "
-                    "or give the path of one."
-                )
-            self._repo = pygit2.Repository(found)
-        except pygit2.GitError as error:
-            remedy = (
-                _CONVERT
-                if "object format" in str(error)
-                else "Try a fresh `git clone` that you own."
-            )
-            raise HistoryError(f"Can't open the git repository: {error}. {remedy}") from error
-        self.root = Path(self._repo.workdir or self._repo.path).resolve()
-        if self._repo.head_is_unborn:
+                    "or give the path or the URL of one."
+                ) from error
+            raise HistoryError(f"git can't open {path.resolve()}: {error}.") from error
+        self.git_folder = (path / git.line("rev-parse", "--git-common-dir")).resolve()
+        self.root = self._folder
+        with suppress(GitError):  # a bare repository has no working tree
+            self.root = Path(git.line("rev-parse", "--show-toplevel"))
+        self.is_shallow = git.line("rev-parse", "--is-shallow-repository") == "true"
+        self._promisor = _promisor(git)
+        self._git = Git(self.root, self._borrowing() if self._promisor else None)
+        self._modules: dict[Path, History] = {}
+        self.missing_submodules: set[str] = set()  # in the trees read so far
+        self.tree = lru_cache(maxsize=32)(self._tree)
+        if "HEAD" not in self:
             raise HistoryError(f"{self.root} has no commits. Commit some code and tests first.")
-        if len(str(self._repo.head.target)) != len(Blob.of(b"").id):
-            raise HistoryError(f"{self.root} uses SHA-256 object ids. {_CONVERT}")
 
-    @property
-    def is_shallow(self) -> bool:
-        return self._repo.is_shallow
-
-    def __contains__(self, commit_id: str) -> bool:
-        return commit_id in self._repo
+    def __contains__(self, revision: str) -> bool:
+        return self._git.read(f"{revision}^{{commit}}") is not None
 
     def commit(self, revision: str = "HEAD") -> Commit:
-        found = self._lookup(revision)
-        date = datetime.fromtimestamp(found.commit_time, UTC)
-        return Commit(str(found.id), tuple(map(str, found.parent_ids)), date, _message(found))
+        found = self._git.read(f"{revision}^{{commit}}")
+        if found is None:
+            remedy = "Run `git fetch --unshallow`" if self.is_shallow else "Check it, or fetch it"
+            raise HistoryError(f"{self.root} has no commit {revision!r}. {remedy}.")
+        return _parse_commit(*found)
 
     def first_parents(self) -> Iterator[Commit]:
         """HEAD and its first-parent ancestors, newest first."""
@@ -76,57 +75,116 @@ class History:
         """The messages of the ordinary commits that `merge` brought in, oldest first."""
         if len(merge.parents) < 2:
             return []
-        walker = self._repo.walk(merge.id, SortMode.TOPOLOGICAL | SortMode.REVERSE)
-        walker.hide(merge.parents[0])
-        return [_message(commit) for commit in walker if len(commit.parent_ids) < 2]
+        order = ("--topo-order", "--reverse", "--no-merges")
+        ids = self._git.line("rev-list", *order, merge.id, f"^{merge.parents[0]}", "--").split()
+        return [self.commit(commit_id).message for commit_id in ids]
 
     def nearest_tag(self, commit_id: str) -> str | None:
         try:
-            return self._repo.describe(
-                commit_id, describe_strategy=DescribeStrategy.TAGS, abbreviated_size=0
-            )
-        except (KeyError, pygit2.GitError):
+            return self._git.line("describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit_id)
+        except GitError:
             return None
 
-    def tree(self, commit_id: str) -> Tree:
-        """A commit's files. Submodule pointers have no contents and are left out."""
-        files = {}
-        pending = [("", self._lookup(commit_id).tree_id)]
-        while pending:
-            prefix, tree_id = pending.pop()
-            for entry in self._object(tree_id).peel(pygit2.Tree):
-                path = prefix + os.fsdecode(entry.raw_name or b"")
-                if not is_safe(path):
-                    raise HistoryError(f"Commit {commit_id[:10]} holds an unsafe path, {path!r}.")
-                if entry.filemode == FileMode.TREE:
-                    pending.append((path + "/", entry.id))
-                elif entry.filemode != FileMode.COMMIT:
-                    read = partial(self._read, entry.id)
-                    files[path] = Blob(int(entry.filemode), str(entry.id), read)
+    def renames(self, old: str, new: str) -> dict[str, str]:
+        """Where the files of commit `old` have moved to in `new`."""
+        options = ("-r", "-z", "-M", "-l2000", "--diff-filter=R", "--name-status")
+        fields = self._git.line("diff-tree", *options, old, new).split("\0")
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
+
+    def fill(self, commit_ids: Iterable[str]) -> None:
+        """Fetch what a partial clone lacks of these commits' trees."""
+        if self._promisor is None:
+            return
+        wanted = "".join(f"{commit_id}^{{commit}}\n" for commit_id in commit_ids)
+        listing = ["rev-list", "--objects", "--no-walk", "--missing=print", "--stdin"]
+        fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--no-tags", "--stdin"]
+        fetch += ["--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none"]
+        for _ in ("trees", "blobs"):
+            lines = self._git.run(*listing, stdin=wanted).splitlines()
+            missing = "".join(f"{line[1:].decode()}\n" for line in lines if line.startswith(b"?"))
+            if not missing:
+                return
+            try:
+                self._git.run(*fetch, "--", self._promisor, stdin=missing)
+            except GitError as error:
+                raise HistoryError(
+                    f"{self.root} is a partial clone, and its missing files can't be fetched: "
+                    f"{error}. With the remote in reach, run `git fetch --refetch --no-filter`."
+                ) from error
+
+    def _borrowing(self) -> dict[str, str]:
+        """Variables that make git read the repository's objects but write new ones elsewhere."""
+        ours = self._cache / hashlib.sha256(bytes(self.git_folder)).hexdigest()[:20]
+        (ours / "info").mkdir(parents=True, exist_ok=True)
+        if not (alternates := ours / "info" / "alternates").exists():
+            alternates.write_bytes(bytes(self.git_folder / "objects") + b"\n")
+        return {"GIT_OBJECT_DIRECTORY": str(ours)}
+
+    def _tree(self, commit_id: str) -> Tree:
+        """A commit's files, with those of the submodules that have been cloned."""
+        self.fill([commit_id])
+        try:
+            listing = self._git.line("ls-tree", "-r", "-z", "--full-tree", commit_id)
+        except GitError as error:
+            raise HistoryError(f"Can't read {commit_id[:10]}: {error}. Run `git fsck`.") from error
+        files, pointers = {}, {}
+        for entry in listing.split("\0")[:-1]:
+            facts, _, path = entry.partition("\t")
+            octal, _, object_id = facts.split()
+            if not is_safe(path):
+                raise HistoryError(f"Commit {commit_id[:10]} holds an unsafe path, {path!r}.")
+            if (mode := int(octal, 8)) == _SUBMODULE:
+                pointers[path] = object_id
+            else:
+                mode = mode if mode in (EXECUTABLE, SYMLINK) else FILE
+                files[path] = Blob(mode, object_id, partial(self._read, object_id))
+        names = submodules(files)
+        for path, pointer in pointers.items():
+            inner = self._submodule(path, names.get(path, path), pointer)
+            files |= {f"{path}/{name}": blob for name, blob in inner.items()}
         return files
 
-    def _lookup(self, revision: str) -> pygit2.Commit:
-        try:
-            return self._repo.revparse_single(revision).peel(pygit2.Commit)
-        except (KeyError, ValueError, pygit2.GitError) as error:
-            remedy = "Run `git fetch --unshallow`" if self.is_shallow else "Check it, or fetch it"
-            raise HistoryError(f"{self.root} has no commit {revision!r}. {remedy}.") from error
+    def _submodule(self, path: str, name: str, commit_id: str) -> Tree:
+        stores = [folder / "modules" / name for folder in (self._folder, self.git_folder)]
+        for folder in [*(stores if is_safe(name) else []), self.root / path / ".git"]:
+            with suppress(HistoryError):
+                if folder not in self._modules:
+                    self._modules[folder] = History(folder, self._cache)
+                if commit_id in self._modules[folder]:
+                    return self._modules[folder].tree(commit_id)
+        self.missing_submodules.add(path)
+        return {}
 
-    def _object(self, object_id: pygit2.Oid) -> pygit2.Object:
-        try:
-            return self._repo[object_id]
-        except (KeyError, pygit2.GitError) as error:
-            raise HistoryError(
-                f"{self.root} lacks git object {object_id}. If it is a partial clone, run "
-                "`git fetch --refetch --no-filter`; otherwise run `git fsck`."
-            ) from error
-
-    def _read(self, object_id: pygit2.Oid) -> bytes:
-        return self._object(object_id).read_raw()
+    def _read(self, object_id: str) -> bytes:
+        found = self._git.read(object_id)
+        if found is None:
+            raise HistoryError(f"{self.root} lacks git object {object_id}. Run `git fsck`.")
+        return found[1]
 
 
-def _message(commit: pygit2.Commit) -> str:
+def _promisor(git: Git) -> str | None:
+    """The remote that holds what a partial clone lacks."""
+    with suppress(GitError):
+        pattern = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+        for line in git.line("config", "--local", "--get-regexp", pattern).splitlines():
+            key, _, value = line.partition(" ")
+            if key.startswith("extensions"):
+                return value
+            if value == "true":
+                return key.removeprefix("remote.").removesuffix(".promisor")
+    return None
+
+
+def _parse_commit(commit_id: str, data: bytes) -> Commit:
+    head, _, body = data.partition(b"\n\n")
+    fields = [line.partition(" ")[::2] for line in head.decode("latin-1").split("\n")]
+    named = dict(fields)
     try:
-        return commit.raw_message.decode(commit.message_encoding or "utf-8", "replace")
+        message = body.decode(named.get("encoding", "utf-8"), "replace")
     except LookupError:
-        return commit.raw_message.decode("utf-8", "replace")
+        message = body.decode("utf-8", "replace")
+    try:
+        date = datetime.fromtimestamp(int(named["committer"].rpartition(">")[2].split()[0]), UTC)
+    except (LookupError, ValueError, OverflowError, OSError):
+        date = datetime.fromtimestamp(0, UTC)
+    return Commit(commit_id, tuple(v for key, v in fields if key == "parent"), date, message)

@@ -1,6 +1,8 @@
 """Forgiving readers for a tree's config files: an old commit's broken file counts as absent."""
 
 import configparser
+import json
+import re
 import tomllib
 from typing import Any
 
@@ -12,6 +14,13 @@ def toml_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
     try:
         return table(tomllib.loads(tree[path].text()), *keys)
     except (KeyError, tomllib.TOMLDecodeError, RecursionError):
+        return {}
+
+
+def json_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
+    try:
+        return table(json.loads(tree[path].text()), *keys)
+    except (KeyError, ValueError, RecursionError):
         return {}
 
 
@@ -28,6 +37,10 @@ def table(data: object, *keys: str) -> dict[str, Any]:
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
+
+
+def tables(value: object) -> list[dict[str, Any]]:
+    return list(map(table, value)) if isinstance(value, list) else []
 
 
 def lines(value: object) -> list[str]:
@@ -50,3 +63,10 @@ def pytest_settings(tree: Tree) -> dict[str, Any]:
         or ini_at(tree, "tox.ini", "pytest")
         or ini_at(tree, "setup.cfg", "tool:pytest")
     )
+
+
+def submodules(tree: Tree) -> dict[str, str]:
+    """Each submodule's name, by its path."""
+    text = tree[".gitmodules"].text() if ".gitmodules" in tree else ""
+    found = re.findall(r'\[submodule "(.+)"\][^\[]*?^\s*path\s*=\s*"?([^"\r\n]+)', text, re.M)
+    return {path.strip().rstrip("/"): name for name, path in found}

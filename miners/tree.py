@@ -25,6 +25,10 @@ class Blob:
     def of(cls, data: bytes, mode: int = FILE) -> "Blob":
         return cls(mode, blob_id(data), lambda: data)
 
+    def holds(self, data: bytes) -> bool:
+        """Whether these are its contents. It isn't read, and may be from a SHA-256 repository."""
+        return self.id == blob_id(data, "sha1" if len(self.id) == 40 else "sha256")
+
     def text(self) -> str:
         """The contents for reading only: undecodable bytes are replaced."""
         return self.read().decode("utf-8-sig", "replace")
@@ -34,8 +38,9 @@ Tree = Mapping[str, Blob]
 Changes = Mapping[str, Blob | None]  # None deletes the path
 
 
-def blob_id(data: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+def blob_id(data: bytes, algorithm: str = "sha1") -> str:
+    framed = b"blob %d\0" % len(data) + data
+    return hashlib.new(algorithm, framed, usedforsecurity=False).hexdigest()
 
 
 def changes_between(old: Tree, new: Tree) -> Changes:
@@ -58,6 +63,14 @@ def overlay(tree: Tree, changes: Changes) -> Tree:
         if path not in changes and path not in folders and added.keys().isdisjoint(parents(path))
     }
     return kept | added
+
+
+def subtree(tree: Tree, folder: str) -> Tree:
+    """The files in `folder`, named from there. The root is the empty string."""
+    if not folder:
+        return tree
+    start = len(folder) + 1
+    return {path[start:]: blob for path, blob in tree.items() if path.startswith(folder + "/")}
 
 
 def parents(path: str) -> list[str]:

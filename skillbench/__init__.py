@@ -9,14 +9,18 @@ if TYPE_CHECKING:
     from skillbench.analysis.comparison import compare
     from skillbench.models.pinning import pin
     from skillbench.runs.run import score
+    from skillbench.workflows.checking import check
     from skillbench.workflows.demo import demo
+    from skillbench.workflows.doctoring import doctor
     from skillbench.workflows.mining import mine
     from skillbench.workflows.showing import show
 
-__all__ = ["SkillbenchError", "compare", "demo", "mine", "pin", "score", "show"]
+__all__ = ["SkillbenchError", "check", "compare", "demo", "doctor", "mine", "pin", "score", "show"]
 
 # Imported on first use, so that `--help` is quick and `mine` works without a model engine.
 _MODULES = {
+    "check": "workflows.checking",
+    "doctor": "workflows.doctoring",
     "compare": "analysis.comparison",
     "demo": "workflows.demo",
     "mine": "workflows.mining",

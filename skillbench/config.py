@@ -41,6 +41,8 @@ class Access(Record):
     output_mb: int = Field(64, ge=1)  # printed
     file_mb: int = Field(1024, ge=1, le=2**30)  # for each file written
     network: bool = False
+    ports: list[Annotated[int, Field(ge=1024, le=65535)]] = Field([], max_length=100)
+    sockets: list[str] = []
     read: list[str] = []
     write: list[str] = []
     pass_env: list[VariableName] = []
@@ -54,6 +56,15 @@ class TestSettings(Access):
     command: str | None = None
     requirements: list[str] = []  # installed beside what the repository declares
     suite_timeout: Duration | None = None  # a slower suite gives way to the related tests
+    files: list[str] = []  # untracked, and copied into each tree
+    setup: str | None = None  # runs in each tree, in the sandbox
+    reset: str | None = None  # runs on this machine before each run of tests
+    jobs: int | None = Field(None, ge=1, le=1024)
+
+    @property
+    def reaches_out(self) -> bool:
+        """Whether tests can change anything outside their sandbox."""
+        return any([self.network, self.write, self.ports, self.sockets, self.reset])
 
 
 class SandboxSettings(Record):
@@ -75,9 +86,11 @@ class Config(Stored):
         path = root / BENCH / "config.toml"
         return cls.read(path) if path.exists() else cls()
 
-    def overriding(self, python: str | None = None, command: str | None = None) -> "Config":
+    def overriding(
+        self, python: str | None = None, command: str | None = None, jobs: int | None = None
+    ) -> "Config":
         """This config, with the flags that were given in place of its test settings."""
-        given = {
-            key: value for key, value in {"python": python, "command": command}.items() if value
-        }
-        return self.model_copy(update={"tests": self.tests.model_copy(update=given)})
+        flags = {"python": python or None, "command": command or None, "jobs": jobs}
+        given = {key: value for key, value in flags.items() if value is not None}
+        tests = TestSettings.parse(self.tests.model_dump() | given, "the command line")
+        return self.model_copy(update={"tests": tests})

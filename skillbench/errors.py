@@ -16,7 +16,7 @@ def is_disk_full(error: OSError) -> bool:
 @contextmanager
 def explained() -> Iterator[None]:
     """Turn the expected failures of git and the file system into `SkillbenchError`."""
-    from miners.history import HistoryError
+    from miners.git import HistoryError
 
     try:
         yield

@@ -2,14 +2,20 @@
 
 import csv
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
 
+import pytest
+
+import skillbench
 from miners.tree import Blob
 
 COMMAND = [sys.executable, "-m", "skillbench"]
+BUG, FIX = "def f():\n    return 1\n", "def f():\n    return 2\n"
+TEST = "from app import f\n\ndef test_f():\n    assert f() == 2\n"
 GIT_ENV = {
     "PATH": os.environ["PATH"],
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -48,17 +54,17 @@ def tree_of(files):
 
 
 class Repo:
-    def __init__(self, path):
+    def __init__(self, path, *options):
         self.path = path
         path.mkdir(parents=True, exist_ok=True)
-        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "-b", "main", *options)
 
     def git(self, *arguments):
         return git(self.path, *arguments)
 
     def commit(self, message, files):
         write(self.path, files)
-        self.git("add", "--", *files)
+        self.git("add", "--force", "--", *files)
         self.git("commit", "-q", "--allow-empty-message", "-m", message)
         return self.git("rev-parse", "HEAD")
 
@@ -87,3 +93,23 @@ def rows(run):
 def skill(folder, name="careful", body="Always check the operator, says the zebra."):
     write(folder / name, {"SKILL.md": f"---\nname: {name}\ndescription: Fix bugs.\n---\n{body}\n"})
     return folder / name
+
+
+def mine_one(repo, before, after, message="Make f two", **options):
+    repo.commit("Start", before)
+    repo.commit(message, after)
+    mined = skillbench.mine(repo.path, last=1, root=repo.path, **options)
+    return [*mined.tasks, *mined.skipped][0]
+
+
+def outcomes(repo, *commands, agents=(), **options):
+    """For each agent and command, each task's failure mode, or `passed`."""
+    runs = [{"agents": [name]} for name in agents] + [{"agent_cmd": line} for line in commands]
+    found = (rows(skillbench.score(root=repo.path, **run, **options)) for run in runs)
+    return [row["failure_mode"] or row["outcome"] for run in found for row in run]
+
+
+def needs(program):
+    """In CI, a missing tool fails its tests."""
+    is_missing = not shutil.which(program) and "CI" not in os.environ
+    return pytest.mark.skipif(is_missing, reason=f"{program} is not installed")

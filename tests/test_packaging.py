@@ -52,12 +52,22 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_public_api():
-    names = ["SkillbenchError", "compare", "demo", "mine", "pin", "score", "show"]
+    names = [
+        "SkillbenchError",
+        "check",
+        "compare",
+        "demo",
+        "doctor",
+        "mine",
+        "pin",
+        "score",
+        "show",
+    ]
     assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names
 
 
 def imports_of(folder):
-    nodes = (n for path in folder.glob("*.py") for n in ast.walk(ast.parse(path.read_text())))
+    nodes = (n for path in folder.rglob("*.py") for n in ast.walk(ast.parse(path.read_text())))
     return {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
 
 

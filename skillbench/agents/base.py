@@ -6,8 +6,9 @@ from typing import Protocol
 
 from miners.tree import Changes
 from skillbench.skills.skill import Skill
-from skillbench.tasks.task import Task, Trees
+from skillbench.tasks.task import Task
 from skillbench.tasks.trace import Outcome, Turn
+from skillbench.tasks.trees import Trees
 from skillbench.workspace.testbed import Testbed
 
 
@@ -18,7 +19,9 @@ class Assignment:
     testbed: Testbed
     skill: Skill | None
     seed_for: Callable[[int], int]  # by turn
-    feedback: Callable[[Changes], str | None]  # what the target tests say; None if they pass
+    feedback: Callable[[Changes], str | None]  # what is wrong with them; None if nothing is
+    true_changes: Changes  # the solution, for `reference` alone
+    true_answer: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Attempt:
     turns: list[Turn] = field(default_factory=list)
     setback: Setback | None = None
     skill_in: str = ""  # where the skill was put: `system`, `user` or `files`
+    answer: str = ""  # for a task that asks a question
 
 
 class Agent(Protocol):

@@ -1,5 +1,6 @@
 """Any shell command as an agent."""
 
+from miners.languages import language_of
 from miners.tree import Tree, overlay
 from skillbench.agents.base import Assignment, Attempt, Setback
 from skillbench.config import Access
@@ -32,7 +33,7 @@ class CommandAgent:
                 "SKILLBENCH_PROMPT_FILE": str(scratch.inside / "support" / "prompt.md"),
                 "SKILLBENCH_SEED": str(assignment.seed_for(0)),
             }
-            finished = testbed.run(["/bin/sh", "-c", self._command], scratch, self._access, env)
+            finished = testbed.run(self._command, scratch, self._access, env)
             turn = Turn(
                 prompt=statement, reply=printable(finished.output), seconds=finished.seconds
             )
@@ -42,8 +43,8 @@ class CommandAgent:
             except TooManyChanges as error:
                 return Attempt({}, [turn], Setback("limit", "edit too large", str(error)), skill_in)
         # A command that crashed may still have left a log behind.
-        edited = any(path in tree or path.endswith(".py") for path in changes)
-        return Attempt(changes, [turn], _setback(finished, edited), skill_in)
+        edited = any(path in tree or language_of(path) != "other" for path in changes)
+        return Attempt(changes, [turn], _setback(finished, edited), skill_in, turn.reply)
 
 
 def _installed(skill: Skill | None) -> Tree:

@@ -5,13 +5,13 @@ from skillbench.storage import digest
 
 
 class Reference:
-    """Applies the true change."""
+    """Gives the true solution."""
 
     name = "reference"
     sha256 = digest(name)
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        return Attempt(assignment.trees.fix)
+        return Attempt(assignment.true_changes, answer=assignment.true_answer)
 
 
 class Noop:

@@ -9,14 +9,15 @@ from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.patching import Patcher
 from skillbench.agents.edits.replies import parse_reply
 from skillbench.agents.prompt import REPAIR, Briefing, brief, opening
+from skillbench.agents.testing import as_test_file
 from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
 from skillbench.storage import digest, file_sha256
 
 # The modules that decide what the model sees and what becomes of its reply.
 _HERE = Path(__file__).parent
-_BEHAVIOUR = [_HERE / name for name in ("edit.py", "excerpt.py", "prompt.py", "../outline.py")]
-_BEHAVIOUR += sorted(_HERE.glob("edits/*.py"))
+_BEHAVIOUR = [_HERE / name for name in ("edit.py", "excerpt.py", "prompt.py", "testing.py")]
+_BEHAVIOUR += [_HERE.with_name("outline.py"), *sorted(_HERE.glob("edits/*.py"))]
 
 _STOPS = {
     "context": Setback("limit", "prompt too long", "Raise --context, or shorten the skill."),
@@ -40,11 +41,13 @@ class EditAgent:
         messages = opening(briefing.request, assignment.skill)
         completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
         attempt = _apply([completion], assignment, briefing)
-        if self._repair and completion.stop in ("end", "length") and not _crashed(attempt):
+        can_repair = completion.stop in ("end", "length") and assignment.task.kind != "review"
+        if self._repair and can_repair and not _crashed(attempt):
             attempt = self._second_try(attempt, completion, messages, assignment, briefing)
         if assignment.skill:
             attempt = replace(attempt, skill_in="system" if self._chat.has_system_role else "user")
-        if not briefing.excerpt.complete and completion.stop != "context" and not _crashed(attempt):
+        is_unseen = not briefing.excerpt.complete and assignment.task.kind != "test"
+        if is_unseen and completion.stop != "context" and not _crashed(attempt):
             attempt = replace(attempt, setback=_UNSEEN)
         return attempt
 
@@ -70,7 +73,8 @@ class EditAgent:
         if completion.stop == "context":
             return replace(first, setback=_STOPS["context"])
         # The second reply may be written against the first one's result, or the code shown.
-        second = _apply([earlier, completion], assignment, briefing) if first.changes else first
+        replies = [earlier, completion] if first.changes else [completion]
+        second = _apply(replies, assignment, briefing)
         if not second.changes:
             second = _apply([completion], assignment, briefing)
         return Attempt(second.changes or first.changes, [turn, *second.turns], second.setback)
@@ -82,12 +86,17 @@ def _apply(completions: list[Completion], assignment: Assignment, briefing: Brie
     turns, setback = [last.turn], _STOPS.get(last.stop)
     if not last.turn.reply.strip():
         return Attempt({}, turns, setback)
+    if assignment.task.kind == "review":
+        return Attempt({}, turns, setback, answer=last.turn.reply)
     patcher = Patcher(assignment.trees.visible, excerpt, assignment.task.statement)
     paths = [*excerpt.shown, *excerpt.created]
     try:
         for completion in completions:
             edits = parse_reply(completion.turn.reply, paths, cut_off=completion.stop != "end")
-            changes = patcher.apply(edits)
+            if assignment.task.kind == "test":
+                changes = as_test_file(edits, assignment.task, assignment.trees)
+            else:
+                changes = patcher.apply(edits)
     except EditError as error:
         return Attempt({}, turns, setback or Setback("failed", error.failure_mode, str(error)))
     except Exception as error:  # a reply is arbitrary text, and our bug must not end a long run

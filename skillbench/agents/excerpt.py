@@ -107,7 +107,8 @@ def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -
     complete = show([(file, file.around(site, NEAR)) for file, site in sites])
     functions = [(file, found) for file, site in sites for found in file.functions_at(site)]
     are_whole = show([(file, found.lines) for file, found in functions])
-    show([(file, file.around(site, WIDE)) for file, site in sites if file.functions_at(site)])
+    roomy = [(file, site) for file, site in sites if file.functions_at(site) or not file.is_python]
+    show([(file, file.around(site, WIDE)) for file, site in roomy])
     if not complete:  # the start of a change that is too long to show is better than nothing
         show([(file, file.around(site[:WIDE], NEAR)) for file, site in sites])
     loose = [file for file in files if file.is_loose]

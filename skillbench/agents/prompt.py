@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from miners import inline
+from miners.tree import Tree
 from skillbench.agents.excerpt import Excerpt, choose_excerpt
+from skillbench.agents.testing import request_for_a_test
 from skillbench.models.chat import Chat
 from skillbench.models.template import Message
 from skillbench.skills.skill import Skill
-from skillbench.tasks.task import Task, Trees
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
 from skillbench.text import clip, one_line
 
 SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
 # The request is repeated last: a small model otherwise tends to copy the prompt back.
-REQUEST = "{statement}\n\nThe current code:\n\n{code}\n\n{how} that makes this change: {title}"
+REQUEST = "{statement}\n\nThe current code:\n\n{code}\n\n{ask}"
 REWRITE = """\
 Answer with whole functions, a unified diff or SEARCH/REPLACE blocks.
 Write a new version of {}"""
@@ -43,25 +47,42 @@ class Briefing:
 
 def brief(task: Task, trees: Trees, panel: Sequence[Chat]) -> Briefing:
     """The request for a task. It is fitted with no skill in view, so every arm gets the same."""
+    if task.kind == "review":  # the statement holds the diff, and none of it can be cut
+        return Briefing(task.statement.strip(), Excerpt("", {}, [], [], True))
     room: float = min(chat.settings.prompt_room for chat in panel)
+    reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
     while True:
         excerpt = choose_excerpt(
-            trees.before, trees.after, task.origin.source, int(room * CODE_SHARE)
+            trees.visible, _fixed(trees), task.origin.source, int(room * CODE_SHARE)
         )
-        reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
-        can_rewrite = excerpt.functions and len(excerpt.text) <= reply_room
-        names = ", ".join(f"`{name}`" for name in excerpt.functions)
         request = REQUEST.format(
             statement=clip(task.statement.strip(), int(room * STATEMENT_SHARE)),
             code=excerpt.text,
-            how=REWRITE.format(names) if can_rewrite else PATCH,
-            title=one_line(task.statement.strip().partition("\n")[0]),
+            ask=_ask(task, trees, excerpt, reply_room),
         )
         bare = opening(request, None)
         fits = (c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
         if all(fits) or room < 200:
             return Briefing(request, excerpt)
         room *= 0.8
+
+
+def _fixed(trees: Trees) -> Tree:
+    """The true change, without any to inline tests: those are not for the model to make."""
+    return {
+        path: inline.with_tests_of(path, blob, trees.visible.get(path)) or blob
+        for path, blob in trees.fix.items()
+        if blob
+    }
+
+
+def _ask(task: Task, trees: Trees, excerpt: Excerpt, reply_room: int) -> str:
+    if task.kind == "test":
+        return request_for_a_test(task, trees)
+    can_rewrite = excerpt.functions and len(excerpt.text) <= reply_room
+    names = ", ".join(f"`{name}`" for name in excerpt.functions)
+    title = one_line(task.statement.strip().partition("\n")[0])
+    return f"{REWRITE.format(names) if can_rewrite else PATCH} that makes this change: {title}"
 
 
 def opening(request: str, skill: Skill | None) -> list[Message]:

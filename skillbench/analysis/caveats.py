@@ -28,6 +28,8 @@ def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
         )
     if errors := len(trials) - len(scored):
         yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
+    if (trials["failure_mode"] == "stale task").any():
+        yield "Some tasks no longer validate. `skillbench check` marks them, to be left out."
     if len({frozenset(group.by_task().index) for group in groups}) > 1:
         yield "The arms were not scored on the same tasks, so compare only their paired results."
     if len(trials.drop_duplicates(TASK)) > trials["task_id"].nunique():

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from skillbench.cli import compare, demo, mine, pin, score, show
+from skillbench.cli import check, compare, demo, doctor, mine, pin, score, show
 from skillbench.errors import SkillbenchError
 from skillbench.text import printable
 
@@ -45,5 +45,5 @@ def main() -> None:
     """
 
 
-for _module in (mine, score, compare, show, pin, demo):
+for _module in (mine, score, compare, show, check, doctor, pin, demo):
     main.add_command(_module.command)

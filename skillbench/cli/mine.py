@@ -19,18 +19,24 @@ from skillbench.text import count, printable
     type=click.Choice(["tests", "message"]),
     help="Show the failing tests (the default), or just the message and the names they need.",
 )
-@click.option("--miner", type=click.Choice(["replay"]), expose_value=False, help="How to mine.")
 @click.option(
-    "--kind", type=click.Choice(["fix"]), multiple=True, expose_value=False, help="What to mine."
+    "--miner",
+    type=click.Choice(["replay", "revert"]),
+    default="replay",
+    help="Start from each commit's parent (the default), or undo each commit on today's HEAD.",
 )
+@options.kinds("fix")
+@options.tags
+@options.paths
 @options.python
-@click.option("--test-cmd", metavar="CMD", help="How to start pytest.  [default: python -m pytest]")
+@options.test_cmd
+@click.option("--jobs", type=int, metavar="N", help="Commits at once.  [default: one a core]")
 @options.suite
-@click.option("--force", is_flag=True, help="Mine again the commits that already have a task.")
+@click.option("--force", is_flag=True, help="Try every commit, even those mined before.")
 @options.require_sandbox
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Turn recent commits and their tests into tasks."""
+    """Turn recent commits and their tests into tasks. REPO is a path or a URL."""
     from skillbench.workflows.showing import summarise
 
     mined = skillbench.mine(**arguments)
@@ -39,9 +45,11 @@ def command(as_json: bool, **arguments: Any) -> None:
     else:
         for task in mined.tasks:
             click.echo(summarise(task))
-        commits = count(len(mined.tasks) + len(mined.skipped), "commit")
+        seen = {task.origin.commit for task in mined.tasks} | {s.commit for s in mined.skipped}
+        commits = count(len(seen), "commit")
         click.echo(printable(f"{count(len(mined.tasks), 'task')} from {commits}, in {mined.suite}"))
-        for reason, number in Counter(item.reason for item in mined.skipped).most_common():
+        skips = dict.fromkeys((item.commit, item.reason) for item in mined.skipped)
+        for reason, number in Counter(reason for _, reason in skips).most_common():
             click.echo(f"{number:>5} skipped: {reason}")
     if not mined.tasks:
         raise skillbench.SkillbenchError(mined.advice)

@@ -17,6 +17,33 @@ python = click.option(
     metavar="X",
     help="A version to build test environments with, or an environment to use as it is.",
 )
+test_cmd = click.option(
+    "--test-cmd",
+    metavar="CMD",
+    help="How to start a known runner, or any command that writes JUnit XML to {junit}.",
+)
+tasks = click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this; repeatable.")
+tags = click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="TAG",
+    help="small, medium, large; bug-fix, feature, refactor, migration. Repeatable.",
+)
+paths = click.option(
+    "--path",
+    "paths",
+    multiple=True,
+    metavar="PATH",
+    help="Only changes to source under this folder or glob; repeatable.",
+)
+
+
+def kinds(default: str) -> Callable[[Command], Command]:
+    choices = click.Choice(["fix", "test", "review", "refactor"])
+    text = f"Repeatable.  [default: {default}]"
+    return click.option("--kind", "kinds", type=choices, multiple=True, help=text)
+
 
 _MODEL_SETTINGS = [
     click.option("--temperature", type=float, metavar="T", help="0 is greedy."),

@@ -8,7 +8,10 @@ from skillbench.cli import options
 
 @click.command("score")
 @options.suite
-@click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this task; repeatable.")
+@options.tasks
+@options.kinds("all")
+@options.tags
+@options.paths
 @click.option(
     "--model",
     "models",

@@ -40,6 +40,29 @@ class Facts:
     chat_template: str | None
 
 
+def engine_version() -> str:
+    """Loads the engine's library, but no model."""
+    code = "import llama_cpp; llama_cpp.llama_backend_init(); print(llama_cpp.__version__)"
+    done = _python(code)
+    if done.returncode != 0:
+        raise _unusable(done)
+    return f"llama-cpp-python {done.stdout.strip()}"
+
+
+def _python(code: str, *arguments: Path) -> subprocess.CompletedProcess[str]:
+    argv = [sys.executable, "-P", "-c", code, *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, errors="replace")
+
+
+def _complaints(done: subprocess.CompletedProcess[str]) -> list[str]:
+    return done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
+
+
+def _unusable(done: subprocess.CompletedProcess[str]) -> SkillbenchError:
+    said = one_line(_complaints(done)[-1])
+    return SkillbenchError(f"llama-cpp-python can't run ({said}). {_REBUILD}")
+
+
 def probe(path: Path) -> Facts:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
@@ -47,13 +70,11 @@ def probe(path: Path) -> Facts:
                 f"{path} is not a GGUF file. Download it again: a web page or a Git LFS pointer "
                 "is often saved in a model's place."
             )
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", _CHILD, path], capture_output=True, text=True, errors="replace"
-    )
+    done = _python(_CHILD, path)
     if done.returncode != 0:
-        lines = done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
+        lines = _complaints(done)
         if "imported" not in done.stdout or done.returncode == -signal.SIGILL:
-            raise SkillbenchError(f"llama-cpp-python can't run ({one_line(lines[-1])}). {_REBUILD}")
+            raise _unusable(done)
         errors = [line for line in lines if re.search(r"error|failed|invalid", line, re.IGNORECASE)]
         raise SkillbenchError(
             f"The GGUF {path} can't be loaded ({one_line((errors or lines[-1:])[0])}). If it is "

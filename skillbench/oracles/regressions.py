@@ -6,19 +6,19 @@ from functools import cached_property
 
 from miners.layout import Role
 from miners.tree import Tree
-from skillbench.tasks.task import Task, Trees
+from skillbench.oracles.base import StaleTask
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
 from skillbench.text import duration
 from skillbench.workspace.report import Report
-from skillbench.workspace.testbed import Selection, Testbed, files_of
+from skillbench.workspace.runners.base import Selection, files_of
+from skillbench.workspace.runners.cargo import DOCTESTS
+from skillbench.workspace.testbed import Testbed
 
 log = logging.getLogger(__name__)
 
 ROUNDS = 3  # a suspect must fail with the change, and pass on both sides of the fix, this often
 RESTARTS = 3
-
-
-class StaleTask(Exception):
-    """The task doesn't behave here as it did when it was mined."""
 
 
 @dataclass
@@ -88,9 +88,10 @@ class Regressions:
     ) -> set[str]:
         report = self._testbed.test(side, selection, timeout, RESTARTS)
         passing = tests & report.passed
-        # If the task's conftest needs the fix, nothing runs without it. The parent commit then
-        # says which tests worked before.
-        unrun = {t for t in tests - report.seen if t.partition("::")[0] in self._trees.parent}
+        # If the task's tests need the fix to load or compile, none of them runs without it. The
+        # parent commit then says which worked before.
+        new_files = self._trees.after.keys() - self._trees.parent.keys()
+        unrun = {t for t in tests - report.seen if t.partition("::")[0] not in new_files}
         if side is self._trees.before and (unrun := set(filter(report.failure, unrun))):
             old = replace(selection, files=files_of(unrun))
             passing |= self._passing(self._trees.parent, unrun, old, timeout)
@@ -98,8 +99,13 @@ class Regressions:
 
     def _was_removed(self, test: str, report: Report) -> bool:
         """A doctest that went with its docstring has not been broken."""
-        in_source = self._trees.layout.role(test.partition("::")[0]) is Role.SOURCE
-        return in_source and report.finished and not (test in report.seen or report.failure(test))
+        file = test.partition("::")[0]
+        is_doctest = file.endswith(DOCTESTS) or (
+            self._testbed.spec.runner == "pytest"
+            and self._trees.layout.role(file) is Role.SOURCE
+            and not report.failure(test)
+        )
+        return is_doctest and report.finished and test not in report.seen
 
     @cached_property
     def _guards(self) -> list[_Guard]:

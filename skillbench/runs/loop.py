@@ -3,42 +3,30 @@
 import logging
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
-from skillbench.config import TestSettings
-from skillbench.oracles.regressions import SuiteAllowance
-from skillbench.oracles.tests import Grader, Verdict
 from skillbench.runs.arms import Arm
 from skillbench.runs.budget import Budget
-from skillbench.runs.options import Manifest
+from skillbench.runs.options import Options
 from skillbench.runs.results import Results
-from skillbench.runs.trial import FAULTS, Stage, Trial, fault, run_trial
-from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Task, Trees
+from skillbench.runs.stage import Stagehand
+from skillbench.runs.trial import Trial, run_trial
+from skillbench.tasks.task import Task
 from skillbench.text import count, duration, one_line
-from skillbench.workspace.environment import open_environment
-from skillbench.workspace.project import Project
-from skillbench.workspace.sandbox import Sandbox
-from skillbench.workspace.testbed import Testbed
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Loop:
-    suite: Suite
+    stagehand: Stagehand
     arms: list[Arm]
-    manifest: Manifest
-    settings: TestSettings
-    sandbox: Sandbox
+    options: Options
     results: Results
-    root: Path
-    _allowances: dict[Path, SuiteAllowance] = field(default_factory=dict)
 
     def run(self, tasks: Sequence[Task], budget: Budget) -> None:
         done = self.results.recover()
-        repeats = range(1, self.manifest.options.repeats + 1)
+        repeats = range(1, self.options.repeats + 1)
         trials = [(arm, repeat) for repeat in repeats for arm in self.arms]
         queue = [
             (task, todo)
@@ -74,33 +62,22 @@ class Loop:
     ) -> bool:
         """Says whether it finished. It stops early only after a repeat of every arm."""
         log.debug("%s %s: checking the task", position, task.id)
-        stage = self._prepare(task)
+        stage = self.stagehand.prepare(task)
         for index, (arm, repeat) in enumerate(todo):
             if index and repeat != todo[index - 1][1] and budget.is_overrun:
                 return False
             name = f"{position} {task.id} {arm.name}"
-            name += f" #{repeat}" if self.manifest.options.repeats > 1 else ""
+            name += f" #{repeat}" if self.options.repeats > 1 else ""
             log.debug("%s: working", name)
-            trial = run_trial(task, stage, arm, repeat, self.manifest.options.seed)
-            row = {**trial.row, "run_id": self.results.folder.name, "sandbox": self.sandbox.name}
+            trial = run_trial(task, stage, arm, repeat, self.options.seed)
+            row = {
+                **trial.row,
+                "run_id": self.results.folder.name,
+                "sandbox": self.stagehand.sandbox.name,
+            }
             self.results.add(row, trial.trace, trial.patch)
             log.info("%s: %s", name, _describe(trial))
         return True
-
-    def _prepare(self, task: Task) -> Stage | Verdict:
-        history = self.suite.history_of(task)
-        trees = Trees.of(history, task.origin, task.mode)
-        allowance = SuiteAllowance(self.manifest.suite_timeout)
-        allowance = self._allowances.setdefault(history.root, allowance)
-        try:
-            environment = open_environment(task.environment, self.settings.python, self.root)
-            project = Project.read(trees.after)
-            testbed = Testbed(
-                project, task.environment, environment, self.sandbox, self.settings, history.root
-            )
-            return Stage(trees, testbed, Grader(task, trees, testbed, allowance))
-        except tuple(FAULTS) as error:
-            return fault(error)
 
     @property
     def _resume_hint(self) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from skillbench.storage import Record, Stored
+from skillbench.tasks.task import Kind
 
 MAX_REPEATS = 10_000
 
@@ -12,6 +13,9 @@ MAX_REPEATS = 10_000
 class Options(Record):
     suite: str
     tasks: list[str] = []
+    kinds: list[Kind] = []
+    tags: list[str] = []
+    paths: list[str] = []
     models: list[str] = []
     agents: list[Literal["edit", "reference", "noop"]] = []
     agent_cmd: Annotated[str, StringConstraints(pattern=r"\S")] | None = None

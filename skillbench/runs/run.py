@@ -1,5 +1,6 @@
 """`score`: plan a run, or pick up an unfinished one."""
 
+import logging
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,11 +14,16 @@ from skillbench.runs.budget import Budget
 from skillbench.runs.loop import Loop
 from skillbench.runs.options import Manifest, Options
 from skillbench.runs.results import MANIFEST, Results, folder_of
+from skillbench.runs.stage import Stagehand
 from skillbench.storage import digest
+from skillbench.tasks.filters import Filter
 from skillbench.tasks.suite import Suite
-from skillbench.text import StrPath, listed
-from skillbench.workspace.environment import named_environment
+from skillbench.tasks.task import KINDS, Task
+from skillbench.text import StrPath, count, listed
+from skillbench.workspace.python import interpreters
 from skillbench.workspace.sandbox import Sandbox
+
+log = logging.getLogger(__name__)
 
 # The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
 SUITE_SHARE = 0.1
@@ -29,6 +35,9 @@ def score(
     suite: StrPath | None = None,
     *,
     tasks: Sequence[str] = (),
+    kinds: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    paths: Sequence[StrPath] = (),
     models: Sequence[StrPath] = (),
     agents: Sequence[str] = (),
     agent_cmd: str | None = None,
@@ -58,6 +67,9 @@ def score(
     given = {
         "suite": str(Path(suite).resolve()) if suite else None,
         "tasks": listed(tasks),
+        "kinds": listed(kinds),
+        "tags": listed(tags),
+        "paths": listed(paths),
         "models": listed(models),
         "agents": listed(agents),
         "agent_cmd": agent_cmd,
@@ -77,15 +89,19 @@ def score(
     config = Config.load(root).overriding(options.python)
     loaded_skills = load_skills(options.skills)
     folder = Suite(Path(options.suite))
-    chosen = folder.load(options.tasks or (list(earlier.tasks) if earlier else []))
+    chosen = _choose(folder, options, earlier)
     for task in chosen:
         folder.history_of(task)
     for choice in {config.tests.python or task.environment.python for task in chosen}:
-        named_environment(choice, root)
+        interpreters.named(choice, root)
     out = Path(resume).parent if resume else Path(out or root / RESULTS)
     sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder, out])
     if options.agent_cmd and not (unsandboxed_shell or config.sandbox.unsandboxed_shell):
         _require_confinement(sandbox)
+
+    suite_timeout = config.tests.suite_timeout or _suite_timeout(seconds, earlier)
+    stagehand = Stagehand(folder, config.tests, sandbox, root, suite_timeout)
+    stagehand.host_for(chosen[0]).check_files()
 
     with ExitStack() as stack:
         arms = build_arms(options, loaded_skills, config, root, stack)
@@ -93,8 +109,8 @@ def score(
             options=options,
             tasks={task.id: task.sha256 for task in chosen},
             arms=[arm.columns() for arm in arms],
-            suite_timeout=config.tests.suite_timeout or _suite_timeout(seconds, earlier),
-            test_settings=digest(config.tests.command, config.tests.python),
+            suite_timeout=suite_timeout,
+            test_settings=digest(config.tests.python, config.tests.setup, config.tests.reset),
         )
         if earlier and (difference := earlier.difference(manifest)):
             raise SkillbenchError(
@@ -105,9 +121,35 @@ def score(
         else:
             results = Results.create(out, _label(arms), manifest)
         stack.callback(results.close)
-        loop = Loop(folder, arms, manifest, config.tests, sandbox, results, root)
-        loop.run(chosen, Budget(seconds))
+        Loop(stagehand, arms, options, results).run(chosen, Budget(seconds))
     return results.path
+
+
+def _choose(suite: Suite, options: Options, earlier: Manifest | None) -> list[Task]:
+    if earlier and options.tasks == earlier.options.tasks:
+        loaded = suite.load(list(earlier.tasks))
+    else:
+        loaded = suite.load(options.tasks)
+    wanted = Filter(options.tags, options.paths)
+    tasks = [
+        task
+        for task in loaded
+        if task.kind in (options.kinds or KINDS) and wanted.admits(task.tags, task.origin.source)
+    ]
+    if not tasks:
+        raise SkillbenchError(
+            f"No task in {suite.folder} has that --kind, --tag and --path. `skillbench show` "
+            "lists the tasks with their tags."
+        )
+    sound = [task for task in tasks if earlier or not task.stale]
+    if not sound:
+        raise SkillbenchError(
+            f"Every chosen task is marked stale, such as {tasks[0].id}: {tasks[0].stale}. "
+            "`skillbench check` tries them again."
+        )
+    if stale := len(tasks) - len(sound):
+        log.warning("Leaving out %s marked stale. See `skillbench check`.", count(stale, "task"))
+    return sound
 
 
 def _seconds(budget: float | str | None) -> float | None:

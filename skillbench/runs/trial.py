@@ -6,36 +6,15 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from skillbench.agents.base import Assignment, Attempt
-from skillbench.models.chat import EngineError
-from skillbench.oracles.regressions import StaleTask
-from skillbench.oracles.tests import Grader, Verdict
+from skillbench.oracles.base import Solution, Verdict
 from skillbench.runs.arms import Arm
 from skillbench.runs.results import Row
+from skillbench.runs.stage import FAULTS, Stage, fault
 from skillbench.storage import digest
-from skillbench.tasks.task import Task, Trees
+from skillbench.tasks.task import Task
 from skillbench.tasks.trace import Trace
 from skillbench.text import printable
-from skillbench.workspace.sandbox import LaunchError
-from skillbench.workspace.testbed import Testbed
 from skillbench.workspace.trees import as_patch
-from skillbench.workspace.uv import SetupError
-
-# Failures of ours or the machine's. They make an `error` row, and the run goes on.
-FAULTS = {
-    StaleTask: "stale task",
-    SetupError: "no test environment",
-    LaunchError: "sandbox failed",
-    EngineError: "engine failed",
-}
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A task made ready, shared by all of its trials."""
-
-    trees: Trees
-    testbed: Testbed
-    grader: Grader
 
 
 @dataclass(frozen=True)
@@ -43,10 +22,6 @@ class Trial:
     row: Row
     trace: Trace
     patch: bytes
-
-
-def fault(error: Exception) -> Verdict:
-    return Verdict("error", None, FAULTS[type(error)], str(error))
 
 
 def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
@@ -68,17 +43,21 @@ def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: i
             skill=arm.skill,
             seed_for=lambda turn: derive_seed(seed, task.id, repeat, turn),
             feedback=stage.grader.feedback,
+            true_changes=stage.grader.reference.changes,
+            true_answer=stage.grader.reference.answer,
         )
         try:
             attempt = arm.agent.attempt(assignment)
             seconds = time.monotonic() - started
             patch = as_patch(stage.trees.visible, attempt.changes)
-            verdict = _conclude(attempt, stage.grader.grade(attempt.changes))
+            solution = Solution(attempt.changes, attempt.answer)
+            verdict = _conclude(attempt, stage.grader.grade(solution))
         except tuple(FAULTS) as error:
             verdict = fault(error)
 
     turns = attempt.turns
-    output = "\0".join(turn.reply for turn in turns).encode() if arm.model else patch
+    output = attempt.answer.encode() if task.kind == "review" else patch
+    output = "\0".join(turn.reply for turn in turns).encode() if arm.model else output
     row: dict[str, object] = {
         **arm.columns(),
         "task_id": task.id,
@@ -96,12 +75,13 @@ def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: i
         "seconds": float(sum(turn.seconds for turn in turns)),
         "grade_seconds": time.monotonic() - started - seconds,
         "skill_in": attempt.skill_in,
-        "targets": len(task.tests.fail_to_pass) - len(task.tests.blocked),
         "targets_passed": verdict.targets_passed,
         "regression_scope": verdict.regression_scope,
         "output_sha256": hashlib.sha256(output).hexdigest(),
         "cached": False,
     }
+    if task.kind == "fix":
+        row["targets"] = len(task.tests.fail_to_pass) - len(task.tests.blocked)
     if arm.model and turns:
         row["prompt_tokens"] = sum(turn.prompt_tokens or 0 for turn in turns)
         row["output_tokens"] = sum(turn.output_tokens or 0 for turn in turns)

@@ -1,28 +1,41 @@
 """Write what an agent is told about a mined task."""
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import SequenceMatcher
 from functools import lru_cache
 
+from miners import inline
+from miners.layout import Role
 from miners.tree import Tree
 from skillbench.outline import definitions, split_lines
+from skillbench.tasks.trees import Trees
 from skillbench.text import clip, fenced, one_line, printable
 
 # In characters. Reading the prompt is most of a trial's cost, so each part is kept short.
 MAX_MESSAGE = 1500
 MAX_TEST_CODE = 1800
 MAX_OUTPUT = 1200
+MAX_COMPARED = 2_000_000
 MAX_IDS = 6
 MAX_SYMBOLS = 40
 MAX_EXAMPLES = 3  # of test functions, and of their output
 
+_ANSWER = (
+    "End with a line that starts with `FAULT:`. After it, name the one faulty place as "
+    "`path:line`, counting lines in the new file, or as `path:function`. If the change is "
+    "harmless, put `none` there."
+)
 
-def with_tests(message: str, failures: Mapping[str, str], tree: Tree) -> str:
+
+def with_tests(message: str, failures: Mapping[str, str], trees: Trees) -> str:
     """The message, then the failing tests and their output."""
     parts = [_message(message) or "Make the failing tests pass."]
     parts.append("These tests fail, and should pass:\n" + _bullets(list(failures), MAX_IDS))
-    if code := _examples((source_of(test_id, tree) for test_id in failures), MAX_TEST_CODE):
+    if code := _examples((source_of(test, trees.before) for test in failures), MAX_TEST_CODE):
         parts.append(fenced(code, "python"))
+    elif code := _examples(_new_test_code(trees), MAX_TEST_CODE):
+        parts.append("The tests' new lines:\n" + fenced(code))
     if output := describe_failures(failures):
         parts.append("Their output:\n" + fenced(output))
     return "\n\n".join(parts) + "\n"
@@ -33,6 +46,32 @@ def with_symbols(message: str, symbols: list[str]) -> str:
     parts = [_message(message)]
     if symbols:
         parts.append("The change must provide these names:\n" + _bullets(symbols, MAX_SYMBOLS))
+    return "\n\n".join(parts) + "\n"
+
+
+def asking_for_a_test(message: str, symbols: list[str]) -> str:
+    parts = ["Write a test for a change that has not been made yet:", _message(message)]
+    if symbols:
+        parts.append("The change will provide these names:\n" + _bullets(symbols, MAX_SYMBOLS))
+    parts.append(
+        "Your test must fail on the code as it is now, and pass once the change is made. "
+        "Do not make the change itself."
+    )
+    return "\n\n".join(parts) + "\n"
+
+
+def asking_for_a_review(diff: str) -> str:
+    request = "Review this change. It is meant to keep the code's behaviour, and may or may not."
+    return f"{request}\n\n{fenced(printable(diff), 'diff')}\n\n{_ANSWER}\n"
+
+
+def asking_for_a_structure(message: str, present: list[str], absent: list[str]) -> str:
+    parts = [_message(message) or "Refactor the code."]
+    parts.append(
+        "Keep the behaviour, and let these do the work:\n" + _bullets(present, MAX_SYMBOLS)
+    )
+    if absent:
+        parts.append("These must be gone:\n" + _bullets(absent, MAX_SYMBOLS))
     return "\n\n".join(parts) + "\n"
 
 
@@ -64,10 +103,26 @@ def _examples(texts: Iterable[str], limit: int) -> str:
     return "\n\n".join(clip(text, limit) for text in chosen)
 
 
+def _new_test_code(trees: Trees) -> Iterator[str]:
+    """What the commit added to each test file, for tests that have no Python function to show."""
+    for path, blob in trees.after.items():
+        is_test = trees.layout.role(path) is Role.TEST
+        if blob != trees.parent.get(path) and (is_test or inline.has_inline_tests(path)):
+            old, new = (
+                (side.read() if side and is_test else inline.split(path, side)[1])
+                for side in (trees.parent.get(path), blob)
+            )
+            if b"\0" not in new and len(old) + len(new) < MAX_COMPARED:
+                before, after = (side.decode(errors="replace").splitlines() for side in (old, new))
+                opcodes = SequenceMatcher(None, before, after).get_opcodes()
+                added = (x for tag, _, _, a, b in opcodes if tag != "equal" for x in after[a:b])
+                yield printable("\n".join(added).strip("\n"))
+
+
 def source_of(test_id: str, tree: Tree) -> str:
     """A test's function, or nothing if it is generated or inherited."""
     path, _, name = test_id.partition("::")
-    functions = _functions(tree[path].text()) if path in tree else {}
+    functions = _functions(tree[path].text()) if path in tree and path.endswith(".py") else {}
     return functions.get(name.partition("[")[0].replace("::", "."), "")
 
 

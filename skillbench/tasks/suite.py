@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from miners.history import History, HistoryError
+from miners.git import HistoryError
+from miners.history import History
+from miners.remote import clone, is_url
 from skillbench.errors import SkillbenchError
+from skillbench.storage import cache_dir
 from skillbench.tasks.task import Task
+from skillbench.text import StrPath
 
 TASK_FILE = "task.toml"
 
@@ -15,7 +19,7 @@ TASK_FILE = "task.toml"
 class Suite:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self._histories: dict[Path, History] = {}
+        self._histories: dict[tuple[str, bool], History] = {}
 
     def get(self, task_id: str) -> Task | None:
         path = self.folder / task_id / TASK_FILE
@@ -39,41 +43,59 @@ class Suite:
                 "or name another folder with --suite."
             )
         if names:
-            tasks = list({task.id: task for task in (self._find(tasks, n) for n in names)}.values())
+            tasks = list({task.id: task for n in names for task in self._find(tasks, n)}.values())
         return sorted(tasks, key=lambda task: (task.size, task.id))
 
-    def _find(self, tasks: list[Task], name: str) -> Task:
+    def _find(self, tasks: list[Task], name: str) -> list[Task]:
+        """The task with an id, or those of one commit."""
         matches = [task for task in tasks if task.id == name] or [
             task
             for task in tasks
             if task.id.startswith(name) or task.origin.commit.startswith(name)
         ]
-        if len(matches) != 1:
+        if len({task.origin.commit for task in matches}) != 1:
             raise SkillbenchError(
                 f"{len(matches) or 'No'} tasks in {self.folder} match {name!r}. "
                 "`skillbench show` lists their ids."
             )
-        return matches[0]
+        return matches
+
+    def remove(self, task: Task) -> None:
+        """Anything else that the user keeps in its folder stays."""
+        (self.folder / task.id / TASK_FILE).unlink()
+        with suppress(OSError):
+            (self.folder / task.id).rmdir()
 
     def link_to(self, history: History) -> str:
         """How a task names its repository, in a way that survives moving both together."""
-        return Path(os.path.relpath(history.root, self.folder)).as_posix()
+        return history.url or Path(os.path.relpath(history.root, self.folder)).as_posix()
 
     def history_of(self, task: Task) -> History:
         """The repository that a task names, or failing that, the one around the suite or us."""
-        origin = task.origin
-        named = (self.folder / origin.repository).resolve()
-        for path in (named, self.folder, Path.cwd()):
-            with suppress(HistoryError):
-                if path not in self._histories:
-                    self._histories[path] = History(path)
-                if (
-                    origin.commit in self._histories[path]
-                    and origin.parent in self._histories[path]
-                ):
-                    return self._histories[path]
+        origin, problem = task.origin, ""
+        named = origin.repository
+        if not is_url(named):
+            named = str((self.folder / named).resolve())
+        places = [(named, False), (str(self.folder), False), (os.getcwd(), False)]
+        for place in [*places, *([(named, True)] if is_url(named) else [])]:
+            try:
+                if place not in self._histories:
+                    self._histories[place] = open_history(*place)
+            except HistoryError as error:
+                problem = f" {error}" if place[0] == named else problem
+                continue
+            if all(commit in self._histories[place] for commit in origin.commits):
+                return self._histories[place]
         raise SkillbenchError(
-            f"Task {task.id} needs commit {origin.commit[:10]} and its parent, which are not in "
-            f"{named}. Run this in a clone that has them (`git fetch --unshallow` deepens a "
-            "shallow one), or delete the task."
+            f"Task {task.id} needs commits {', '.join(c[:10] for c in origin.commits)}, which are "
+            f"not all in {named}. Run this in a clone that has them (`git fetch --unshallow` "
+            f"deepens a shallow one), or delete the task.{problem}"
         )
+
+
+def open_history(location: StrPath, update: bool = True) -> History:
+    """A local clone, or a URL, which is cloned into the cache and with `update`, fetched again."""
+    cache = cache_dir() / "repositories"
+    if is_url(str(location)):
+        return clone(str(location), cache, update)
+    return History(Path(location), cache)

@@ -4,20 +4,32 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from miners import inline
+from miners.languages import language_of
 from miners.layout import Role
 from skillbench.outline import Definition, Function, body_of, bound_names, definitions
-from skillbench.tasks.task import Trees
+from skillbench.tasks.trees import Trees
+
+_DECLARATION = re.compile(
+    r"\s*(?:(?:export|default|async|pub\S*|static) )*"
+    r"(?:(?:function\*?|class|fn|func(?: \(.*?\))?|struct|enum|trait|type|interface) (\w+)"
+    r"|(?:(?<=export )(?:const|let) |(?<=pub )const |^(?:const|var) |(?:module\.)?exports\.)(\w+))"
+)
 
 
 def new_symbols(trees: Trees, source: Sequence[str]) -> list[str]:
     tests = "\n".join(
         blob.text()
+        if trees.layout.role(path) in (Role.TEST, Role.RUNNER)
+        else inline.split(path, blob)[1].decode(errors="replace")
         for path, blob in trees.after.items()
-        if trees.layout.role(path) in (Role.TEST, Role.RUNNER) and trees.parent.get(path) != blob
+        if trees.parent.get(path) != blob
     )
     used = set(re.findall(r"\w+", tests))
-    found = []
+    found: list[str] = []
     for path in source:
+        if language_of(path) in ("javascript", "go", "rust"):
+            found += _new_declarations(path, trees, used)
         if not path.endswith(".py") or path not in trees.after:
             continue
         old = dict(_symbols(path, trees.before[path].text())) if path in trees.before else {}
@@ -29,6 +41,18 @@ def new_symbols(trees: Trees, source: Sequence[str]) -> list[str]:
         if path not in trees.before and module in used:
             found.append(f"{path}: a new module")
     return list(dict.fromkeys(found))
+
+
+def _new_declarations(path: str, trees: Trees, used: set[str]) -> Iterator[str]:
+    """With no parser for the language: the first line to hold each new word that tests use."""
+    old, new = (
+        inline.split(path, tree.get(path))[0].decode(errors="replace")
+        for tree in (trees.before, trees.after)
+    )
+    fresh = used - set(re.findall(r"\w+", old))
+    for line in new.splitlines():
+        if (declared := _DECLARATION.match(line)) and (declared[1] or declared[2]) in fresh:
+            yield f"{path}: {re.split(r' [{=]| =>', line.strip())[0]}"
 
 
 def _is_used(key: str, used: set[str], module: str, tests: str) -> bool:
@@ -49,7 +73,7 @@ def _symbols(path: str, text: str) -> Iterator[tuple[str, str]]:
         else:
             yield from ((f"import {n}", f"{path}: {ast.unparse(node)}") for n in bound_names(node))
     for definition in definitions(text):
-        description = f"{path}: {_signature(definition)}"
+        description = f"{path}: {signature(definition)}"
         yield definition.name, description
         owner = definition.name.rpartition(".")[0]
         if isinstance(definition.node, Function):
@@ -64,7 +88,7 @@ def _symbols(path: str, text: str) -> Iterator[tuple[str, str]]:
         yield from ((f"{owner}.{name}", f"{path}: {owner}.{name}") for name in attributes)
 
 
-def _signature(definition: Definition) -> str:
+def signature(definition: Definition) -> str:
     if isinstance(definition.node, Function):
         keyword = "async def" if isinstance(definition.node, ast.AsyncFunctionDef) else "def"
         return f"{keyword} {definition.name}({ast.unparse(definition.node.args)})"

@@ -1,96 +1,124 @@
-"""A task: a starting tree, a statement and the tests that decide it."""
+"""A task: a starting tree, a statement and the oracles that decide it."""
 
-from dataclasses import dataclass
-from fnmatch import fnmatch
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
-from miners.history import History
-from miners.layout import Layout, Role
-from miners.tree import Changes, Tree, overlay, take
 from skillbench.storage import Record, Stored, digest
-from skillbench.workspace.environment import EnvironmentSpec
+from skillbench.workspace.environments.spec import EnvironmentSpec
 
+Kind = Literal["fix", "test", "review", "refactor"]
+Miner = Literal["replay", "revert"]
 Mode = Literal["tests", "message"]
 CommitId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40,64}$")]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Splice(Record):
+    """Lines to put in place of a file's lines from `start` up to `stop`, counted from 0."""
+
+    path: str
+    start: int = Field(ge=0)
+    stop: int = Field(ge=0)
+    lines: list[str]
 
 
 class Origin(Record):
-    """The commit that a task replays."""
+    """The commit that a task comes from."""
 
-    repository: str  # relative to the suite
+    repository: str  # a URL, or a path from the suite
     commit: CommitId
     parent: CommitId
-    source: list[str] = Field(min_length=1)  # the true fix
+    base: CommitId | None = None  # for `revert`: the later commit that the change is undone on
+    source: list[str] = Field(min_length=1)  # the true change
     docs: list[str] = []  # undone with it
+    renamed: dict[str, str] = {}  # paths in `base`, and what `commit` called them
+    tests: list[str] = []  # for `test`: the files that hold the true test
+    reviewed: list[Splice] = []  # for `review`: what turns the fixed code into that under review
+
+    @property
+    def commits(self) -> list[str]:
+        return [self.commit, self.parent, *([self.base] if self.base else [])]
 
 
 class TestsOracle(Record):
     __test__ = False
 
     type: Literal["tests"] = "tests"
-    fail_to_pass: list[str] = Field(min_length=1)
-    pass_to_pass: list[str] = []  # from the test files that the commit changed
-    blocked: list[str] = []  # old, unchanged targets that only a failed import holds back
+    fail_to_pass: list[str] = []
+    pass_to_pass: list[str] = []  # from the test files that were run while mining
+    blocked: list[str] = []  # old targets that only a failed import or build holds back
     unstable: list[str] = []  # wavered while mining, so never counted
+
+
+class Fault(Record):
+    """A faulty place in the code under review. Lines count from 1, and include the last."""
+
+    path: str
+    first: int
+    last: int
+    functions: list[str] = []
+
+
+class ReviewOracle(Record):
+    type: Literal["review"] = "review"
+    faults: list[Fault] = []  # none for a clean diff
+
+
+class StructureOracle(Record):
+    """Definitions, each as `path::qualified.name`."""
+
+    type: Literal["structure"] = "structure"
+    present: list[str] = Field(min_length=1)
+    absent: list[str] = []
+    exercised: list[str] = []  # the tests must reach these, so a stub won't do
+
+
+Oracle = Annotated[TestsOracle | ReviewOracle | StructureOracle, Field(discriminator="type")]
+_SECOND_ORACLE = {"review": ["review"], "refactor": ["structure"]}
 
 
 class Task(Stored):
     id: Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
-    kind: Literal["fix"] = "fix"
+    kind: Kind = "fix"
     mode: Mode = "tests"
-    size: int = Field(ge=0)  # source lines that the true fix adds and removes
+    size: int = Field(ge=0)  # source lines that the true change adds and removes
+    tags: list[str] = []
     flags: list[str] = []
+    stale: str | None = None  # why it no longer validates
     statement: Annotated[str, StringConstraints(pattern=r"\S")]
     origin: Origin
     environment: EnvironmentSpec
-    oracle: list[TestsOracle] = Field(min_length=1, max_length=1)
+    oracle: list[Oracle]
+
+    @model_validator(mode="after")
+    def _has_its_oracles(self) -> Self:
+        needed = ["tests", *_SECOND_ORACLE.get(self.kind, [])]
+        if [oracle.type for oracle in self.oracle] != needed:
+            raise ValueError(f"a `{self.kind}` task has the oracles: {', '.join(needed)}")
+        if self.kind == "fix" and not self.tests.fail_to_pass:
+            raise ValueError("a `fix` task needs at least one test in `fail_to_pass`")
+        return self
 
     @property
     def tests(self) -> TestsOracle:
+        assert isinstance(self.oracle[0], TestsOracle)
         return self.oracle[0]
 
     @property
+    def review(self) -> ReviewOracle:
+        assert isinstance(self.oracle[1], ReviewOracle)
+        return self.oracle[1]
+
+    @property
+    def structure(self) -> StructureOracle:
+        assert isinstance(self.oracle[1], StructureOracle)
+        return self.oracle[1]
+
+    @property
     def sha256(self) -> str:
-        """Covers what can affect a trial, and so not where the repository lies."""
-        exclude = {"flags": True, "size": True, "origin": {"repository"}}
-        return digest(self.model_dump(mode="json", exclude=exclude))  # type: ignore[arg-type]
-
-
-@dataclass(frozen=True)
-class Trees:
-    """A task's trees. `before` and `after` hold the same tests, and differ by `fix`."""
-
-    before: Tree
-    after: Tree
-    parent: Tree  # the old source with the old tests
-    visible: Tree  # what an agent starts from
-    fix: Changes
-    layout: Layout
-
-    @classmethod
-    def of(cls, history: History, origin: Origin, mode: Mode) -> "Trees":
-        parent, commit = history.tree(origin.parent), history.tree(origin.commit)
-        layout = Layout(commit)
-        after = _without(commit, layout, Role.BENCH)
-        paths = [*origin.source, *origin.docs]
-        before = overlay(after, take(parent, paths))
-        start = before if mode == "tests" else parent
-        visible = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
-        # A renamed CSV may be a run's or the project's own data, so only the agent goes without.
-        visible = {
-            p: b for p, b in visible.items() if p in paths or not fnmatch(p, "results/*.csv")
+        """Covers what can affect a trial. Defaults are left out, so a new field changes no hash."""
+        exclude = dict.fromkeys(["flags", "size", "tags", "stale"], True) | {
+            "origin": {"repository"}
         }
-        return cls(
-            before,
-            after,
-            _without(parent, layout, Role.BENCH),
-            visible,
-            take(commit, paths),
-            layout,
-        )
-
-
-def _without(tree: Tree, layout: Layout, *roles: Role) -> Tree:
-    return {path: blob for path, blob in tree.items() if layout.role(path) not in roles}
+        return digest(self.model_dump(mode="json", exclude=exclude, exclude_defaults=True))

@@ -1,21 +1,21 @@
-"""Find the tests that fail without a fix and pass with it, every time."""
+"""Find the tests that fail without a change and pass with it, every time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skillbench.tasks.statement import source_of
-from skillbench.tasks.task import TestsOracle, Trees
+from skillbench.tasks.task import TestsOracle
+from skillbench.tasks.trees import Trees
+from skillbench.text import count
+from skillbench.workspace.diagnosis import Rejected, explain, require_working
 from skillbench.workspace.report import Report, agreed
-from skillbench.workspace.testbed import Selection, Testbed
+from skillbench.workspace.runners.base import Selection, files_of
+from skillbench.workspace.testbed import Testbed
 
 ROUNDS = 3  # reruns of the target tests on each side
 WARY_ROUNDS = 8  # once any test has wavered
-RESTARTS = 3  # a bug may hang or crash pytest, and the remaining tests still count
+RESTARTS = 3  # a bug may hang or crash the runner, and the remaining tests still count
 
-
-class Rejected(Exception):
-    def __init__(self, reason: str, detail: str = "") -> None:
-        self.reason, self.detail = reason, detail
+NO_FAILURE = "no test fails without the fix"
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,21 @@ class Validated:
     failures: dict[str, str]  # the output without the fix, of each target that isn't just blocked
 
 
-def validate(testbed: Testbed, trees: Trees, test_modules: Sequence[str]) -> Validated:
-    modules = Selection(tuple(test_modules))
-    after = testbed.test(trees.after, modules)
-    _require_working(after)
-    before = testbed.test(trees.before, modules, testbed.patience(after.seconds), RESTARTS)
-    if not before.loaded:
-        raise Rejected("pytest does not start without the fix", before.complaint())
-    targets = {test for test in after.passed if before.failure(test) is not None}
+def validate(testbed: Testbed, trees: Trees, selection: Selection, after: Report) -> Validated:
+    """`after` is how `selection` did with the fix."""
+    before, targets = _without_the_change(testbed, trees, selection, after)
     if not targets:
-        detail = f"some fail with it too: {after.complaint()}" if after.failed else ""
         if after.uncollected:
-            raise Rejected("tests can't be imported", after.complaint())
-        raise Rejected("no test fails without the fix", detail)
+            raise explain(after, testbed)
+        if after.failed:
+            raise Rejected(NO_FAILURE, f"some fail with it too: {after.complaint()}")
+        skipped = f"{count(len(after.skipped), 'test')} skipped" if after.skipped else ""
+        raise Rejected(NO_FAILURE, skipped)
 
     # This also drops ids that differ from run to run, such as ones that hold the time.
-    again = testbed.test(trees.after, modules)
+    again = testbed.test(
+        trees.after, selection if selection.files else Selection(files_of(targets))
+    )
     unstable = (after.passed & again.failed.keys()) | (again.passed & after.failed.keys())
     unstable |= targets - again.passed
     targets -= unstable
@@ -64,32 +63,44 @@ def validate(testbed: Testbed, trees: Trees, test_modules: Sequence[str]) -> Val
     return Validated(oracle, failures)
 
 
+def validate_unchanged(
+    testbed: Testbed, trees: Trees, selection: Selection, after: Report
+) -> TestsOracle:
+    """The tests that pass on both sides, twice, of a change that no test asks for."""
+    before, targets = _without_the_change(testbed, trees, selection, after)
+    if targets:
+        raise Rejected("tests fail without the change", min(targets))
+    passing = after.passed & before.passed
+    for tree in (trees.after, trees.before):
+        passing &= testbed.test(tree, selection).passed
+    if not passing:
+        raise Rejected("no test passes on both sides")
+    return TestsOracle(pass_to_pass=sorted(passing))
+
+
+def _without_the_change(
+    testbed: Testbed, trees: Trees, selection: Selection, after: Report
+) -> tuple[Report, set[str]]:
+    require_working(after, testbed)
+    before = testbed.test(trees.before, selection, testbed.patience(after.seconds), RESTARTS)
+    if not before.loaded:
+        raise Rejected("the runner does not start without the fix", before.complaint())
+    return before, {test for test in after.passed if before.failure(test) is not None}
+
+
 def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) -> list[str]:
-    """Targets that passed as they are until their file imported something new.
+    """Targets that passed as they are until their file came to need something new.
 
     Defining the name would be enough to pass them, so they must earn no credit.
     """
-    old = {
-        test
-        for test in targets - before.seen
-        if (code := source_of(test, trees.parent)) and code == source_of(test, trees.after)
-    }
+
+    def is_old(test: str) -> bool:
+        code = source_of(test, trees.parent)
+        if testbed.spec.runner == "pytest":
+            return bool(code) and code == source_of(test, trees.after)
+        file = test.partition("::")[0]  # elsewhere, only the id can be compared
+        return file in trees.parent or file not in trees.after
+
+    old = set(filter(is_old, targets - before.seen))
     blocked = old & testbed.test(trees.parent, Selection.of(old)).passed if old else set()
     return sorted(blocked) if blocked != targets else []
-
-
-def _require_working(after: Report) -> None:
-    if after.foreign:
-        name, path = min(after.foreign.items())
-        raise Rejected("tests import an installed copy", f"{name} came from {path}")
-    if after.limit:
-        raise Rejected("tests reach a limit", f"{after.complaint()}; see `[tests]` in the config")
-    if not after.finished:
-        raise Rejected("tests can't run", after.complaint())
-    if after.passed:
-        return
-    if after.uncollected:
-        raise Rejected("tests can't be imported", after.complaint())
-    if after.failed:
-        raise Rejected("tests fail even with the fix", after.complaint())
-    raise Rejected("tests are all skipped" if after.skipped else "no test left to run")

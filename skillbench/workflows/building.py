@@ -1,119 +1,111 @@
-"""Build tasks from candidate commits, several at a time."""
+"""Validate many commits at once, and stop early if the set-up is broken."""
 
 import logging
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
+from dataclasses import dataclass
 
-from miners.history import History
-from miners.replay import Candidate, Skipped
-from skillbench.config import SandboxSettings, TestSettings
-from skillbench.cpus import usable_cpus
-from skillbench.tasks import statement
+from miners.candidates import Candidate, Skipped
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.symbols import new_symbols
-from skillbench.tasks.task import Mode, Origin, Task, Trees
-from skillbench.tasks.validation import Rejected, validate
+from skillbench.tasks.task import Kind, Miner, Mode, Task
 from skillbench.text import count, one_line
-from skillbench.workspace.environment import open_environment, plan_environment
-from skillbench.workspace.project import Project
-from skillbench.workspace.sandbox import Sandbox
-from skillbench.workspace.testbed import Testbed
-from skillbench.workspace.uv import SetupError
+from skillbench.workflows.making import Maker, task_ids
+from skillbench.workflows.proving import Prover
+from skillbench.workflows.skips import Skips
+from skillbench.workspace.diagnosis import Rejected
+from skillbench.workspace.host import jobs_for
 
 log = logging.getLogger(__name__)
 
-QUOTES_FIX = "message quotes the fix"
+PROBES = 5  # commits from across the range, which go first
+NOT_TRIED = "not tried, since the set-up is broken"
+
+Result = Task | Skipped
 
 
-def task_id(candidate: Candidate) -> str:
-    return f"fix-{candidate.commit.id[:10]}"
+@dataclass(frozen=True)
+class Order:
+    candidate: Candidate
+    kinds: list[Kind]
 
 
-class TaskBuilder:
-    def __init__(
-        self,
-        history: History,
-        suite: Suite,
-        mode: Mode,
-        settings: TestSettings,
-        isolation: SandboxSettings,
-        root: Path,
-    ) -> None:
-        self._history, self._suite, self._mode = history, suite, mode
-        self._settings, self._root = settings, root
-        self._sandbox = Sandbox(isolation, root, private=[suite.folder])
+@dataclass
+class Builder:
+    suite: Suite
+    prover: Prover
+    miner: Miner
+    mode: Mode
+    skips: Skips
+    keep_going: bool
 
-    def run(self, candidates: list[Candidate]) -> dict[str, Task | Skipped]:
-        found: dict[str, Task | Skipped] = {}
-        # Tests that reach outside the sandbox could disturb each other.
-        alone = self._sandbox.name == "none" or self._settings.network or self._settings.write
-        with ThreadPoolExecutor(1 if alone else usable_cpus()) as pool:
+    def run(self, orders: Sequence[Order]) -> list[Result]:
+        spread = {round(i * (len(orders) - 1) / (PROBES - 1)) for i in range(PROBES)}
+        queue = [orders[i] for i in sorted(range(len(orders)), key=lambda i: i not in spread)]
+        probes = {orders[i].candidate.commit.id for i in spread}
+        found: dict[str, list[Result]] = {}
+        warned: set[str] = set()
+        host = self.prover.host
+        with ThreadPoolExecutor(jobs_for(host.settings, host.sandbox)) as pool:
             try:
-                jobs = {pool.submit(self._try, c): c.commit for c in candidates}
+                jobs = {
+                    pool.submit(self._fill, order): order.candidate.commit.id for order in queue
+                }
                 for job in as_completed(jobs):
-                    commit = jobs[job]
-                    found[commit.id] = result = job.result()
-                    progress = f"[{len(found)}/{len(jobs)}] {commit.id[:10]}"
-                    log.info("%s %s", progress, _describe(result))
+                    if job.cancelled():
+                        continue
+                    found[jobs[job]] = results = job.result()
+                    progress = f"[{len(found)}/{len(jobs)}] {jobs[job][:10]}"
+                    log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
+                    _warn_once(results, warned)
+                    if probes <= found.keys() and _is_hopeless(found) and not self.keep_going:
+                        for waiting in jobs:
+                            waiting.cancel()
             except BaseException:
-                self._sandbox.cancel()
+                host.sandbox.cancel()
                 pool.shutdown(cancel_futures=True)
                 raise
-        return found
+        untried = (Skipped(commit, NOT_TRIED) for commit in jobs.values() if commit not in found)
+        return [*(result for results in found.values() for result in results), *untried]
 
-    def _try(self, candidate: Candidate) -> Task | Skipped:
-        try:
-            task = self._build(candidate)
-        except Rejected as rejected:
-            return self._skip(candidate, rejected.reason, rejected.detail)
-        except SetupError as error:
-            return self._skip(candidate, "no test environment", str(error))
-        self._suite.save(task)
-        return task
-
-    def _skip(self, candidate: Candidate, reason: str, detail: str) -> Skipped:
-        if (old := self._suite.folder / task_id(candidate)).exists():
-            log.warning(
-                "%s was not mined again (%s). Delete it, or it stays as it was.", old, reason
-            )
-        return Skipped(candidate.commit.id, reason, detail)
-
-    def _build(self, candidate: Candidate) -> Task:
-        commit, history = candidate.commit, self._history
-        if self._mode == "message" and not candidate.message:
-            raise Rejected("the message says nothing", "`--statement tests` needs no message")
-        origin = Origin(
-            repository=self._suite.link_to(history),
-            commit=commit.id,
-            parent=commit.parents[0],
-            source=candidate.source,
-            docs=candidate.docs,
-        )
-        trees = Trees.of(history, origin, self._mode)
-        tag = history.nearest_tag(commit.id)
-        spec = plan_environment(trees.after, commit.date, tag, self._settings, self._root)
-        environment = open_environment(spec, self._settings.python, self._root)
-        project = Project.read(trees.after)
-        testbed = Testbed(project, spec, environment, self._sandbox, self._settings, history.root)
-        validated = validate(testbed, trees, candidate.test_modules)
-        if self._mode == "tests":
-            text = statement.with_tests(candidate.message, validated.failures, trees.before)
-        else:
-            symbols = new_symbols(trees, origin.source)
-            text = statement.with_symbols(candidate.message, symbols)
-        return Task(
-            id=task_id(candidate),
-            mode=self._mode,
-            size=candidate.size,
-            flags=[QUOTES_FIX] if candidate.quotes_fix else [],
-            statement=text,
-            origin=origin,
-            environment=spec,
-            oracle=[validated.oracle],
-        )
+    def _fill(self, order: Order) -> list[Result]:
+        candidate, results = order.candidate, list[Result]()
+        link = self.suite.link_to(self.prover.history)
+        maker = Maker(candidate, self.miner, self.mode, link, self.prover)
+        for kind in order.kinds:
+            try:
+                for task in maker.make(kind):
+                    self.suite.save(task)
+                    results.append(task)
+            except Rejected as why:
+                skipped = Skipped(candidate.commit.id, why.reason, why.detail, why.remedy, kind)
+                self.skips.remember(candidate, skipped)
+                results.append(skipped)
+                old = self.suite.folder / task_ids(candidate.commit.id, kind, self.miner)[0]
+                if old.exists():
+                    log.warning("%s stays as it was: `skillbench check` tries it again.", old)
+        return results
 
 
-def _describe(result: Task | Skipped) -> str:
-    if isinstance(result, Task):
-        return f"task, with {count(len(result.tests.fail_to_pass), 'target test')}"
-    return one_line(f"skipped: {result.reason}" + (f" ({result.detail})" if result.detail else ""))
+def _is_hopeless(found: dict[str, list[Result]]) -> bool:
+    """Whether the set-up stopped every commit so far."""
+    return all(
+        any(isinstance(r, Skipped) and r.remedy for r in results)
+        and not any(isinstance(r, Task) for r in results)
+        for results in found.values()
+    )
+
+
+def _warn_once(results: list[Result], warned: set[str]) -> None:
+    for result in results:
+        if isinstance(result, Skipped) and result.remedy and result.remedy not in warned:
+            warned.add(result.remedy)
+            log.warning("%s", result.remedy)
+
+
+def _describe(result: Result) -> str:
+    if isinstance(result, Skipped):
+        detail = f" ({result.detail})" if result.detail else ""
+        return one_line(f"skipped: {result.reason}{detail}", 300)
+    if result.kind == "fix":
+        return f"fix task, with {count(len(result.tests.fail_to_pass), 'target test')}"
+    return f"{result.kind} task"

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pygit2
 
-from miners.history import History
 from miners.tree import Blob
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.run import score
 from skillbench.storage import write_bytes
+from skillbench.tasks.suite import open_history
 from skillbench.text import StrPath, count
 from skillbench.workflows.mining import mine
 from skillbench.workspace.trees import store_tree, write_tree
@@ -72,5 +72,5 @@ def build_sample(folder: Path) -> None:
 
 def _author_of(repo: Path) -> str:
     """Who made the repository's first commit."""
-    *_, first = History(repo).first_parents()
+    *_, first = open_history(repo).first_parents()
     return pygit2.Repository(repo)[first.id].peel(pygit2.Commit).author.email

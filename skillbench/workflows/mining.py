@@ -2,26 +2,37 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
+from miners import revert
+from miners.candidates import Candidate, Skipped, examine
 from miners.history import Commit, History
 from miners.layout import Layout
-from miners.replay import Skipped, examine
 from skillbench.config import SUITE, Config
 from skillbench.errors import SkillbenchError, explained
-from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Mode, Task
+from skillbench.storage import Record
+from skillbench.tasks.filters import Filter
+from skillbench.tasks.suite import Suite, open_history
+from skillbench.tasks.task import Kind, Miner, Mode, Task
 from skillbench.text import StrPath, count, listed
-from skillbench.workflows.building import TaskBuilder, task_id
-from skillbench.workspace.environment import named_environment
+from skillbench.workflows.building import NOT_TRIED, Builder, Order, Result
+from skillbench.workflows.making import tags_of, task_ids
+from skillbench.workflows.proving import Prover
+from skillbench.workflows.skips import Skips
+from skillbench.workspace.host import Host
+from skillbench.workspace.python import interpreters
+from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.services import require_alive
 
 log = logging.getLogger(__name__)
 
 DEFAULT_LAST, MAX_LAST = 100, 10**9
+FILTERED = "left out by --tag or --path"
 
 
 @dataclass(frozen=True)
@@ -44,11 +55,31 @@ class Mined:
                 "pass_to_pass": task.tests.pass_to_pass,
                 "unstable": task.tests.unstable,
                 "size": task.size,
+                "tags": task.tags,
                 "flags": task.flags,
+                "stale": task.stale,
             }
             for task in self.tasks
         ]
         return {"tasks": tasks, "skipped": [vars(skipped) for skipped in self.skipped]}
+
+
+class _Request(Record):
+    miner: Miner
+    kinds: list[Kind]
+    statement: Mode | None
+    tags: list[Literal["small", "medium", "large", "bug-fix", "feature", "refactor", "migration"]]
+    paths: list[str]
+    python: str | None
+    test_cmd: str | None
+    force: bool
+
+    def is_met_by(self, task: Task) -> bool:
+        return (
+            (self.statement in (None, task.mode) or task.kind != "fix")
+            and self.python in (None, task.environment.python)
+            and self.test_cmd in (None, task.environment.test_cmd)
+        )
 
 
 @explained()
@@ -58,9 +89,14 @@ def mine(
     last: int | None = None,
     since: date | str | None = None,
     commits: Sequence[str] = (),
+    miner: Miner = "replay",
+    kinds: Sequence[Kind] = (),
+    tags: Sequence[str] = (),
+    paths: Sequence[StrPath] = (),
     statement: Mode | None = None,
     python: str | None = None,
     test_cmd: str | None = None,
+    jobs: int | None = None,
     suite: StrPath | None = None,
     force: bool = False,
     require_sandbox: bool = False,
@@ -68,43 +104,41 @@ def mine(
 ) -> Mined:
     """Turn commits into tasks, saving each as soon as it is validated.
 
-    `statement` is "tests", the default, or "message". `root` is the folder that holds `.bench/`.
-    A task already in the suite is kept as it is, unless `force` is set or `statement`, `python`
-    or `test_cmd` asks for something else.
+    `repo` is a path or a URL. `kinds` defaults to "fix". `statement` is "tests", the default, or
+    "message". `root` is the folder that holds `.bench/`. A commit that was mined before is passed
+    over, unless `force` is set or `statement`, `python` or `test_cmd` asks for something else.
     """
-    if statement not in (None, "tests", "message"):
-        raise SkillbenchError(f"The statement is `tests` or `message`, not {statement!r}.")
-    root = Path(root)
-    history = History(Path(repo))
-    chosen = _choose(history, last, since, commits)
-    config = Config.load(root).overriding(python, test_cmd)
-    settings = config.tests
-    named_environment(settings.python, root)  # a wrong path is one error, not one for each commit
-    isolation = config.sandbox.requiring(require_sandbox)
-    folder = Suite(Path(suite) if suite else root / SUITE)
+    given = {"miner": miner, "statement": statement, "python": python, "test_cmd": test_cmd}
+    lists = {"kinds": listed(kinds) or ["fix"], "tags": listed(tags), "paths": listed(paths)}
+    request, root = _Request.parse({**given, **lists, "force": force}, "mine"), Path(root)
+    config = Config.load(root).overriding(python, test_cmd, jobs)
+    interpreters.named(config.tests.python, root)  # a wrong path is one error, not one a commit
+    history = open_history(repo)
+    chosen = list({commit.id: commit for commit in _choose(history, last, since, commits)}.values())
+    history.fill({name for c in chosen for name in (c.id, *c.parents[:1]) if name in history})
+    folder, mode = Suite(Path(suite) if suite else root / SUITE), statement or "tests"
+    skips = Skips(folder.folder, config.tests, miner, mode)
 
-    results = {commit.id: examine(history, commit) for commit in chosen}
-    found: dict[str, Task | Skipped] = {}
-    pending = []
-    for commit_id, result in results.items():
-        if isinstance(result, Skipped):
-            found[commit_id] = result
-        elif (
-            not force
-            and (old := folder.get(task_id(result)))
-            and _is_as_asked(old, statement, python, test_cmd)
-        ):
-            found[commit_id] = old
-        else:
-            pending.append(result)
-    log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(pending))
-    if pending:
-        builder = TaskBuilder(history, folder, statement or "tests", settings, isolation, root)
-        found |= builder.run(pending)
+    has_command = bool(config.tests.command)
+    sorted_out = [
+        x for c in chosen for x in _sort_out(history, c, request, has_command, folder, skips)
+    ]
+    orders = [item for item in sorted_out if isinstance(item, Order)]
+    results = [item for item in sorted_out if not isinstance(item, Order)]
+    log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(orders))
+    if orders:
+        require_alive(config.tests, root)
+        sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
+        host = Host(config.tests, sandbox, root, history.root)
+        host.check_files()
+        builder = Builder(folder, Prover(history, host), miner, mode, skips, bool(commits) or force)
+        results += builder.run(orders)
 
-    ordered = [found[commit_id] for commit_id in results]
-    tasks = [item for item in ordered if isinstance(item, Task)]
-    skipped = [item for item in ordered if isinstance(item, Skipped)]
+    age = {commit.id: index for index, commit in enumerate(chosen)}
+    tasks = [item for item in results if isinstance(item, Task)]
+    skipped = [item for item in results if isinstance(item, Skipped)]
+    tasks.sort(key=lambda task: (age[task.origin.commit], task.id))
+    skipped.sort(key=lambda item: (age[item.commit], item.kind))
     return Mined(folder.folder, tasks, skipped, "" if tasks else _advice(history, skipped))
 
 
@@ -127,34 +161,67 @@ def _choose(
     return [commit for commit in islice(history.first_parents(), last) if commit.date >= start]
 
 
-def _is_as_asked(task: Task, mode: Mode | None, python: str | None, test_cmd: str | None) -> bool:
-    return (
-        mode in (None, task.mode)
-        and python in (None, task.environment.python)
-        and test_cmd in (None, task.environment.test_cmd)
-    )
+def _sort_out(
+    history: History,
+    commit: Commit,
+    request: _Request,
+    has_command: bool,
+    suite: Suite,
+    skips: Skips,
+) -> Iterator[Result | Order]:
+    """What is known about a commit without running a test, and an order for the rest."""
+    candidate = examine(history, commit)
+    if isinstance(candidate, Candidate) and request.miner == "revert":
+        candidate = revert.onto(history, candidate, history.commit())
+    if isinstance(candidate, Skipped):
+        yield candidate
+        return
+    wanted: list[Kind] = []
+    for kind in dict.fromkeys(request.kinds):
+        old = [suite.get(name) for name in task_ids(commit.id, kind, request.miner)]
+        needs_tests = request.miner == "replay" and kind != "refactor"
+        if needs_tests and not candidate.tests:
+            yield Skipped(commit.id, "no test change", kind=kind)
+        elif needs_tests and not candidate.selections and not has_command:
+            yield Skipped(commit.id, "no test left to run", kind=kind)
+        elif not Filter(request.tags, request.paths).admits(
+            tags_of(candidate, kind), candidate.source
+        ):
+            yield Skipped(commit.id, FILTERED, kind=kind)
+        elif not request.force and all(task and request.is_met_by(task) for task in old):
+            yield from filter(None, old)
+        elif not request.force and (skipped := skips.recall(candidate, kind)):
+            yield skipped
+        else:
+            wanted.append(kind)
+    if wanted:
+        yield Order(candidate, wanted)
 
 
 def _advice(history: History, skipped: list[Skipped]) -> str:
     if not skipped:
         return "No commit is that recent. Give an earlier --since."
-    if not Layout(history.tree(history.commit().id)).has_tests:
-        return (
-            f"{history.root} has no tests that pytest would find (test_*.py or *_test.py). "
-            "Tasks are graded by tests: commit some, or set `python_files` in pytest's config."
-        )
-    if any(item.reason.startswith("shallow") for item in skipped):
+    reasons = {item.reason for item in skipped}
+    broken = [item for item in skipped if item.remedy]
+    if any(reason.startswith("shallow") for reason in reasons) and len(broken) == 1:
         return "This clone is too shallow to mine. Run `git fetch --unshallow` and try again."
-    broken = [item for item in skipped if item.detail and not item.reason.startswith("no test f")]
     if broken:
         reason, number = Counter(item.reason for item in broken).most_common(1)[0]
-        detail = next(item.detail for item in broken if item.reason == reason).rstrip(".")
+        example = next(item for item in broken if item.reason == reason)
+        detail = f": {example.detail.rstrip('.')}" if example.detail else ""
+        rest = " The rest were not tried; --force tries them all." if NOT_TRIED in reasons else ""
+        where = count(number, "commit")
+        return f"No task was found. In {where}, {reason}{detail}. {example.remedy}{rest}"
+    if FILTERED in reasons:
+        return "No task has that --tag and --path. Loosen them, or look further back with --last."
+    if not Layout(history.tree(history.commit().id)).test_modules:
         return (
-            f"No task was found. In {count(number, 'commit')}, {reason}: {detail}. If the tests "
-            "work in an environment of yours, name it with --python; `[tests]` in "
-            ".bench/config.toml adds packages and opens the sandbox."
+            f"{history.url or history.root} has no tests that we know by name, such as test_*.py, "
+            "*.test.js or *_test.go. Tasks are graded by tests: commit some, or keep them in "
+            "tests/ and give --test-cmd."
         )
     return (
-        f"No task was found in {count(len(skipped), 'commit')}. A task needs a commit that changes "
-        "source and a test that fails without it. Look further back with --last or --since."
+        f"No task was found in {count(len({item.commit for item in skipped}), 'commit')}. A task "
+        "needs a change to the source that a test notices. Look further back with --last or "
+        "--since, or try --miner revert, which needs no change to the tests."
     )

@@ -6,8 +6,9 @@ from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.results import folder_of
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Task, Trees
+from skillbench.tasks.task import Task
 from skillbench.tasks.trace import Trace
+from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count, one_line, printable
 from skillbench.workspace.trees import as_patch
 
@@ -29,29 +30,42 @@ def show(
     folder = Suite(Path(suite or SUITE))
     if task is None:
         return "\n".join(map(summarise, folder.load()))
-    return printable(_task(folder, folder.load([task])[0]))
+    return printable("\n\n".join(_task(folder, found) for found in folder.load([task])))
 
 
 def summarise(task: Task) -> str:
-    title = one_line(task.statement.strip().partition("\n")[0], 60)
-    tests = count(len(task.tests.fail_to_pass), "test")
-    flags = "".join(f"  [{one_line(flag)}]" for flag in task.flags)
-    return f"{task.id}  {count(task.size, 'line'):>11}  {tests:>9}  {title}{flags}"
+    lines = task.statement.strip().split("\n")
+    title = one_line(lines[2] if task.kind == "test" and lines[2:] else lines[0], 60)
+    if task.kind == "review":
+        title = "Review a faulty diff" if task.review.faults else "Review a clean diff"
+    notes = "".join(
+        f"  [{one_line(note)}]" for note in [*task.flags, *["stale"] * bool(task.stale)]
+    )
+    tags = one_line(" ".join(task.tags))
+    return f"{task.id}  {count(task.size, 'line'):>11}  {tags:<16}  {title}{notes}"
 
 
 def _task(suite: Suite, task: Task) -> str:
-    trees = Trees.of(suite.history_of(task), task.origin, task.mode)
+    trees, spec = Trees.of(suite.history_of(task), task), task.environment
     source = {path: trees.fix[path] for path in task.origin.source}
     facts = [
         f"commit {task.origin.commit}",
-        f"Python {task.environment.python}",
+        *([f"undone on {task.origin.base}"] if task.origin.base else []),
+        spec.runner + (f", Python {spec.python}" if spec.python else ""),
         f"{count(len(task.tests.pass_to_pass), 'test')} known to pass on both sides",
         *task.flags,
+        *([f"stale: {task.stale}"] if task.stale else []),
     ]
+    answer = ("target tests", "\n".join(task.tests.fail_to_pass))
+    if task.kind == "review":
+        faults = (f"{fault.path}:{fault.first}-{fault.last}" for fault in task.review.faults)
+        answer = ("faulty places", "\n".join(faults) or "(none)")
+    elif task.kind == "refactor":
+        answer = ("functions that the tests must reach", "\n".join(task.structure.exercised))
     return _sections(
         (task.id, "\n".join(facts)),
         ("statement", task.statement),
-        ("target tests", "\n".join(task.tests.fail_to_pass)),
+        answer,
         ("true fix", as_patch(trees.before, source).decode(errors="replace")),
     )
 
@@ -66,9 +80,8 @@ def _trials(csv: Path, task: str | None, arm: str | None, repeat: int | None) ->
     chosen = {
         path: trace
         for path, trace in traces.items()
-        if trace.task_id.startswith((task or "", f"fix-{(task or '')[:10]}"))
-        and arm in (None, trace.arm)
-        and repeat in (None, trace.repeat)
+        if trace.task_id.startswith(task or "") or f"-{(task or '')[:10]}" in trace.task_id
+        if arm in (None, trace.arm) and repeat in (None, trace.repeat)
     }
     if not chosen:
         raise SkillbenchError(f"No trial in {csv} matches. `skillbench show {csv}` lists them.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class View:
     write: list[Path]
     private: list[Path]  # hidden even when a visible folder holds them
     network: bool
+    ports: Sequence[int] = ()  # on this machine
+    sockets: Sequence[Path] = ()
 
 
 def bubblewrap(program: str, scratch: Path, view: View) -> list[str]:
@@ -44,7 +47,7 @@ def bubblewrap(program: str, scratch: Path, view: View) -> list[str]:
     mounts = {path: "--ro-bind" for path in system if not path.is_symlink()}
     mounts |= {
         path: "--ro-bind"
-        for path in view.read
+        for path in [*view.read, *view.sockets]
         if not any(map(path.is_relative_to, system)) or any(map(path.is_relative_to, view.private))
     }
     mounts |= dict.fromkeys(view.write, "--bind")
@@ -91,9 +94,15 @@ def seatbelt(program: str, scratch: Path, view: View) -> list[str]:
         "(allow signal (target same-sandbox))",
         '(allow file-write-data (literal "/dev/null"))',
         "(allow network* system-socket mach-lookup)" if view.network else "(deny network*)",
+        *(f'(allow network-outbound (remote ip "localhost:{port}"))' for port in view.ports),
+        *(f"(allow network-outbound (literal {_quoted(p.resolve())}))" for p in view.sockets),
         *(
-            f"({rule} (subpath {json.dumps(str(path), ensure_ascii=False)}))"
+            f"({rule} (subpath {_quoted(path)}))"
             for path, rule in sorted(rules.items(), key=lambda item: item[0].parts)
         ),
     ]
     return [program, "-p", "\n".join(profile)]
+
+
+def _quoted(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)

@@ -57,6 +57,7 @@ def run(
     output_limit: int,
     cancelled: Event,
     contained: bool,
+    inherit: Sequence[int] = (),
 ) -> Finished:
     """Run `argv`. `contained` says that its descendants can't outlive it."""
     token = uuid.uuid4().hex
@@ -71,6 +72,7 @@ def run(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
+        pass_fds=inherit,
     ) as process:
         assert process.stdout is not None
         try:

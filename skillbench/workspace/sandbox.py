@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
@@ -17,6 +17,7 @@ from skillbench.errors import SkillbenchError
 from skillbench.storage import MB, cache_dir, located
 from skillbench.text import one_line
 from skillbench.workspace import confinement, process
+from skillbench.workspace.ports import forwarding
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Sandbox:
         self.name = "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"
         self._program = shutil.which("bwrap" if self.name == "bubblewrap" else self.name) or ""
         problem = self._problem() if settings.enabled else "`sandbox.enabled` is false"
+        self.problem = problem
         if problem is None:
             return
         if settings.require:
@@ -97,26 +99,38 @@ class Sandbox:
         private: Sequence[Path] = (),
         timeout: float | None = None,
     ) -> process.Finished:
-        view = confinement.View(
-            read=[*read, *self._opened(access.read)],
-            write=self._opened(access.write),
-            private=[path for path in [*self._private, *private] if path != Path("/")],
-            network=access.network,
-        )
-        confine = {"bubblewrap": confinement.bubblewrap, "sandbox-exec": confinement.seatbelt}
-        prefix = (
-            [] if self.name == "none" else confine[self.name](self._program, scratch.host, view)
-        )
+        is_contained = self.name == "bubblewrap"
         launcher = _LAUNCHER.format(kilobytes=access.memory_mb * 1024, blocks=access.file_mb * 2048)
-        finished = process.run(
-            [*prefix, "/bin/sh", "-c", launcher, "sh", *argv],
-            cwd=scratch.host / "tree",
-            env=self._variables(scratch, access, env or {}),
-            timeout=timeout or access.timeout,
-            output_limit=access.output_mb * MB,
-            cancelled=self._cancelled,
-            contained=self.name == "bubblewrap",
-        )
+        argv, inherit = ["/bin/sh", "-c", launcher, "sh", *argv], []
+        with ExitStack() as stack:
+            if is_contained and access.ports and not access.network:
+                relay = stack.enter_context(forwarding(access.ports))
+                argv, inherit, read = (
+                    [*relay.prefix, *argv],
+                    [relay.descriptor],
+                    [*read, *relay.read],
+                )
+            view = confinement.View(
+                read=[*read, *self._opened(access.read)],
+                write=self._opened(access.write),
+                private=[path for path in [*self._private, *private] if path != Path("/")],
+                network=access.network,
+                ports=access.ports,
+                sockets=self._opened(access.sockets),
+            )
+            if self.name != "none":
+                confine = confinement.bubblewrap if is_contained else confinement.seatbelt
+                argv = [*confine(self._program, scratch.host, view), *argv]
+            finished = process.run(
+                argv,
+                cwd=scratch.host / "tree",
+                env=self._variables(scratch, access, env or {}),
+                timeout=timeout or access.timeout,
+                output_limit=access.output_mb * MB,
+                cancelled=self._cancelled,
+                contained=is_contained,
+                inherit=inherit,
+            )
         # Tests fail in odd ways on a full disk, and that must not read as a verdict.
         if shutil.disk_usage(scratch.host).free < MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(scratch.host.parent))

@@ -1,177 +1,172 @@
 """Run a project's tests, or any command, on a fresh copy of a tree."""
 
-import json
 import os
+import posixpath
+import re
 import shlex
-import stat
-import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from miners.manifests import table
-from miners.tree import EXECUTABLE, Blob, Tree, is_safe
-from skillbench.config import Access, TestSettings
-from skillbench.storage import MB
-from skillbench.workspace.environment import Environment, EnvironmentSpec
+from miners.tree import Tree, overlay, subtree
+from skillbench.config import Access
+from skillbench.text import one_line
+from skillbench.workspace import services
+from skillbench.workspace.environments.base import BUILD, Environment, Recipe
+from skillbench.workspace.environments.depot import TIMEOUT, SetupError
+from skillbench.workspace.environments.go import GoEnvironment
+from skillbench.workspace.environments.javascript import JavaScriptEnvironment
+from skillbench.workspace.environments.rust import RustEnvironment
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
 from skillbench.workspace.process import Finished
-from skillbench.workspace.project import Project
+from skillbench.workspace.python.environment import PythonEnvironment
 from skillbench.workspace.report import Report, repeatable
-from skillbench.workspace.sandbox import SYSTEM_PATH, Sandbox, Scratch
+from skillbench.workspace.runners.base import Job, Selection
+from skillbench.workspace.runners.detection import RUNNERS
+from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import write_tree
 
-MAX_REPORT_BYTES = 256 * MB
+MIN_SECRET = 8  # characters; a shorter value is too common a word to hide
 
-_PLUGIN = "_skillbench_plugin"
-_OPTIONS = ["-p", _PLUGIN, "-p", "no:randomly", "--rootdir=.", "--maxfail=0"]
-_OPTIONS += ["--continue-on-collection-errors", "--tb=short", "--color=no", "-q"]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which tests to run. The default is the whole suite."""
-
-    files: tuple[str, ...] = ()
-    only: frozenset[str] = frozenset()
-    skip: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, test_ids: Collection[str]) -> "Selection":
-        return cls(files_of(test_ids), only=frozenset(test_ids))
-
-
-def files_of(test_ids: Collection[str]) -> tuple[str, ...]:
-    return tuple(sorted({test_id.partition("::")[0] for test_id in test_ids}))
+_TOOLCHAINS = {"javascript": JavaScriptEnvironment, "go": GoEnvironment, "rust": RustEnvironment}
 
 
 @dataclass(frozen=True)
 class Testbed:
-    """One project, its environment and the sandbox."""
+    """One project, its environment and the sandbox. Paths and ids start at the tree's root."""
 
     __test__ = False
 
-    project: Project
     spec: EnvironmentSpec
     environment: Environment
-    sandbox: Sandbox
-    settings: TestSettings
-    repository: Path
+    host: Host
+
+    @classmethod
+    def open(cls, spec: EnvironmentSpec, tree: Tree, host: Host) -> "Testbed":
+        """`tree` is the one with the true change. The environment is built on first use."""
+        environment = Environment()
+        if spec.language == "python":
+            environment = PythonEnvironment(spec, tree, host)
+        elif spec.language in _TOOLCHAINS:
+            environment = _TOOLCHAINS[spec.language](spec, tree, host.depot)
+        testbed = cls(spec, environment, host)
+        if recipe := environment.recipe:
+            key = ["built", host.sandbox.name, recipe.key]
+            environment.product = host.depot.folder(key, lambda f: testbed._build(recipe, tree, f))
+        return testbed
 
     def patience(self, normal_seconds: float) -> float:
         """How long to wait for tests that take `normal_seconds` when all is well."""
-        return min(max(self.settings.timeout, 2 * normal_seconds), 20 + 10 * normal_seconds)
+        return min(max(self.host.settings.timeout, 2 * normal_seconds), 20 + 10 * normal_seconds)
 
     def test(
         self, tree: Tree, selection: Selection, timeout: float | None = None, restarts: int = 0
     ) -> Report:
-        """Run tests. After one hangs or crashes pytest, go on with the rest `restarts` times."""
+        """Run tests. After one hangs or ends the run, go on with the rest `restarts` times."""
         report = self._test_once(tree, selection, timeout)
         if restarts == 0 or report.interrupted is None:
             return report
-        remaining = Selection(selection.files, selection.only, selection.skip | report.seen)
+        remaining = replace(selection, only=selection.only - report.seen)
+        if selection.only and not remaining.only:
+            return report
+        remaining = replace(remaining, skip=selection.skip | report.seen)
         rest = self.test(tree, remaining, timeout, restarts - 1)
         rest.passed |= report.passed
         rest.skipped |= report.skipped
         rest.failed |= report.failed
+        rest.seconds += report.seconds
         return rest
+
+    def steers(self, path: str) -> bool:
+        """Whether `path` is a script of the user's that runs the tests, and so could forge them."""
+        words = set(re.findall(r"[\w./-]+", self.spec.test_cmd or ""))
+        words |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
+        return path in {posixpath.normpath(posixpath.join(self.spec.folder, w)) for w in words}
 
     @contextmanager
     def prepared(self, tree: Tree) -> Iterator[Scratch]:
         """A new copy of `tree` each time, so no bytecode or state survives from another run."""
-        version = self.spec.project_version
-        with self.sandbox.scratch() as scratch:
+        with self.host.sandbox.scratch() as scratch:
             write_tree(self.built(tree), scratch.host / "tree")
-            write_tree(self.project.metadata(version), scratch.host / "support")
-            write_tree(self._scripts(), scratch.host / "support" / "bin")
+            self.environment.furnish(scratch)
             yield scratch
 
     def built(self, tree: Tree) -> Tree:
-        return {**self.project.generated(self.spec.project_version), **tree}
+        generated = self.environment.generated(tree)
+        return overlay(generated, tree) if generated else tree
 
     def run(
         self,
-        argv: Sequence[str],
+        script: str,
         scratch: Scratch,
         access: Access,
-        env: Mapping[str, str],
+        env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Finished:
-        support = scratch.inside / "support"
-        imports = [*(scratch.inside / "tree" / root for root in self.project.roots), support]
-        variables = {
-            "PATH": f"{support / 'bin'}:{self.environment.python.parent}:{SYSTEM_PATH}",
-            "PYTHONPATH": os.pathsep.join(map(str, imports)),
-            "PYTHONHASHSEED": "0",
-            "PYTHONNOUSERSITE": "1",
-        }
-        return self.sandbox.run(
-            argv,
+        """Run shell code at the tree's root. Raises `ServiceError` if a server is or goes down."""
+        environment, host = self.environment, self.host
+        variables = environment.variables(scratch)
+        path = [variables.get("PATH"), *environment.programs, SYSTEM_PATH]
+        variables["PATH"] = os.pathsep.join(map(str, filter(None, path)))
+        (scratch.host / "support" / "job.sh").write_bytes(os.fsencode(script))
+        services.require_alive(access, host.root)
+        finished = host.sandbox.run(
+            ["/bin/sh", str(scratch.inside / "support" / "job.sh")],
             scratch,
             access,
-            env=variables | dict(env),
-            read=self.environment.folders([Path.home(), self.repository]),
-            private=[self.repository, *self.environment.copies_of(self.project.packages)],
+            env=variables | dict(env or {}),
+            read=environment.read,
+            private=[host.repository, *environment.hidden],
             timeout=timeout,
         )
+        services.require_alive(access, host.root)
+        return finished
 
-    def shadows(self, path: str) -> bool:
-        """Whether adding `path` would replace pytest, a dependency or a standard module."""
-        taken = self.environment.modules | sys.stdlib_module_names | {_PLUGIN}
-        return self.project.top_level(path) in taken
+    def _in_project(self, script: str) -> str:
+        return f"cd ./{shlex.quote(self.spec.folder)} || exit\n{script}\n"
+
+    def _build(self, recipe: Recipe, tree: Tree, folder: Path) -> None:
+        with self.prepared(tree) as scratch:
+            (scratch.host / BUILD).mkdir()
+            script = self._in_project(recipe.script)
+            finished = self.run(script, scratch, self.host.settings, timeout=TIMEOUT)
+            if finished.exit_code or (scratch.host / BUILD).is_symlink():
+                complaint = one_line(Report(output=finished.output).complaint())
+                raise SetupError(f"The project's own build fails: {complaint}")
+            recipe.keep(scratch.host / BUILD, folder)
 
     def _test_once(self, tree: Tree, selection: Selection, timeout: float | None) -> Report:
-        with self.prepared(tree) as scratch:
-            request = {
-                "report": str(scratch.inside / "io" / "report"),
-                "tree": str(scratch.inside / "tree"),
-                "packages": self.project.packages,
-                "only": sorted(selection.only),
-                "skip": sorted(selection.skip),
-            }
-            support = scratch.host / "support"
-            (support / "request.json").write_text(json.dumps(request))
-            plugin = Path(__file__).with_name("pytest_plugin.py").read_bytes()
-            (support / f"{_PLUGIN}.py").write_bytes(plugin)
-            default = f"{shlex.quote(str(self.environment.python))} -m pytest"
-            command = self.settings.command or self.spec.test_cmd or default
-            files = [f"./{file}" for file in selection.files]
-            finished = self.run(
-                ["/bin/sh", "-c", f'{command.strip()} "$@"', "sh", *_OPTIONS, *files],
-                scratch,
-                self.settings,
-                {"SKILLBENCH_REQUEST": str(scratch.inside / "support" / "request.json")},
-                timeout,
-            )
-            report = Report.parse(_report_lines(scratch.host / "io" / "report"))
-
-        folders = {f"{scratch.inside}/tree/": "", f"{scratch.inside}/tmp": "/tmp"}
-        folders |= {f"{scratch.inside}/tree": ".", str(scratch.inside): "/sandbox"}
-        for texts in (report.failed, report.uncollected):
-            texts.update({name: repeatable(text, folders) for name, text in texts.items()})
-        report.output = repeatable(finished.output, folders)
+        settings, runner, folder = self.host.settings, RUNNERS[self.spec.runner], self.spec.folder
+        if self.host.untracked:
+            tree = overlay(tree, self.host.untracked)
+        selection = selection.within(folder, self.spec.language)
+        with services.fresh(settings, self.host.root), self.prepared(tree) as scratch:
+            setup = settings.setup and self.run(settings.setup, scratch, settings, timeout=timeout)
+            if setup and setup.exit_code:
+                finished, report = setup, Report(loaded=True, setup_failed=True)
+            else:
+                command, packages = self.spec.test_cmd, self.environment.packages
+                job = Job(subtree(tree, folder), selection, command, packages, scratch, folder)
+                script = self._in_project(runner.script(job))
+                finished = self.run(script, scratch, settings, timeout=timeout)
+                report = runner.read(job, finished)
+        report.settle(folder, selection.wants)
+        report.output = finished.output + report.output
         report.limit, report.seconds = finished.limit, finished.seconds
+        report.seconds += setup.seconds if setup and setup is not finished else 0
+        self._scrub(report, scratch)
         return report
 
-    def _scripts(self) -> Tree:
-        """The project's console scripts, for tests that run it by name."""
-        python = shlex.quote(str(self.environment.python))
-        scripts = {}
-        for name, target in table(self.project.entry_points, "console_scripts").items():
-            module, _, function = str(target).partition(":")
-            code = f"import sys, {module}; sys.argv[0] = {name!r}; sys.exit({module}.{function}())"
-            if is_safe(name):
-                script = f'#!/bin/sh\nexec {python} -c {shlex.quote(code)} "$@"\n'
-                scripts[name] = Blob.of(script.encode(), EXECUTABLE)
-        return scripts
-
-
-def _report_lines(path: Path) -> list[str]:
-    """The tests could have put anything at `path`, so only a plain file is read."""
-    try:
-        if not stat.S_ISREG(path.lstat().st_mode):
-            return []
-        with path.open(encoding="ascii", errors="replace") as file:
-            return file.readlines(MAX_REPORT_BYTES)
-    except (FileNotFoundError, PermissionError):
-        return []
+    def _scrub(self, report: Report, scratch: Scratch) -> None:
+        """Take out this run's paths, and the user's secrets: a statement gets committed."""
+        secrets = {os.environ.get(name, ""): f"${name}" for name in self.host.settings.pass_env}
+        names = {value: name for value, name in secrets.items() if len(value) >= MIN_SECRET}
+        names |= {f"file://{scratch.inside}/tree/": "", f"{scratch.inside}/tree/": ""}
+        names |= {f"{scratch.inside}/tmp": "/tmp", f"{scratch.inside}/tree": "."}
+        names |= {str(scratch.inside): "/sandbox"}
+        for texts in (report.failed, report.uncollected, report.skipped):
+            texts.update({name: repeatable(text, names) for name, text in texts.items()})
+        report.output = repeatable(report.output, names)
+        report.absent = report.absent and repeatable(report.absent, names)

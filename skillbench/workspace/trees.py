@@ -1,6 +1,7 @@
 """Write a tree to a folder, read it back, and describe the difference."""
 
 import os
+import re
 import stat
 import tempfile
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import DiffOption, FileMode, RepositoryInitFlag
 
-from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, blob_id, is_safe, take
+from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, is_safe, take
 from skillbench.storage import MB
 
 MAX_CHANGED_FILES = 2_000
@@ -17,6 +18,7 @@ MAX_DEPTH = 64
 
 _LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
 _LITTER |= {".venv", "node_modules", ".coverage"}
+_NO_BINARY_DATA = re.compile(rb"^Binary files .* differ\n\Z", re.MULTILINE)
 
 
 class TooManyChanges(Exception):
@@ -63,7 +65,7 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
                 continue
             seen.add(path)
             data, mode = found
-            if old is None or (old.mode, old.id) != (mode, blob_id(data)):
+            if old is None or old.mode != mode or not old.holds(data):
                 changes[path] = Blob.of(data, mode)
                 room -= len(data)
             if len(changes) > MAX_CHANGED_FILES:
@@ -114,4 +116,5 @@ def as_patch(tree: Tree, changes: Changes) -> bytes:
             for side in (take(tree, changes), changes)
         )
         diff = old.diff_to_tree(new, DiffOption.SHOW_BINARY)
-        return b"".join(patch.data for patch in diff if patch)
+        # libgit2 adds this line when only a binary file's mode changes, and git chokes on it.
+        return b"".join(_NO_BINARY_DATA.sub(b"", patch.data) for patch in diff if patch)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import skillbench
@@ -63,6 +65,7 @@ def test_a_command_that_goes_wrong(calc, command, outcome, failure_mode):
 
 
 def test_with_no_sandbox_a_shell_needs_consent(calc, tmp_path):
+    (tmp_path / "git").symlink_to(shutil.which("git"))
     score, no_bwrap = ["score", "--task", calc.add, "--agent-cmd", FIX], {"PATH": str(tmp_path)}
     assert "--unsandboxed-shell" in cli(calc.path, *score, env=no_bwrap, code=2).stderr
     score.append("--unsandboxed-shell")

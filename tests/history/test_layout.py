@@ -9,7 +9,7 @@ ROLES = {
         *("latest.py", "src/_pytest/main.py", "src/pkg/testing.py", "src/pkg/contest.py"),
         *("src/pkg/testing/tools.py", "src/pkg/templates/mail.md", "src/pkg/history.py"),
         *("src/pkg/results/model.py", "src/pkg/skills/loader.py", "news/__init__.py"),
-        *("news/views.py", "src/pkg/prompts/agent.md"),
+        *("news/views.py", "src/pkg/prompts/agent.md", "src/pkg/test/testcases.py"),
     ],
     Role.TEST: [
         *("tests/test_a.py", "tests/data/café x.json", "tests/conftest.py", "src/pkg/a_test.py"),
@@ -49,5 +49,28 @@ def test_catch_all_settings_do_not_swallow_the_source():
 def test_changed_data_selects_the_nearest_tests():
     paths = ["tests/a/test_a.py", "tests/a/data/x.json", "tests/b/test_b.py"]
     layout = Layout(tree_of(dict.fromkeys(paths, "")))
-    assert layout.tests_for(["tests/a/data/x.json"]) == ["tests/a/test_a.py"]
-    assert layout.tests_for(["tests/b/test_deleted.py"]) == []
+    assert layout.tests_using(["tests/a/data/x.json"]) == ["tests/a/test_a.py"]
+
+
+def test_changed_data_selects_the_tests_that_name_it():
+    files = {"tests/test_a.py": "load('cases')", "tests/test_b.py": "", "tests/cases/x.json": ""}
+    assert Layout(tree_of(files)).tests_using(["tests/cases/x.json"]) == ["tests/test_a.py"]
+
+
+def test_test_modules_in_other_languages():
+    modules = ["a.test.ts", "a_test.go", "src/__tests__/b.jsx", "test/c.js", "tests/d.rs"]
+    others = [
+        "package.json",
+        "Cargo.toml",
+        "test/fixtures/e.js",
+        "tests/common/mod.rs",
+        "latest.js",
+    ]
+    layout = Layout(tree_of(dict.fromkeys(modules + others, "")))
+    assert layout.test_modules == modules
+    assert [layout.role(path).name for path in others] == [
+        *["RUNNER"] * 2,
+        "TEST",
+        "TEST",
+        "SOURCE",
+    ]

@@ -10,6 +10,8 @@ import skillbench
 from skillbench.models.engine import Engine
 from skillbench.models.template import Message
 
+pytestmark = pytest.mark.all_cores
+
 QUESTION = [Message("user", "What is the capital of France?")]
 THINKER = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

@@ -1,18 +1,19 @@
 """Each way to get a wrong verdict, tried against the real grader."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import skillbench
 from miners.tree import SYMLINK, Blob
 from skillbench.config import Config
-from skillbench.oracles.regressions import StaleTask, SuiteAllowance
-from skillbench.oracles.tests import Grader
+from skillbench.oracles.base import Solution, StaleTask
+from skillbench.oracles.fix import FixGrader
+from skillbench.oracles.regressions import SuiteAllowance
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Trees
-from skillbench.workspace.environment import open_environment
-from skillbench.workspace.project import Project
+from skillbench.tasks.trees import Trees
+from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.testbed import Testbed
 
@@ -32,18 +33,14 @@ def grader_for(calc, extra=None, suite_seconds=60, **settings):
     """`extra` files are added to both sides of the task."""
     suite, config = Suite(calc.path / ".bench/tasks"), Config()
     task = suite.get(calc.add)
-    trees = Trees.of(suite.history_of(task), task.origin, task.mode)
+    trees = Trees.of(suite.history_of(task), task)
     added = tree_of(extra or {})
     trees = replace(trees, before=trees.before | added, after=trees.after | added)
-    testbed = Testbed(
-        Project.read(trees.after),
-        task.environment,
-        open_environment(task.environment, None, calc.path),
-        Sandbox(config.sandbox, calc.path),
-        config.tests.model_copy(update=settings),
-        calc.path,
-    )
-    return Grader(task, trees, testbed, SuiteAllowance(suite_seconds))
+    tests = config.tests.model_copy(update=settings)
+    host = Host(tests, Sandbox(config.sandbox, calc.path), calc.path, calc.path)
+    testbed = Testbed.open(task.environment, trees.after, host)
+    grader = FixGrader(task, trees, testbed, SuiteAllowance(suite_seconds))
+    return SimpleNamespace(grade=lambda changes: grader.grade(Solution(changes)))
 
 
 @pytest.fixture(scope="module")

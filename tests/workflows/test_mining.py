@@ -1,23 +1,13 @@
 import json
+import signal
 import subprocess
-import sys
 
 import pytest
 
 import skillbench
-from skillbench.workflows.building import QUOTES_FIX
+from skillbench.workflows.making import QUOTES_FIX
 
-from helpers import cli, git, rows, write
-
-BUG, FIX = "def f():\n    return 1\n", "def f():\n    return 2\n"
-TEST = "from app import f\n\ndef test_f():\n    assert f() == 2\n"
-
-
-def mine_one(repo, before, after, message="Make f two", **options):
-    repo.commit("Start", before)
-    repo.commit(message, after)
-    mined = skillbench.mine(repo.path, last=1, root=repo.path, **options)
-    return [*mined.tasks, *mined.skipped][0]
+from helpers import BUG, COMMAND, FIX, TEST, cli, git, mine_one, rows, write
 
 
 def test_the_json_contract(calc):
@@ -149,69 +139,74 @@ def test_a_bug_that_kills_pytest_does_not_hide_the_other_tests(repo):
 
 
 @pytest.mark.parametrize(
-    ("test", "reason", "detail"),
+    ("test", "reason", "detail", "remedy"),
     [
-        ("def test_a(): pass", "no test fails without the fix", ""),
-        ("import absent", "tests can't be imported", "No module named 'absent'"),
-        ("def test_a(): assert 0", "tests fail even with the fix", "assert 0"),
-        ("import pytest\ndef test_a(): pytest.skip()", "tests are all skipped", ""),
+        ("def test_a(): pass", "no test fails without the fix", "", ""),
+        ("import absent", "tests can't be imported", "named 'absent'", "`tests.requirements`"),
+        ("def test_a(): assert 0", "tests fail even with the fix", "assert 0", "`[tests]`"),
+        ("import os; os.environ['DB_URL']", "tests can't be imported", "DB_URL", "`tests.env`"),
+        ("def test_a(odd): pass", "tests fail even with the fix", "", "plugin is missing"),
+        ("def test_a(): open('.env')", "tests fail even with the fix", ".env", "`tests.files`"),
+        (
+            "import pytest\ndef test_a(): pytest.skip('needs the environment variable CI')",
+            *("tests are all skipped", "variable CI", "`tests.env`"),
+        ),
     ],
 )
-def test_reasons_found_by_running(repo, test, reason, detail):
+def test_reasons_found_by_running(repo, test, reason, detail, remedy):
     skipped = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": test})
     assert skipped.reason == reason
     assert detail in skipped.detail
+    assert remedy in skipped.remedy
+    assert bool(remedy) == bool(skipped.remedy)
 
 
-def test_the_project_behaves_as_if_installed(repo):
-    pyproject = """
-        [project]
-        name = "my-app"
-        dynamic = ["version"]
-        dependencies = ["six"]
-        scripts = {app = "app:main"}
-        [tool.setuptools_scm]
-        version_file = "src/app/_version.py"
-        [tool.pytest.ini_options]
-        addopts = "-x"
-    """
-    source = "import six\nfrom ._version import version\n\ndef main():\n    print({}, version)\n"
-    test = """
-        import importlib.metadata, subprocess
-
-        def test_script():
-            assert subprocess.check_output(["app"]) == b"2 4.5\\n"
-
-        def test_metadata():
-            assert importlib.metadata.version("my-app") == "4.5"
-    """
-    repo.commit("Start", {"pyproject.toml": pyproject, "src/app/__init__.py": source.format(1)})
-    repo.git("tag", "v4.5")
-    repo.commit("Two", {"src/app/__init__.py": source.format(2), "tests/test_a.py": test})
-    (task,) = skillbench.mine(repo.path, root=repo.path).tasks
-    assert task.tests.fail_to_pass == ["tests/test_a.py::test_script"]
-    assert task.tests.pass_to_pass == ["tests/test_a.py::test_metadata"]
+def test_a_second_mine_looks_only_at_new_commits(repo):
+    repo.commit("Start", {"app.py": BUG})
+    repo.commit("Nothing to see", {"app.py": BUG + "\n", "test_b.py": "def test(): pass"})
+    assert "1 to validate" in cli(repo.path, "mine", code=2).stderr
+    repo.commit("Two", {"app.py": FIX, "test_a.py": TEST})
+    assert "1 to validate" in cli(repo.path, "mine").stderr
+    done = cli(repo.path, "mine")
+    assert "0 to validate" in done.stderr
+    assert "1 skipped: no test fails without the fix" in done.stdout
+    assert "2 to validate" in cli(repo.path, "mine", "--force").stderr
 
 
-def test_a_named_environment_is_used_without_its_copy_of_the_project(repo, sandbox):
-    venv, uv = repo.path / ".venv", [sys.executable, "-m", "uv", "-q"]
-    subprocess.run([*uv, "venv", "-p", sys.executable, venv], check=True)
-    subprocess.run([*uv, "pip", "install", "-p", venv, "pytest"], check=True)
-    site = next(venv.glob("lib/*/site-packages"))
-    write(site, {"app.py": FIX, "mine_only.py": ""})
-    after = {"src/app.py": FIX, "tests/test_a.py": "import mine_only\n" + TEST}
-    task = mine_one(repo, {"src/app.py": BUG}, after, python=".venv")
-    assert task.environment.python == ".venv/bin/python"
-    run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd=f"cp {site}/app.py src")
-    assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
+def test_an_interrupted_mine_keeps_its_work(repo):
+    repo.commit("Start", {"app.py": ""})
+    for number in range(3):
+        test = f"import app\ndef test(): assert app.n >= {number}"
+        repo.commit("Count", {"app.py": f"n = {number}", f"test_{number}.py": test})
+    command = [*COMMAND, "mine", "--jobs=1"]
+    with subprocess.Popen(command, cwd=repo.path, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("[1/3]"))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert process.returncode == 130
+    assert "2 to validate" in cli(repo.path, "mine").stderr
 
 
-def test_tests_that_import_another_copy_are_refused(repo, tmp_path):
-    write(tmp_path, {"other/app.py": FIX})
-    write(repo.path, {".bench/config.toml": f"[tests]\nread = ['{tmp_path}/other']"})
-    test = f"import sys; sys.path.insert(0, '{tmp_path}/other')\n{TEST}"
-    skipped = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": test})
-    assert skipped.reason == "tests import an installed copy"
+def test_a_broken_set_up_is_named_before_the_rest_are_tried(repo):
+    repo.commit("Start", {"app.py": ""})
+    for number in range(9):
+        repo.commit("Count", {"app.py": f"n = {number}", "test_a.py": f"import absent # {number}"})
+    done = cli(repo.path, "mine", "--jobs=1", "--json", code=2)
+    assert "provides `absent` to `tests.requirements`" in done.stderr.splitlines()[-1]
+    reasons = [item["reason"] for item in json.loads(done.stdout)["skipped"]]
+    assert len(reasons) == 10
+    assert sum(reason.startswith("not tried") for reason in reasons) >= 3
+
+
+def test_filters(calc):
+    def mined(**filters):
+        return [task.id for task in skillbench.mine(calc.path, root=calc.path, **filters).tasks]
+
+    assert mined(tags=["small", "large", "feature"], paths=["src/calc"]) == [calc.add]
+    assert mined(tags=["large"]) == mined(paths=["src/cal"]) == []
+    run = cli(calc.path, "score", "--agent=noop", "--tag=bug-fix", "--path=*.py", "--kind=fix")
+    assert [row["task_id"] for row in rows(run)] == [calc.sign]
+    assert "No task in" in cli(calc.path, "score", "--agent=noop", "--kind=test", code=2).stderr
 
 
 def test_a_test_command_is_stored_with_the_task(repo):
@@ -239,6 +234,8 @@ def test_repositories_that_cannot_be_mined(repo, calc, tmp_path):
         (["--since", "2099-01-01"], "No commit is that recent"),
         (["--last", "0"], "at least 1"),
         (["--python", "no/python"], "There is no Python at"),
+        (["--tag", "tiny"], "'small', 'medium'"),
+        (["--jobs", "0"], "`jobs`"),
     ],
 )
 def test_bad_flags(calc, arguments, message):

@@ -1,10 +1,12 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from skillbench.workspace.project import Project
-from skillbench.workspace.requirements import declared_requirements
+from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.locks import locked_versions
+from skillbench.workspace.python.project import Project
+from skillbench.workspace.python.requirements import declared_requirements
 
 from helpers import tree_of
 
@@ -41,6 +43,11 @@ CASES = {
         "setup.cfg": "[options]\ninstall_requires =\n  run\n",
         "tox.ini": "[testenv]\ndeps =\n  check\n  py27: mock\n",
     },
+    "tox extras": {
+        "setup.cfg": "[options]\ninstall_requires = run\n[options.extras_require]\nqa = check",
+        "tox.ini": "[testenv]\nextras = qa\n",
+    },
+    "pipenv": {"Pipfile": '[packages]\nrun = "*"\n[dev-packages]\ncheck = "*"'},
     "poetry": {
         "pyproject.toml": """
             [tool.poetry]
@@ -53,7 +60,8 @@ CASES = {
 
 @pytest.mark.parametrize("files", CASES.values(), ids=CASES)
 def test_declared_dependencies(files):
-    assert declared_requirements(tree_of(files), "app") == ["check", "pytest", "run"]
+    declared = declared_requirements(tree_of(files), "app")
+    assert (declared.runtime, set(declared.tests) - {"run"}) == (["run"], {"check"})
 
 
 @pytest.mark.parametrize(
@@ -62,11 +70,56 @@ def test_declared_dependencies(files):
 )
 def test_poetry_constraints(constraint, inside, outside):
     tree = tree_of({"pyproject.toml": f'[tool.poetry.dependencies]\na = "{constraint}"'})
-    allowed = Requirement(declared_requirements(tree, "app")[0]).specifier
+    allowed = Requirement(declared_requirements(tree, "app").runtime[0]).specifier
     assert (inside in allowed, outside in allowed) == (True, False)
 
 
-@given(st.sampled_from(["pyproject.toml", "setup.py", "tox.ini", "requirements.txt"]), st.binary())
+LOCKS = {
+    "uv.lock": """
+        package = [
+            {name = "a", version = "1", source = {registry = "x"}},
+            {name = "app", version = "0", source = {editable = "."}},
+        ]
+    """,
+    "poetry.lock": 'package = [{name = "a", version = "1"}]',
+    "pdm.lock": 'package = [{name = "a", version = "1"}, {name = "a", version = "1"}]',
+    "pylock.toml": 'packages = [{name = "a", version = "1"}, {name = "local"}]',
+    "Pipfile.lock": '{"default": {"a": {"version": "==1"}, "app": {"path": "."}}}',
+}
+
+
+@pytest.mark.parametrize("name", LOCKS)
+def test_lock_files(name):
+    assert set(locked_versions(tree_of({name: LOCKS[name]}))) == {"a==1"}
+
+
+def test_a_lock_with_a_version_for_each_python():
+    entry = (
+        """[[package]]\nname = "a"\nversion = "{}"\nresolution-markers = ["python_version {}"]\n"""
+    )
+    lock = entry.format(1, "< '3.0'") + entry.format(2, ">= '3.0'")
+    pins = map(Requirement, locked_versions(tree_of({"uv.lock": lock})))
+    assert [str(pin.specifier) for pin in pins if pin.marker.evaluate()] == ["==2"]
+
+
+def test_a_package_in_a_namespace_is_known_by_its_whole_name():
+    files = dict.fromkeys(["src/acme/tool/__init__.py", "src/acme/tool/sub/__init__.py"], "")
+    assert Project.read(tree_of(files)).packages == ["acme.tool"]
+
+
+MANIFESTS = ["pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "requirements.txt", *LOCKS]
+KEYS = [
+    *("project.dependencies", "project.entry-points.a", "project.name", "dependency-groups.test"),
+    *("tool.poetry.packages", "tool.poetry.group.a", "tool.poetry.dependencies.a", "package"),
+    *("tool.uv.index", "tool.hatch.envs.a", "tool.setuptools_scm.write_to", "build-system"),
+]
+VALUES = ["1", "true", '"?"', "[]", "[1]", "[[]]", "{}", "{a = 1}", "[{a = []}]"]
+MISSHAPEN = st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(VALUES))
+
+
+@given(st.sampled_from(MANIFESTS), st.binary() | MISSHAPEN)
+@settings(max_examples=600)
 def test_a_broken_manifest_counts_as_absent(name, data):
-    tree = tree_of({name: data})
-    assert "pytest" in declared_requirements(tree, Project.read(tree).name)
+    family = Family.read(tree_of({name: data}), "")
+    assert all(map(Requirement, [*family.declared.anywhere, *family.locked]))
+    assert family.main.roots == ["."]

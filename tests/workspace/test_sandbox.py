@@ -10,7 +10,7 @@ import pytest
 from skillbench import SkillbenchError
 from skillbench.config import Access, SandboxSettings
 from skillbench.workspace import confinement
-from skillbench.workspace.environment import describe
+from skillbench.workspace.python.interpreters import describe
 from skillbench.workspace.sandbox import LaunchError, Sandbox
 
 

@@ -1,62 +1,35 @@
-"""Grade an attempt with the task's own tests."""
+"""Grade a `fix` task: its target tests must pass, and no others may break."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from miners.layout import Role
-from miners.tree import Changes, Tree, overlay
-from skillbench.oracles.regressions import Regressions, StaleTask, SuiteAllowance
+from miners.tree import Changes, Tree
+from skillbench.oracles.base import MAX_OUTPUT, SourceGrader, StaleTask, Verdict
+from skillbench.oracles.regressions import Regressions, SuiteAllowance
 from skillbench.outline import parse
-from skillbench.storage import digest
 from skillbench.tasks.statement import describe_failures
-from skillbench.tasks.task import Task, Trees
-from skillbench.tasks.trace import Outcome
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count, fenced
 from skillbench.workspace.report import Report
-from skillbench.workspace.testbed import Selection, Testbed
-
-MAX_OUTPUT = 20_000  # characters kept in a trace
-
-
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    score: float | None
-    failure_mode: str = ""
-    detail: str = ""
-    output: str = ""
-    targets_passed: int | None = None
-    regression_scope: str = ""  # empty when no target passed, so nothing else was run
-    ignored: list[str] = field(default_factory=list)
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.testbed import Testbed
 
 
-class Grader:
-    """Grades attempts at one task. Raises `StaleTask` if the task is unsound on this machine."""
-
+class FixGrader(SourceGrader):
     def __init__(
         self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
     ) -> None:
-        self._task, self._trees, self._testbed = task, trees, testbed
+        super().__init__(task, trees, testbed)
         self._targets = Selection.of(task.tests.fail_to_pass)
         self._regressions = Regressions(task, trees, testbed, allowance)
-        self._verdicts: dict[str, Verdict] = {}
-        self._own_names = set(map(testbed.project.top_level, [*trees.before, *trees.after]))
         self._timeout = testbed.patience(self._check_reference().seconds)
         unfixed = testbed.test(trees.before, self._targets, self._timeout)
         if passing := unfixed.passed & self._targets.only:
             raise StaleTask(f"{min(passing)} passes without the fix")
 
-    def grade(self, changes: Changes) -> Verdict:
-        edits = self._source_edits(changes)
-        # The same edit gets the same verdict in every arm.
-        key = digest({path: blob and (blob.mode, blob.id) for path, blob in edits.items()})
-        if key not in self._verdicts:
-            self._verdicts[key] = self._judge(edits)
-        return replace(self._verdicts[key], ignored=sorted(changes.keys() - edits.keys()))
-
     def feedback(self, changes: Changes) -> str | None:
-        """What the target tests say, for a repair turn. None if they pass."""
-        report = self._run_targets(self._graded_tree(self._source_edits(changes)))
+        report = self._run_targets(self._graded_tree(self._permitted(changes)))
         failures = self._failures(report)
         if self._task.mode == "message":  # the errors, but not the hidden tests' code
             failures = {
@@ -72,21 +45,6 @@ class Grader:
         if missing := self._targets.only - report.passed:
             raise StaleTask(f"{min(missing)} does not pass with the true fix: {report.complaint()}")
         return report
-
-    def _is_editable(self, path: str) -> bool:
-        return self._trees.layout.role(path) in (Role.SOURCE, Role.DOCS)
-
-    def _source_edits(self, changes: Changes) -> Changes:
-        def shadows(path: str) -> bool:
-            is_new = self._testbed.project.top_level(path) not in self._own_names
-            return is_new and self._testbed.shadows(path)
-
-        return {p: blob for p, blob in changes.items() if self._is_editable(p) and not shadows(p)}
-
-    def _graded_tree(self, edits: Changes) -> Tree:
-        # Laid over again, in case an edit put a file or a link in place of their folder.
-        fixed = {p: blob for p, blob in self._trees.before.items() if not self._is_editable(p)}
-        return overlay(overlay(self._trees.before, edits), fixed)
 
     def _run_targets(self, tree: Tree) -> Report:
         report = self._testbed.test(tree, self._targets, self._timeout)
@@ -108,8 +66,7 @@ class Grader:
         passed, total = len(earning & report.passed), len(earning)
         output = clip(report.output, MAX_OUTPUT)
         if report.limit and edits:
-            mode = "tests timed out" if report.limit == "time" else "tests printed too much"
-            return Verdict("limit", 0.0, mode, "", output, passed)
+            return replace(Verdict.of_limit(report), targets_passed=passed)
         detail = f"{passed} of {count(total, 'target test')} passed"
         if passed == 0:
             return Verdict("failed", 0.0, self._why(edits, report), detail, output, passed)
@@ -117,9 +74,7 @@ class Grader:
         broken = {test: text for test, text in failures.items() if test in blocked}
         broken, scope = broken or self._regressions.broken_by(tree), self._regressions.scope
         if broken:
-            detail = f"broke {count(len(broken), 'test')}, such as {min(broken)}"
-            output = clip("\n\n".join(f"{t}\n{text}" for t, text in broken.items()), MAX_OUTPUT)
-            return Verdict("failed", 0.0, "broke other tests", detail, output, passed, scope)
+            return replace(Verdict.of_breakage(broken, scope), targets_passed=passed)
         if failures:
             score = 100 * passed / total
             return Verdict("failed", score, "tests failed", detail, output, passed, scope)

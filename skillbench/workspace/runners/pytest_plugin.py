@@ -48,6 +48,12 @@ def pytest_collection_modifyitems(items: Any) -> None:
 def pytest_collectreport(report: Any) -> None:
     if report.failed:
         _emit("uncollected", id=report.nodeid, text=str(report.longrepr)[-_MAX_TEXT:])
+    elif report.skipped:
+        _emit("skipped", id=report.nodeid, text=_why_skipped(report))
+
+
+def _why_skipped(report: Any) -> str:
+    return str(report.longrepr[-1]) if isinstance(report.longrepr, tuple) else "expected to fail"
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
@@ -60,7 +66,7 @@ def pytest_runtest_logreport(report: Any) -> None:
     elif hasattr(report, "context"):  # a subtest speaks for its test only by failing
         return
     elif report.skipped or hasattr(report, "wasxfail"):
-        _emit("skipped", id=report.nodeid)
+        _emit("skipped", id=report.nodeid, text=_why_skipped(report))
     elif report.when == "call":
         _emit("passed", id=report.nodeid)
 

@@ -1,0 +1,23 @@
+"""The grader for each kind of task."""
+
+from skillbench.oracles.base import Grader
+from skillbench.oracles.fix import FixGrader
+from skillbench.oracles.refactor import RefactorGrader
+from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.oracles.reproduction import ReproductionGrader
+from skillbench.oracles.review import ReviewGrader
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
+from skillbench.workspace.testbed import Testbed
+
+
+def grader_for(task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance) -> Grader:
+    match task.kind:
+        case "fix":
+            return FixGrader(task, trees, testbed, allowance)
+        case "test":
+            return ReproductionGrader(task, trees, testbed)
+        case "review":
+            return ReviewGrader(task)
+        case "refactor":
+            return RefactorGrader(task, trees, testbed, allowance)

@@ -1,0 +1,64 @@
+"""Grade a `refactor` task: reach the structure, put it to use, and keep the tests green."""
+
+from miners.tree import Changes, Tree
+from skillbench.oracles.base import SourceGrader, StaleTask, Verdict
+from skillbench.oracles.regressions import Regressions, SuiteAllowance
+from skillbench.tasks.statement import describe_failures
+from skillbench.tasks.structure import is_exercised, outline_of, unparsed
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
+from skillbench.text import fenced
+from skillbench.workspace.runners.base import Selection, files_of
+from skillbench.workspace.testbed import Testbed
+
+
+class RefactorGrader(SourceGrader):
+    def __init__(
+        self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+    ) -> None:
+        super().__init__(task, trees, testbed)
+        self._regressions = Regressions(task, trees, testbed, allowance)
+        self._guards = Selection.of(task.tests.pass_to_pass)
+        report = testbed.test(trees.after, self._guards)
+        if report.foreign or not report.finished or not report.passed:
+            raise StaleTask(f"its tests don't pass with the true change: {report.complaint()}")
+        if problem := self._misshapen(trees.after) or self._unused(trees.after):
+            raise StaleTask(f"even with the true change, {problem}")
+        self._passing, self._timeout = report.passed, testbed.patience(report.seconds)
+
+    def feedback(self, changes: Changes) -> str | None:
+        tree = self._graded_tree(self._permitted(changes))
+        if problem := self._misshapen(tree):
+            return f"{problem}."
+        report = self._testbed.test(tree, self._guards, self._timeout)
+        failures = {test: report.failure(test) or "" for test in self._passing - report.passed}
+        described = describe_failures(dict(sorted(failures.items())))
+        return f"The tests fail:\n{fenced(described)}" if failures else None
+
+    def _judge(self, edits: Changes) -> Verdict:
+        tree = self._graded_tree(edits)
+        if not edits:
+            return Verdict("failed", 0.0, "no edit")
+        if broken_files := unparsed(tree, files_of(self._task.structure.present)):
+            return Verdict("failed", 0.0, "syntax error", broken_files[0])
+        if problem := self._misshapen(tree):
+            return Verdict("failed", 0.0, "structure not reached", problem)
+        broken, scope = self._regressions.broken_by(tree), self._regressions.scope
+        if broken:
+            return Verdict.of_breakage(broken, scope)
+        if problem := self._unused(tree):
+            return Verdict("failed", 0.0, "structure not used", problem, regression_scope=scope)
+        return Verdict("passed", 100.0, regression_scope=scope)
+
+    def _misshapen(self, tree: Tree) -> str | None:
+        wanted = self._task.structure
+        found = outline_of(tree, files_of([*wanted.present, *wanted.absent]))
+        problems = [f"{name} is missing" for name in wanted.present if name not in found]
+        problems += [f"{name} is still there" for name in wanted.absent if name in found]
+        return next(iter(problems), None)
+
+    def _unused(self, tree: Tree) -> str | None:
+        for name in self._task.structure.exercised:
+            if not is_exercised(name, tree, self._task.tests.pass_to_pass, self._testbed):
+                return f"the tests never reach {name}"
+        return None

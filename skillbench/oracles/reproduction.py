@@ -1,0 +1,131 @@
+"""Grade a `test` task: a new test must fail before the true fix and pass after it."""
+
+from miners import inline
+from miners.layout import Layout, Role
+from miners.tree import Blob, Changes, Tree, overlay, take
+from skillbench.oracles.base import MAX_OUTPUT, EditGrader, Solution, StaleTask, Verdict
+from skillbench.outline import body_of, bound_names, undefined_names
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
+from skillbench.text import clip
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.testbed import Testbed
+
+RESTARTS = 3
+
+
+class ReproductionGrader(EditGrader):
+    def __init__(self, task: Task, trees: Trees, testbed: Testbed) -> None:
+        super().__init__(task, trees, testbed)
+        self._unfixed = old = trees.untested
+        fix = {p: inline.with_tests_of(p, blob, old.get(p)) for p, blob in trees.fix.items()}
+        self._fixed = overlay(old, fix)
+        self._timeout: float | None = None
+        self._slowest = 0.0
+        verdict = self.grade(self.reference)
+        if verdict.outcome != "passed":
+            raise StaleTask(f"the true test gets `{verdict.failure_mode}`: {verdict.detail}")
+        self._timeout = testbed.patience(self._slowest)
+
+    @property
+    def reference(self) -> Solution:
+        return Solution(take(self._trees.before, self._task.origin.tests))
+
+    def feedback(self, changes: Changes) -> str | None:
+        edits = self._permitted(changes)
+        if (selection := self._selection(edits)) is None:
+            return "The reply holds no test."
+        report = self._run(self._unfixed, edits, selection)
+        if report.failed or report.uncollected:
+            return None
+        return "No test fails on the code as it is now."
+
+    def _permitted(self, changes: Changes) -> Changes:
+        layout, shadows = self._trees.layout, self._testbed.environment.shadows
+        return {
+            path: blob
+            for path, blob in changes.items()
+            if layout.role(path) is Role.TEST or (blob and inline.split(path, blob)[1])
+            if not (shadows(path) or self._testbed.steers(path))
+        }
+
+    def _with(self, tree: Tree, edits: Changes) -> Tree:
+        """Of an edit to a file that has inline tests, only those tests count."""
+        role = self._trees.layout.role
+        tests = {
+            path: blob
+            if role(path) is Role.TEST
+            else inline.with_tests_of(path, tree.get(path), blob)
+            for path, blob in edits.items()
+        }
+        return overlay(tree, tests)
+
+    def _selection(self, edits: Changes) -> Selection | None:
+        """The edited test modules, and those that read edited data."""
+        layout = Layout(self._with(self._fixed, edits))
+        written = [path for path, blob in edits.items() if blob]
+        modules = [p for p in written if layout.is_test_module(p) or inline.has_inline_tests(p)]
+        files = {*modules, *layout.tests_using(set(written).difference(modules))}
+        selection, spec = Selection(tuple(sorted(files))), self._testbed.spec
+        if spec.runner == "junit":
+            return selection if written else None
+        return selection if selection.within(spec.folder, spec.language).files else None
+
+    def _run(self, tree: Tree, edits: Changes, selection: Selection) -> Report:
+        timeout = self._timeout if tree is self._fixed else self._testbed.patience(self._slowest)
+        restarts = 0 if tree is self._fixed and edits else RESTARTS
+        report = self._testbed.test(self._with(tree, edits), selection, timeout, restarts)
+        if tree is self._fixed and not report.limit:
+            self._slowest = max(self._slowest, report.seconds)
+        return report
+
+    def _judge(self, edits: Changes) -> Verdict:
+        if (selection := self._selection(edits)) is None:
+            return Verdict("failed", 0.0, "no test written" if edits else "no edit")
+        after = self._run(self._fixed, edits, selection)
+        if after.limit:
+            return Verdict.of_limit(after)
+        output = clip(after.output, MAX_OUTPUT)
+        outdated, free = self._old_tests(selection)
+        wrong = (after.failed.keys() | after.uncollected.keys()) - outdated
+        if wrong or not after.finished:
+            detail = min(wrong, default=after.complaint())
+            return Verdict("failed", 0.0, "test fails with the fix", detail, output)
+        if not after.passed:
+            return Verdict("failed", 0.0, "no test written", "none ran and passed", output)
+
+        caught, mode = after.passed - free, "test passes without the fix"
+        for side in (self._unfixed, self._hollow(), self._fixed, self._unfixed, self._fixed):
+            report = self._run(side, edits, selection)
+            if side is self._fixed:
+                caught, mode = caught & report.passed, "test is flaky"
+            else:
+                caught = {test for test in caught if report.failure(test) is not None}
+            if not caught:
+                return Verdict("failed", 0.0, mode, "", clip(report.output, MAX_OUTPUT))
+        return Verdict("passed", 100.0, "", "", output)
+
+    def _old_tests(self, selection: Selection) -> tuple[set[str], set[str]]:
+        """Among those already there: the ones that the fix breaks, and the ones it mends."""
+        old = Selection(tuple(file for file in selection.files if file in self._unfixed))
+        if not old.files and self._testbed.spec.runner not in ("junit", "cargo"):
+            return set(), set()
+        after, before = self._run(self._fixed, {}, old), self._run(self._unfixed, {}, old)
+        mended = {test for test in after.passed if before.failure(test) is not None}
+        return after.failed.keys() | after.uncollected.keys(), mended
+
+    def _hollow(self) -> Tree:
+        """The unfixed code, with the fix's new names bound to None: importing one is no test."""
+        stubs = {}
+        for path, blob in self._trees.fix.items():
+            if blob and path.endswith(".py"):
+                old = self._unfixed.get(path) or Blob.of(b"")
+                known, new = (
+                    {name for node in body_of(side.text()) for name in bound_names(node)}
+                    for side in (old, blob)
+                )
+                names = new - known - undefined_names(old.text()) - {"*"}
+                lines = "".join(f"\n{name} = None" for name in sorted(names) if name[:2] != "__")
+                stubs[path] = Blob.of(old.read() + lines.encode() + b"\n", old.mode)
+        return overlay(self._unfixed, stubs)

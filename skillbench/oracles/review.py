@@ -1,0 +1,53 @@
+"""Grade a `review` task: the answer must name the faulty place, or none if there is none."""
+
+import re
+
+from miners.tree import Changes
+from skillbench.oracles.base import Solution, Verdict
+from skillbench.tasks.task import Fault, Task
+from skillbench.text import one_line
+
+_ANSWER = re.compile(r"^[\s>*#`_-]*FAULT[*`_]*:(.*)", re.IGNORECASE | re.MULTILINE)
+_PLACE = re.compile(r"(.+?\.py)\W+(?:(?:lines?|in|at|function|def) |L(?=\d))*(\d{1,9}|[\w.]*\w)")
+
+
+class ReviewGrader:
+    """It runs no test, so it never finds its task stale."""
+
+    def __init__(self, task: Task) -> None:
+        self._faults = task.review.faults
+
+    @property
+    def reference(self) -> Solution:
+        places = (f"{fault.path}:{fault.first}" for fault in self._faults)
+        return Solution(answer=f"FAULT: {next(places, 'none')}")
+
+    def feedback(self, changes: Changes) -> str | None:
+        return None
+
+    def grade(self, solution: Solution) -> Verdict:
+        # Only the last place named counts, so listing them all gains nothing.
+        answers = _ANSWER.findall(solution.answer)
+        said = re.sub(r"[`*\"']", "", answers[-1][:1000]).strip() if answers else ""
+        place = _PLACE.match(said)
+        if place is None and not re.match(r"(none|no faults?)\b", said, re.IGNORECASE):
+            return Verdict("failed", 0.0, "no verdict", one_line(said))
+        if place is None:
+            mistake = "missed the fault" if self._faults else ""
+        elif not self._faults:
+            mistake = "false alarm"
+        else:
+            is_right = any(_names(fault, *place.groups()) for fault in self._faults)
+            mistake = "" if is_right else "wrong place"
+        return (
+            Verdict("failed", 0.0, mistake, one_line(said)) if mistake else Verdict("passed", 100.0)
+        )
+
+
+def _names(fault: Fault, path: str, where: str) -> bool:
+    ours, theirs = f"/{fault.path}", "/" + re.sub(r"^(\./|[ab]/)", "", path)
+    if not (ours.endswith(theirs) or f"/{path}".endswith(ours)):
+        return False
+    if where.isdecimal():
+        return fault.first <= int(where) <= fault.last
+    return any(f".{name}".endswith(f".{where}") for name in fault.functions)

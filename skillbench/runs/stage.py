@@ -1,0 +1,69 @@
+"""Make tasks ready for their trials."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from skillbench.config import TestSettings
+from skillbench.models.chat import EngineError
+from skillbench.oracles.base import Grader, StaleTask, Verdict
+from skillbench.oracles.graders import grader_for
+from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.task import Task
+from skillbench.tasks.trees import Trees
+from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.host import Host
+from skillbench.workspace.sandbox import LaunchError, Sandbox
+from skillbench.workspace.services import ServiceError
+from skillbench.workspace.testbed import Testbed
+
+STALE = "stale task"
+# Failures of ours or the machine's. They make an `error` row, and the run goes on.
+FAULTS: dict[type[Exception], str] = {
+    StaleTask: STALE,
+    SetupError: "no test environment",
+    ServiceError: "service down",
+    LaunchError: "sandbox failed",
+    EngineError: "engine failed",
+}
+
+
+def fault(error: Exception) -> Verdict:
+    return Verdict("error", None, FAULTS[type(error)], str(error))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A task made ready, shared by all of its trials."""
+
+    trees: Trees
+    testbed: Testbed
+    grader: Grader
+
+
+@dataclass
+class Stagehand:
+    suite: Suite
+    settings: TestSettings
+    sandbox: Sandbox
+    root: Path
+    suite_timeout: float
+    _shared: dict[Path, tuple[Host, SuiteAllowance]] = field(default_factory=dict)
+
+    def host_for(self, task: Task) -> Host:
+        return self._of_repository(self.suite.history_of(task).root)[0]
+
+    def prepare(self, task: Task) -> Stage | Verdict:
+        """The stage, or an `error` verdict that says why there is none."""
+        history = self.suite.history_of(task)
+        host, allowance = self._of_repository(history.root)
+        trees = Trees.of(history, task)
+        try:
+            testbed = Testbed.open(task.environment, trees.after, host)
+            return Stage(trees, testbed, grader_for(task, trees, testbed, allowance))
+        except tuple(FAULTS) as error:
+            return fault(error)
+
+    def _of_repository(self, path: Path) -> tuple[Host, SuiteAllowance]:
+        new = Host(self.settings, self.sandbox, self.root, path), SuiteAllowance(self.suite_timeout)
+        return self._shared.setdefault(path, new)

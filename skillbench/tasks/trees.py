@@ -1,0 +1,80 @@
+"""Rebuild a task's trees from the commits that it names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+
+from miners import inline
+from miners.history import History
+from miners.layout import Layout, Role
+from miners.revert import undo
+from miners.tree import Blob, Changes, Tree, changes_between, overlay, take
+from skillbench.outline import split_lines
+from skillbench.tasks.task import Kind, Mode, Origin, Splice, Task
+
+
+@dataclass(frozen=True)
+class Trees:
+    """`before` and `after` hold the same tests, and differ by `fix`."""
+
+    before: Tree
+    after: Tree
+    parent: Tree  # the commit's parent, as it was
+    untested: Tree  # `before`, without the tests that ask for the change
+    visible: Tree  # what an agent starts from
+    fix: Changes
+    layout: Layout
+
+    @classmethod
+    def of(cls, history: History, task: Task) -> "Trees":
+        return cls.build(history, task.origin, task.kind, task.mode)
+
+    @classmethod
+    def build(
+        cls, history: History, origin: Origin, kind: Kind = "fix", mode: Mode = "tests"
+    ) -> "Trees":
+        parent, commit = history.tree(origin.parent), history.tree(origin.commit)
+        today = history.tree(origin.base or origin.commit)
+        layout = Layout(today)
+        undone = undo(today, parent, commit, origin.source, origin.docs, origin.renamed)
+        after, parent = (_without(tree, layout, Role.BENCH) for tree in (today, parent))
+        before = overlay(after, undone)
+        if origin.base:
+            untested = _without_test_modules(before, layout)
+        else:  # the new dependencies, but not a conftest that may need the fix
+            changed = changes_between(parent, after)
+            needed = (p for p in changed if layout.role(p) is Role.RUNNER and "conftest" not in p)
+            untested = overlay(parent, take(after, needed))
+
+        start = untested if kind == "test" or mode == "message" else before
+        if kind == "review":  # tests or docs would tell a faulty diff from a clean one
+            reviewed = spliced(after, origin.reviewed)
+            start = _without(overlay(after, reviewed), layout, Role.TEST, Role.DOCS)
+        visible = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
+        # A renamed CSV may be a run's or the project's own data, so only the agent goes without.
+        visible = {
+            p: b for p, b in visible.items() if p in undone or not fnmatch(p, "results/*.csv")
+        }
+        return cls(before, after, parent, untested, visible, take(after, undone), layout)
+
+
+def _without(tree: Tree, layout: Layout, *roles: Role) -> Tree:
+    return {path: blob for path, blob in tree.items() if layout.role(path) not in roles}
+
+
+def _without_test_modules(tree: Tree, layout: Layout) -> Tree:
+    return {
+        path: inline.with_tests_of(path, blob, None) or blob
+        for path, blob in tree.items()
+        if not layout.is_test_module(path)
+    }
+
+
+def spliced(tree: Tree, splices: Sequence[Splice]) -> Changes:
+    files = {s.path: split_lines(tree[s.path].text()) for s in splices if s.path in tree}
+    for splice in sorted(splices, key=lambda splice: -splice.start):
+        files.get(splice.path, [])[splice.start : splice.stop] = splice.lines
+    return {
+        path: Blob.of("".join(f"{line}\n" for line in lines).encode(), tree[path].mode)
+        for path, lines in files.items()
+    }

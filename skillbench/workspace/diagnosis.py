@@ -1,0 +1,111 @@
+"""Say why tests that should pass don't, and which setting mends it."""
+
+import re
+
+from skillbench.text import one_line
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
+from skillbench.workspace.python.needs import missing_modules, missing_plugins
+from skillbench.workspace.report import Report
+from skillbench.workspace.testbed import Testbed
+
+CONFIG = ".bench/config.toml"
+NO_RUNNER = (
+    "Give a command that writes JUnit XML, such as --test-cmd 'run-tests --junit {junit} {files}'."
+)
+
+_SIGNS = {
+    r"[Cc]onnection refused|ECONNREFUSED|(could not connect|connection) to server": (
+        "Tests have no network. Open their server with `tests.ports` or `tests.sockets`"
+    ),
+    r"name resolution|getaddrinfo|EAI_AGAIN|Network is unreachable|Name or service not known": (
+        "Tests have no network. Allow it with `tests.network = true`"
+    ),
+    r"KeyError: '[A-Z][A-Z0-9_]+'|[Ee]nvironment variable|\b[A-Z]+_[A-Z_]+\b.* (not|be) set": (
+        "Tests get none of your variables. Give them with `tests.env` or `tests.pass_env`"
+    ),
+    r"Cannot find (module|package)|Failed to (load|resolve)|Could not resolve": (
+        "If a build step makes that file, give it as `tests.setup`"
+    ),
+    r": not found$|command not found": (
+        "Tests see only /usr. Open that program's folder with `tests.read`, and add it to "
+        "`tests.env.PATH`"
+    ),
+    r"FileNotFoundError|ENOENT|No such file or directory": (
+        "Tests see only committed files. Name others in `tests.files`, or make them with "
+        "`tests.setup`"
+    ),
+}
+
+
+class Rejected(Exception):
+    """Why a commit gives no task. It has a `remedy` if the set-up is at fault, not the commit."""
+
+    def __init__(self, reason: str, detail: str = "", remedy: str = "") -> None:
+        self.reason, self.detail, self.remedy = reason, detail, remedy
+
+
+def require_working(report: Report, testbed: Testbed) -> None:
+    """Raise `Rejected` unless the run reached its end and passed a test."""
+    if report.foreign:
+        name, path = min(report.foreign.items())
+        remedy = "Stop the tests from putting that copy first on `sys.path`."
+        raise Rejected("tests import an installed copy", f"{name} came from {path}", remedy)
+    if report.limit:
+        setting = "timeout" if report.limit == "time" else "output_mb"
+        remedy = f"Raise `tests.{setting}` in {CONFIG}."
+        raise Rejected("tests reach a limit", report.complaint(), remedy)
+    if report.setup_failed:
+        remedy = f"Check `tests.setup` in {CONFIG}. It runs in the sandbox, at the tree's root."
+        raise Rejected("the set-up command fails", report.complaint(), remedy)
+    if not report.finished or not report.passed:
+        raise explain(report, testbed)
+
+
+def explain(report: Report, testbed: Testbed) -> Rejected:
+    """The worst thing about a run with the true change."""
+    detail = report.complaint()
+    if not report.finished:
+        reason = "tests can't run"
+    elif report.uncollected:
+        reason = "tests can't be imported"
+    elif report.failed:
+        reason = "tests fail even with the fix"
+    elif report.skipped:
+        reason, detail = "tests are all skipped", one_line(max(report.skipped.values(), key=bool))
+    else:
+        return Rejected("no test left to run")
+    return Rejected(reason, detail, _remedy(report, testbed.spec, testbed.host))
+
+
+def own_environment(spec: EnvironmentSpec, host: Host) -> str:
+    """An offer of the project's own virtual environment, or of any."""
+    if spec.language != "python" or host.settings.python:
+        return ""
+    places = [host.repository / up / name for up in (spec.folder, "") for name in (".venv", "venv")]
+    if found := next((place for place in places if (place / "bin/python").exists()), None):
+        return f"The project has an environment of its own: try --python {found}."
+    return "If the tests work in an environment of yours, name it with --python."
+
+
+def _remedy(report: Report, spec: EnvironmentSpec, host: Host) -> str:
+    text, offer = report.all_complaints(), own_environment(spec, host)
+    if spec.runner == "junit" and not report.session and report.loaded and "Error" not in text:
+        return "The command wrote no JUnit XML. Make it write that to `{junit}`."
+    if spec.language == "python":
+        place = (
+            f"to `tests.requirements` in {CONFIG}" if spec.requirements else "to the environment"
+        )
+        if plugins := missing_plugins(text):
+            return f"Add {' and '.join(plugins)} {place}."
+        if modules := missing_modules(text):
+            return (
+                f"Add the package that provides `{modules[0]}` {place}, or if a build step makes "
+                f"it, give that as `tests.setup`. {offer}"
+            ).strip()
+        if re.search(r"unrecognized arguments|Unknown config option|fixture '\w+' not found", text):
+            return f"A pytest plugin is missing. Add it {place}. {offer}".strip()
+    for sign, remedy in _SIGNS.items():
+        if re.search(sign, text, re.MULTILINE):
+            return f"{remedy} in {CONFIG}."
+    return f"Give the tests what they need under `[tests]` in {CONFIG}. {offer}".strip()

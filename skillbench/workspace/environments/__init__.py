@@ -1,0 +1,1 @@
+"""What tests need around them: a toolchain and dependencies, but never the project."""

@@ -1,0 +1,121 @@
+"""A JavaScript project's packages, installed once and linked into each tree."""
+
+import json
+import os
+import posixpath
+import re
+from contextlib import suppress
+from datetime import date, timedelta
+from pathlib import Path
+
+from miners.languages import project_folder
+from miners.manifests import json_at
+from miners.tree import Blob, Tree, parents, subtree
+from skillbench.workspace.environments.base import Environment
+from skillbench.workspace.environments.depot import Depot, SetupError, call
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.sandbox import Scratch
+from skillbench.workspace.trees import write_tree
+
+_NPM_LOCKS = ("package-lock.json", "npm-shrinkwrap.json")
+_PNPM_LOCK = "pnpm-lock.yaml"
+_INPUTS = (*_NPM_LOCKS, _PNPM_LOCK, "yarn.lock", "pnpm-workspace.yaml", ".npmrc")
+_FIELD = re.compile(r"name|workspaces|overrides|resolutions|pnpm|\w*[dD]ependencies(Meta)?")
+_PNPM_FOR_LOCK = {"5": "7", "6": "8"}  # newer locks are read by pnpm 10
+_NPM_OPTIONS = ["--ignore-scripts", "--no-audit", "--no-fund", "--include=dev"]
+
+
+class JavaScriptEnvironment(Environment):
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, depot: Depot) -> None:
+        self._home = _workspace_root(tree, spec.folder)
+        self._folders = dict.fromkeys([spec.folder, self._home])
+        files = _inputs(subtree(tree, self._home))
+        self._members = [posixpath.dirname(p) for p in files if p.endswith("package.json")]
+        facts = call(["node", "-p", "process.version + ' ' + process.execPath"], Path("/"))
+        version, _, path = facts.strip().partition(" ")
+        as_of = None if files.keys() & {*_NPM_LOCKS, _PNPM_LOCK} else spec.as_of
+        key = ["javascript", version, {path: blob.id for path, blob in files.items()}]
+        self._installed = depot.folder(
+            [*key, as_of and f"{as_of:%Y-%m}"], lambda folder: _install(files, spec.as_of, folder)
+        )
+        self.programs = [Path(path).parent]
+        self.read = [self._installed, *self.programs, *Path(path).parents[1].glob("lib")]
+
+    def furnish(self, scratch: Scratch) -> None:
+        for member in self._members:
+            modules = self._installed / member / "node_modules"
+            target = scratch.host / "tree" / self._home / member / "node_modules"
+            # An edit may have put a link on the way, which must not be written through.
+            if modules.is_dir() and target.resolve() == target and target.parent.is_dir():
+                self._link(modules, target, scratch)
+
+    def _link(self, modules: Path, target: Path, scratch: Scratch) -> None:
+        """Link package by package, so that tools can write their caches beside them."""
+        if os.path.lexists(target):
+            return
+        target.mkdir()
+        for entry in modules.iterdir():
+            if entry.name.startswith("@"):
+                self._link(entry, target / entry.name, scratch)
+                continue
+            real = entry.resolve()
+            if real.is_relative_to(self._installed):
+                place = real.relative_to(self._installed)
+                if "node_modules" not in place.parts:  # one of the repository's own packages
+                    real = scratch.inside / "tree" / self._home / place
+            (target / entry.name).symlink_to(real)
+
+    def variables(self, scratch: Scratch) -> dict[str, str]:
+        bins = (scratch.inside / "tree" / folder / "node_modules/.bin" for folder in self._folders)
+        return {"PATH": os.pathsep.join(map(str, bins)), "CI": "true", "NO_COLOR": "1"}
+
+
+def _workspace_root(tree: Tree, folder: str) -> str:
+    for above in ["", *parents(folder)]:
+        manifest = json_at(tree, posixpath.join(above, "package.json"))
+        if "workspaces" in manifest or posixpath.join(above, "pnpm-workspace.yaml") in tree:
+            return above
+    return folder
+
+
+def _inputs(tree: Tree) -> Tree:
+    """What installing depends on, and no more, so that commits share the result."""
+    files = {p: blob for p, blob in tree.items() if p in _INPUTS or p.startswith("patches/")}
+    is_workspace = "workspaces" in json_at(tree, "package.json") or "pnpm-workspace.yaml" in tree
+    for path in tree:
+        if path == "package.json" or (
+            is_workspace
+            and path.endswith("/package.json")
+            and project_folder(path.removesuffix("on"), tree) == posixpath.dirname(path)
+        ):
+            manifest = {
+                key: value
+                for key, value in json_at(tree, path).items()
+                if _FIELD.fullmatch(key) or (key == "version" and is_workspace)
+            }
+            files[path] = Blob.of(json.dumps(manifest, sort_keys=True).encode())
+    return files
+
+
+def _install(files: Tree, as_of: date | None, folder: Path) -> None:
+    if "package.json" not in files:
+        return
+    write_tree(files, folder)
+    attempts = []
+    if files.keys() & _NPM_LOCKS:
+        attempts.append(["npm", "ci", *_NPM_OPTIONS, "--legacy-peer-deps"])
+    elif _PNPM_LOCK in files:
+        lock = re.search(r"lockfileVersion: '?(\d+)", files[_PNPM_LOCK].text())
+        pnpm = f"pnpm@{_PNPM_FOR_LOCK.get(lock[1] if lock else '', '10')}"
+        attempts.append(["npx", "--yes", pnpm, "install", "--frozen-lockfile", "--ignore-scripts"])
+    # The month's first day serves all of its commits, unless one needs something newer.
+    for day in [as_of.replace(day=1), as_of + timedelta(1)] if as_of else []:
+        attempts.append(["npm", "install", *_NPM_OPTIONS, "--legacy-peer-deps", f"--before={day}"])
+    try:
+        for attempt in attempts:
+            with suppress(SetupError):
+                call(attempt, folder)
+                return
+        call(["npm", "install", *_NPM_OPTIONS, "--legacy-peer-deps"], folder)
+    finally:
+        (folder / ".npmrc").unlink(missing_ok=True)  # it may hold a token

@@ -1,0 +1,48 @@
+"""How a task records its environment."""
+
+from datetime import date
+from typing import Literal
+
+from packaging.version import InvalidVersion, Version
+from pydantic import field_validator
+
+from miners.languages import Language
+from miners.tree import is_safe
+from skillbench.storage import Record
+
+RunnerName = Literal["pytest", "jest", "vitest", "node:test", "go", "cargo", "junit"]
+
+
+class EnvironmentSpec(Record):
+    """Enough to get a task's environment back on another machine."""
+
+    language: Language = "python"
+    runner: RunnerName = "pytest"
+    folder: str = ""  # the project's, where tests start
+    test_cmd: str | None = None
+    as_of: date | None = None  # no package is newer than this
+    python: str | None = None  # a version to build with, or the path of an environment to use
+    requirements: list[str] = []
+    project_version: str | None = None  # an exported tree has no tags to work it out from
+    build: bool = False  # the tests need files that only the project's build makes
+
+    @field_validator("project_version")
+    @classmethod
+    def _valid_version(cls, text: str | None) -> str | None:
+        if text is not None and as_version(text) is None:
+            raise ValueError(f"{text!r} is not a version number")
+        return as_version(text)
+
+    @field_validator("folder")
+    @classmethod
+    def _inside_the_tree(cls, folder: str) -> str:
+        if folder and not is_safe(folder):
+            raise ValueError(f"{folder!r} is not a folder inside the repository")
+        return folder
+
+
+def as_version(text: str | None) -> str | None:
+    try:
+        return str(Version(text or ""))
+    except InvalidVersion:
+        return None

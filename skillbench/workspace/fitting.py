@@ -1,0 +1,46 @@
+"""Find the testbed in which a commit's tests run best."""
+
+from contextlib import suppress
+
+from miners.tree import Tree
+from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
+from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.needs import needs_of
+from skillbench.workspace.python.planning import plan
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.testbed import Testbed
+
+MAX_MENDS = 8  # an import error shows only the first thing missing
+
+
+def fit(
+    draft: EnvironmentSpec, tree: Tree, selection: Selection, tag: str | None, host: Host
+) -> tuple[Testbed, Report]:
+    """The testbed, and how `selection` did in it. What Python tests turn out to lack is added."""
+
+    def attempt(spec: EnvironmentSpec) -> tuple[Testbed, Report]:
+        testbed = Testbed.open(spec, tree, host)
+        return testbed, testbed.test(tree, selection)
+
+    if draft.language != "python":
+        return attempt(draft)
+    family = Family.read(tree, draft.folder)
+    testbed, report = best = attempt(plan(draft, family, tag, host))
+    more: list[str] = []
+    for _ in range(MAX_MENDS):
+        needs = needs_of(report, family)
+        if new := [item for item in needs.requirements if item not in more]:
+            more += new
+        elif needs.build and not draft.build and not host.settings.setup:
+            draft = draft.model_copy(update={"build": True})
+        else:
+            break
+        with suppress(SetupError):  # then the tests' own complaint is the more useful one
+            if (spec := plan(draft, family, tag, host, more)) != testbed.spec:
+                testbed, report = attempt(spec)
+        if len(report.passed) > len(best[1].passed) or not best[1].passed:
+            best = testbed, report
+    return best

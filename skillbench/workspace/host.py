@@ -1,0 +1,58 @@
+"""What all the testbeds of one command share."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from miners.tree import EXECUTABLE, FILE, Blob, Tree, is_safe
+from skillbench.config import TestSettings
+from skillbench.cpus import usable_cpus
+from skillbench.errors import SkillbenchError
+from skillbench.storage import MB
+from skillbench.workspace.environments.depot import Depot
+from skillbench.workspace.sandbox import Sandbox
+
+MAX_FILES, MAX_FILE_BYTES = 10_000, 256 * MB  # of `tests.files`, in all
+
+
+@dataclass(frozen=True)
+class Host:
+    settings: TestSettings
+    sandbox: Sandbox
+    root: Path  # the folder that holds `.bench/`
+    repository: Path
+    depot: Depot = field(default_factory=Depot)
+
+    def check_files(self) -> None:
+        """Refuse a wrong `tests.files` now, and not after minutes of work."""
+        _ = self.untracked
+
+    @cached_property
+    def untracked(self) -> Tree:
+        """The files that `tests.files` names, from the repository's working tree."""
+        found: dict[str, Blob] = {}
+        room = MAX_FILE_BYTES
+        for name in map(os.path.normpath, self.settings.files):
+            start = self.repository / name
+            if not is_safe(name) or not start.exists():
+                raise SkillbenchError(
+                    f"`tests.files` names {name}, which is not in {self.repository}. "
+                    "Create it, or correct the path: it starts at the repository's root."
+                )
+            for path in filter(Path.is_file, start.rglob("*") if start.is_dir() else [start]):
+                room -= path.stat().st_size
+                if room < 0 or len(found) == MAX_FILES:
+                    raise SkillbenchError(
+                        f"`tests.files` names over {MAX_FILES:,} files or {MAX_FILE_BYTES // MB} "
+                        "MB, which every test run would copy. Open them with `tests.read` instead."
+                    )
+                if is_safe(place := path.relative_to(self.repository).as_posix()):
+                    mode = EXECUTABLE if path.stat().st_mode & 0o100 else FILE
+                    found[place] = Blob.of(path.read_bytes(), mode)
+        return found
+
+
+def jobs_for(settings: TestSettings, sandbox: Sandbox) -> int:
+    """How many test runs may go at once. Those that reach outside could disturb each other."""
+    return settings.jobs or (1 if sandbox.name == "none" or settings.reaches_out else usable_cpus())

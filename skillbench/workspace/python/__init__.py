@@ -1,0 +1,1 @@
+"""Python projects: what they declare, and environments that fit their date."""

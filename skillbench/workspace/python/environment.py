@@ -1,0 +1,93 @@
+"""A Python environment that holds a project's dependencies, but not the project."""
+
+import os
+import sys
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+from miners.tree import Blob, Tree
+from skillbench.workspace.environments.base import Environment
+from skillbench.workspace.environments.catalogs import compiled_catalogs
+from skillbench.workspace.environments.depot import Depot, SetupError
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
+from skillbench.workspace.python import installed, interpreters, uv
+from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.interpreters import Interpreter
+from skillbench.workspace.sandbox import Scratch
+from skillbench.workspace.trees import write_tree
+
+
+class PythonEnvironment(Environment):
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
+        family = Family.read(tree, spec.folder)
+        self._projects, self._version = family.projects, spec.project_version or "0"
+        self._interpreter = interpreter = _interpreter_for(spec, family, host)
+        self._own_names = {project.top_level(p) for project in self._projects for p in tree}
+        self.packages = [name for project in self._projects for name in project.packages]
+        self.read = interpreter.folders([Path.home(), host.repository])
+        self.hidden = interpreter.copies_of(self.packages)
+        self.programs = [interpreter.python.parent]
+        if spec.build:
+            self.recipe = installed.build_recipe(family.main, tree, interpreter.python)
+
+    def generated(self, tree: Tree) -> Tree:
+        files = dict(compiled_catalogs(tree))
+        for project in self._projects:
+            files |= installed.version_file(project, project.version or self._version)
+        if self.product:
+            built = filter(Path.is_file, self.product.rglob("*"))
+            files |= {
+                p.relative_to(self.product).as_posix(): Blob.of(p.read_bytes()) for p in built
+            }
+        return files
+
+    def furnish(self, scratch: Scratch) -> None:
+        support = scratch.host / "support"
+        for project in self._projects:
+            write_tree(installed.metadata(project, project.version or self._version), support)
+            write_tree(installed.scripts(project, self._interpreter.python), support)
+
+    def variables(self, scratch: Scratch) -> dict[str, str]:
+        support = scratch.inside / "support"
+        roots = [scratch.inside / "tree" / root for p in self._projects for root in p.roots]
+        return {
+            "PATH": str(support / "bin"),
+            "PYTHONPATH": os.pathsep.join(map(str, [*roots, support])),
+            "PYTHONHASHSEED": "0",
+            "PYTHONNOUSERSITE": "1",
+            "SETUPTOOLS_SCM_PRETEND_VERSION": self._version,
+            "SKILLBENCH_PYTHON": str(self._interpreter.python),
+        }
+
+    def shadows(self, path: str) -> bool:
+        names = {project.top_level(path) for project in self._projects} - self._own_names
+        taken = self._interpreter.modules | sys.stdlib_module_names
+        return any(name in taken or str(name).startswith("_skillbench") for name in names)
+
+
+def _interpreter_for(spec: EnvironmentSpec, family: Family, host: Host) -> Interpreter:
+    request = host.settings.python or spec.python
+    if request is None:
+        raise SetupError("This task names no Python. Set `python` under its `[environment]`.")
+    base = interpreters.named(request, host.root)
+    if base and base.is_ready:
+        return base
+    if not spec.requirements and spec.runner == "pytest":
+        raise SetupError(
+            "This task was mined in an environment of your own, so it lists no dependencies. "
+            "Name that environment with --python, or run `skillbench mine --force`."
+        )
+    base = base or interpreters.find(request)
+    return build(base, spec.requirements, spec.as_of, family.indexes, host.depot)
+
+
+def build(
+    base: Interpreter, pins: list[str], as_of: date | None, indexes: Sequence[str], depot: Depot
+) -> Interpreter:
+    folder = depot.folder(
+        ["python", str(base.python.resolve()), pins],
+        lambda folder: uv.create_environment(folder, base.python, pins, as_of, indexes),
+    )
+    return interpreters.describe(folder / "bin" / "python")

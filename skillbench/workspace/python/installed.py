@@ -1,0 +1,94 @@
+"""Make a tree look installed, without the cost or the old build back end of installing it."""
+
+import posixpath
+import re
+import shlex
+import zipfile
+from pathlib import Path
+
+from packaging.version import Version
+
+from miners.layout import Layout, Role
+from miners.tree import EXECUTABLE, Blob, Tree, is_safe
+from skillbench.workspace.environments.base import Recipe
+from skillbench.workspace.python.project import Project
+from skillbench.workspace.trees import write_tree
+
+_BUILD_WHEEL = """
+import importlib, os, sys
+module, _, attribute = sys.argv[1].partition(":")
+back_end = importlib.import_module(module)
+getattr(back_end, attribute, back_end).build_wheel(os.path.expanduser("~/build"))
+"""
+
+
+def version_file(project: Project, version: str) -> Tree:
+    if project.version_file is None:
+        return {}
+    text = version
+    if project.version_file.endswith(".py"):
+        text = (
+            f"__version__ = version = {version!r}\n"
+            f"__version_tuple__ = version_tuple = {Version(version).release!r}\n"
+        )
+    return {project.version_file: Blob.of(text.encode())}
+
+
+def metadata(project: Project, version: str) -> Tree:
+    """What `importlib.metadata` would find."""
+    if not project.name:
+        return {}
+    folder = re.sub(r"\W+", "_", project.name) + f"-{version}.dist-info"
+    entry_points = "".join(
+        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in entries.items())
+        for group, entries in project.entry_points.items()
+    )
+    facts = f"Metadata-Version: 2.1\nName: {project.name}\nVersion: {version}\n"
+    return {
+        f"{folder}/METADATA": Blob.of(facts.encode()),
+        f"{folder}/entry_points.txt": Blob.of(entry_points.encode()),
+    }
+
+
+def scripts(project: Project, python: Path) -> Tree:
+    """The console scripts, for tests that run the project by name."""
+    found = {}
+    for name, target in project.entry_points["console_scripts"].items():
+        module, _, function = str(target).partition(":")
+        code = f"import sys, importlib; sys.argv[0] = {name!r}; "
+        code += f"sys.exit(importlib.import_module({module!r}).{function}())"
+        if is_safe(name):
+            script = f'#!/bin/sh\nexec {shlex.join([str(python), "-c", code])} "$@"\n'
+            found[f"bin/{name}"] = Blob.of(script.encode(), EXECUTABLE)
+    return found
+
+
+def build_recipe(project: Project, tree: Tree, python: Path) -> Recipe:
+    """Build a wheel, and keep the files that the tree lacks: extensions and generated code."""
+
+    def keep(built: Path, kept: Path) -> None:
+        for wheel in built.glob("*.whl"):
+            with zipfile.ZipFile(wheel) as archive:
+                names = [n for n in archive.namelist() if is_safe(n) and ".dist-info/" not in n]
+                new = {path: name for name in names if (path := _place(project, name, tree))}
+                write_tree({path: Blob.of(archive.read(name)) for path, name in new.items()}, kept)
+
+    layout = Layout(tree)
+    inputs = {
+        path: blob.id
+        for path, blob in tree.items()
+        if layout.role(path) in (Role.SOURCE, Role.RUNNER)
+        and (not path.endswith(".py") or posixpath.basename(path) in ("setup.py", "build.py"))
+    }
+    command = shlex.join([str(python), "-c", _BUILD_WHEEL, project.back_end])
+    return Recipe(["wheel", str(python), project.folder, inputs], command, keep)
+
+
+def _place(project: Project, name: str, tree: Tree) -> str | None:
+    """Where a wheel's file goes in the tree. None if it came from there."""
+    paths = [posixpath.normpath(f"{root}/{name}") for root in project.roots]
+    if any(path in tree for path in paths):
+        return None
+    package = name.partition("/")[0]
+    homes = (posixpath.normpath(f"{root}/{package}/__init__.py") for root in project.roots)
+    return next((path for path, home in zip(paths, homes, strict=True) if home in tree), paths[0])

@@ -1,0 +1,1 @@
+"""Test runners. Each module writes a command line, and reads the report that it leaves."""

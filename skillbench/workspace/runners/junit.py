@@ -1,0 +1,78 @@
+"""Any command that writes JUnit XML. An id is a test case's class name, `::`, and its name."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+from skillbench.workspace.process import Finished
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import MAX_TEXT, Job, has_started, plain_file
+
+
+def script(job: Job) -> str:
+    path = str(job.report_path)
+    files = shlex.join(f"./{file}" for file in job.selection.files if file in job.tree)
+    command = (job.command or "").replace("{junit}", shlex.quote(path)).replace("{files}", files)
+    # The second makes a `make test` or a script that ends in pytest work as it is.
+    variables = [f"SKILLBENCH_JUNIT_FILE={path}", f"PYTEST_ADDOPTS=--junitxml={shlex.quote(path)}"]
+    return f"export {shlex.join(variables)}\n{command}"
+
+
+def read(job: Job, finished: Finished) -> Report:
+    report = Report(loaded=has_started(finished))
+    given = list(_documents([job.scratch.host / "io" / "report"]))
+    for document in given or _documents(_new_files(job)):
+        report.session = True
+        report.finished = finished.limit is None
+        with suppress(RecursionError):
+            _add(document, "", report)
+    if report.session and (finished.exit_code or report.failed):
+        # A file that doesn't load is reported under no name that its tests would have had.
+        report.absent = "\n".join(report.failed.values())[:MAX_TEXT] or "It did not run."
+    return report
+
+
+def _add(element: Element, suite: str, report: Report) -> None:
+    for child in element:
+        if child.tag in ("testsuite", "testsuites"):
+            _add(child, child.get("name") or suite, report)
+        elif child.tag == "testcase":
+            holder = child.get("classname") or suite or element.get("name") or "tests"
+            test = f"{holder}::{child.get('name', '')}"
+            notes = {note.tag: note for note in child}
+            if problems := [notes[tag] for tag in ("failure", "error") if tag in notes]:
+                report.failed[test] = _text(problems[0])
+            elif "skipped" in notes:
+                report.skipped[test] = _text(notes["skipped"])
+            elif child.get("status") in ("notrun", "disabled", "skipped"):
+                report.skipped[test] = ""
+            else:
+                report.passed.add(test)
+
+
+def _text(note: Element) -> str:
+    return ((note.text or "").strip() or note.get("message", ""))[:MAX_TEXT]
+
+
+def _documents(paths: list[Path]) -> Iterator[Element]:
+    for path in paths:
+        with suppress(ParseError, ValueError, LookupError):
+            document = fromstring(plain_file(path).lstrip())
+            if document.tag in ("testsuite", "testsuites"):
+                yield document
+
+
+def _new_files(job: Job) -> list[Path]:
+    """XML files that the run made. One that was in the tree before says nothing about it."""
+    project = job.scratch.host / "tree" / job.folder
+    if project.resolve() != project:
+        return []
+    found = (Path(folder, name) for folder, _, names in os.walk(project) for name in names)
+    return sorted(
+        path
+        for path in found
+        if path.suffix == ".xml" and path.relative_to(project).as_posix() not in job.tree
+    )
