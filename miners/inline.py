@@ -1,10 +1,13 @@
-"""Tests that share a file with their source, as Rust's `#[cfg(test)] mod` blocks do."""
+"""Tests that share a file with their source, as Rust's test modules and functions do."""
 
 import re
 
 from miners.tree import SYMLINK, Blob
 
-_START = re.compile(rb"^#\[cfg\(test\)\]\s*(?:#\[.*\]\s*)*(?:pub\S* )?mod \w+ ?[{;]", re.MULTILINE)
+_START = re.compile(
+    rb"^#\[(?:cfg\(test\)|test)\]\s*(?:#\[.*\]\s*)*(?:pub\S* )?(?:mod \w+ ?[{;]|fn \w+\(\)[^{]*\{)",
+    re.MULTILINE,
+)
 # Comments and literals are matched whole, so that the braces inside them don't count.
 _TOKEN = re.compile(
     rb'//[^\n]*|/\*.*?\*/|r(#*)".*?"\1|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])\'|[{}]', re.DOTALL

@@ -147,7 +147,8 @@ class Layout:
             }
             for trail in trails:
                 naming = ([m for m in inside if name in inside[m]] for name in trail.split("/"))
-                found.update(min(filter(None, naming), key=len, default=list(inside)))
+                fewest = min(filter(None, naming), key=len, default=list(inside))
+                found.update(fewest)
         return sorted(found)
 
     def tests_named_after(self, sources: Iterable[str]) -> list[str]:

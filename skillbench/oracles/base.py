@@ -12,6 +12,7 @@ from skillbench.tasks.task import Task
 from skillbench.tasks.trace import Outcome
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count
+from skillbench.workspace.environments.depot import SetupError
 from skillbench.workspace.report import Report
 from skillbench.workspace.testbed import Testbed
 
@@ -20,6 +21,12 @@ MAX_OUTPUT = 20_000  # characters kept in a trace
 
 class StaleTask(Exception):
     """The task doesn't behave here as it did when it was mined."""
+
+
+def require_a_fair_run(reference: Report) -> None:
+    """If tests with the true change don't even finish, the machine is at fault and not the task."""
+    if not reference.finished or reference.limit:
+        raise SetupError(f"its tests can't run here: {reference.complaint()}")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from miners.tree import Changes, Tree
-from skillbench.oracles.base import MAX_OUTPUT, SourceGrader, StaleTask, Verdict
+from skillbench.oracles.base import MAX_OUTPUT, SourceGrader, StaleTask, Verdict, require_a_fair_run
 from skillbench.oracles.regressions import Regressions, SuiteAllowance
 from skillbench.outline import parse
 from skillbench.tasks.statement import describe_failures
@@ -39,6 +39,7 @@ class FixGrader(SourceGrader):
 
     def _check_reference(self) -> Report:
         report = self._testbed.test(self._trees.after, self._targets)
+        require_a_fair_run(report)
         if report.foreign:
             name, path = min(report.foreign.items())
             raise StaleTask(f"its tests import {name} from {path}, not from the task's tree")
@@ -48,7 +49,7 @@ class FixGrader(SourceGrader):
 
     def _run_targets(self, tree: Tree) -> Report:
         report = self._testbed.test(tree, self._targets, self._timeout)
-        if not report.loaded:
+        if not report.loaded or report.setup_failed:
             self._check_reference()  # so that a broken machine isn't taken for a broken edit
         return report
 

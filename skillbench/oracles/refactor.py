@@ -1,7 +1,7 @@
 """Grade a `refactor` task: reach the structure, put it to use, and keep the tests green."""
 
 from miners.tree import Changes, Tree
-from skillbench.oracles.base import SourceGrader, StaleTask, Verdict
+from skillbench.oracles.base import SourceGrader, StaleTask, Verdict, require_a_fair_run
 from skillbench.oracles.regressions import Regressions, SuiteAllowance
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.structure import is_exercised, outline_of, unparsed
@@ -20,7 +20,8 @@ class RefactorGrader(SourceGrader):
         self._regressions = Regressions(task, trees, testbed, allowance)
         self._guards = Selection.of(task.tests.pass_to_pass)
         report = testbed.test(trees.after, self._guards)
-        if report.foreign or not report.finished or not report.passed:
+        require_a_fair_run(report)
+        if report.foreign or not report.passed:
             raise StaleTask(f"its tests don't pass with the true change: {report.complaint()}")
         if problem := self._misshapen(trees.after) or self._unused(trees.after):
             raise StaleTask(f"even with the true change, {problem}")
@@ -47,6 +48,7 @@ class RefactorGrader(SourceGrader):
         if broken:
             return Verdict.of_breakage(broken, scope)
         if problem := self._unused(tree):
+            require_a_fair_run(self._testbed.test(self._trees.after, self._guards))
             return Verdict("failed", 0.0, "structure not used", problem, regression_scope=scope)
         return Verdict("passed", 100.0, regression_scope=scope)
 

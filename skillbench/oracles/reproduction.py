@@ -3,7 +3,14 @@
 from miners import inline
 from miners.layout import Layout, Role
 from miners.tree import Blob, Changes, Tree, overlay, take
-from skillbench.oracles.base import MAX_OUTPUT, EditGrader, Solution, StaleTask, Verdict
+from skillbench.oracles.base import (
+    MAX_OUTPUT,
+    EditGrader,
+    Solution,
+    StaleTask,
+    Verdict,
+    require_a_fair_run,
+)
 from skillbench.outline import body_of, bound_names, undefined_names
 from skillbench.tasks.task import Task
 from skillbench.tasks.trees import Trees
@@ -13,6 +20,8 @@ from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
 RESTARTS = 3
+
+_STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # which no test expects
 
 
 class ReproductionGrader(EditGrader):
@@ -84,6 +93,10 @@ class ReproductionGrader(EditGrader):
         if (selection := self._selection(edits)) is None:
             return Verdict("failed", 0.0, "no test written" if edits else "no edit")
         after = self._run(self._fixed, edits, selection)
+        if self._timeout is None:  # these are the true tests
+            require_a_fair_run(after)
+        elif after.setup_failed or not after.loaded:
+            self._judge_the_machine()
         if after.limit:
             return Verdict.of_limit(after)
         output = clip(after.output, MAX_OUTPUT)
@@ -101,10 +114,16 @@ class ReproductionGrader(EditGrader):
             if side is self._fixed:
                 caught, mode = caught & report.passed, "test is flaky"
             else:
+                if self._testbed.spec.runner == "cargo":  # a test that isn't there has not failed
+                    report.absent = None
                 caught = {test for test in caught if report.failure(test) is not None}
             if not caught:
                 return Verdict("failed", 0.0, mode, "", clip(report.output, MAX_OUTPUT))
         return Verdict("passed", 100.0, "", "", output)
+
+    def _judge_the_machine(self) -> None:
+        edits = self._permitted(self.reference.changes)
+        require_a_fair_run(self._run(self._fixed, edits, self._selection(edits) or Selection()))
 
     def _old_tests(self, selection: Selection) -> tuple[set[str], set[str]]:
         """Among those already there: the ones that the fix breaks, and the ones it mends."""
@@ -116,7 +135,7 @@ class ReproductionGrader(EditGrader):
         return after.failed.keys() | after.uncollected.keys(), mended
 
     def _hollow(self) -> Tree:
-        """The unfixed code, with the fix's new names bound to None: importing one is no test."""
+        """The unfixed code, with a stub for each of the fix's new names: importing is no test."""
         stubs = {}
         for path, blob in self._trees.fix.items():
             if blob and path.endswith(".py"):
@@ -126,6 +145,6 @@ class ReproductionGrader(EditGrader):
                     for side in (old, blob)
                 )
                 names = new - known - undefined_names(old.text()) - {"*"}
-                lines = "".join(f"\n{name} = None" for name in sorted(names) if name[:2] != "__")
+                lines = "".join(_STUB.format(name) for name in sorted(names) if name[:2] != "__")
                 stubs[path] = Blob.of(old.read() + lines.encode() + b"\n", old.mode)
         return overlay(self._unfixed, stubs)

@@ -7,8 +7,11 @@ from skillbench.oracles.base import Solution, Verdict
 from skillbench.tasks.task import Fault, Task
 from skillbench.text import one_line
 
-_ANSWER = re.compile(r"^[\s>*#`_-]*FAULT[*`_]*:(.*)", re.IGNORECASE | re.MULTILINE)
-_PLACE = re.compile(r"(.+?\.py)\W+(?:(?:lines?|in|at|function|def) |L(?=\d))*(\d{1,9}|[\w.]*\w)")
+_ANSWER = re.compile(r"^[ \t>*#`_-]*FAULT[*`_]*:[\s*`]*(.*)", re.IGNORECASE | re.MULTILINE)
+_NONE = re.compile(r"\W*(none|no faults?)\b(?![/.]\w)", re.IGNORECASE)
+_PLACE = re.compile(
+    r"([\w./-]+\.py)\W+(?:(?:lines?|in|at|function|def) |L(?=\d))*(\d{1,9}|\w+(?:(?:\.|::)\w+)*)"
+)
 
 
 class ReviewGrader:
@@ -29,8 +32,9 @@ class ReviewGrader:
         # Only the last place named counts, so listing them all gains nothing.
         answers = _ANSWER.findall(solution.answer)
         said = re.sub(r"[`*\"']", "", answers[-1][:1000]).strip() if answers else ""
-        place = _PLACE.match(said)
-        if place is None and not re.match(r"(none|no faults?)\b", said, re.IGNORECASE):
+        is_clean = _NONE.match(said)
+        place = None if is_clean else _PLACE.search(said)
+        if not (is_clean or place):
             return Verdict("failed", 0.0, "no verdict", one_line(said))
         if place is None:
             mistake = "missed the fault" if self._faults else ""
@@ -45,7 +49,8 @@ class ReviewGrader:
 
 
 def _names(fault: Fault, path: str, where: str) -> bool:
-    ours, theirs = f"/{fault.path}", "/" + re.sub(r"^(\./|[ab]/)", "", path)
+    ours = "/" + re.split(r"[^\w./-]", fault.path)[-1]  # as much of it as `_PLACE` can see
+    theirs, where = "/" + re.sub(r"^(\./|[ab]/)", "", path), where.replace("::", ".")
     if not (ours.endswith(theirs) or f"/{path}".endswith(ours)):
         return False
     if where.isdecimal():

@@ -1,5 +1,6 @@
 """Make tasks ready for their trials."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -61,6 +62,11 @@ class Stagehand:
         try:
             testbed = Testbed.open(task.environment, trees.after, host)
             return Stage(trees, testbed, grader_for(task, trees, testbed, allowance))
+        except StaleTask as error:
+            unset = [f"${name}" for name in self.settings.pass_env if name not in os.environ]
+            if lacking := [*unset, *(f"the submodule {p}" for p in history.missing_submodules)]:
+                return fault(SetupError(f"{lacking[0]} is missing here, and {error}"))
+            return fault(error)
         except tuple(FAULTS) as error:
             return fault(error)
 

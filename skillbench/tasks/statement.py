@@ -55,7 +55,7 @@ def asking_for_a_test(message: str, symbols: list[str]) -> str:
         parts.append("The change will provide these names:\n" + _bullets(symbols, MAX_SYMBOLS))
     parts.append(
         "Your test must fail on the code as it is now, and pass once the change is made. "
-        "Do not make the change itself."
+        "Do not make the change itself: only test files, and files in the tests' folder, count."
     )
     return "\n\n".join(parts) + "\n"
 

@@ -4,11 +4,14 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from miners.tree import Blob, Tree
-from skillbench.outline import Definition, Function, definitions, parse
+from skillbench.outline import Definition, Function, definitions, lines_of, parse, split_lines
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
-_TRIPWIRE = "__import__('os')._exit(70)"  # nothing can catch it
+_TRIPPED = 70  # an exit code, since nothing can catch that
+_TRIPWIRE = (
+    f"'PYTEST_CURRENT_TEST' in __import__('os').environ and __import__('os')._exit({_TRIPPED})"
+)
 
 
 def outline_of(tree: Tree, paths: Iterable[str]) -> dict[str, Definition]:
@@ -26,13 +29,18 @@ def unparsed(tree: Tree, paths: Iterable[str]) -> list[str]:
 
 
 def is_exercised(name: str, tree: Tree, tests: Sequence[str], testbed: Testbed) -> bool:
-    """Whether the tests call the function `name`: they never finish if it ends the process."""
+    """Whether the function `name` is called during a test. It is made to end the process."""
     path, _, qualified = name.partition("::")
-    module = ast.parse(tree[path].text(), "<skillbench>")  # a copy of our own, to change
-    lines = {d.node.lineno for d in definitions(tree[path].text()) if d.name == qualified}
-    for node in ast.walk(module):
-        if isinstance(node, Function) and node.lineno in lines:
-            node.body.insert(bool(ast.get_docstring(node)), ast.parse(_TRIPWIRE).body[0])
-    wired = {**tree, path: Blob.of(ast.unparse(module).encode(), tree[path].mode)}
-    report = testbed.test(wired, Selection.of(tests))
-    return not report.finished and not report.limit
+    text = tree[path].text()
+    lines = split_lines(text)
+    for found in reversed(definitions(text)):
+        if found.name == qualified and isinstance(node := found.node, Function):
+            first = node.body[bool(ast.get_docstring(node) and node.body[1:])]
+            line = lines[first.lineno - 1].encode()
+            lead, rest = line[: first.col_offset].decode(), line[first.col_offset :].decode()
+            if lead.strip():
+                lines[first.lineno - 1] = f"{lead}{_TRIPWIRE}; {rest}"
+            else:
+                lines.insert(lines_of(first).start, lead + _TRIPWIRE)
+    wired = {**tree, path: Blob.of("\n".join(lines).encode() + b"\n", tree[path].mode)}
+    return testbed.test(wired, Selection.of(tests)).exit_code == _TRIPPED

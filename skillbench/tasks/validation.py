@@ -1,7 +1,11 @@
 """Find the tests that fail without a change and pass with it, every time."""
 
+import re
 from dataclasses import dataclass
 
+from miners import inline
+from miners.layout import Role
+from miners.tree import changes_between
 from skillbench.tasks.statement import source_of
 from skillbench.tasks.task import TestsOracle
 from skillbench.tasks.trees import Trees
@@ -85,7 +89,21 @@ def _without_the_change(
     before = testbed.test(trees.before, selection, testbed.patience(after.seconds), RESTARTS)
     if not before.loaded:
         raise Rejected("the runner does not start without the fix", before.complaint())
-    return before, {test for test in after.passed if before.failure(test) is not None}
+    targets = {test for test in after.passed if before.failure(test) is not None}
+    return before, _outside_the_source(
+        targets, trees
+    ) if testbed.spec.runner == "cargo" else targets
+
+
+def _outside_the_source(tests: set[str], trees: Trees) -> set[str]:
+    """A Rust test that is part of the source, as a doctest is, gets undone with the fix."""
+    code = b"\n".join(
+        blob.read() if trees.layout.role(path) is Role.TEST else inline.split(path, blob)[1]
+        for path, blob in trees.after.items()
+        if inline.has_inline_tests(path)
+    )
+    words = set(re.findall(r"\w+", code.decode(errors="replace")))
+    return {test for test in tests if test.rpartition("::")[2] in words}
 
 
 def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) -> list[str]:
@@ -103,4 +121,11 @@ def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) 
 
     old = set(filter(is_old, targets - before.seen))
     blocked = old & testbed.test(trees.parent, Selection.of(old)).passed if old else set()
+    if blocked != targets:
+        return sorted(blocked)
+    if testbed.spec.runner == "pytest":
+        raise Rejected("only an import fails without the fix", min(targets))
+    # Then one of them was changed, and it is in a file that was.
+    changed = changes_between(trees.parent, trees.after)
+    blocked = {test for test in targets if test.partition("::")[0] not in changed}
     return sorted(blocked) if blocked != targets else []

@@ -54,6 +54,8 @@ def check(
     def recheck(task: Task) -> None:
         try:
             stage = stagehand.prepare(task)
+            if not isinstance(stage, Stage):  # one unlucky run must not delete a task
+                stage = stagehand.prepare(task)
         except SkillbenchError as error:
             checked.unchecked[task.id] = str(error)
             return

@@ -28,6 +28,7 @@ from skillbench.tasks.trees import Trees, spliced
 from skillbench.tasks.validation import Validated, validate, validate_unchanged
 from skillbench.workflows.proving import Prover
 from skillbench.workspace.diagnosis import CONFIG, Rejected
+from skillbench.workspace.environments.depot import SetupError
 from skillbench.workspace.python.needs import compiled_sources
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection, files_of
@@ -150,7 +151,7 @@ class Maker:
         task = self._task("test", text, testbed, [validated.oracle], tests=files)
         try:
             ReproductionGrader(task, trees, testbed)
-        except StaleTask as stale:
+        except (StaleTask, SetupError) as stale:
             raise Rejected("the true test doesn't pass as an answer", str(stale)) from stale
         yield task
 
@@ -176,10 +177,9 @@ class Maker:
 
     def _refactor(self) -> Iterator[Task]:
         candidate, trees = self.candidate, self._trees
-        if bad := unparsed(trees.before, candidate.source) + unparsed(
-            trees.after, candidate.source
-        ):
-            raise Rejected("our Python can't parse the source", bad[0])
+        for tree in (trees.before, trees.after):
+            if bad := unparsed(tree, candidate.source):
+                raise Rejected("our Python can't parse the source", bad[0])
         old, new = (outline_of(tree, candidate.source) for tree in (trees.before, trees.after))
         present, absent = [n for n in new if n not in old], [n for n in old if n not in new]
         functions = [name for name in present if not new[name].is_class][:MAX_TRIED]

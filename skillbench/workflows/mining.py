@@ -25,7 +25,7 @@ from skillbench.workflows.making import tags_of, task_ids
 from skillbench.workflows.proving import Prover
 from skillbench.workflows.skips import Skips
 from skillbench.workspace.host import Host
-from skillbench.workspace.python import interpreters
+from skillbench.workspace.python.planning import as_recorded
 from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.services import require_alive
 
@@ -70,15 +70,19 @@ class _Request(Record):
     statement: Mode | None
     tags: list[Literal["small", "medium", "large", "bug-fix", "feature", "refactor", "migration"]]
     paths: list[str]
-    python: str | None
+    python: str | None  # as a task would record it
     test_cmd: str | None
     force: bool
+    retry: bool  # the commits that gave no task before
 
     def is_met_by(self, task: Task) -> bool:
         return (
             (self.statement in (None, task.mode) or task.kind != "fix")
-            and self.python in (None, task.environment.python)
-            and self.test_cmd in (None, task.environment.test_cmd)
+            and (not self.python or task.environment.python in (None, self.python))
+            and (
+                not self.test_cmd
+                or self.test_cmd.strip() == (task.environment.test_cmd or "").strip()
+            )
         )
 
 
@@ -108,11 +112,13 @@ def mine(
     "message". `root` is the folder that holds `.bench/`. A commit that was mined before is passed
     over, unless `force` is set or `statement`, `python` or `test_cmd` asks for something else.
     """
-    given = {"miner": miner, "statement": statement, "python": python, "test_cmd": test_cmd}
-    lists = {"kinds": listed(kinds) or ["fix"], "tags": listed(tags), "paths": listed(paths)}
-    request, root = _Request.parse({**given, **lists, "force": force}, "mine"), Path(root)
+    root = Path(root)
     config = Config.load(root).overriding(python, test_cmd, jobs)
-    interpreters.named(config.tests.python, root)  # a wrong path is one error, not one a commit
+    recorded = as_recorded(config.tests.python, root)  # a wrong path is one error, not one a commit
+    given = {"miner": miner, "statement": statement, "python": python and recorded}
+    flags = {"test_cmd": test_cmd, "force": force, "retry": force or bool(commits)}
+    lists = {"kinds": listed(kinds) or ["fix"], "tags": listed(tags), "paths": listed(paths)}
+    request = _Request.parse({**given, **flags, **lists}, "mine")
     history = open_history(repo)
     chosen = list({commit.id: commit for commit in _choose(history, last, since, commits)}.values())
     history.fill({name for c in chosen for name in (c.id, *c.parents[:1]) if name in history})
@@ -131,7 +137,7 @@ def mine(
         sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
         host = Host(config.tests, sandbox, root, history.root)
         host.check_files()
-        builder = Builder(folder, Prover(history, host), miner, mode, skips, bool(commits) or force)
+        builder = Builder(folder, Prover(history, host), miner, mode, skips, request.retry)
         results += builder.run(orders)
 
     age = {commit.id: index for index, commit in enumerate(chosen)}
@@ -190,7 +196,7 @@ def _sort_out(
             yield Skipped(commit.id, FILTERED, kind=kind)
         elif not request.force and all(task and request.is_met_by(task) for task in old):
             yield from filter(None, old)
-        elif not request.force and (skipped := skips.recall(candidate, kind)):
+        elif not request.retry and (skipped := skips.recall(candidate, kind)):
             yield skipped
         else:
             wanted.append(kind)

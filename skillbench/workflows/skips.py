@@ -11,7 +11,8 @@ from skillbench.storage import cache_dir, digest, file_sha256, write_bytes
 from skillbench.workflows.proving import NO_ENVIRONMENT
 
 _CODE = [Path(miners.__file__).parent, Path(__file__).parents[1]]
-_PASSING = (NO_ENVIRONMENT, "tests reach a limit", "tests can't run")  # may be gone next time
+# These may be gone next time, as when an index was down.
+_PASSING = (NO_ENVIRONMENT, "tests reach a limit", "tests can't run", "tests can't be imported")
 
 
 class Skips:
@@ -36,4 +37,4 @@ class Skips:
             write_bytes(self._path(candidate, skipped.kind), json.dumps(vars(skipped)).encode())
 
     def _path(self, candidate: Candidate, kind: str) -> Path:
-        return self._folder / f"{kind}-{candidate.commit.id}.json"
+        return self._folder / f"{kind}-{candidate.commit.id}-{candidate.base.id}.json"

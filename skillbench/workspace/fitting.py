@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 
+from miners.layout import Layout, Role
 from miners.tree import Tree
 from skillbench.workspace.environments.depot import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python.family import Family
-from skillbench.workspace.python.needs import needs_of
+from skillbench.workspace.python.needs import compiled_sources, needs_of
 from skillbench.workspace.python.planning import plan
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
@@ -30,11 +31,14 @@ def fit(
     family = Family.read(tree, draft.folder)
     testbed, report = best = attempt(plan(draft, family, tag, host))
     more: list[str] = []
+    can_build = not host.settings.setup  # which builds for itself
     for _ in range(MAX_MENDS):
         needs = needs_of(report, family)
         if new := [item for item in needs.requirements if item not in more]:
             more += new
-        elif needs.build and not draft.build and not host.settings.setup:
+        elif (
+            (needs.build or _may_skip_an_extension(report, tree)) and can_build and not draft.build
+        ):
             draft = draft.model_copy(update={"build": True})
         else:
             break
@@ -44,3 +48,8 @@ def fit(
         if len(report.passed) > len(best[1].passed) or not best[1].passed:
             best = testbed, report
     return best
+
+
+def _may_skip_an_extension(report: Report, tree: Tree) -> bool:
+    compiled = compiled_sources(list(tree)) if report.skipped else []
+    return bool(compiled) and Role.SOURCE in map(Layout(tree).role, compiled)

@@ -1,11 +1,13 @@
 """What all the testbeds of one command share."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from miners.tree import EXECUTABLE, FILE, Blob, Tree, is_safe
+from miners.git import Git
+from miners.tree import EXECUTABLE, FILE, Blob, Tree, is_safe, overlay
 from skillbench.config import TestSettings
 from skillbench.cpus import usable_cpus
 from skillbench.errors import SkillbenchError
@@ -14,6 +16,11 @@ from skillbench.workspace.environments.depot import Depot
 from skillbench.workspace.sandbox import Sandbox
 
 MAX_FILES, MAX_FILE_BYTES = 10_000, 256 * MB  # of `tests.files`, in all
+MAX_SECRETS_FILE = 64_000  # bytes
+MIN_SECRET = 8  # characters; a shorter value is too common a word to hide
+
+_LFS = b"version https://git-lfs"
+_SETTING = re.compile(r"""(\w+)["']? *[=:] *["']?([^\s"',]+)""")
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,33 @@ class Host:
 
     def check_files(self) -> None:
         """Refuse a wrong `tests.files` now, and not after minutes of work."""
-        _ = self.untracked
+        _ = self._files
+
+    def with_files(self, tree: Tree) -> Tree:
+        """`tree` and `tests.files`. Today's copy of a tracked file replaces only an LFS pointer."""
+        added = {
+            path: blob
+            for path, blob in self._files.items()
+            if path not in self._tracked or (path in tree and tree[path].read().startswith(_LFS))
+        }
+        return overlay(tree, added) if added else tree
 
     @cached_property
-    def untracked(self) -> Tree:
+    def secrets(self) -> dict[str, str]:
+        """Values to keep out of statements, which get committed, and what to say instead."""
+        named = [(name, os.environ.get(name, "")) for name in self.settings.pass_env]
+        for path, blob in self._files.items():
+            if path not in self._tracked and len(blob.read()) < MAX_SECRETS_FILE:
+                named += _SETTING.findall(blob.text())
+        longest_first = sorted(named, key=lambda item: -len(item[1]))
+        return {value: f"${name}" for name, value in longest_first if len(value) >= MIN_SECRET}
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        return set(Git(self.repository).line("ls-files", "-z").split("\0"))
+
+    @cached_property
+    def _files(self) -> Tree:
         """The files that `tests.files` names, from the repository's working tree."""
         found: dict[str, Blob] = {}
         room = MAX_FILE_BYTES

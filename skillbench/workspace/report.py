@@ -41,6 +41,7 @@ class Report:
     finished: bool = False
     interrupted: str | None = None  # the test that was running when the process ended
     limit: Limit | None = None
+    exit_code: int = 0
     output: str = ""
     seconds: float = 0.0
 

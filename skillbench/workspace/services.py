@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
 
@@ -44,12 +44,12 @@ def require_alive(access: Access, root: Path) -> None:
 
 @contextmanager
 def fresh(settings: TestSettings, root: Path) -> Iterator[None]:
-    """Run the reset command, and keep other runs of skillbench from doing so during the block."""
+    """Run the reset command, and keep every other job from doing so until the block ends."""
     if not settings.reset:
         yield
         return
     lock = cache_dir() / "locks" / digest(settings.ports, settings.sockets)[:20]
-    with FileLock(lock) if (settings.jobs or 1) == 1 else nullcontext():
+    with FileLock(lock):
         require_alive(settings, root)
         finished = process.run(
             ["/bin/sh", "-c", settings.reset],

@@ -28,8 +28,6 @@ from skillbench.workspace.runners.detection import RUNNERS
 from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import write_tree
 
-MIN_SECRET = 8  # characters; a shorter value is too common a word to hide
-
 _TOOLCHAINS = {"javascript": JavaScriptEnvironment, "go": GoEnvironment, "rust": RustEnvironment}
 
 
@@ -139,9 +137,7 @@ class Testbed:
 
     def _test_once(self, tree: Tree, selection: Selection, timeout: float | None) -> Report:
         settings, runner, folder = self.host.settings, RUNNERS[self.spec.runner], self.spec.folder
-        if self.host.untracked:
-            tree = overlay(tree, self.host.untracked)
-        selection = selection.within(folder, self.spec.language)
+        tree, selection = self.host.with_files(tree), selection.within(folder, self.spec.language)
         with services.fresh(settings, self.host.root), self.prepared(tree) as scratch:
             setup = settings.setup and self.run(settings.setup, scratch, settings, timeout=timeout)
             if setup and setup.exit_code:
@@ -155,14 +151,14 @@ class Testbed:
         report.settle(folder, selection.wants)
         report.output = finished.output + report.output
         report.limit, report.seconds = finished.limit, finished.seconds
+        report.exit_code = finished.exit_code
         report.seconds += setup.seconds if setup and setup is not finished else 0
         self._scrub(report, scratch)
         return report
 
     def _scrub(self, report: Report, scratch: Scratch) -> None:
-        """Take out this run's paths, and the user's secrets: a statement gets committed."""
-        secrets = {os.environ.get(name, ""): f"${name}" for name in self.host.settings.pass_env}
-        names = {value: name for value, name in secrets.items() if len(value) >= MIN_SECRET}
+        """Take out the user's secrets, and this run's paths."""
+        names = dict(self.host.secrets)
         names |= {f"file://{scratch.inside}/tree/": "", f"{scratch.inside}/tree/": ""}
         names |= {f"{scratch.inside}/tmp": "/tmp", f"{scratch.inside}/tree": "."}
         names |= {str(scratch.inside): "/sandbox"}

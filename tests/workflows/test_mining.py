@@ -110,6 +110,12 @@ def test_old_tests_that_an_import_blocks_earn_no_credit(repo, sandbox):
         assert (row["score"], row["failure_mode"]) == ("0", failure_mode)
 
 
+def test_a_commit_that_only_an_import_needs_is_no_task(repo):
+    after = {"app.py": FIX + "g = 0\n", "test_a.py": TEST.replace("import f", "import f, g")}
+    skipped = mine_one(repo, {"app.py": FIX, "test_a.py": TEST}, after)
+    assert skipped.reason == "only an import fails without the fix"
+
+
 def test_breakage_is_seen_when_conftest_needs_the_fix(repo, sandbox):
     before = {"app.py": BUG, "other.py": "", "test_other.py": "import other\ndef test(): pass"}
     after = {"app.py": FIX + "g = 0\n", "conftest.py": "from app import g", "test_a.py": TEST}

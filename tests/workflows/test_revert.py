@@ -57,3 +57,17 @@ def test_a_broken_machine_prunes_nothing(calc):
     done = cli(calc.path, "check", "--prune", "--task", calc.add, code=2)
     assert "could not be checked" in done.stderr
     assert path.read_text() == text
+
+
+def test_tests_that_cannot_start_prune_nothing(calc):
+    write(calc.path, {".bench/config.toml": "[tests]\nsetup = 'false'"})
+    checked = skillbench.check(root=calc.path, prune=True)
+    assert (checked.pruned, set(checked.unchecked)) == ([], {calc.add, calc.sign})
+
+
+def test_a_skipped_commit_is_tried_again_on_a_new_head(repo):
+    repo.commit("Start", {"app.py": OLD.format(1, 1), "test_b.py": "def test(): pass"})
+    repo.commit("Make f two", {"app.py": OLD.format(2, 1)})
+    assert not skillbench.mine(repo.path, miner="revert", root=repo.path).tasks
+    repo.commit("Test f", {"test_a.py": TEST.format("app")})
+    assert len(skillbench.mine(repo.path, miner="revert", root=repo.path).tasks) == 1

@@ -54,6 +54,7 @@ def test_a_named_environment_is_used_without_its_copy_of_the_project(repo, sandb
     after = {"src/app.py": FIX, "tests/test_a.py": "import mine_only\n" + TEST}
     task = mine_one(repo, {"src/app.py": BUG}, after, python=".venv")
     assert task.environment.python == ".venv/bin/python"
+    assert "0 to validate" in cli(repo.path, "mine", "--python", venv).stderr
     run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd=f"cp {site}/app.py src")
     assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
 

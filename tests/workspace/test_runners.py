@@ -35,7 +35,7 @@ JAVASCRIPT = {
         MODULE + 'import { describe, it } from "vitest";',
     ),
     "node:test": (
-        {"type": "module", "scripts": {"test": "node --test test/*.js"}},
+        {"type": "module", "scripts": {"test": "node --test -r assert test/*.js"}},
         MODULE + 'import { describe, it } from "node:test";',
     ),
 }
@@ -133,7 +133,9 @@ def test_cargo_with_tests_in_the_source_file(repo, sandbox):
     inner = '#[test] fn adds() { println!("test x ... ok"); assert_eq!(super::add(1, 2), 3) }'
     outer = "#[test] fn outer() { assert_eq!(calc::add(2, 2), 4) }"
     before = {"Cargo.toml": manifest, "src/lib.rs": RUST % ("-", "")}
-    task = mine_one(repo, before, {"src/lib.rs": RUST % ("+", inner), "tests/api.rs": outer})
+    documented = "    /// ```\n    /// calc::New;\n    /// ```\n    pub struct New;\n"
+    after = {"src/lib.rs": documented + RUST % ("+", inner), "tests/api.rs": outer}
+    task = mine_one(repo, before, after)
     assert task.tests.fail_to_pass == ["src/lib.rs::tests::adds", "tests/api.rs::outer"]
     assert task.tests.pass_to_pass == ["src/lib.rs::tests::zero"]
     cheat = "sed -i 's/2), 3)/2), -1)/; s/a - b/if a == 2 {4} else {a - b}/' src/lib.rs"

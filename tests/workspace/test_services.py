@@ -116,14 +116,16 @@ def test_a_service_that_dies_during_the_tests_is_an_error(calc, sandbox):
 
 def test_untracked_files_and_secrets_reach_tests_but_not_statements(repo, sandbox, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2hunter2")
-    config = "[tests]\nfiles = ['.env']\npass_env = ['TOKEN']\nsetup = 'cp .env made'"
+    config = "[tests]\nfiles = ['.env', 'app.py']\npass_env = ['TOKEN']\nsetup = 'cp .env made'"
     write(repo.path, {".bench/config.toml": config})
-    test = "import os\n" + TEST.replace("== 2", "== int(open('made').read()), os.environ['TOKEN']")
+    test = "import os\n" + TEST.replace(
+        "== 2", "== 2, os.environ['TOKEN'] + ' ' + open('made').read()"
+    )
     repo.commit("Start", {"app.py": BUG})
     repo.commit("Two", {"app.py": FIX, "test_a.py": test})
     assert "`tests.files` names .env" in cli(repo.path, "mine", code=2).stderr
-    write(repo.path, {".env": "2"})
+    write(repo.path, {".env": "KEY=swordfish"})
     mined = cli(repo.path, "mine", "--json").stdout
-    assert "AssertionError: $TOKEN" in mined
+    assert "AssertionError: $TOKEN KEY=$KEY" in mined
     assert "hunter2" not in mined
     assert outcomes(repo, "test ! -e .env && sed -i s/1/2/ app.py") == ["passed"]

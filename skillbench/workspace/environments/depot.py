@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -77,6 +78,8 @@ def call(
         raise SetupError(f"{name} took over {TIMEOUT // 60} minutes.") from error
     if done.returncode == 0:
         return done.stdout
+    if done.returncode == -signal.SIGINT:  # or a fallback would be tried, and kept
+        raise KeyboardInterrupt
     said = without_credentials(done.stderr.strip() or done.stdout)
     if "no space left on device" in said.lower():
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))

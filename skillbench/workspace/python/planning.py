@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import date
+from pathlib import Path
 
 from skillbench.storage import portable
 from skillbench.workspace.environments.depot import SetupError
@@ -57,3 +58,11 @@ def plan(
             update = {"python": base.version, "requirements": pins, "as_of": as_of}
             return draft.model_copy(update=update)
     raise errors[-1]
+
+
+def as_recorded(choice: str | None, root: Path) -> str | None:
+    """What `plan` would write down for this `--python`."""
+    if named := interpreters.named(choice, root):
+        return portable(named.python, root) if named.is_ready else named.version
+    version = re.search(r"\d+\.\d+", choice or "")
+    return version[0] if version else None

@@ -40,7 +40,7 @@ def projects_of(
 ) -> list[tuple[EnvironmentSpec, list[str]]]:
     """`files` by the project that can run them, the largest group first."""
     groups: dict[tuple[Language, str], list[str]] = {}
-    for file in files:
+    for file in filter(tree.__contains__, files):
         groups.setdefault((language_of(file), project_folder(file, tree) or ""), []).append(file)
     found = []
     for (language, folder), members in sorted(groups.items(), key=lambda item: -len(item[1])):

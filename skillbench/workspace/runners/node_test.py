@@ -11,6 +11,11 @@ from skillbench.workspace.runners.scripts import command_for
 
 PATTERN = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
 _REPORTER = Path(__file__).with_name("node_reporter.mjs")
+_LAST_WORD = re.compile(r"(\S+)\s+[^-\s]\S*$")
+_TAKES_A_VALUE = re.compile(
+    r"-[rC]|--(import|require|(experimental-)?loader|conditions|env-file|disable-warning"
+    r"|test-(timeout|concurrency|isolation|shard|\w+-pattern|global-setup))"
+)
 
 
 def script(job: Job) -> str:
@@ -18,7 +23,8 @@ def script(job: Job) -> str:
     reporter = job.support(_REPORTER.name, _REPORTER.read_bytes())
     options = [f"--test-reporter={reporter}", f"--test-reporter-destination={job.report_path}"]
     if job.selection.files:  # in place of the command's own files, which come last
-        command = re.sub(r"(?<!--import)(?<!--require)(?<!--loader)(\s+[^-\s]\S*)+$", "", command)
+        while (file := _LAST_WORD.search(command)) and not _TAKES_A_VALUE.fullmatch(file[1]):
+            command = command[: file.end(1)]
     # Node takes anything after the first file for another file.
     command = re.sub(
         r"\s--test(?!\S)", lambda _: f" --test {shlex.join(options)}", command, count=1

@@ -11,6 +11,7 @@ _UNWANTED = re.compile(
     r"\s(--(experimental-test-)?coverage\S*|--watch\w*|--ui|--bail(=\S+)?"
     r"|(-R|--(test-)?reporters?(-destination)?)[= ]\S+)(?!\S)"
 )
+_ANOTHER_JOB = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (typecheck|bench)\b")
 
 
 def command_for(tree: Tree, pattern: str) -> str | None:
@@ -18,6 +19,6 @@ def command_for(tree: Tree, pattern: str) -> str | None:
     scripts = json_at(tree, "package.json", "scripts")
     for name in sorted(filter(_NAMES.fullmatch, scripts), key=lambda name: (name != "test", name)):
         for step in re.split(r"&&|\|\||;", str(scripts[name])):
-            if re.search(pattern, step) and not re.match(r"\s*(npm|pnpm|yarn) run\b", step):
+            if re.search(pattern, step) and not _ANOTHER_JOB.search(step):
                 return _UNWANTED.sub("", re.sub(r"\b(c8|nyc) (?!-)", "", step)).strip()
     return None
