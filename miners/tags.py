@@ -27,6 +27,8 @@ def type_tag(message: str, source: Sequence[str], adds_files: bool) -> str:
     """From the paths, or else the first telling word of the message."""
     if any(map(_MIGRATION.search, source)):
         return "migration"
-    if (word := _TYPE.search(message)) and word.lastgroup:
-        return list(_WORDS)[int(word.lastgroup[1:])]
+    for word in _TYPE.finditer(message):
+        tag = list(_WORDS)[int(str(word.lastgroup)[1:])]
+        if tag != "refactor" or "\n" not in message[: word.start()]:  # tidying is often an aside
+            return tag
     return "feature" if adds_files else "bug-fix"

@@ -1,5 +1,6 @@
 """A set of files as blobs and modes, so that no change ever travels as diff text."""
 
+import codecs
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -31,7 +32,9 @@ class Blob:
 
     def text(self) -> str:
         """The contents for reading only: undecodable bytes are replaced."""
-        return self.read().decode("utf-8-sig", "replace")
+        data = self.read()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
+        return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
 
 
 Tree = Mapping[str, Blob]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher, unified_diff
+from itertools import chain, zip_longest
 
 from miners.layout import Role
 from skillbench.outline import Definition, Function, definitions, lines_of, parse, split_lines
@@ -129,15 +130,20 @@ def _decoys(fixed: Files, sites: dict[str, list[range]], chance: random.Random) 
     for path, lines in fixed.items():  # the fix's own files first, or the odd one out would show
         taken, functions = list(sites.get(path, [])), _functions(lines)
         names = Counter(function.name for function in functions)
-        for function in chance.sample(functions, len(functions)):
-            assert isinstance(function.node, Function)
-            ways = rewrites_of(function.node, lines) if names[function.name] == 1 else []
-            if not ways or any(_overlap(function.lines, site) for site in sites.get(path, [])):
-                continue
-            rewrite = chance.choice(chance.choice(ways))
+        free = [
+            (function, rewrites_of(function.node, lines))
+            for function in chance.sample(functions, len(functions))
+            if isinstance(function.node, Function) and names[function.name] == 1
+            if not any(_overlap(function.lines, site) for site in taken)
+        ]
+        by_way = zip(*([(f, rewrites) for rewrites in ways] for f, ways in free), strict=True)
+        queues = [[option for option in way if option[1]] for way in by_way]
+        # The ways take turns, since many rewrites of one kind would set the fault apart.
+        for function, rewrites in filter(None, chain(*zip_longest(*queues))):
+            rewrite = chance.choice(rewrites)
             room = range(rewrite.span.start - CONTEXT - 1, rewrite.span.stop + CONTEXT + 1)
             if not any(_overlap(room, other) for other in taken):
-                taken.append(room)
+                taken += [room, function.lines]
                 offset = rewrite.span.start - function.lines.start
                 found.append(_Decoy(path, function.name, offset, rewrite))
     return found

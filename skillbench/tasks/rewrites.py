@@ -45,17 +45,16 @@ class _Site:
 
 
 def rewrites_of(function: Function, file: list[str]) -> list[list[Rewrite]]:
-    """The possible rewrites, in one list for each way of rewriting that applies."""
+    """The possible rewrites, in one list for each way of rewriting."""
     text = "\n".join(file[number] for number in lines_of(function))
     if _INTROSPECTS.search(text) or "\t" in text:
-        return []
+        return [[] for _ in _WAYS]
     words = set(re.findall(r"\w+", text))
     sites = [site for node in _statements(function) if _is_plain(site := _Site(node, file, words))]
-    found = (
+    return [
         [Rewrite(lines_of(site.node), lines) for site in sites if (lines := way(site))]
         for way in _WAYS
-    )
-    return list(filter(None, found))
+    ]
 
 
 def _statements(parent: ast.AST) -> Iterator[ast.stmt]:

@@ -152,6 +152,7 @@ def test_a_hostile_git_config_changes_nothing(repo, tmp_path):
     [
         ("Fix the crash when adding", "a.py", "bug-fix"),
         ("feat(cli): a flag to fix names", "a.py", "feature"),
+        ("Floats are no sequence\n\nAlso rename a thing", "a.py", "bug-fix"),
         ("Rename the parser", "a.py", "refactor"),
         ("Fix the index", "db/migrations/0002_index.sql", "migration"),
         ("Fix the engine", "orm/migrations/executor.py", "bug-fix"),

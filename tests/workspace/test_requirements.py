@@ -33,7 +33,7 @@ CASES = {
         """
     },
     "files": {
-        "requirements.txt": "run  # why\r\n-e .\r\n--no-binary :all:\r\n",
+        "requirements.txt": "run  # why\r\n-e .\r\n--no-binary :all:\r\n".encode("utf-16"),
         "requirements-dev.txt": "-r requirements.txt\ncheck \\\n  --hash=sha256:00\n",
     },
     "setup.py": {

@@ -67,6 +67,14 @@ def test_javascript(repo, sandbox, runner):
 
 
 @needs("npm")
+def test_mocha_goes_through_junit(repo):
+    before = {"package.json": '{"devDependencies": {"mocha": "^10"}}', "n.js": "exports.n = 1;"}
+    test = 'describe("n", () => it("is two", () => require("assert").equal(require("../n").n, 2)));'
+    task = mine_one(repo, before, {"n.js": "exports.n = 2;", "test/n.js": test})
+    assert task.tests.fail_to_pass == ["n::is two"]
+
+
+@needs("npm")
 def test_a_workspace_package_comes_from_the_tree(repo):
     before = {
         "package.json": '{"workspaces": ["packages/*"]}',

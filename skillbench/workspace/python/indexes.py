@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from miners.manifests import tables, toml_at
-from miners.tree import Tree
+from miners.tree import Blob, Tree
 
 
 def project_indexes(tree: Tree) -> list[str]:
@@ -92,4 +92,4 @@ def _config_home() -> Path:
 
 
 def _text(path: Path) -> str:
-    return path.read_text("utf-8-sig", "replace")
+    return Blob.of(path.read_bytes()).text()
