@@ -142,8 +142,9 @@ def _decoys(fixed: Files, sites: dict[str, list[range]], chance: random.Random) 
         for function, rewrites in filter(None, chain(*zip_longest(*queues))):
             rewrite = chance.choice(rewrites)
             room = range(rewrite.span.start - CONTEXT - 1, rewrite.span.stop + CONTEXT + 1)
-            if not any(_overlap(room, other) for other in taken):
-                taken += [room, function.lines]
+            if function.name in names and not any(_overlap(room, other) for other in taken):
+                del names[function.name]
+                taken.append(room)
                 offset = rewrite.span.start - function.lines.start
                 found.append(_Decoy(path, function.name, offset, rewrite))
     return found
