@@ -1,6 +1,7 @@
 """Find the tests that a change breaks, without blaming it for flaky ones."""
 
 import logging
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 ROUNDS = 3  # a suspect must fail with the change, and pass on both sides of the fix, this often
 RESTARTS = 3
+SOLO_ROUNDS, SOLO_SECONDS = 6, 20  # and then never waver on its own, for as long as these allow
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Regressions:
             broken, cleared = self._confirm(tree, suspects, nearby, timeout)
             if not broken and cleared and nearby != guard.selection:
                 broken, _ = self._confirm(tree, cleared, guard.selection, timeout)
-            if broken:
+            if broken := broken - self._wavering(tree, broken, timeout):
                 return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
         return {}
 
@@ -82,6 +84,19 @@ class Regressions:
             else:
                 suspects = self._passing(side, suspects, selection, timeout)
         return suspects, cleared
+
+    def _wavering(self, tree: Tree, tests: set[str], timeout: float) -> set[str]:
+        """A racy test can get through `_confirm` by luck. Alone, many more runs are cheap."""
+        outcomes: dict[tuple[str, bool], set[bool]] = defaultdict(set)
+        spent = 0.0
+        for side in (tree, self._trees.after) * SOLO_ROUNDS:
+            if not tests or spent > SOLO_SECONDS:
+                break
+            report = self._testbed.test(side, Selection.of(tests), timeout)
+            spent += report.seconds
+            for test in tests:
+                outcomes[test, side is tree].add(test in report.passed)
+        return {test for (test, _), seen in outcomes.items() if len(seen) > 1}
 
     def _passing(
         self, side: Tree, tests: set[str], selection: Selection, timeout: float

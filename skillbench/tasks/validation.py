@@ -32,7 +32,7 @@ def validate(testbed: Testbed, trees: Trees, selection: Selection, after: Report
     """`after` is how `selection` did with the fix."""
     before, targets = _without_the_change(testbed, trees, selection, after)
     if not targets:
-        if after.uncollected:
+        if after.uncollected and selection.files:  # in a whole suite, it may be unrelated
             raise explain(after, testbed)
         if after.failed:
             raise Rejected(NO_FAILURE, f"some fail with it too: {after.complaint()}")

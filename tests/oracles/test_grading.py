@@ -111,15 +111,16 @@ def test_breakage_that_needs_the_whole_suites_order_is_caught(grader):
     assert grader.grade(changes).failure_mode == "broke other tests"
 
 
-def test_flaky_and_already_failing_tests_are_not_blamed(mined_calc, tmp_path):
+@pytest.mark.parametrize("bad_runs", [[2], [2, 3, 6, 9, 12]], ids=["once", "with each edited tree"])
+def test_flaky_and_already_failing_tests_are_not_blamed(mined_calc, tmp_path, bad_runs):
     (tmp_path / "runs").touch()
     noise = f"""
         import pathlib, time, pytest, calc
 
-        def test_fails_on_its_second_run():
+        def test_flaky():
             counter = pathlib.Path("{tmp_path}/runs")
             counter.write_text(counter.read_text() + "x")
-            assert len(counter.read_text()) != 2
+            assert len(counter.read_text()) not in {bad_runs}
 
         def test_always_fails():
             assert 0
@@ -134,7 +135,7 @@ def test_flaky_and_already_failing_tests_are_not_blamed(mined_calc, tmp_path):
     grader = grader_for(mined_calc, {"tests/test_noise.py": noise}, write=[str(tmp_path)])
     verdict = grader.grade(source(double="2 * abs(x)"))
     assert (verdict.outcome, verdict.regression_scope) == ("passed", "suite")
-    assert len((tmp_path / "runs").read_text()) > 2
+    assert len((tmp_path / "runs").read_text()) > max(bad_runs)
 
 
 def test_a_slow_suite_gives_way_to_related_tests(mined_calc):

@@ -11,7 +11,7 @@ _UNWANTED = re.compile(
     r"\s(--(experimental-test-)?coverage\S*|--watch\w*|--ui|--bail(=\S+)?"
     r"|(-R|--(test-)?reporters?(-destination)?)[= ]\S+)(?!\S)"
 )
-_ANOTHER_JOB = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (typecheck|bench)\b")
+_ANOTHER_JOB = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b")
 
 
 def command_for(tree: Tree, pattern: str) -> str | None:
