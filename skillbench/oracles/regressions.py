@@ -14,12 +14,11 @@ from skillbench.text import duration
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.runners.cargo import DOCTESTS
-from skillbench.workspace.testbed import Testbed
+from skillbench.workspace.testbed import RESTARTS, Testbed
 
 log = logging.getLogger(__name__)
 
 ROUNDS = 3  # a suspect must fail with the change, and pass on both sides of the fix, this often
-RESTARTS = 3
 SOLO_ROUNDS, SOLO_SECONDS = 6, 20  # and then never waver on its own, for as long as these allow
 
 

@@ -17,9 +17,7 @@ from skillbench.tasks.trees import Trees
 from skillbench.text import clip
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
-from skillbench.workspace.testbed import Testbed
-
-RESTARTS = 3
+from skillbench.workspace.testbed import RESTARTS, Testbed
 
 _STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # which no test expects
 

@@ -13,12 +13,12 @@ from skillbench.text import count
 from skillbench.workspace.diagnosis import Rejected, explain, require_working
 from skillbench.workspace.report import Report, agreed
 from skillbench.workspace.runners.base import Selection, files_of
-from skillbench.workspace.testbed import Testbed
+from skillbench.workspace.testbed import RESTARTS, Testbed
 
 ROUNDS = 3  # reruns of the target tests on each side
 WARY_ROUNDS = 8  # once any test has wavered
-RESTARTS = 3  # a bug may hang or crash the runner, and the remaining tests still count
 
+CHANGES_BEHAVIOUR = "tests fail without the change"
 NO_FAILURE = "no test fails without the fix"
 
 
@@ -73,7 +73,7 @@ def validate_unchanged(
     """The tests that pass on both sides, twice, of a change that no test asks for."""
     before, targets = _without_the_change(testbed, trees, selection, after)
     if targets:
-        raise Rejected("tests fail without the change", min(targets))
+        raise Rejected(CHANGES_BEHAVIOUR, min(targets))
     passing = after.passed & before.passed
     for tree in (trees.after, trees.before):
         passing &= testbed.test(tree, selection).passed

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import dataclass
 
 from miners.candidates import Candidate, Skipped
@@ -13,7 +13,7 @@ from skillbench.workflows.making import Maker, task_ids
 from skillbench.workflows.proving import Prover
 from skillbench.workflows.skips import Skips
 from skillbench.workspace.diagnosis import Rejected
-from skillbench.workspace.host import jobs_for
+from skillbench.workspace.host import workers
 
 log = logging.getLogger(__name__)
 
@@ -45,25 +45,18 @@ class Builder:
         found: dict[str, list[Result]] = {}
         warned: set[str] = set()
         host = self.prover.host
-        with ThreadPoolExecutor(jobs_for(host.settings, host.sandbox)) as pool:
-            try:
-                jobs = {
-                    pool.submit(self._fill, order): order.candidate.commit.id for order in queue
-                }
-                for job in as_completed(jobs):
-                    if job.cancelled():
-                        continue
-                    found[jobs[job]] = results = job.result()
-                    progress = f"[{len(found)}/{len(jobs)}] {jobs[job][:10]}"
-                    log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
-                    _warn_once(results, warned)
-                    if probes <= found.keys() and _is_hopeless(found) and not self.keep_going:
-                        for waiting in jobs:
-                            waiting.cancel()
-            except BaseException:
-                host.sandbox.cancel()
-                pool.shutdown(cancel_futures=True)
-                raise
+        with workers(host.settings, host.sandbox) as pool:
+            jobs = {pool.submit(self._fill, order): order.candidate.commit.id for order in queue}
+            for job in as_completed(jobs):
+                if job.cancelled():
+                    continue
+                found[jobs[job]] = results = job.result()
+                progress = f"[{len(found)}/{len(jobs)}] {jobs[job][:10]}"
+                log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
+                _warn_once(results, warned)
+                if probes <= found.keys() and _is_hopeless(found) and not self.keep_going:
+                    for waiting in jobs:
+                        waiting.cancel()
         untried = (Skipped(commit, NOT_TRIED) for commit in jobs.values() if commit not in found)
         return [*(result for results in found.values() for result in results), *untried]
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from skillbench.runs.stage import STALE, Stage, Stagehand
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import Task
 from skillbench.text import StrPath, listed, one_line
-from skillbench.workspace.host import jobs_for
+from skillbench.workspace.host import workers
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.services import require_alive
@@ -71,13 +70,8 @@ def check(
         else:
             checked.sound.append(task.id)
 
-    with ThreadPoolExecutor(jobs_for(config.tests, sandbox)) as pool:
-        try:
-            list(pool.map(recheck, chosen))
-        except BaseException:
-            sandbox.cancel()
-            pool.shutdown(cancel_futures=True)
-            raise
+    with workers(config.tests, sandbox) as pool:
+        list(pool.map(recheck, chosen))
     for task in chosen:
         if prune and task.id in checked.stale:
             folder.remove(task)

@@ -9,6 +9,7 @@ from miners.candidates import Candidate
 from miners.history import Commit, History
 from miners.languages import MANIFESTS, language_of, project_folder
 from skillbench.tasks.trees import Trees
+from skillbench.tasks.validation import CHANGES_BEHAVIOUR
 from skillbench.workspace.diagnosis import NO_RUNNER, Rejected, own_environment
 from skillbench.workspace.environments.depot import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
@@ -20,7 +21,6 @@ from skillbench.workspace.runners.detection import projects_of
 from skillbench.workspace.testbed import Testbed
 
 NO_ENVIRONMENT = "no test environment"
-_FINAL = "tests fail without the change"  # no other selection can undo that
 
 Found = TypeVar("Found")
 
@@ -48,7 +48,7 @@ class Prover:
                 return testbed, check(testbed, selection, after)
             except Rejected as rejected:
                 refusals.append(rejected)
-                if rejected.reason == _FINAL:
+                if rejected.reason == CHANGES_BEHAVIOUR:  # no other selection can undo that
                     refusals = [rejected]
                     break
         if not refusals:

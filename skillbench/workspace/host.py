@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -83,6 +86,14 @@ class Host:
         return found
 
 
-def jobs_for(settings: TestSettings, sandbox: Sandbox) -> int:
-    """How many test runs may go at once. Those that reach outside could disturb each other."""
-    return settings.jobs or (1 if sandbox.name == "none" or settings.reaches_out else usable_cpus())
+@contextmanager
+def workers(settings: TestSettings, sandbox: Sandbox) -> Iterator[ThreadPoolExecutor]:
+    """A pool for runs of tests, which stops them all if the block is interrupted."""
+    alone = sandbox.name == "none" or settings.reaches_out  # runs could disturb each other
+    with ThreadPoolExecutor(settings.jobs or (1 if alone else usable_cpus())) as pool:
+        try:
+            yield pool
+        except BaseException:
+            sandbox.cancel()
+            pool.shutdown(cancel_futures=True)
+            raise

@@ -28,6 +28,8 @@ from skillbench.workspace.runners.detection import RUNNERS
 from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import write_tree
 
+RESTARTS = 3  # a bug may hang or crash the runner, and the remaining tests still count
+
 _TOOLCHAINS = {"javascript": JavaScriptEnvironment, "go": GoEnvironment, "rust": RustEnvironment}
 
 
