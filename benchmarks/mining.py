@@ -50,7 +50,7 @@ def known(answers: Path, out: Path, clones: tuple[Path, ...]) -> None:
     """ANSWERS has the columns `repo` and `commit`: commits known to have fail-to-pass tests."""
     with answers.open() as file:
         listed = [(row["repo"].split("/")[-1], row["commit"]) for row in csv.DictReader(file)]
-    found = unsound = 0
+    found, suites = 0, {}
     for clone in clones:
         root, started = out / clone.name, time.monotonic()
         root.mkdir(parents=True)
@@ -65,15 +65,18 @@ def known(answers: Path, out: Path, clones: tuple[Path, ...]) -> None:
         for item in mined.skipped:
             if item.commit in wanted:
                 print(f"  missed {item.commit[:10]}: {item.reason} ({item.detail})")
+        found, suites[root] = found + len(hits), mined.tasks
+    print(f"{found} of {len(listed)} known tasks")
+    unsound = 0
+    for root, tasks in suites.items():
         with ThreadPoolExecutor(usable_cpus()) as pool:
             jobs = [
                 [pool.submit(reference_passes, task.id, root) for _ in range(REPEATS)]
-                for task in mined.tasks
+                for task in tasks
             ]
         sound = sum(all(job.result() for job in repeats) for repeats in jobs)
-        print(f"  reference passed {sound} of them on each of {REPEATS} repeats")
-        found, unsound = found + len(hits), unsound + len(jobs) - sound
-    print(f"{found} of {len(listed)} known tasks")
+        print(f"{root.name}: reference passed {sound} of {len(jobs)} on each of {REPEATS} repeats")
+        unsound += len(jobs) - sound
     sys.exit(0 if found >= KNOWN_SHARE * len(listed) and not unsound else 1)
 
 

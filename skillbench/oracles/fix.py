@@ -3,16 +3,16 @@
 import re
 from dataclasses import replace
 
-from miners.tree import Changes, Tree
-from skillbench.oracles.base import MAX_OUTPUT, SourceGrader, StaleTask, Verdict, require_a_fair_run
+from miners.tree import Changes
+from skillbench.oracles.base import MAX_OUTPUT, SourceGrader, Verdict
 from skillbench.oracles.regressions import Regressions, SuiteAllowance
+from skillbench.oracles.targets import Targets
 from skillbench.outline import parse
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.task import Task
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count, fenced
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
 
@@ -21,15 +21,11 @@ class FixGrader(SourceGrader):
         self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
     ) -> None:
         super().__init__(task, trees, testbed)
-        self._targets = Selection.of(task.tests.fail_to_pass)
+        self._targets = Targets(task, trees, testbed)
         self._regressions = Regressions(task, trees, testbed, allowance)
-        self._timeout = testbed.patience(self._check_reference().seconds)
-        unfixed = testbed.test(trees.before, self._targets, self._timeout)
-        if passing := unfixed.passed & self._targets.only:
-            raise StaleTask(f"{min(passing)} passes without the fix")
 
     def feedback(self, changes: Changes) -> str | None:
-        report = self._run_targets(self._graded_tree(self._permitted(changes)))
+        report = self._targets.run(self._graded_tree(self._permitted(changes)))
         failures = self._failures(report)
         if self._task.mode == "message":  # the errors, but not the hidden tests' code
             failures = {
@@ -37,33 +33,17 @@ class FixGrader(SourceGrader):
             }
         return f"The tests fail:\n{fenced(describe_failures(failures))}" if failures else None
 
-    def _check_reference(self) -> Report:
-        report = self._testbed.test(self._trees.after, self._targets)
-        require_a_fair_run(report)
-        if report.foreign:
-            name, path = min(report.foreign.items())
-            raise StaleTask(f"its tests import {name} from {path}, not from the task's tree")
-        if missing := self._targets.only - report.passed:
-            raise StaleTask(f"{min(missing)} does not pass with the true fix: {report.complaint()}")
-        return report
-
-    def _run_targets(self, tree: Tree) -> Report:
-        report = self._testbed.test(tree, self._targets, self._timeout)
-        if not report.loaded or report.setup_failed:
-            self._check_reference()  # so that a broken machine isn't taken for a broken edit
-        return report
-
     def _failures(self, report: Report) -> dict[str, str]:
         return {
             test: report.failure(test) or f"{test} was skipped or did not run."
-            for test in sorted(self._targets.only - report.passed)
+            for test in sorted(self._targets.ids - report.passed)
         }
 
     def _judge(self, edits: Changes) -> Verdict:
         tree = self._graded_tree(edits)
-        report = self._run_targets(tree)
+        report = self._targets.run(tree, second_look=bool(edits))
         failures, blocked = self._failures(report), set(self._task.tests.blocked)
-        earning = self._targets.only - blocked or self._targets.only
+        earning = self._targets.ids - blocked or self._targets.ids
         passed, total = len(earning & report.passed), len(earning)
         output = clip(report.output, MAX_OUTPUT)
         if report.limit and edits:

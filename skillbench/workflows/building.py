@@ -71,7 +71,8 @@ class Builder:
                     results.append(task)
             except Rejected as why:
                 skipped = Skipped(candidate.commit.id, why.reason, why.detail, why.remedy, kind)
-                self.skips.remember(candidate, skipped)
+                if not why.transient:
+                    self.skips.remember(candidate, skipped)
                 results.append(skipped)
                 old = self.suite.folder / task_ids(candidate.commit.id, kind, self.miner)[0]
                 if old.exists():

@@ -20,8 +20,6 @@ from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.runners.detection import projects_of
 from skillbench.workspace.testbed import Testbed
 
-NO_ENVIRONMENT = "no test environment"
-
 Found = TypeVar("Found")
 
 
@@ -60,7 +58,8 @@ class Prover:
         refusal = refusals[0]
         if refusal.remedy and (missing := sorted(self.history.missing_submodules)):
             remedy = f"The submodule {missing[0]} is missing: run `git submodule update --init`."
-            raise Rejected(refusal.reason, refusal.detail, f"{remedy} {refusal.remedy}")
+            remedy += f" {refusal.remedy}"
+            raise Rejected(refusal.reason, refusal.detail, remedy, transient=True)
         raise refusal
 
     def _choices(
@@ -95,7 +94,7 @@ class Prover:
             except SetupError as error:
                 offer = own_environment(draft, self.host)
                 remedy = offer or "Check that its dependencies install on this machine."
-                raise Rejected(NO_ENVIRONMENT, str(error), remedy) from error
+                raise Rejected("no test environment", str(error), remedy, transient=True) from error
             if base.id == self._head:
                 self._runs[key] = run
             return run

@@ -8,11 +8,8 @@ import miners
 from miners.candidates import Candidate, Skipped
 from skillbench.config import TestSettings
 from skillbench.storage import cache_dir, digest, file_sha256, write_bytes
-from skillbench.workflows.proving import NO_ENVIRONMENT
 
 _CODE = [Path(miners.__file__).parent, Path(__file__).parents[1]]
-# These may be gone next time, as when an index was down.
-_PASSING = (NO_ENVIRONMENT, "tests reach a limit", "tests can't run", "tests can't be imported")
 
 
 class Skips:
@@ -32,8 +29,7 @@ class Skips:
 
     def remember(self, candidate: Candidate, skipped: Skipped) -> None:
         # The user can mend what lies outside the repository without changing any setting.
-        is_mendable = skipped.remedy and (not self._is_sealed or "submodule" in skipped.remedy)
-        if not is_mendable and skipped.reason not in _PASSING:
+        if self._is_sealed or not skipped.remedy:
             write_bytes(self._path(candidate, skipped.kind), json.dumps(vars(skipped)).encode())
 
     def _path(self, candidate: Candidate, kind: str) -> Path:

@@ -39,10 +39,15 @@ _SIGNS = {
 
 
 class Rejected(Exception):
-    """Why a commit gives no task. It has a `remedy` if the set-up is at fault, not the commit."""
+    """Why a commit gives no task. It has a `remedy` if the set-up is at fault, not the commit.
 
-    def __init__(self, reason: str, detail: str = "", remedy: str = "") -> None:
-        self.reason, self.detail, self.remedy = reason, detail, remedy
+    A `transient` cause may be gone next time with no setting changed, as when an index was down.
+    """
+
+    def __init__(
+        self, reason: str, detail: str = "", remedy: str = "", *, transient: bool = False
+    ) -> None:
+        self.reason, self.detail, self.remedy, self.transient = reason, detail, remedy, transient
 
 
 def require_working(report: Report, testbed: Testbed) -> None:
@@ -54,7 +59,7 @@ def require_working(report: Report, testbed: Testbed) -> None:
     if report.limit:
         setting = "timeout" if report.limit == "time" else "output_mb"
         remedy = f"Raise `tests.{setting}` in {CONFIG}."
-        raise Rejected("tests reach a limit", report.complaint(), remedy)
+        raise Rejected("tests reach a limit", report.complaint(), remedy, transient=True)
     if report.setup_failed:
         remedy = f"Check `tests.setup` in {CONFIG}. It runs in the sandbox, at the tree's root."
         raise Rejected("the set-up command fails", report.complaint(), remedy)
@@ -75,7 +80,10 @@ def explain(report: Report, testbed: Testbed) -> Rejected:
         reason, detail = "tests are all skipped", one_line(max(report.skipped.values(), key=bool))
     else:
         return Rejected("no test left to run")
-    return Rejected(reason, detail, _remedy(report, testbed.spec, testbed.host))
+    remedy = _remedy(report, testbed.spec, testbed.host)
+    return Rejected(
+        reason, detail, remedy, transient=not report.finished or bool(report.uncollected)
+    )
 
 
 def own_environment(spec: EnvironmentSpec, host: Host) -> str:

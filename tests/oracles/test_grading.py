@@ -138,6 +138,33 @@ def test_flaky_and_already_failing_tests_are_not_blamed(mined_calc, tmp_path, ba
     assert len((tmp_path / "runs").read_text()) > max(bad_runs)
 
 
+@pytest.mark.parametrize(
+    ("bad_runs", "add", "outcome"),
+    [
+        pytest.param([1, 2], "a + b", "passed", id="while the task is checked"),
+        pytest.param([3], "a + b", "passed", id="once"),
+        pytest.param([3, 4, 7, 8, 9], "a + b", "passed", id="often, and with the true fix too"),
+        pytest.param([3, 5], "a + b", "failed", id="only ever with the edit"),
+        pytest.param([6], "a * b", "failed", id="and the edit is wrong"),
+    ],
+)
+def test_a_racy_target_does_not_fail_a_correct_edit(mined_calc, tmp_path, bad_runs, add, outcome):
+    (tmp_path / "runs").touch()
+    racy = f"""
+        import pathlib, pytest
+
+        @pytest.fixture(autouse=True)
+        def race(request):
+            if request.node.name == "test_add[a b]":
+                counter = pathlib.Path("{tmp_path}/runs")
+                counter.write_text(counter.read_text() + "x")
+                assert len(counter.read_text()) not in {bad_runs}
+    """
+    grader = grader_for(mined_calc, {"tests/conftest.py": racy}, write=[str(tmp_path)])
+    assert grader.grade(source(add)).outcome == outcome
+    assert len((tmp_path / "runs").read_text()) > max(bad_runs)
+
+
 def test_a_slow_suite_gives_way_to_related_tests(mined_calc):
     slow = {"tests/test_slow.py": "import time\ndef test_slow():\n    time.sleep(600)\n"}
     grader = grader_for(mined_calc, slow, suite_seconds=2)
