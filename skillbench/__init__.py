@@ -8,25 +8,52 @@ from skillbench.errors import SkillbenchError
 if TYPE_CHECKING:
     from skillbench.analysis.comparison import compare
     from skillbench.models.pinning import pin
+    from skillbench.runs.regrading import regrade
     from skillbench.runs.run import score
     from skillbench.workflows.checking import check
     from skillbench.workflows.demo import demo
     from skillbench.workflows.doctoring import doctor
+    from skillbench.workflows.judging import check_judge
     from skillbench.workflows.mining import mine
+    from skillbench.workflows.scaffolding import example, new
     from skillbench.workflows.showing import show
+    from skillbench.workflows.smoking import smoke
+    from skillbench.workflows.triggering import triggers
 
-__all__ = ["SkillbenchError", "check", "compare", "demo", "doctor", "mine", "pin", "score", "show"]
+__all__ = [
+    "SkillbenchError",
+    "check",
+    "check_judge",
+    "compare",
+    "demo",
+    "doctor",
+    "example",
+    "mine",
+    "new",
+    "pin",
+    "regrade",
+    "score",
+    "show",
+    "smoke",
+    "triggers",
+]
 
 # Imported on first use, so that `--help` is quick and `mine` works without a model engine.
 _MODULES = {
     "check": "workflows.checking",
-    "doctor": "workflows.doctoring",
+    "check_judge": "workflows.judging",
     "compare": "analysis.comparison",
     "demo": "workflows.demo",
+    "doctor": "workflows.doctoring",
+    "example": "workflows.scaffolding",
     "mine": "workflows.mining",
+    "new": "workflows.scaffolding",
     "pin": "models.pinning",
+    "regrade": "runs.regrading",
     "score": "runs.run",
     "show": "workflows.showing",
+    "smoke": "workflows.smoking",
+    "triggers": "workflows.triggering",
 }
 
 if not TYPE_CHECKING:

@@ -12,6 +12,7 @@ from skillbench.storage import Record, Stored
 BENCH = Path(".bench")
 SUITE = BENCH / "tasks"
 RESULTS = Path("results")
+MAX_STEPS = 1_000
 
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in|ec|r)?"
@@ -67,6 +68,12 @@ class TestSettings(Access):
         return any([self.network, self.write, self.ports, self.sockets, self.reset])
 
 
+class AgentSettings(Access):
+    max_steps: int = Field(30, ge=1, le=MAX_STEPS)
+    max_output_tokens: int = Field(8192, ge=1)  # over all of a trial's steps
+    command_timeout: Duration = 120
+
+
 class SandboxSettings(Record):
     enabled: bool = True
     require: bool = False
@@ -78,7 +85,7 @@ class SandboxSettings(Record):
 
 class Config(Stored):
     tests: TestSettings = TestSettings()
-    agent: Access = Access()
+    agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
 
     @classmethod

@@ -10,16 +10,26 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from skillbench.errors import SkillbenchError
+from skillbench.text import encodable
 
 MB = 2**20
 MAX_RECORD_BYTES = 32 * MB
 FORMAT_VERSION = 1
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return encodable(text)
+
+
+Text = Annotated[str, AfterValidator(_not_blank)]
 
 
 class Record(BaseModel):
@@ -44,23 +54,10 @@ class Stored(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        text = read_text(path, MAX_RECORD_BYTES)
-        try:
-            data = json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
-        except ValueError as error:
-            raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
-        except RecursionError as error:
-            raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
-        version = data.get("version", FORMAT_VERSION) if isinstance(data, dict) else FORMAT_VERSION
-        if str(version) != str(FORMAT_VERSION):
-            raise SkillbenchError(
-                f"{path} has format version {version!r}, and this skillbench reads "
-                f"version {FORMAT_VERSION}. Upgrade skillbench."
-            )
-        return cls.parse(data, path)
+        return cls.parse(read_versioned(path), path)
 
     def write(self, path: Path) -> None:
-        data = self.model_dump(mode="json", exclude_none=True)
+        data = self.model_dump(mode="json", exclude_none=path.suffix != ".json")
         if path.suffix == ".json":
             text = json.dumps(data, indent=1) + "\n"
         else:
@@ -68,21 +65,69 @@ class Stored(Record):
         write_bytes(path, text.encode())
 
 
+def read_data(path: Path) -> object:
+    """TOML, or JSON if the file is named so."""
+    text = read_text(path, MAX_RECORD_BYTES)
+    try:
+        return json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
+    except ValueError as error:
+        raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
+    except RecursionError as error:
+        raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    data = read_data(path)
+    if not isinstance(data, dict):
+        raise SkillbenchError(f"{path} holds no keys at its top. Restore it.")
+    if str(version := data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        raise SkillbenchError(
+            f"{path} has format version {version!r}, and this skillbench reads "
+            f"version {FORMAT_VERSION}. Upgrade skillbench."
+        )
+    return data
+
+
 def _describe(model: type[BaseModel], problem: Any) -> str:
-    key = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "missing":
-        return f"add the missing key `{key}`"
-    if problem["type"] != "extra_forbidden":
-        complaint = problem["msg"].removeprefix("Value error, ")
-        return f"`{key}`: {complaint}" if key else str(complaint)
-    for part in problem["loc"][:-1]:
-        if field := model.model_fields.get(part):
-            kinds = (field.annotation, *get_args(field.annotation))
-            model = next((k for k in kinds if hasattr(k, "model_fields")), model)  # type: ignore[assignment]
-    known = list(model.model_fields)
-    close = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
-    hint = f"did you mean `{close[0]}`?" if close else f"known keys: {', '.join(known)}"
-    return f"unknown key `{key}` ({hint})"
+    """Entries of a list count from 1, as whoever reads the file would count them."""
+    key, options, known = "", [model], []
+    for part in problem["loc"]:
+        known = [name for option in options for name in option.model_fields]
+        if isinstance(part, int):
+            key += f"[{part + 1}]"
+        elif options[1:] and (tagged := [o for o in options if _tag_of(o) == (part,)]):
+            options = tagged
+        elif part not in ("str", "int", "constrained-str") and "[" not in part:  # a union's arm
+            key += f".{part}"
+            if field := options and options[0].model_fields.get(part):
+                options = _models_in(field.annotation)
+    key = key.removeprefix(".")
+    match problem["type"]:
+        case "missing":
+            return f"add the missing key `{key}`"
+        case "union_tag_not_found":
+            return f"add the missing key `{key}.type`"
+        case "union_tag_invalid":
+            return f"`{key}.type` must be one of {problem['ctx']['expected_tags']}"
+        case "model_type" | "model_attributes_type":
+            return f"`{key}` must be a table of keys" if key else "it must be a table of keys"
+        case "extra_forbidden":
+            close = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
+            hint = f"did you mean `{close[0]}`?" if close else f"known keys: {', '.join(known)}"
+            return f"unknown key `{key}` ({hint})"
+    complaint = problem["msg"].removeprefix("Value error, ")
+    return f"`{key}`: {complaint}" if key else str(complaint)
+
+
+def _models_in(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
+        return [annotation]
+    return [model for inner in get_args(annotation) for model in _models_in(inner)]
+
+
+def _tag_of(model: type[BaseModel]) -> tuple[object, ...]:
+    field = model.model_fields.get("type")
+    return get_args(field.annotation) if field else ()
 
 
 def read_text(path: Path, limit: int) -> str:

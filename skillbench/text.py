@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def encodable(text: str) -> str:
+    """JSON's and YAML's escapes can spell half of a surrogate pair, which no file can hold."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def one_line(text: str, limit: int = 200) -> str:
     text = " ".join(printable(text).split())
     return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -4,42 +4,43 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from miners.tree import Changes
-from skillbench.skills.skill import Skill
-from skillbench.tasks.task import Task
-from skillbench.tasks.trace import Outcome, Turn
+from miners.tree import Changes, Tree
+from skillbench.skills.loadout import Loadout
+from skillbench.tasks.suite import Task
+from skillbench.tasks.trace import Call, Setback, Turn
 from skillbench.tasks.trees import Trees
+from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.testbed import Testbed
+
+TOO_LONG = Setback("limit", "prompt too long", "Raise --context, or shorten the skill.")
 
 
 @dataclass(frozen=True)
 class Assignment:
     task: Task
-    trees: Trees
+    start: Tree
+    trees: Trees | None  # of a mined task
     testbed: Testbed
-    skill: Skill | None
+    loadout: Loadout
     seed_for: Callable[[int], int]  # by turn
     feedback: Callable[[Changes], str | None]  # what is wrong with them; None if nothing is
     true_changes: Changes  # the solution, for `reference` alone
     true_answer: str
 
-
-@dataclass(frozen=True)
-class Setback:
-    """Why an attempt fell short. It names the failure if the tests don't pass anyway."""
-
-    outcome: Outcome
-    failure_mode: str
-    detail: str = ""
+    @property
+    def max_steps(self) -> int | None:
+        return self.task.file.max_steps if isinstance(self.task, WrittenTask) else None
 
 
 @dataclass(frozen=True)
 class Attempt:
-    changes: Changes = field(default_factory=dict)  # against `trees.visible`
+    changes: Changes = field(default_factory=dict)  # against the starting tree
     turns: list[Turn] = field(default_factory=list)
     setback: Setback | None = None
-    skill_in: str = ""  # where the skill was put: `system`, `user` or `files`
-    answer: str = ""  # for a task that asks a question
+    skill_in: str = ""  # where the skills were put: `system`, `user`, `catalog` or `files`
+    answer: str = ""  # what the agent said last
+    calls: list[Call] | None = field(default_factory=list)  # None if they can't be seen
+    skills_loaded: list[str] = field(default_factory=list)
 
 
 class Agent(Protocol):

@@ -1,18 +1,21 @@
 """Any shell command as an agent."""
 
 from miners.languages import language_of
-from miners.tree import Tree, overlay
-from skillbench.agents.base import Assignment, Attempt, Setback
+from miners.tree import Blob, Tree
+from skillbench.agents.base import Assignment, Attempt
+from skillbench.agents.desk import desk_for
 from skillbench.config import Access
-from skillbench.skills.skill import Skill
+from skillbench.skills import catalog
+from skillbench.skills.loadout import Loadout
 from skillbench.storage import digest
-from skillbench.tasks.trace import Turn
+from skillbench.tasks.trace import Setback, Turn
 from skillbench.text import duration, one_line, printable
 from skillbench.workspace.process import Finished
-from skillbench.workspace.trees import TooManyChanges, read_changes, start_repository
+from skillbench.workspace.trees import TooManyChanges
 
-# Between them, these are where the common harnesses look for a project's skills.
-SKILL_FOLDERS = (".agents/skills", ".claude/skills")
+# Between them, these are where the common harnesses look.
+SKILL_FOLDERS = (catalog.FOLDER, ".claude/skills")
+INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 
 
 class CommandAgent:
@@ -20,41 +23,39 @@ class CommandAgent:
 
     def __init__(self, command: str, access: Access) -> None:
         self._command, self._access = command, access
-        self.sha256 = digest(self.name, command, access.model_dump())
+        self.sha256 = digest(self.name, command, access.model_dump(include={*Access.model_fields}))
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        testbed, statement = assignment.testbed, assignment.task.statement
-        skills = _installed(assignment.skill)
-        tree = testbed.built(overlay(assignment.trees.visible, skills))
-        with testbed.prepared(tree) as scratch:
-            start_repository(tree, scratch.host / "tree")
-            (scratch.host / "support" / "prompt.md").write_bytes(statement.encode())
+        loadout = assignment.loadout
+        forced = loadout.up_front if loadout.forced else []
+        prompt = "\n\n".join([*map(catalog.content, forced), assignment.task.statement])
+        with desk_for(assignment, _installed(loadout)) as desk:
+            (desk.scratch.host / "support" / "prompt.md").write_bytes(prompt.encode())
             env = {
-                "SKILLBENCH_PROMPT_FILE": str(scratch.inside / "support" / "prompt.md"),
+                "SKILLBENCH_PROMPT_FILE": str(desk.scratch.inside / "support" / "prompt.md"),
                 "SKILLBENCH_SEED": str(assignment.seed_for(0)),
             }
-            finished = testbed.run(self._command, scratch, self._access, env)
-            turn = Turn(
-                prompt=statement, reply=printable(finished.output), seconds=finished.seconds
-            )
-            skill_in = "files" if skills else ""
+            finished = assignment.testbed.run(self._command, desk.scratch, self._access, env)
             try:
-                changes = read_changes(tree, scratch.host / "tree")
+                changes = desk.changes()
+                # A command that crashed may still have left a log behind.
+                edited = any(p in assignment.start or language_of(p) != "other" for p in changes)
+                setback = _setback(finished, edited)
             except TooManyChanges as error:
-                return Attempt({}, [turn], Setback("limit", "edit too large", str(error)), skill_in)
-        # A command that crashed may still have left a log behind.
-        edited = any(path in tree or language_of(path) != "other" for path in changes)
-        return Attempt(changes, [turn], _setback(finished, edited), skill_in, turn.reply)
+                changes, setback = {}, Setback("limit", "edit too large", str(error))
+        turn = Turn(prompt=prompt, reply=printable(finished.output), seconds=finished.seconds)
+        skill_in = "user" if forced else "files" if loadout.skills else ""
+        loaded = [skill.name for skill in forced]
+        return Attempt(changes, [turn], setback, skill_in, turn.reply, None, loaded)
 
 
-def _installed(skill: Skill | None) -> Tree:
-    if skill is None:
-        return {}
-    return {
-        f"{folder}/{skill.name}/{path}": blob
-        for folder in SKILL_FOLDERS
-        for path, blob in skill.files.items()
-    }
+def _installed(loadout: Loadout) -> Tree:
+    files: dict[str, Blob] = {}
+    for folder in SKILL_FOLDERS:
+        files |= catalog.installed(loadout.skills, folder)
+    if text := "\n\n".join(skill.body for skill in loadout.skills if skill.is_instructions):
+        files |= dict.fromkeys(INSTRUCTION_FILES, Blob.of(f"{text}\n".encode()))
+    return files
 
 
 def _setback(finished: Finished, edited: bool) -> Setback | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from skillbench.agents.base import Assignment, Attempt, Setback
+from skillbench.agents.base import TOO_LONG, Assignment, Attempt
 from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.patching import Patcher
 from skillbench.agents.edits.replies import parse_reply
@@ -13,6 +13,8 @@ from skillbench.agents.testing import as_test_file
 from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
 from skillbench.storage import digest, file_sha256
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Setback
 
 # The modules that decide what the model sees and what becomes of its reply.
 _HERE = Path(__file__).parent
@@ -20,7 +22,7 @@ _BEHAVIOUR = [_HERE / name for name in ("edit.py", "excerpt.py", "prompt.py", "t
 _BEHAVIOUR += [_HERE.with_name("outline.py"), *sorted(_HERE.glob("edits/*.py"))]
 
 _STOPS = {
-    "context": Setback("limit", "prompt too long", "Raise --context, or shorten the skill."),
+    "context": TOO_LONG,
     "length": Setback("limit", "reply cut off", "The reply ran out of tokens."),
     "time": Setback("limit", "agent timed out", "Raise `agent.timeout` in the config."),
 }
@@ -37,16 +39,20 @@ class EditAgent:
         self.sha256 = digest(self.name, list(map(file_sha256, _BEHAVIOUR)), repair)
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        briefing = brief(assignment.task, assignment.trees, self._panel)
-        messages = opening(briefing.request, assignment.skill)
+        task, trees, skills = assignment.task, assignment.trees, assignment.loadout.skills
+        assert isinstance(task, MinedTask)  # the true change says which code to show
+        assert trees is not None
+        briefing = brief(task, trees, self._panel)
+        messages = opening(briefing.request, skills)
         completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
-        attempt = _apply([completion], assignment, briefing)
-        can_repair = completion.stop in ("end", "length") and assignment.task.kind != "review"
+        attempt = _apply([completion], briefing)
+        can_repair = completion.stop in ("end", "length") and task.kind != "review"
         if self._repair and can_repair and not _crashed(attempt):
             attempt = self._second_try(attempt, completion, messages, assignment, briefing)
-        if assignment.skill:
-            attempt = replace(attempt, skill_in="system" if self._chat.has_system_role else "user")
-        is_unseen = not briefing.excerpt.complete and assignment.task.kind != "test"
+        if skills:
+            place = "system" if self._chat.has_system_role else "user"
+            attempt = replace(attempt, skill_in=place, skills_loaded=[s.name for s in skills])
+        is_unseen = not briefing.excerpt.complete and task.kind != "test"
         if is_unseen and completion.stop != "context" and not _crashed(attempt):
             attempt = replace(attempt, setback=_UNSEEN)
         return attempt
@@ -74,27 +80,27 @@ class EditAgent:
             return replace(first, setback=_STOPS["context"])
         # The second reply may be written against the first one's result, or the code shown.
         replies = [earlier, completion] if first.changes else [completion]
-        second = _apply(replies, assignment, briefing)
+        second = _apply(replies, briefing)
         if not second.changes:
-            second = _apply([completion], assignment, briefing)
+            second = _apply([completion], briefing)
         return Attempt(second.changes or first.changes, [turn, *second.turns], second.setback)
 
 
-def _apply(completions: list[Completion], assignment: Assignment, briefing: Briefing) -> Attempt:
+def _apply(completions: list[Completion], briefing: Briefing) -> Attempt:
     """The changes that these replies make in turn, as an attempt that ends with the last."""
-    last, excerpt = completions[-1], briefing.excerpt
+    last, task, trees, excerpt = completions[-1], briefing.task, briefing.trees, briefing.excerpt
     turns, setback = [last.turn], _STOPS.get(last.stop)
     if not last.turn.reply.strip():
         return Attempt({}, turns, setback)
-    if assignment.task.kind == "review":
+    if task.kind == "review":
         return Attempt({}, turns, setback, answer=last.turn.reply)
-    patcher = Patcher(assignment.trees.visible, excerpt, assignment.task.statement)
+    patcher = Patcher(trees.visible, excerpt, task.statement)
     paths = [*excerpt.shown, *excerpt.created]
     try:
         for completion in completions:
             edits = parse_reply(completion.turn.reply, paths, cut_off=completion.stop != "end")
-            if assignment.task.kind == "test":
-                changes = as_test_file(edits, assignment.task, assignment.trees)
+            if task.kind == "test":
+                changes = as_test_file(edits, task, trees)
             else:
                 changes = patcher.apply(edits)
     except EditError as error:

@@ -10,7 +10,7 @@ from skillbench.agents.testing import request_for_a_test
 from skillbench.models.chat import Chat
 from skillbench.models.template import Message
 from skillbench.skills.skill import Skill
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, one_line
 
@@ -41,14 +41,16 @@ SKILL_RESERVE = 0.25  # of the room, left free in every arm
 
 @dataclass(frozen=True)
 class Briefing:
+    task: MinedTask
+    trees: Trees
     request: str
     excerpt: Excerpt
 
 
-def brief(task: Task, trees: Trees, panel: Sequence[Chat]) -> Briefing:
+def brief(task: MinedTask, trees: Trees, panel: Sequence[Chat]) -> Briefing:
     """The request for a task. It is fitted with no skill in view, so every arm gets the same."""
     if task.kind == "review":  # the statement holds the diff, and none of it can be cut
-        return Briefing(task.statement.strip(), Excerpt("", {}, [], [], True))
+        return Briefing(task, trees, task.statement.strip(), Excerpt("", {}, [], [], True))
     room: float = min(chat.settings.prompt_room for chat in panel)
     reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
     while True:
@@ -60,10 +62,10 @@ def brief(task: Task, trees: Trees, panel: Sequence[Chat]) -> Briefing:
             code=excerpt.text,
             ask=_ask(task, trees, excerpt, reply_room),
         )
-        bare = opening(request, None)
+        bare = opening(request)
         fits = (c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
         if all(fits) or room < 200:
-            return Briefing(request, excerpt)
+            return Briefing(task, trees, request, excerpt)
         room *= 0.8
 
 
@@ -76,7 +78,7 @@ def _fixed(trees: Trees) -> Tree:
     }
 
 
-def _ask(task: Task, trees: Trees, excerpt: Excerpt, reply_room: int) -> str:
+def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt, reply_room: int) -> str:
     if task.kind == "test":
         return request_for_a_test(task, trees)
     can_rewrite = excerpt.functions and len(excerpt.text) <= reply_room
@@ -85,6 +87,7 @@ def _ask(task: Task, trees: Trees, excerpt: Excerpt, reply_room: int) -> str:
     return f"{REWRITE.format(names) if can_rewrite else PATCH} that makes this change: {title}"
 
 
-def opening(request: str, skill: Skill | None) -> list[Message]:
-    system = f"{SYSTEM} Follow this skill.\n\n{skill.text}" if skill else SYSTEM
-    return [Message("system", system), Message("user", request)]
+def opening(request: str, skills: Sequence[Skill] = ()) -> list[Message]:
+    follow = "Follow these skills." if skills[1:] else "Follow this skill."
+    parts = [f"{SYSTEM} {follow}", *(skill.text for skill in skills)] if skills else [SYSTEM]
+    return [Message("system", "\n\n".join(parts)), Message("user", request)]

@@ -9,14 +9,14 @@ from miners.layout import Role
 from miners.tree import Blob, Changes
 from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.replies import Code, Edit
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import fenced
 
 EXAMPLE_LINES = 25
 
 
-def request_for_a_test(task: Task, trees: Trees) -> str:
+def request_for_a_test(task: MinedTask, trees: Trees) -> str:
     neighbour = _neighbour(task, trees)
     if _is_inline(neighbour, trees):
         return f"Write one `#[cfg(test)] mod new_tests` to add to {neighbour}, in one code block."
@@ -28,7 +28,7 @@ def request_for_a_test(task: Task, trees: Trees) -> str:
     return f"{example}Write the new test file {path}, with its imports, in one code block."
 
 
-def as_test_file(edits: Sequence[Edit], task: Task, trees: Trees) -> Changes:
+def as_test_file(edits: Sequence[Edit], task: MinedTask, trees: Trees) -> Changes:
     """Of a reply's code blocks, which may quote the source too, the one most like a test."""
     blocks = ["\n".join(edit.lines) + "\n" for edit in edits if isinstance(edit, Code)]
     if not blocks:
@@ -41,7 +41,7 @@ def as_test_file(edits: Sequence[Edit], task: Task, trees: Trees) -> Changes:
     return {_new_path(neighbour): Blob.of(code.encode())}
 
 
-def _neighbour(task: Task, trees: Trees) -> str:
+def _neighbour(task: MinedTask, trees: Trees) -> str:
     """A test file to put the new one beside, so that it has the same fixtures."""
     options = [*task.origin.tests, *(test.partition("::")[0] for test in task.tests.fail_to_pass)]
     return min(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from skillbench.analysis.behaviour import pickups
 from skillbench.analysis.grouping import TASK, Group
 from skillbench.text import count
 
@@ -33,7 +34,7 @@ def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
     if len({frozenset(group.by_task().index) for group in groups}) > 1:
         yield "The arms were not scored on the same tasks, so compare only their paired results."
     if len(trials.drop_duplicates(TASK)) > trials["task_id"].nunique():
-        yield "Some tasks changed between runs. Different versions of a task are not paired."
+        yield "Some tasks, or their judge, changed between runs. Different versions are not paired."
     for group in groups:
         if len(group.files) > 1:
             yield f"{group.label} is the same in {len(group.files)} runs, which count as repeats."
@@ -44,14 +45,37 @@ def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
         if group.facts["skills"] and overflows:
             yield (
                 f"{group.label} overflowed the context in {count(overflows, 'trial')}, "
-                "where the model never ran. Raise --context to judge the skill itself."
+                "which the model could not finish. Raise --context to judge the skill itself."
             )
+    yield from _unloaded(groups)
+    yield from _judges(scored)
     if related := int((trials["regression_scope"] == "related").sum()):
         yield f"In {count(related, 'trial')}, only related tests checked for breakage."
     if (trials["sandbox"] == "none").any():
         yield "Some trials ran with no sandbox."
-    if any(group.facts["agent"] == "edit" and group.facts["skills"] for group in groups):
+    if any("edit" in group.facts["agent"].split("+") and group.facts["skills"] for group in groups):
         yield (
             "The `edit` agent has no tools, so it can't show what a skill about process does, "
-            "such as planning, running tests or searching the code."
+            "such as planning, running tests or searching the code. `--agent tools` can."
         )
+
+
+def _unloaded(groups: list[Group]) -> Iterator[str]:
+    for group in groups:
+        found = [] if group.label_of("variant_of") else list(pickups(group))
+        if found and not any(pickup.loaded for pickup in found):
+            yield (
+                f"{group.label} never loaded a skill, so this says nothing about what is in one. "
+                "--force-skills loads them up front."
+            )
+
+
+def _judges(scored: pd.DataFrame) -> Iterator[str]:
+    problems = {
+        "chance": "did no better than chance on examples with known answers. Don't trust",
+        "unchecked": "has not been through `skillbench check-judge`. Nothing vouches for",
+    }
+    for standing, problem in problems.items():
+        judged = scored[scored["judge_check"] == standing]
+        for judge, tasks in judged.groupby("judge")["task_id"].nunique().items():
+            yield f"The judge, {judge}, {problem} its part in the score of {count(tasks, 'task')}."

@@ -1,11 +1,12 @@
 """`compare`: how each arm did, and how it did against another on the same tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from skillbench.analysis.behaviour import Move, Pickup, moves, pickups
 from skillbench.analysis.caveats import caveats
 from skillbench.analysis.grouping import Group, group_arms
 from skillbench.analysis.loading import load_trials
@@ -51,6 +52,8 @@ class Comparison:
     arms: list[ArmSummary]
     pairs: list[Pair]
     notes: list[str]
+    pickups: list[Pickup]
+    moves: list[Move]
 
     def to_json(self) -> dict[str, object]:
         return asdict(self)
@@ -71,10 +74,14 @@ def compare(csvs: Sequence[StrPath] | StrPath, *, against: str | None = None) ->
         base = _named(groups, against)
         matches = [(group, base) for group in groups if group is not base]
     else:
-        matches = [(g, control) for g in groups if g.has_skill and (control := _control(g, groups))]
+        matches = [
+            match for group in groups if group.has_skill for match in _matches(group, groups)
+        ]
     arms = [_summarise(group) for group in groups]
     pairs = [_pair(group, base, len(matches)) for group, base in matches]
-    return Comparison(arms, pairs, [*empty, *caveats(groups, paired=bool(matches))])
+    notes = [*empty, *caveats(groups, paired=bool(matches))]
+    picked = [pickup for group in groups for pickup in pickups(group)]
+    return Comparison(arms, pairs, notes, picked, [m for match in matches for m in moves(*match)])
 
 
 def _named(groups: list[Group], name: str) -> Group:
@@ -84,6 +91,17 @@ def _named(groups: list[Group], name: str) -> Group:
         labels = ", ".join(group.label for group in found or groups)
         raise SkillbenchError(f"{problem} named {name!r}. Give --against one of: {labels}.")
     return found[0]
+
+
+def _matches(group: Group, groups: list[Group]) -> Iterator[tuple[Group, Group]]:
+    """A set is the base for its ablations, and a placebo is one for its skill."""
+    source, is_ablation = group.label_of("variant_of"), bool(group.label_of("ablated"))
+    if not is_ablation and (control := _control(group, groups)):
+        yield group, control
+    for other in groups if source else []:
+        same = all(other.facts[name] == group.facts[name] for name in ("model", "agent"))
+        if same and other.facts["skills"] == source and group.files[0] in other.files:
+            yield (group, other) if is_ablation else (other, group)
 
 
 def _control(group: Group, groups: list[Group]) -> Group | None:

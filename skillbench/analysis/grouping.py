@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-TASK = ["task_id", "task_sha256"]  # an edited task is another task
+TASK = ["task_id", "task_sha256", "judge_sha256"]  # edited or judged otherwise, it is another
 IDENTITY = ("model", "agent", "skills")
 VERSION = ("pin_sha256", "agent_sha256", "skills_sha256", "backend")
 
@@ -30,6 +30,9 @@ class Group:
     def has_skill(self) -> bool:
         return bool(self.facts["skills"]) or (not self.facts["agent"] and self.arm != "none")
 
+    def label_of(self, column: str) -> str:
+        return str(self.frames[0][column].iloc[0])
+
     def by_task(self) -> pd.DataFrame:
         """Each task's means over its repeats, without errors."""
         trials = self.trials
@@ -47,7 +50,7 @@ class Group:
 def group_arms(runs: Mapping[Path, pd.DataFrame]) -> list[Group]:
     groups: dict[tuple[object, ...], Group] = {}
     for path, trials in runs.items():
-        for values, frame in trials.groupby(["arm", *IDENTITY, *VERSION], sort=False):
+        for values, frame in _joined(trials).groupby(["arm", *IDENTITY, *VERSION], sort=False):
             arm, *rest = map(str, values)
             facts = dict(zip([*IDENTITY, *VERSION], rest, strict=True))
             key: tuple[object, ...] = tuple(rest)
@@ -59,6 +62,17 @@ def group_arms(runs: Mapping[Path, pd.DataFrame]) -> list[Group]:
             group.frames.append(frame)
     _tell_apart(list(groups.values()))
     return list(groups.values())
+
+
+def _joined(trials: pd.DataFrame) -> pd.DataFrame:
+    """An arm that gave mined and hand-written tasks each to its own agent is still one arm."""
+    if not trials.groupby("arm")["agent"].nunique().gt(1).any():
+        return trials
+    joined = {
+        column: trials.groupby("arm")[column].transform(lambda cells: "+".join(sorted(set(cells))))
+        for column in ("agent", "agent_sha256", "skills_sha256")
+    }
+    return trials.assign(**joined)
 
 
 def _tell_apart(groups: list[Group]) -> None:

@@ -23,6 +23,8 @@ NUMBERS = ("repeat", "score", "prompt_tokens", "output_tokens", "seconds")
 LABELS = (
     *("task_id", "arm", "outcome", "failure_mode", "model", "agent", "skills", "backend"),
     *("task_sha256", "pin_sha256", "agent_sha256", "skills_sha256", "sandbox", "regression_scope"),
+    *("tool_sequence", "skill_in", "skills_offered", "skills_loaded", "task_skills", "checks"),
+    *("variant_of", "ablated", "judge", "judge_sha256", "judge_check"),
 )
 
 

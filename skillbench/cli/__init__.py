@@ -6,7 +6,22 @@ import sys
 
 import click
 
-from skillbench.cli import check, compare, demo, doctor, mine, pin, score, show
+from skillbench.cli import (
+    check,
+    check_judge,
+    compare,
+    demo,
+    doctor,
+    example,
+    mine,
+    new,
+    pin,
+    regrade,
+    score,
+    show,
+    smoke,
+    triggers,
+)
 from skillbench.errors import SkillbenchError
 from skillbench.text import printable
 
@@ -45,5 +60,8 @@ def main() -> None:
     """
 
 
-for _module in (mine, score, compare, show, check, doctor, pin, demo):
+for _module in (
+    *(mine, new, check, score, smoke, triggers, regrade, check_judge),
+    *(compare, show, doctor, pin, demo, example),
+):
     main.add_command(_module.command)

@@ -12,6 +12,16 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 require_sandbox = click.option(
     "--require-sandbox", is_flag=True, help="Stop, rather than warn, if there is no sandbox."
 )
+unsandboxed_shell = click.option(
+    "--unsandboxed-shell", is_flag=True, help="Let an agent run commands with no sandbox."
+)
+out = click.option("--out", metavar="DIR", help="Where the CSV goes.  [default: results]")
+model = click.option("--model", metavar="M", help="As for `pin`.  [default: the lock's]")
+judge = click.option("--judge", metavar="M", help="The model that judges.  [default: the lock's]")
+agent_cmd = click.option("--agent-cmd", metavar="CMD", help="A shell command, as the agent.")
+seed = click.option(
+    "--seed", type=int, metavar="N", help="Each call's seed derives from it.  [default: 0]"
+)
 python = click.option(
     "--python",
     metavar="X",
@@ -39,8 +49,8 @@ paths = click.option(
 )
 
 
-def kinds(default: str) -> Callable[[Command], Command]:
-    choices = click.Choice(["fix", "test", "review", "refactor"])
+def kinds(default: str, *more: str) -> Callable[[Command], Command]:
+    choices = click.Choice(["fix", "test", "review", "refactor", *more])
     text = f"Repeatable.  [default: {default}]"
     return click.option("--kind", "kinds", type=choices, multiple=True, help=text)
 

@@ -9,7 +9,7 @@ from skillbench.cli import options
 @click.command("score")
 @options.suite
 @options.tasks
-@options.kinds("all")
+@options.kinds("all", "written")
 @options.tags
 @options.paths
 @click.option(
@@ -23,26 +23,40 @@ from skillbench.cli import options
     "--agent",
     "agents",
     multiple=True,
-    type=click.Choice(["edit", "reference", "noop"]),
-    help="Repeatable.  [default: edit]",
+    metavar="NAME",
+    help="edit, tools, reference, noop, or an *.agent.md or TOML file; repeatable.  "
+    "[default: edit for mined tasks, and tools for hand-written ones]",
 )
-@click.option("--agent-cmd", metavar="CMD", help="A shell command to run in the task's tree.")
-@click.option("--skill", "skills", multiple=True, metavar="DIR", help="Adds an arm; repeatable.")
-@click.option("--repeats", type=int, metavar="K", help="Trials of each task and arm.  [default: 1]")
+@options.agent_cmd
 @click.option(
-    "--seed", type=int, metavar="N", help="Each call's seed derives from it.  [default: 0]"
+    "--skill",
+    "skills",
+    multiple=True,
+    metavar="DIR",
+    help="Adds an arm: a skill, a folder of them or a file like AGENTS.md, each with an "
+    "optional @REVISION; repeatable.",
 )
+@click.option("--force-skills", is_flag=True, default=None, help="Load skills up front.")
+@click.option("--placebo", is_flag=True, default=None, help="Add neutral text of the same length.")
+@click.option(
+    "--ablate", is_flag=True, default=None, help="Add the set without each of its skills."
+)
+@options.judge
+@click.option("--repeats", type=int, metavar="K", help="Trials of each task and arm.  [default: 1]")
+@options.seed
 @click.option("--repair", is_flag=True, default=None, help="Give `edit` a second try.")
+@click.option("--max-steps", type=int, metavar="N", help="Tool calls in a trial.  [default: 30]")
 @options.model_settings
 @click.option("--budget", default="30m", show_default=True, metavar="TIME", help="Or `none`.")
 @click.option(
     "--no-cache", is_flag=True, expose_value=False, help="Run every trial, as by default."
 )
 @click.option("--resume", metavar="CSV", help="Finish an earlier run.")
-@click.option("--out", metavar="DIR", help="Where the CSV goes.  [default: results]")
+@options.out
+@click.option("--label", metavar="TEXT", help="For the CSV's name.  [default: the arms']")
 @options.python
 @options.require_sandbox
-@click.option("--unsandboxed-shell", is_flag=True, help="Allow --agent-cmd with no sandbox.")
+@options.unsandboxed_shell
 def command(**arguments: Any) -> None:
     """Run the tasks with and without each skill, and write a CSV."""
     from skillbench.cli.tables import print_run

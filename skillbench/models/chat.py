@@ -31,4 +31,7 @@ class Chat(Protocol):
     def measure(self, messages: Sequence[Message]) -> int:
         """The length of the rendered prompt, in tokens."""
 
-    def complete(self, messages: Sequence[Message], seed: int, timeout: float) -> Completion: ...
+    def complete(
+        self, messages: Sequence[Message], seed: int, timeout: float, grammar: str | None = None
+    ) -> Completion:
+        """The answer, but not the thinking before it, keeps to `grammar`."""

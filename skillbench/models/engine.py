@@ -1,7 +1,8 @@
 """Run a pinned model in this process. A reply depends on its prompt and seed, and nothing else."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 
 import llama_cpp
 
@@ -11,6 +12,7 @@ from skillbench.models.chat import Completion, EngineError, Stop
 from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
 from skillbench.models.reasoning import Reply
+from skillbench.models.sampling import Sampler
 from skillbench.models.template import Message
 from skillbench.models.vocabulary import Prompt, Vocabulary
 from skillbench.tasks.trace import Turn
@@ -28,6 +30,9 @@ class Engine:
         self.model = model
         self.vocabulary = Vocabulary(model)
         self._llama: llama_cpp.Llama | None = None
+        self._chunks: list[
+            list[int]
+        ] = []  # those of the last prompt that are in the model's memory
         self._peers = peers if peers is not None else []
         self._peers.append(self)
 
@@ -42,7 +47,9 @@ class Engine:
     def measure(self, messages: Sequence[Message]) -> int:
         return len(self.vocabulary.prompt(messages).tokens)
 
-    def complete(self, messages: Sequence[Message], seed: int, timeout: float) -> Completion:
+    def complete(
+        self, messages: Sequence[Message], seed: int, timeout: float, grammar: str | None = None
+    ) -> Completion:
         prompt = self.vocabulary.prompt(messages)
         reply = Reply(prompt.text, self.settings.thinking_cap)
         stop: Stop = "context"
@@ -51,8 +58,10 @@ class Engine:
             llama = self.load()
             started = time.monotonic()
             try:
-                stop = self._generate(llama, prompt, reply, seed, started + timeout)
+                with closing(Sampler(llama, self.settings, seed, grammar)) as sampler:
+                    stop = self._generate(llama, prompt, reply, sampler, started + timeout)
             except RuntimeError as error:
+                self._chunks = []
                 raise EngineError(str(error)) from error
             seconds = time.monotonic() - started
         turn = Turn(
@@ -67,43 +76,56 @@ class Engine:
         return Completion(turn, stop)
 
     def _generate(
-        self, llama: llama_cpp.Llama, prompt: Prompt, reply: Reply, seed: int, deadline: float
+        self,
+        llama: llama_cpp.Llama,
+        prompt: Prompt,
+        reply: Reply,
+        sampler: Sampler,
+        deadline: float,
     ) -> Stop:
-        # Start from nothing: a recurrent model's state can't be rewound to a shared prefix.
-        llama.reset()
-        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(llama.ctx), True)
-        llama.set_seed(seed)
-        *chunks, last = (prompt.tokens[i : i + CHUNK] for i in range(0, len(prompt.tokens), CHUNK))
-        for chunk in chunks:
+        tokens = prompt.tokens
+        *chunks, pending = (tokens[i : i + CHUNK] for i in range(0, len(tokens), CHUNK))
+        self._rewind(llama, chunks)
+        for chunk in chunks[len(self._chunks) :]:
             llama.eval(chunk)
+            self._chunks.append(chunk)
             if time.monotonic() > deadline:
                 return "time"
 
-        tokens = self._sample(llama, last)
-        while not self.vocabulary.is_end(token := next(tokens)):
+        while True:
+            llama.eval(pending)
+            token = sampler.propose()
+            if reply.is_answer(self.vocabulary.piece(token)):
+                token = sampler.constrain(token)
+            if self.vocabulary.is_end(token):
+                return "end"
             if reply.answer_tokens >= self.settings.max_tokens:
                 return "length"
             pending = [token]
             if interruption := reply.add(self.vocabulary.piece(token)):
-                # `generate` also takes tokens through `send`, but aborts the process on several.
                 pending += self.vocabulary.encode(interruption)
-                tokens = self._sample(llama, pending)
             if llama.n_tokens + len(pending) > self.settings.context:
                 return "length"
             if time.monotonic() > deadline:
                 return "time"
-        return "end"
 
-    def _sample(self, llama: llama_cpp.Llama, pending: list[int]) -> Iterator[int]:
-        return llama.generate(
-            pending,
-            reset=False,
-            temp=self.settings.temperature,
-            top_k=self.settings.top_k,
-            top_p=self.settings.top_p,
-            min_p=self.settings.min_p,
-            repeat_penalty=1.0,
-        )
+    def _rewind(self, llama: llama_cpp.Llama, chunks: list[list[int]]) -> None:
+        """Forget all but the whole chunks that this prompt shares with the last.
+
+        Those were computed just as they would be now, so keeping them changes no logit.
+        """
+        memory, model = llama_cpp.llama_get_memory(llama.ctx), llama.model
+        kept = max(n for n in range(len(chunks) + 1) if chunks[:n] == self._chunks[:n])
+        if (
+            llama_cpp.llama_model_is_recurrent(model)  # whose state can't be rewound
+            or llama_cpp.llama_model_is_hybrid(model)
+            or llama_cpp.llama_memory_seq_pos_min(memory, 0) > 0  # a sliding window has moved on
+        ):
+            kept = 0
+        if not (kept and llama_cpp.llama_memory_seq_rm(memory, 0, kept * CHUNK, -1)):
+            kept = 0
+            llama_cpp.llama_memory_clear(memory, True)
+        self._chunks, llama.n_tokens = chunks[:kept], kept * CHUNK
 
     def load(self) -> llama_cpp.Llama:
         if self._llama is None:
@@ -133,7 +155,7 @@ class Engine:
     def unload(self) -> None:
         if self._llama is not None:
             self._llama.close()
-            self._llama = None
+            self._llama, self._chunks = None, []
 
     def close(self) -> None:
         self.unload()

@@ -23,6 +23,11 @@ class Reply:
     def answer(self) -> str:
         return self._answer.decode(errors="replace")
 
+    def is_answer(self, piece: bytes) -> bool:
+        """Whether a token, if it came next, would be part of the answer."""
+        opens = self._cap > 0 and self._may_open and not self._answer and piece.strip() == OPEN
+        return not (self._is_thinking or opens)
+
     def add(self, piece: bytes) -> str | None:
         """Take a token. Returns the text to feed the model if it must stop thinking now."""
         if self._is_thinking:

@@ -8,8 +8,8 @@ from miners import inline
 from miners.layout import Role
 from miners.tree import Changes, Tree, overlay
 from skillbench.storage import digest
-from skillbench.tasks.task import Task
-from skillbench.tasks.trace import Outcome
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Check, Outcome, Transcript
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count
 from skillbench.workspace.environments.depot import SetupError
@@ -31,8 +31,9 @@ def require_a_fair_run(reference: Report) -> None:
 
 @dataclass(frozen=True)
 class Solution:
-    changes: Changes = field(default_factory=dict)  # against `trees.visible`
+    changes: Changes = field(default_factory=dict)  # against the starting tree
     answer: str = ""  # what the agent said last
+    transcript: Transcript = field(default_factory=Transcript)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Verdict:
     targets_passed: int | None = None
     regression_scope: str = ""  # empty if the other tests were not run
     ignored: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
 
     @classmethod
     def of_limit(cls, report: Report) -> "Verdict":
@@ -74,7 +76,7 @@ class Grader(Protocol):
 class EditGrader(ABC):
     """For tasks that are solved by editing files."""
 
-    def __init__(self, task: Task, trees: Trees, testbed: Testbed) -> None:
+    def __init__(self, task: MinedTask, trees: Trees, testbed: Testbed) -> None:
         self._task, self._trees, self._testbed = task, trees, testbed
         self._verdicts: dict[str, Verdict] = {}
 

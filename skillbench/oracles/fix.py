@@ -9,7 +9,7 @@ from skillbench.oracles.regressions import Regressions, SuiteAllowance
 from skillbench.oracles.targets import Targets
 from skillbench.outline import parse
 from skillbench.tasks.statement import describe_failures
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count, fenced
 from skillbench.workspace.report import Report
@@ -18,7 +18,7 @@ from skillbench.workspace.testbed import Testbed
 
 class FixGrader(SourceGrader):
     def __init__(
-        self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+        self, task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
     ) -> None:
         super().__init__(task, trees, testbed)
         self._targets = Targets(task, trees, testbed)

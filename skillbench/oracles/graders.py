@@ -6,12 +6,14 @@ from skillbench.oracles.refactor import RefactorGrader
 from skillbench.oracles.regressions import SuiteAllowance
 from skillbench.oracles.reproduction import ReproductionGrader
 from skillbench.oracles.review import ReviewGrader
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.testbed import Testbed
 
 
-def grader_for(task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance) -> Grader:
+def grader_for(
+    task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+) -> Grader:
     match task.kind:
         case "fix":
             return FixGrader(task, trees, testbed, allowance)

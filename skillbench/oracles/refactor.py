@@ -5,7 +5,7 @@ from skillbench.oracles.base import SourceGrader, StaleTask, Verdict, require_a_
 from skillbench.oracles.regressions import Regressions, SuiteAllowance
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.structure import is_exercised, outline_of, unparsed
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import fenced
 from skillbench.workspace.runners.base import Selection, files_of
@@ -14,7 +14,7 @@ from skillbench.workspace.testbed import Testbed
 
 class RefactorGrader(SourceGrader):
     def __init__(
-        self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+        self, task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
     ) -> None:
         super().__init__(task, trees, testbed)
         self._regressions = Regressions(task, trees, testbed, allowance)

@@ -8,7 +8,7 @@ from functools import cached_property
 from miners.layout import Role
 from miners.tree import Tree
 from skillbench.oracles.base import StaleTask
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import duration
 from skillbench.workspace.report import Report
@@ -40,7 +40,7 @@ class _Guard:
 
 class Regressions:
     def __init__(
-        self, task: Task, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+        self, task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
     ) -> None:
         self._task, self._trees, self._testbed, self._allowance = task, trees, testbed, allowance
         self._skip = frozenset([*task.tests.fail_to_pass, *task.tests.unstable])

@@ -12,7 +12,7 @@ from skillbench.oracles.base import (
     require_a_fair_run,
 )
 from skillbench.outline import body_of, bound_names, undefined_names
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip
 from skillbench.workspace.report import Report
@@ -23,7 +23,7 @@ _STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # which no test expect
 
 
 class ReproductionGrader(EditGrader):
-    def __init__(self, task: Task, trees: Trees, testbed: Testbed) -> None:
+    def __init__(self, task: MinedTask, trees: Trees, testbed: Testbed) -> None:
         super().__init__(task, trees, testbed)
         self._unfixed = old = trees.untested
         fix = {p: inline.with_tests_of(p, blob, old.get(p)) for p, blob in trees.fix.items()}

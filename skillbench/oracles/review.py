@@ -4,7 +4,7 @@ import re
 
 from miners.tree import Changes
 from skillbench.oracles.base import Solution, Verdict
-from skillbench.tasks.task import Fault, Task
+from skillbench.tasks.task import Fault, MinedTask
 from skillbench.text import one_line
 
 _ANSWER = re.compile(r"^[ \t>*#`_-]*FAULT[*`_]*:[\s*`]*(.*)", re.IGNORECASE | re.MULTILINE)
@@ -17,7 +17,7 @@ _PLACE = re.compile(
 class ReviewGrader:
     """It runs no test, so it never finds its task stale."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: MinedTask) -> None:
         self._faults = task.review.faults
 
     @property

@@ -4,7 +4,7 @@ from collections import Counter
 
 from miners.tree import Tree
 from skillbench.oracles.base import StaleTask, require_a_fair_run
-from skillbench.tasks.task import Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
@@ -18,7 +18,7 @@ MAX_PROBING = 20  # seconds spent on the latter, for each task
 class Targets:
     """Making one raises `StaleTask` unless they pass with the true fix, and not without."""
 
-    def __init__(self, task: Task, trees: Trees, testbed: Testbed) -> None:
+    def __init__(self, task: MinedTask, trees: Trees, testbed: Testbed) -> None:
         self.ids = frozenset(task.tests.fail_to_pass)
         self._fixed, self._testbed = trees.after, testbed
         self._racy: set[str] = set()  # seen both to pass and to fail with the true fix

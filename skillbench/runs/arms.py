@@ -1,124 +1,106 @@
-"""Arms: every model, agent and skill of a run, crossed and named."""
+"""Arms: every model, agent and set of skills of a run, crossed and named."""
 
 import logging
-import os
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from skillbench.agents.base import Agent
-from skillbench.agents.command import CommandAgent
-from skillbench.agents.controls import Noop, Reference
 from skillbench.agents.edit import EditAgent
 from skillbench.agents.prompt import SKILL_RESERVE, opening
-from skillbench.config import Config
-from skillbench.models.pinning import Model, checked_models
+from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.runs.options import Options
-from skillbench.skills.skill import Skill, load_skill
-from skillbench.text import one_line
+from skillbench.runs.workers import Worker
+from skillbench.skills import catalog
+from skillbench.skills.loadout import NONE, PLACEBO, Loadout, ablations
+from skillbench.skills.placebo import placebo_for
+from skillbench.tasks.suite import Task
+
+if TYPE_CHECKING:
+    from skillbench.models.engine import Engine
 
 log = logging.getLogger(__name__)
-
-NONE = "none"
 
 
 @dataclass(frozen=True)
 class Arm:
+    """With no --agent, mined and hand-written tasks each have one, under the same name."""
+
     name: str
-    agent: Agent
-    model: Model | None
-    skill: Skill | None
-    skill_label: str
+    worker: Worker
+    loadout: Loadout
+
+    @property
+    def agent(self) -> Agent:
+        return self.worker.agent
+
+    def takes(self, task: Task) -> bool:
+        return isinstance(task, self.worker.takes)
 
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
         columns = {"arm": self.name, "agent": self.agent.name, "agent_sha256": self.agent.sha256}
-        if self.skill:
-            columns |= {"skills": self.skill_label, "skills_sha256": self.skill.sha256}
-        if self.model:
-            pin = self.model.pin
+        if self.worker.engine:
+            model = self.worker.engine.model
             columns |= {
-                "model": self.model.name,
-                "model_sha256": pin.sha256,
-                "pin_sha256": pin.pin_sha256,
-                "engine": pin.engine,
-                "backend": self.model.backend,
-                "temperature": f"{pin.settings.temperature:g}",
-                "context": str(pin.settings.context),
-                "max_tokens": str(pin.settings.max_tokens),
-                "thinking_tokens": str(pin.settings.thinking_cap),
+                "model": model.name,
+                "model_sha256": model.pin.sha256,
+                "pin_sha256": model.pin.pin_sha256,
+                "engine": model.pin.engine,
+                "backend": model.backend,
+                "temperature": f"{model.pin.settings.temperature:g}",
+                "context": str(model.pin.settings.context),
+                "max_tokens": str(model.pin.settings.max_tokens),
+                "thinking_tokens": str(model.pin.settings.thinking_cap),
             }
-        return columns
-
-
-def load_skills(paths: Sequence[str]) -> dict[str, Skill]:
-    """The skills by label: each one's name, and its folder too if the name is not enough."""
-    skills = list({skill.folder: skill for skill in map(load_skill, map(Path, paths))}.values())
-    labelled = {}
-    for skill in skills:
-        namesakes = [other.folder for other in skills if other.name == skill.name]
-        label = skill.name
-        if len(namesakes) > 1:
-            place = skill.folder.relative_to(os.path.commonpath(namesakes))
-            label += "@" + "-".join(place.parts[:-1] if place.parts[1:] else place.parts)
-        label = one_line(label)  # as its CSV cell will hold it
-        if label == NONE or label in labelled:
-            label += f"@{skill.sha256[:6]}"
-        labelled[label] = skill
-    return labelled
+        return columns | self.loadout.columns()
 
 
 def build_arms(
-    options: Options, skills: dict[str, Skill], config: Config, root: Path, stack: ExitStack
+    workers: Sequence[Worker], loadouts: Sequence[Loadout], options: Options
 ) -> list[Arm]:
-    """Arms of one model are kept together, so that it is loaded as seldom as possible."""
-    workers: list[tuple[Agent, Model | None]] = []
-    for name in dict.fromkeys(options.agents or ([] if options.agent_cmd else ["edit"])):
-        if name == "edit":
-            workers += _edit_agents(options, skills, config, root, stack)
-        else:
-            workers.append((Reference() if name == "reference" else Noop(), None))
-    if options.agent_cmd:
-        workers.append((CommandAgent(options.agent_cmd, config.agent), None))
-    models = [model for _, model in workers if model]
-    if options.models and not models:
-        log.warning("--model has no effect: only the `edit` agent loads one.")
-    several_agents = len({agent.name for agent, _ in workers}) > 1
-
+    several_models = len({worker.engine for worker in workers} - {None}) > 1
+    several_agents = len({*options.agents}) + bool(options.agent_cmd) > 1
+    ablated = ablations(loadouts) if options.ablate else []
     arms = []
-    for agent, model in workers:
-        prefix = [model.name] if model and len(models) > 1 else []
-        prefix += [agent.name] if several_agents else []
-        arms.append(
-            Arm("/".join([*prefix, NONE] if skills else prefix) or NONE, agent, model, None, "")
-        )
-        for label, skill in skills.items():
-            arms.append(Arm("/".join([*prefix, label]), agent, model, skill, label))
+    for worker in workers:
+        prefix = [worker.engine.model.name] if worker.engine and several_models else []
+        prefix += [worker.agent.name] if several_agents else []
+        if options.control:
+            name = "/".join([*prefix, NONE] if loadouts else prefix) or NONE
+            arms.append(Arm(name, worker, Loadout()))
+        placebos = _placebos(worker, loadouts) if options.placebo else []
+        for loadout in [*loadouts, *placebos, *ablated]:
+            arms.append(Arm("/".join([*prefix, loadout.label]), worker, loadout))
+        for loadout in loadouts if worker.engine else []:
+            _require_room(worker, loadout)
     return arms
 
 
-def _edit_agents(
-    options: Options, skills: dict[str, Skill], config: Config, root: Path, stack: ExitStack
-) -> list[tuple[Agent, Model | None]]:
-    models = checked_models(options.models, options.settings, root)
-    from skillbench.models.engine import Engine  # only now is it known to import safely
+def _placebos(worker: Worker, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
+    def size(text: str) -> int:
+        """With no model to ask, words stand in for tokens."""
+        return len(worker.engine.vocabulary.encode(text) if worker.engine else text.split())
 
-    engines: list[Engine] = []
-    for model in models:
-        engine = Engine(model, engines)
-        stack.callback(engine.close)
-        engine.load()
-        if options.repeats > 1 and engine.settings.temperature == 0:
-            log.warning("At temperature 0, %s gives the same reply on each repeat.", model.name)
-        for label, skill in skills.items():
-            # Rendering raises if the template would lose any of the skill's text.
-            size = engine.measure(opening("?", skill)) - engine.measure(opening("?", None))
-            if size > engine.settings.prompt_room * SKILL_RESERVE:
-                log.warning(
-                    "The skill %s takes %s of %s's %s tokens for the prompt. Trials that "
-                    "overflow will count as `limit`; a larger --context avoids that.",
-                    *(label, f"{size:,}", model.name, f"{engine.settings.prompt_room:,}"),
-                )
-    timeout = config.agent.timeout
-    return [(EditAgent(e, engines, options.repair, timeout), e.model) for e in engines]
+    for loadout in loadouts:
+        label = f"{PLACEBO}-{loadout.label}" if loadouts[1:] else PLACEBO
+        as_seen = replace(loadout, forced=loadout.forced or isinstance(worker.agent, EditAgent))
+        yield replace(placebo_for(as_seen, label, size), forced=loadout.forced)
+
+
+def _require_room(worker: Worker, loadout: Loadout) -> None:
+    engine: Engine | None = worker.engine
+    assert engine is not None
+    # Rendering raises if the template would lose any of a skill's text.
+    size = engine.measure(opening("?", loadout.skills)) - engine.measure(opening("?"))
+    share = SKILL_RESERVE
+    if isinstance(worker.agent, ToolsAgent):
+        bodies = (len(engine.vocabulary.encode(catalog.content(s))) for s in loadout.on_demand)
+        size = len(engine.vocabulary.encode("\n\n".join(catalog.briefing(loadout))))
+        size, share = size + max(bodies, default=0), 2 * SKILL_RESERVE
+    if size > engine.settings.prompt_room * share:
+        log.warning(
+            "The skill %s takes up to %s of %s's %s tokens for the prompt. Trials that "
+            "overflow will count as `limit`; a larger --context avoids that.",
+            *(loadout.label, f"{size:,}", engine.model.name, f"{engine.settings.prompt_room:,}"),
+        )

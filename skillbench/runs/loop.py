@@ -8,34 +8,34 @@ from dataclasses import dataclass
 from skillbench.runs.arms import Arm
 from skillbench.runs.budget import Budget
 from skillbench.runs.options import Options
-from skillbench.runs.results import Results
-from skillbench.runs.stage import Stagehand
-from skillbench.runs.trial import Trial, run_trial
-from skillbench.tasks.task import Task
-from skillbench.text import count, duration, one_line
+from skillbench.runs.recorder import Recorder
+from skillbench.runs.trial import run_trial
+from skillbench.tasks.suite import Task
+from skillbench.text import count, duration
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Loop:
-    stagehand: Stagehand
+    recorder: Recorder
     arms: list[Arm]
     options: Options
-    results: Results
 
     def run(self, tasks: Sequence[Task], budget: Budget) -> None:
-        done = self.results.recover()
-        repeats = range(1, self.options.repeats + 1)
-        trials = [(arm, repeat) for repeat in repeats for arm in self.arms]
-        queue = [
-            (task, todo)
-            for task in tasks
-            if (todo := [(a, r) for a, r in trials if (task.id, a.name, r) not in done])
-        ]
-        sizes = [(len(queue), "task"), (len(self.arms), "arm"), (len(repeats), "repeat")]
-        log.info("Scoring %s into %s", ", ".join(count(*size) for size in sizes), self.results.path)
-        self._mention_flags(tasks)
+        results = self.recorder.results
+        done, repeats = results.recover(), range(1, self.options.repeats + 1)
+
+        def todo_in(task: Task) -> list[tuple[Arm, int]]:
+            trials = ((arm, repeat) for repeat in repeats for arm in self.arms if arm.takes(task))
+            return [
+                (arm, repeat) for arm, repeat in trials if (task.id, arm.name, repeat) not in done
+            ]
+
+        queue = [(task, todo) for task in tasks if (todo := todo_in(task))]
+        arms = {arm.name for arm in self.arms}
+        sizes = [(len(queue), "task"), (len(arms), "arm"), (len(repeats), "repeat")]
+        log.info("Scoring %s into %s", ", ".join(count(*size) for size in sizes), results.path)
         try:
             for task, todo in queue:
                 if budget.forecast(len(queue) - budget.finished) == 0:
@@ -62,7 +62,7 @@ class Loop:
     ) -> bool:
         """Says whether it finished. It stops early only after a repeat of every arm."""
         log.debug("%s %s: checking the task", position, task.id)
-        stage = self.stagehand.prepare(task)
+        stage = self.recorder.stagehand.prepare(task)
         for index, (arm, repeat) in enumerate(todo):
             if index and repeat != todo[index - 1][1] and budget.is_overrun:
                 return False
@@ -70,23 +70,13 @@ class Loop:
             name += f" #{repeat}" if self.options.repeats > 1 else ""
             log.debug("%s: working", name)
             trial = run_trial(task, stage, arm, repeat, self.options.seed)
-            row = {
-                **trial.row,
-                "run_id": self.results.folder.name,
-                "sandbox": self.stagehand.sandbox.name,
-            }
-            self.results.add(row, trial.trace, trial.patch)
-            log.info("%s: %s", name, _describe(trial))
+            self.recorder.add(task, trial, arm.columns(), name)
         return True
 
     @property
     def _resume_hint(self) -> str:
-        return f"To go on: skillbench score --resume {shlex.quote(str(self.results.path))}"
-
-    @staticmethod
-    def _mention_flags(tasks: Sequence[Task]) -> None:
-        for flag in sorted({flag for task in tasks for flag in task.flags}):
-            log.info("Flagged in %s: %s.", count(sum(flag in t.flags for t in tasks), "task"), flag)
+        command = f"skillbench score --resume {shlex.quote(str(self.recorder.results.path))}"
+        return f"To go on: {command}" if self.options.control else ""
 
 
 def _forecast(budget: Budget, total: int) -> None:
@@ -99,12 +89,3 @@ def _forecast(budget: Budget, total: int) -> None:
             f"all {total}" if more == waiting else f"{budget.finished + more} of {total}",
             duration(more * budget.per_task),
         )
-
-
-def _describe(trial: Trial) -> str:
-    trace = trial.trace
-    if trace.outcome == "passed":
-        return "passed"
-    is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
-    detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
-    return f"{trace.outcome} ({trace.failure_mode}{detail})"

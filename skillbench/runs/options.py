@@ -1,25 +1,37 @@
 """What a run was asked to do, kept beside its CSV so that it can be resumed."""
 
+import os
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
+from skillbench.config import MAX_STEPS
+from skillbench.models.lock import Settings
 from skillbench.storage import Record, Stored
 from skillbench.tasks.task import Kind
+from skillbench.text import StrPath, listed
 
 MAX_REPEATS = 10_000
+BUILT_IN = ("edit", "tools", "reference", "noop")
 
 
 class Options(Record):
     suite: str
     tasks: list[str] = []
-    kinds: list[Kind] = []
+    kinds: list[Kind | Literal["written"]] = []
     tags: list[str] = []
     paths: list[str] = []
     models: list[str] = []
-    agents: list[Literal["edit", "reference", "noop"]] = []
+    agents: list[str] = []  # names, or paths
     agent_cmd: Annotated[str, StringConstraints(pattern=r"\S")] | None = None
     skills: list[str] = []
+    control: bool = True  # whether there is an arm with no skill
+    force_skills: bool = False
+    placebo: bool = False
+    ablate: bool = False
+    judge: str | None = None
+    max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     seed: int = 0
     repair: bool = False
@@ -35,6 +47,7 @@ class Manifest(Stored):
     arms: list[dict[str, str]]  # each one's columns
     suite_timeout: float
     test_settings: str  # a hash
+    judge: str | None = None  # a hash
 
     def difference(self, other: "Manifest") -> str | None:
         """What would make rows under `other` unlike those under this one."""
@@ -49,4 +62,17 @@ class Manifest(Stored):
         for old, new in zip(self.arms, other.arms, strict=True):
             if changed := [key for key in old | new if old.get(key) != new.get(key)]:
                 return f"the arm {old['arm']} now has another {' and '.join(changed)}"
+        if self.judge != other.judge:
+            return "the judge is not what it was"
         return None if self.test_settings == other.test_settings else "`[tests]` has changed"
+
+
+def agent_names(agents: Sequence[StrPath]) -> list[str]:
+    return [name if name in BUILT_IN else os.path.abspath(name) for name in listed(agents)]
+
+
+def model_settings(given: Mapping[str, float | None], function: str) -> dict[str, float]:
+    """The keyword arguments that override the pins."""
+    if unknown := given.keys() - Settings.model_fields.keys():
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+    return {name: value for name, value in given.items() if value is not None}

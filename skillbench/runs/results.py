@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
@@ -13,27 +13,30 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from skillbench.errors import SkillbenchError
+from skillbench.runs.archive import packed
 from skillbench.runs.options import Manifest
+from skillbench.runs.rows import COLUMNS, Row
+from skillbench.runs.trial import Trial
 from skillbench.storage import digest, write_bytes
-from skillbench.tasks.trace import Trace
 from skillbench.text import one_line
 
-COLUMNS = (
-    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
-    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
-    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
-    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
-    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
-    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
-)
 MANIFEST = "run.json"
+CHANGES = ".tgz"
+MAX_DETAIL, MAX_CELL = 500, 100_000  # characters
 
-Row = Mapping[str, object]
 TrialKey = tuple[str, str, int]  # task, arm and repeat
 
 
 def folder_of(path: Path) -> Path:
     return path.with_suffix("")
+
+
+def manifest_of(csv: Path) -> Manifest:
+    if not csv.is_file():
+        raise SkillbenchError(f"There is no CSV at {csv}. Check the path.")
+    if not (path := folder_of(csv) / MANIFEST).is_file():
+        raise SkillbenchError(f"{csv} has no {path}. Keep a run's folder beside its CSV.")
+    return Manifest.read(path)
 
 
 class Results:
@@ -80,11 +83,14 @@ class Results:
             write_bytes(self.path, recovered)
         return {(row[0], row[1].removeprefix("'"), int(row[2])) for row in kept}
 
-    def add(self, row: Row, trace: Trace, patch: bytes) -> None:
+    def add(self, row: Row, trial: Trial) -> None:
         """The trace goes first, so that every row has one."""
+        trace, folder = trial.trace, self.folder / trial.trace.task_id
         name = f"{_slug(trace.arm)[:80]}-{digest(trace.arm)[:6]}-{trace.repeat}"
-        trace.write(self.folder / trace.task_id / f"{name}.json")
-        write_bytes(self.folder / trace.task_id / f"{name}.patch", patch)
+        write_bytes(folder / f"{name}{CHANGES}", packed(trial.effort.changes))
+        write_bytes(folder / f"{name}.patch", trial.patch)
+        trace.write(folder / f"{name}.json")
+        row = {**row, "detail": one_line(trace.detail, MAX_DETAIL)}
         line = _encode([[_cell(row.get(column)) for column in COLUMNS]])
         with self.path.open("ab", buffering=0) as file:
             size = file.tell()
@@ -108,7 +114,7 @@ def _cell(value: object) -> str:
         return f"{value:.2f}".rstrip("0").rstrip(".")
     if isinstance(value, str):
         # One line to a row, and an apostrophe before what a spreadsheet would run as a formula.
-        text = one_line(value, 500)
+        text = one_line(value, MAX_CELL)
         return f"'{text}" if text.startswith(("=", "+", "-", "@", "'")) else text
     return str(value).lower()
 

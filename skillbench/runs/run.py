@@ -3,31 +3,19 @@
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
-from skillbench.config import RESULTS, SUITE, Config, parse_duration
+from skillbench.config import RESULTS, SUITE, parse_duration
 from skillbench.errors import SkillbenchError, explained
-from skillbench.models.lock import Settings
-from skillbench.runs.arms import Arm, build_arms, load_skills
-from skillbench.runs.budget import Budget
-from skillbench.runs.loop import Loop
-from skillbench.runs.options import Manifest, Options
-from skillbench.runs.results import MANIFEST, Results, folder_of
-from skillbench.runs.stage import Stagehand
-from skillbench.storage import digest
-from skillbench.tasks.filters import Filter
+from skillbench.runs.choosing import choose_tasks
+from skillbench.runs.execution import Run
+from skillbench.runs.options import Options, agent_names, model_settings
+from skillbench.runs.results import manifest_of
+from skillbench.skills.loadout import loadouts_for
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import KINDS, Task
-from skillbench.text import StrPath, count, listed
-from skillbench.workspace.python import interpreters
-from skillbench.workspace.sandbox import Sandbox
+from skillbench.text import StrPath, listed
 
 log = logging.getLogger(__name__)
-
-# The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
-SUITE_SHARE = 0.1
-MIN_SUITE_SECONDS, MAX_SUITE_SECONDS = 60.0, 3600.0
 
 
 @explained()
@@ -39,16 +27,22 @@ def score(
     tags: Sequence[str] = (),
     paths: Sequence[StrPath] = (),
     models: Sequence[StrPath] = (),
-    agents: Sequence[str] = (),
+    agents: Sequence[StrPath] = (),
     agent_cmd: str | None = None,
     skills: Sequence[StrPath] = (),
+    force_skills: bool | None = None,
+    placebo: bool | None = None,
+    ablate: bool | None = None,
+    judge: StrPath | None = None,
     repeats: int | None = None,
     seed: int | None = None,
     repair: bool | None = None,
+    max_steps: int | None = None,
     python: str | None = None,
     budget: float | str | None = "30m",
     resume: StrPath | None = None,
     out: StrPath | None = None,
+    label: str | None = None,
     require_sandbox: bool = False,
     unsandboxed_shell: bool = False,
     root: StrPath = ".",
@@ -60,10 +54,7 @@ def score(
     for this run: see `pin`. `root` is the folder that holds `.bench/`. With `resume`, arguments
     left out are taken from that run, and any that would change it are refused.
     """
-    root = Path(root)
-    seconds = _seconds(budget)
-    if unknown := settings.keys() - Settings.model_fields.keys():
-        raise TypeError(f"score() got an unexpected keyword argument {min(unknown)!r}")
+    root, seconds = Path(root), _seconds(budget)
     given = {
         "suite": str(Path(suite).resolve()) if suite else None,
         "tasks": listed(tasks),
@@ -71,85 +62,45 @@ def score(
         "tags": listed(tags),
         "paths": listed(paths),
         "models": listed(models),
-        "agents": listed(agents),
+        "agents": agent_names(agents),
         "agent_cmd": agent_cmd,
         "skills": [os.path.abspath(skill) for skill in listed(skills)],
+        "force_skills": force_skills,
+        "placebo": placebo,
+        "ablate": ablate,
+        "judge": judge and str(judge),
         "repeats": repeats,
         "seed": seed,
         "repair": repair,
+        "max_steps": max_steps,
         "python": python,
-        "settings": {name: value for name, value in settings.items() if value is not None},
+        "settings": model_settings(settings, "score"),
     }
-    earlier = _manifest_of(Path(resume)) if resume else None
-    defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
+    earlier = manifest_of(Path(resume)) if resume else None
     given = {key: value for key, value in given.items() if value not in (None, [], {})}
+    defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
     options = Options.parse(defaults.model_dump() | given, "score")
-
-    # Cheap checks come first, so that a typo doesn't wait for a download.
-    config = Config.load(root).overriding(options.python)
-    loaded_skills = load_skills(options.skills)
+    loadouts = loadouts_for(options.skills, options.force_skills)
+    if not (suite or earlier):
+        options = _with_evals(options)
     folder = Suite(Path(options.suite))
-    chosen = _choose(folder, options, earlier)
-    for task in chosen:
-        folder.history_of(task)
-    for choice in {config.tests.python or task.environment.python for task in chosen}:
-        interpreters.named(choice, root)
+    chosen = choose_tasks(folder, options, earlier)
     out = Path(resume).parent if resume else Path(out or root / RESULTS)
-    sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder, out])
-    if options.agent_cmd and not (unsandboxed_shell or config.sandbox.unsandboxed_shell):
-        _require_confinement(sandbox)
-
-    suite_timeout = config.tests.suite_timeout or _suite_timeout(seconds, earlier)
-    stagehand = Stagehand(folder, config.tests, sandbox, root, suite_timeout)
-    stagehand.host_for(chosen[0]).check_files()
-
-    with ExitStack() as stack:
-        arms = build_arms(options, loaded_skills, config, root, stack)
-        manifest = Manifest(
-            options=options,
-            tasks={task.id: task.sha256 for task in chosen},
-            arms=[arm.columns() for arm in arms],
-            suite_timeout=suite_timeout,
-            test_settings=digest(config.tests.python, config.tests.setup, config.tests.reset),
-        )
-        if earlier and (difference := earlier.difference(manifest)):
-            raise SkillbenchError(
-                f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
-            )
-        if resume:
-            results = Results(Path(resume).resolve())
-        else:
-            results = Results.create(out, _label(arms), manifest)
-        stack.callback(results.close)
-        Loop(stagehand, arms, options, results).run(chosen, Budget(seconds))
-    return results.path
+    run = Run(options, folder, chosen, root, out, require_sandbox, unsandboxed_shell, earlier)
+    return run.execute(loadouts, seconds, label, Path(resume) if resume else None)
 
 
-def _choose(suite: Suite, options: Options, earlier: Manifest | None) -> list[Task]:
-    if earlier and options.tasks == earlier.options.tasks:
-        loaded = suite.load(list(earlier.tasks))
-    else:
-        loaded = suite.load(options.tasks)
-    wanted = Filter(options.tags, options.paths)
-    tasks = [
-        task
-        for task in loaded
-        if task.kind in (options.kinds or KINDS) and wanted.admits(task.tags, task.origin.source)
-    ]
-    if not tasks:
-        raise SkillbenchError(
-            f"No task in {suite.folder} has that --kind, --tag and --path. `skillbench show` "
-            "lists the tasks with their tags."
-        )
-    sound = [task for task in tasks if earlier or not task.stale]
-    if not sound:
-        raise SkillbenchError(
-            f"Every chosen task is marked stale, such as {tasks[0].id}: {tasks[0].stale}. "
-            "`skillbench check` tries them again."
-        )
-    if stale := len(tasks) - len(sound):
-        log.warning("Leaving out %s marked stale. See `skillbench check`.", count(stale, "task"))
-    return sound
+def _with_evals(options: Options) -> Options:
+    """With no tasks of the user's, a skill's own evals are the suite."""
+    if not Suite(Path(options.suite)).files():
+        for place in map(Path, options.skills):
+            suite = Suite(place.parent if place.name.lower() == "skill.md" else place)
+            if any(file.suffix == ".json" for file in suite.files()):
+                log.info(
+                    "There are no tasks in %s, so the evals in %s will run.", SUITE, suite.folder
+                )
+                return options.model_copy(update={"suite": str(suite.folder)})
+    return options
 
 
 def _seconds(budget: float | str | None) -> float | None:
@@ -157,34 +108,3 @@ def _seconds(budget: float | str | None) -> float | None:
         return None if budget in (None, "none") else parse_duration(budget)
     except ValueError as error:
         raise SkillbenchError(f"--budget: {error}, or `none`.") from error
-
-
-def _suite_timeout(budget: float | None, earlier: Manifest | None) -> float:
-    if earlier:
-        return earlier.suite_timeout
-    share = MAX_SUITE_SECONDS if budget is None else budget * SUITE_SHARE
-    return min(max(share, MIN_SUITE_SECONDS), MAX_SUITE_SECONDS)
-
-
-def _require_confinement(sandbox: Sandbox) -> None:
-    if sandbox.name == "none":
-        raise SkillbenchError(
-            "--agent-cmd would get a shell on this machine with no sandbox. Install bubblewrap, "
-            "or accept that with --unsandboxed-shell."
-        )
-
-
-def _manifest_of(csv: Path) -> Manifest:
-    if not csv.is_file():
-        raise SkillbenchError(f"There is no CSV at {csv} to resume. Check the path.")
-    path = folder_of(csv) / MANIFEST
-    if not path.is_file():
-        raise SkillbenchError(
-            f"{csv} can't be resumed without {path}. Keep a run's folder beside its CSV."
-        )
-    return Manifest.read(path)
-
-
-def _label(arms: list[Arm]) -> str:
-    workers = (arm.model.name if arm.model else arm.agent.name for arm in arms)
-    return "-".join(dict.fromkeys([*workers, *(arm.skill_label for arm in arms if arm.skill)]))

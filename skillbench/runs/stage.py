@@ -4,14 +4,20 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from miners.tree import Tree
+from skillbench.agents.controls import NoReference
 from skillbench.config import TestSettings
 from skillbench.models.chat import EngineError
 from skillbench.oracles.base import Grader, StaleTask, Verdict
 from skillbench.oracles.graders import grader_for
 from skillbench.oracles.regressions import SuiteAllowance
-from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Task
+from skillbench.oracles.written.grader import WrittenGrader
+from skillbench.oracles.written.judge import Judge
+from skillbench.tasks.furnishing import testbed_for
+from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
+from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.depot import SetupError
 from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import LaunchError, Sandbox
@@ -22,6 +28,7 @@ STALE = "stale task"
 # Failures of ours or the machine's. They make an `error` row, and the run goes on.
 FAULTS: dict[type[Exception], str] = {
     StaleTask: STALE,
+    NoReference: "no reference solution",
     SetupError: "no test environment",
     ServiceError: "service down",
     LaunchError: "sandbox failed",
@@ -37,9 +44,10 @@ def fault(error: Exception) -> Verdict:
 class Stage:
     """A task made ready, shared by all of its trials."""
 
-    trees: Trees
+    start: Tree
     testbed: Testbed
     grader: Grader
+    trees: Trees | None = None  # of a mined task
 
 
 @dataclass
@@ -49,26 +57,35 @@ class Stagehand:
     sandbox: Sandbox
     root: Path
     suite_timeout: float
+    judge: Judge | None = None
     _shared: dict[Path, tuple[Host, SuiteAllowance]] = field(default_factory=dict)
 
-    def host_for(self, task: Task) -> Host:
+    def host_for(self, task: MinedTask) -> Host:
         return self._of_repository(self.suite.history_of(task).root)[0]
 
     def prepare(self, task: Task) -> Stage | Verdict:
         """The stage, or an `error` verdict that says why there is none."""
+        try:
+            return self._written(task) if isinstance(task, WrittenTask) else self._mined(task)
+        except tuple(FAULTS) as error:
+            return fault(error)
+
+    def _written(self, task: WrittenTask) -> Stage:
+        testbed = testbed_for(task, self._of_repository(self.root.resolve())[0])
+        return Stage(task.workspace, testbed, WrittenGrader(task, testbed, self.judge))
+
+    def _mined(self, task: MinedTask) -> Stage:
         history = self.suite.history_of(task)
         host, allowance = self._of_repository(history.root)
         trees = Trees.of(history, task)
+        testbed = Testbed.open(task.environment, trees.after, host)
         try:
-            testbed = Testbed.open(task.environment, trees.after, host)
-            return Stage(trees, testbed, grader_for(task, trees, testbed, allowance))
+            return Stage(trees.visible, testbed, grader_for(task, trees, testbed, allowance), trees)
         except StaleTask as error:
             unset = [f"${name}" for name in self.settings.pass_env if name not in os.environ]
             if lacking := [*unset, *(f"the submodule {p}" for p in history.missing_submodules)]:
-                return fault(SetupError(f"{lacking[0]} is missing here, and {error}"))
-            return fault(error)
-        except tuple(FAULTS) as error:
-            return fault(error)
+                raise SetupError(f"{lacking[0]} is missing here, and {error}") from error
+            raise
 
     def _of_repository(self, path: Path) -> tuple[Host, SuiteAllowance]:
         new = Host(self.settings, self.sandbox, self.root, path), SuiteAllowance(self.suite_timeout)

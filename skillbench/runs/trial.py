@@ -1,27 +1,43 @@
-"""One trial: an agent's attempt at a task, graded and written down."""
+"""One trial: an agent's attempt at a task, and its verdict."""
 
-import hashlib
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from skillbench.agents.base import Assignment, Attempt
+from miners.tree import Changes
+from skillbench.agents.base import TOO_LONG, Assignment
 from skillbench.oracles.base import Solution, Verdict
 from skillbench.runs.arms import Arm
-from skillbench.runs.results import Row
 from skillbench.runs.stage import FAULTS, Stage, fault
 from skillbench.storage import digest
-from skillbench.tasks.task import Task
-from skillbench.tasks.trace import Trace
+from skillbench.tasks.suite import Task
+from skillbench.tasks.trace import Trace, Transcript
+from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable
+from skillbench.workspace.folders import contents
 from skillbench.workspace.trees import as_patch
 
 
 @dataclass(frozen=True)
+class Effort:
+    """What an agent did, which can be graded again without it."""
+
+    arm: str
+    agent: str
+    repeat: int
+    started_at: str
+    given_sha256: str = ""  # empty if it never finished
+    transcript: Transcript = field(default_factory=Transcript)
+    changes: Changes = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Trial:
-    row: Row
+    effort: Effort
+    verdict: Verdict
     trace: Trace
-    patch: bytes
+    patch: bytes = b""
+    grade_seconds: float = 0.0
 
 
 def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
@@ -29,81 +45,85 @@ def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
     return int(digest(run_seed, task_id, repeat, turn), 16) % (2**31 - 1) + 1
 
 
+def given_sha256(task: Task, stage: Stage) -> str:
+    return digest(task.statement, contents(stage.start))
+
+
 def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: int) -> Trial:
     """`stage` is an error verdict if the task could not be made ready."""
-    started_at, started = datetime.now(UTC), time.monotonic()
-    attempt, patch, seconds = Attempt(), b"", 0.0
+    effort = Effort(arm.name, arm.agent.name, repeat, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
     if isinstance(stage, Verdict):
-        verdict = stage
-    else:
-        assignment = Assignment(
-            task=task,
-            trees=stage.trees,
-            testbed=stage.testbed,
-            skill=arm.skill,
-            seed_for=lambda turn: derive_seed(seed, task.id, repeat, turn),
-            feedback=stage.grader.feedback,
-            true_changes=stage.grader.reference.changes,
-            true_answer=stage.grader.reference.answer,
-        )
-        try:
-            attempt = arm.agent.attempt(assignment)
-            seconds = time.monotonic() - started
-            patch = as_patch(stage.trees.visible, attempt.changes)
-            solution = Solution(attempt.changes, attempt.answer)
-            verdict = _conclude(attempt, stage.grader.grade(solution))
-        except tuple(FAULTS) as error:
-            verdict = fault(error)
+        return concluded(task, effort, stage)
+    is_forced = arm.loadout.forced or (isinstance(task, WrittenTask) and task.file.force_skills)
+    assignment = Assignment(
+        task=task,
+        start=stage.start,
+        trees=stage.trees,
+        testbed=stage.testbed,
+        loadout=replace(arm.loadout, forced=is_forced),
+        seed_for=lambda turn: derive_seed(seed, task.id, repeat, turn),
+        feedback=stage.grader.feedback,
+        true_changes=stage.grader.reference.changes,
+        true_answer=stage.grader.reference.answer,
+    )
+    try:
+        attempt = arm.agent.attempt(assignment)
+    except tuple(FAULTS) as error:
+        return concluded(task, effort, fault(error))
+    transcript = Transcript(
+        turns=attempt.turns,
+        calls=attempt.calls,
+        reply=attempt.answer,
+        skills_loaded=attempt.skills_loaded,
+        skill_in=attempt.skill_in,
+        setback=attempt.setback,
+    )
+    given = given_sha256(task, stage)
+    effort = replace(effort, given_sha256=given, transcript=transcript, changes=attempt.changes)
+    return graded(task, stage, effort)
 
-    turns = attempt.turns
-    output = attempt.answer.encode() if task.kind == "review" else patch
-    output = "\0".join(turn.reply for turn in turns).encode() if arm.model else output
-    row: dict[str, object] = {
-        **arm.columns(),
-        "task_id": task.id,
-        "repeat": repeat,
-        "outcome": verdict.outcome,
-        "score": verdict.score,
-        "failure_mode": verdict.failure_mode,
-        "detail": verdict.detail,
-        "started_at": f"{started_at:%Y-%m-%dT%H:%M:%SZ}",
-        "kind": task.kind,
-        "commit": task.origin.commit,
-        "seed": seed,
-        "task_sha256": task.sha256,
-        # The agent's own time, without loading a model or running tests for it.
-        "seconds": float(sum(turn.seconds for turn in turns)),
-        "grade_seconds": time.monotonic() - started - seconds,
-        "skill_in": attempt.skill_in,
-        "targets_passed": verdict.targets_passed,
-        "regression_scope": verdict.regression_scope,
-        "output_sha256": hashlib.sha256(output).hexdigest(),
-        "cached": False,
-    }
-    if task.kind == "fix":
-        row["targets"] = len(task.tests.fail_to_pass) - len(task.tests.blocked)
-    if arm.model and turns:
-        row["prompt_tokens"] = sum(turn.prompt_tokens or 0 for turn in turns)
-        row["output_tokens"] = sum(turn.output_tokens or 0 for turn in turns)
+
+def graded(task: Task, stage: Stage, effort: Effort) -> Trial:
+    started, transcript = time.monotonic(), effort.transcript
+    try:
+        verdict = stage.grader.grade(Solution(effort.changes, transcript.reply, transcript))
+        verdict = _with_setback(verdict, effort)
+    except tuple(FAULTS) as error:
+        verdict = fault(error)
+    patch, seconds = as_patch(stage.start, effort.changes), time.monotonic() - started
+    return replace(concluded(task, effort, verdict), patch=patch, grade_seconds=seconds)
+
+
+def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
     trace = Trace(
+        **dict(effort.transcript),
         task_id=task.id,
-        arm=arm.name,
-        repeat=repeat,
+        arm=effort.arm,
+        agent=effort.agent,
+        repeat=effort.repeat,
+        started_at=effort.started_at,
+        given_sha256=effort.given_sha256,
         outcome=verdict.outcome,
         failure_mode=verdict.failure_mode,
         detail=printable(verdict.detail),
-        turns=turns,
+        checks=verdict.checks,
         ignored=list(map(printable, verdict.ignored)),
         test_output=verdict.output,
     )
-    return Trial(row, trace, patch)
+    return Trial(effort, verdict, trace)
 
 
-def _conclude(attempt: Attempt, verdict: Verdict) -> Verdict:
-    """The tests decide whether it passed. If it didn't, the agent may know better why."""
-    setback = attempt.setback
-    if setback is None or verdict.outcome == "passed":
+def _with_setback(verdict: Verdict, effort: Effort) -> Verdict:
+    """The oracles decide whether it passed. If it didn't, the agent may know better why."""
+    setback = effort.transcript.setback
+    if setback is None or verdict.outcome == "error":
         return verdict
+    # Checks on what must not happen would pass an agent that never started.
+    has_started = bool(effort.changes or effort.transcript.calls)
+    if not has_started and (setback == TOO_LONG or setback.outcome == "error"):
+        verdict = replace(verdict, score=0.0, checks=[])
+    elif verdict.outcome == "passed":
+        return replace(verdict, detail=f"passed, despite: {setback.failure_mode}")
     return replace(
         verdict,
         outcome=setback.outcome,

@@ -1,1 +1,1 @@
-"""Loading and hashing Agent Skills."""
+"""Finding, loading and hashing Agent Skills, and offering them to a model."""

@@ -1,9 +1,8 @@
-"""Split a SKILL.md into its YAML header and its body."""
+"""Split a Markdown file into its YAML header and its body."""
 
 import json
 import logging
 import re
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -19,7 +18,17 @@ _HEADER = re.compile(r"(\s*---[ \t]*\n)(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL |
 _BARE_COLON = re.compile(r"^([\w-]+): +([^\s'\"|>{\[].*:(?: .*)?)$", re.MULTILINE)
 
 
-def split(text: str, path: Path) -> tuple[dict[str, Any], str]:
+def opens(text: str) -> bool:
+    return text.lstrip().partition("\n")[0].rstrip() == "---"
+
+
+def without_header(text: str) -> str:
+    """A rule above some prose is no header."""
+    match = _HEADER.match(text)
+    return (text[match.end() :] if match and re.match(r"\s*[\w-]+:", match[2]) else text).strip()
+
+
+def split(text: str, path: object) -> tuple[dict[str, Any], str]:
     match = _HEADER.match(text)
     if match is None:
         raise SkillbenchError(
@@ -43,12 +52,12 @@ def split(text: str, path: Path) -> tuple[dict[str, Any], str]:
                 "Quoting the value often mends it."
             ) from error
         log.warning("%s: a value holds an unquoted colon. It was read as text; quote it.", path)
-    if not isinstance(fields, dict):
+    if not isinstance(fields := fields or {}, dict):
         raise SkillbenchError(f"{path}: write the front matter as `key: value` lines.")
     return fields, text[match.end() :].strip()
 
 
-def _load(header: str, path: Path) -> object:
+def _load(header: str, path: object) -> object:
     depth = 0
     for event in yaml.parse(header):
         depth += isinstance(event, yaml.CollectionStartEvent)

@@ -18,11 +18,13 @@ class Filter:
         groups = [[tag for tag in self.tags if tag in group] for group in (SIZES, TYPES)]
         groups += [[tag] for tag in self.tags if tag not in (*SIZES, *TYPES)]
         return all(not group or set(group) & set(tags) for group in groups) and (
-            not self.paths or any(_is_under(file, path) for file in source for path in self.paths)
+            not self.paths or any(is_under(file, path) for file in source for path in self.paths)
         )
 
 
-def _is_under(file: str, path: str) -> bool:
+def is_under(file: str, path: str) -> bool:
+    """Whether `file` is, or is inside, the path or glob `path`."""
     path = posixpath.normpath(path)
+    globs = {path, f"{path}/*", path.replace("**/", "")}
     is_inside = path == "." or f"{file}/".startswith(f"{path}/")
-    return is_inside or fnmatchcase(file, path) or fnmatchcase(file, f"{path}/*")
+    return is_inside or any(fnmatchcase(file, glob) for glob in globs)

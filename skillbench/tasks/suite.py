@@ -1,6 +1,7 @@
-"""A folder of tasks, each in `<id>/task.toml`."""
+"""A folder of tasks, each in `<id>/task.toml`, or the evals of the skills in it."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,38 +10,56 @@ from miners.git import HistoryError
 from miners.history import History
 from miners.remote import clone, is_url
 from skillbench.errors import SkillbenchError
-from skillbench.storage import cache_dir
-from skillbench.tasks.task import Task
+from skillbench.storage import cache_dir, read_versioned
+from skillbench.tasks.evals import EVALS, read_evals
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.written import WrittenTask
 from skillbench.text import StrPath
 
 TASK_FILE = "task.toml"
 
+Task = MinedTask | WrittenTask
+
 
 class Suite:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+    """`place` may also be one task's folder or file, or an `evals.json`."""
+
+    def __init__(self, place: Path) -> None:
+        self._place = place.resolve()
+        self.folder = self._place.parent if place.is_file() else self._place
         self._histories: dict[tuple[str, bool], History] = {}
 
-    def get(self, task_id: str) -> Task | None:
+    def get(self, task_id: str) -> MinedTask | None:
         path = self.folder / task_id / TASK_FILE
-        if not path.exists():
-            return None
-        task = Task.read(path)
-        if task.id != task_id:
-            raise SkillbenchError(f"{path}: `id` is {task.id!r}. Make it match the folder's name.")
+        task = _read(path) if path.exists() else None
+        if isinstance(task, WrittenTask):
+            raise SkillbenchError(f"{path.parent} has the name of a mined task. Rename it.")
         return task
 
-    def save(self, task: Task) -> None:
+    def save(self, task: MinedTask) -> None:
         task.write(self.folder / task.id / TASK_FILE)
+
+    def files(self) -> list[Path]:
+        if self._place.is_file():
+            return [self._place]
+        if (self.folder / TASK_FILE).is_file():
+            return [self.folder / TASK_FILE]
+        patterns = (f"*/{TASK_FILE}", Path(EVALS).name, EVALS, f"*/{EVALS}")
+        return sorted(path for pattern in patterns for path in self.folder.glob(pattern))
 
     def load(self, names: Sequence[str] = ()) -> list[Task]:
         """The tasks with these ids or commits, or all of them. Smallest first."""
-        folders = sorted(path.parent.name for path in self.folder.glob(f"*/{TASK_FILE}"))
-        tasks = [task for task in map(self.get, folders) if task]
+        tasks: list[Task] = []
+        for path in self.files():
+            tasks += read_evals(path) if path.suffix == ".json" else [_read(path)]
         if not tasks:
             raise SkillbenchError(
-                f"There are no tasks in {self.folder}. Run `skillbench mine` first, "
-                "or name another folder with --suite."
+                f"There are no tasks in {self._place}. Run `skillbench mine` first, write one "
+                "with `skillbench new`, or name another folder with --suite."
+            )
+        if twice := [name for name, n in Counter(task.id for task in tasks).items() if n > 1]:
+            raise SkillbenchError(
+                f"Two tasks in {self._place} have the `id` {twice[0]}. Change one."
             )
         if names:
             tasks = list({task.id: task for n in names for task in self._find(tasks, n)}.values())
@@ -49,18 +68,16 @@ class Suite:
     def _find(self, tasks: list[Task], name: str) -> list[Task]:
         """The task with an id, or those of one commit."""
         matches = [task for task in tasks if task.id == name] or [
-            task
-            for task in tasks
-            if task.id.startswith(name) or task.origin.commit.startswith(name)
+            task for task in tasks if task.id.startswith(name) or task.commit.startswith(name)
         ]
-        if len({task.origin.commit for task in matches}) != 1:
+        if len({task.commit or task.id for task in matches}) != 1:
             raise SkillbenchError(
                 f"{len(matches) or 'No'} tasks in {self.folder} match {name!r}. "
                 "`skillbench show` lists their ids."
             )
         return matches
 
-    def remove(self, task: Task) -> None:
+    def remove(self, task: MinedTask) -> None:
         """Anything else that the user keeps in its folder stays."""
         (self.folder / task.id / TASK_FILE).unlink()
         with suppress(OSError):
@@ -70,7 +87,7 @@ class Suite:
         """How a task names its repository, in a way that survives moving both together."""
         return history.url or Path(os.path.relpath(history.root, self.folder)).as_posix()
 
-    def history_of(self, task: Task) -> History:
+    def history_of(self, task: MinedTask) -> History:
         """The repository that a task names, or failing that, the one around the suite or us."""
         origin, problem = task.origin, ""
         named = origin.repository
@@ -99,3 +116,13 @@ def open_history(location: StrPath, update: bool = True) -> History:
     if is_url(str(location)):
         return clone(str(location), cache, update)
     return History(Path(location), cache)
+
+
+def _read(path: Path) -> Task:
+    data = read_versioned(path)
+    if "origin" not in data:
+        return WrittenTask.parse(data, path)
+    task = MinedTask.parse(data, path)
+    if task.id != path.parent.name:
+        raise SkillbenchError(f"{path}: `id` is {task.id!r}. Make it match the folder's name.")
+    return task

@@ -1,6 +1,6 @@
-"""A task: a starting tree, a statement and the oracles that decide it."""
+"""A mined task: a starting tree, a statement and the oracles that decide it."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -11,7 +11,7 @@ Kind = Literal["fix", "test", "review", "refactor"]
 Miner = Literal["replay", "revert"]
 Mode = Literal["tests", "message"]
 CommitId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40,64}$")]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+TASK_ID = r"^\w[\w.-]{0,99}$"
 
 
 class Splice(Record):
@@ -78,8 +78,8 @@ Oracle = Annotated[TestsOracle | ReviewOracle | StructureOracle, Field(discrimin
 _SECOND_ORACLE = {"review": ["review"], "refactor": ["structure"]}
 
 
-class Task(Stored):
-    id: Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,99}$")]
+class MinedTask(Stored):
+    id: Annotated[str, StringConstraints(pattern=TASK_ID)]
     kind: Kind = "fix"
     mode: Mode = "tests"
     size: int = Field(ge=0)  # source lines that the true change adds and removes
@@ -99,6 +99,10 @@ class Task(Stored):
         if self.kind == "fix" and not self.tests.fail_to_pass:
             raise ValueError("a `fix` task needs at least one test in `fail_to_pass`")
         return self
+
+    @property
+    def commit(self) -> str:
+        return self.origin.commit
 
     @property
     def tests(self) -> TestsOracle:

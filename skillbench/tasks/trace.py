@@ -1,16 +1,19 @@
 """The record of what happened in one trial."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from skillbench.storage import Record, Stored
 
 Outcome = Literal["passed", "failed", "limit", "error"]
+ToolName = Literal["list", "search", "read", "write", "edit", "run", "skill", "finish"]
 
 
 class Turn(Record):
     """One call to a model, or one run of an agent's command."""
 
     prompt: str  # for a model, exactly as its chat template rendered it
+    shared: int = 0  # characters of the last turn's whole prompt that come before `prompt`
     reply: str
     thinking: str = ""
     seed: int | None = None
@@ -19,13 +22,56 @@ class Turn(Record):
     seconds: float = 0.0
 
 
-class Trace(Stored):
+class Call(Record):
+    """One use of a tool."""
+
+    tool: str  # `invalid` if the reply could not be read as a call
+    arguments: dict[str, str | int] = {}
+    result: str = ""
+    ok: bool = True  # a command that ran is ok, whatever its exit code
+    changed: list[str] = []  # paths
+    loaded: list[str] = []  # skills
+    seconds: float = 0.0
+
+
+class Check(Record):
+    """One thing that an oracle looked for."""
+
+    name: str
+    passed: bool
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Why an attempt fell short. It names the failure if the oracles don't pass it anyway."""
+
+    outcome: Outcome
+    failure_mode: str
+    detail: str = ""
+
+
+class Transcript(Stored):
+    """What an agent did. Oracles are given this, so it doesn't name the arm."""
+
+    turns: list[Turn] = []
+    calls: list[Call] | None = []  # one to a turn; None if the agent's tools can't be seen
+    reply: str = ""
+    skills_loaded: list[str] = []
+    skill_in: str = ""
+    setback: Setback | None = None
+
+
+class Trace(Transcript):
     task_id: str
     arm: str
+    agent: str
     repeat: int
+    started_at: str
+    given_sha256: str  # of what the agent was given; empty if it never finished
     outcome: Outcome
     failure_mode: str
     detail: str
-    turns: list[Turn]
+    checks: list[Check]
     ignored: list[str]  # edited paths that grading left out
     test_output: str

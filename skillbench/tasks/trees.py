@@ -10,7 +10,7 @@ from miners.layout import Layout, Role
 from miners.revert import undo
 from miners.tree import Blob, Changes, Tree, changes_between, overlay, take
 from skillbench.outline import split_lines
-from skillbench.tasks.task import Kind, Mode, Origin, Splice, Task
+from skillbench.tasks.task import Kind, MinedTask, Mode, Origin, Splice
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Trees:
     layout: Layout
 
     @classmethod
-    def of(cls, history: History, task: Task) -> "Trees":
+    def of(cls, history: History, task: MinedTask) -> "Trees":
         return cls.build(history, task.origin, task.kind, task.mode)
 
     @classmethod

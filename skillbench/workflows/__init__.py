@@ -1,1 +1,1 @@
-"""What joins the parts: mining, the demo, and showing tasks and trials."""
+"""What joins the parts: what each command does, where that spans layers."""

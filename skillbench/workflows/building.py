@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from miners.candidates import Candidate, Skipped
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Kind, Miner, Mode, Task
+from skillbench.tasks.task import Kind, MinedTask, Miner, Mode
 from skillbench.text import count, one_line
 from skillbench.workflows.making import Maker, task_ids
 from skillbench.workflows.proving import Prover
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 PROBES = 5  # commits from across the range, which go first
 NOT_TRIED = "not tried, since the set-up is broken"
 
-Result = Task | Skipped
+Result = MinedTask | Skipped
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _is_hopeless(found: dict[str, list[Result]]) -> bool:
     """Whether the set-up stopped every commit so far."""
     return all(
         any(isinstance(r, Skipped) and r.remedy for r in results)
-        and not any(isinstance(r, Task) for r in results)
+        and not any(isinstance(r, MinedTask) for r in results)
         for results in found.values()
     )
 

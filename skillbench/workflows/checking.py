@@ -9,8 +9,8 @@ from skillbench.config import SUITE, Config
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.stage import STALE, Stage, Stagehand
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Task
-from skillbench.text import StrPath, listed, one_line
+from skillbench.tasks.task import MinedTask
+from skillbench.text import StrPath, count, listed, one_line
 from skillbench.workspace.host import workers
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.sandbox import Sandbox
@@ -43,14 +43,18 @@ def check(
     root = Path(root)
     config = Config.load(root).overriding(python)
     folder = Suite(Path(suite) if suite else root / SUITE)
-    chosen = folder.load(listed(tasks))
+    loaded = folder.load(listed(tasks))
+    chosen = [task for task in loaded if isinstance(task, MinedTask)]
+    if written := len(loaded) - len(chosen):
+        hint = "`skillbench score --agent reference --agent noop` tries their oracles."
+        log.info("%s read without a problem. %s", count(written, "hand-written task"), hint)
     interpreters.named(config.tests.python, root)
     require_alive(config.tests, root)
     sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
     stagehand = Stagehand(folder, config.tests, sandbox, root, config.tests.timeout)
     checked = Checked([], {}, {}, [])
 
-    def recheck(task: Task) -> None:
+    def recheck(task: MinedTask) -> None:
         try:
             stage = stagehand.prepare(task)
             if not isinstance(stage, Stage):  # one unlucky run must not delete a task

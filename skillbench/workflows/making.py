@@ -16,13 +16,13 @@ from skillbench.tasks.structure import is_exercised, outline_of, unparsed
 from skillbench.tasks.symbols import new_symbols, signature
 from skillbench.tasks.task import (
     Kind,
+    MinedTask,
     Miner,
     Mode,
     Oracle,
     Origin,
     ReviewOracle,
     StructureOracle,
-    Task,
 )
 from skillbench.tasks.trees import Trees, spliced
 from skillbench.tasks.validation import Validated, validate, validate_unchanged
@@ -58,7 +58,7 @@ class Maker:
     repository: str
     prover: Prover
 
-    def make(self, kind: Kind) -> list[Task]:
+    def make(self, kind: Kind) -> list[MinedTask]:
         ways = {"fix": self._fix, "test": self._test, "review": self._review}
         return list(ways.get(kind, self._refactor)())
 
@@ -112,9 +112,9 @@ class Maker:
 
     def _task(
         self, kind: Kind, text: str, testbed: Testbed, oracles: Sequence[Oracle], **origin: object
-    ) -> Task:
+    ) -> MinedTask:
         candidate = self.candidate
-        return Task(
+        return MinedTask(
             id=task_ids(candidate.commit.id, kind, self.miner)[0],
             kind=kind,
             mode=self.mode if kind == "fix" else "tests",
@@ -132,7 +132,7 @@ class Maker:
             raise Rejected("the message says nothing")
         return self.candidate.message
 
-    def _fix(self) -> Iterator[Task]:
+    def _fix(self) -> Iterator[MinedTask]:
         message = self._message() if self.mode == "message" else self.candidate.message
         testbed, validated = self._validated()
         if self.mode == "tests":
@@ -141,7 +141,7 @@ class Maker:
             text = statement.with_symbols(message, new_symbols(self._trees, self.candidate.source))
         yield self._task("fix", text, testbed, [validated.oracle])
 
-    def _test(self) -> Iterator[Task]:
+    def _test(self) -> Iterator[MinedTask]:
         message, (testbed, validated) = self._message(), self._validated()
         trees, files = self._trees, self.candidate.tests
         if self.miner == "revert":  # all of today's test modules are taken away
@@ -155,7 +155,7 @@ class Maker:
             raise Rejected("the true test doesn't pass as an answer", str(stale)) from stale
         yield task
 
-    def _review(self) -> Iterator[Task]:
+    def _review(self) -> Iterator[MinedTask]:
         trees, commit = self._trees, self.candidate.commit.id
         diffs = diffs_for(trees, self.candidate.source, seed=commit)
         testbed, validated = self._validated()
@@ -175,7 +175,7 @@ class Maker:
             task = self._task("review", text, testbed, oracles, reviewed=diff.splices)
             yield task.model_copy(update={"id": name})
 
-    def _refactor(self) -> Iterator[Task]:
+    def _refactor(self) -> Iterator[MinedTask]:
         candidate, trees = self.candidate, self._trees
         for tree in (trees.before, trees.after):
             if bad := unparsed(tree, candidate.source):

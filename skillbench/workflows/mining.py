@@ -18,7 +18,7 @@ from skillbench.errors import SkillbenchError, explained
 from skillbench.storage import Record
 from skillbench.tasks.filters import Filter
 from skillbench.tasks.suite import Suite, open_history
-from skillbench.tasks.task import Kind, Miner, Mode, Task
+from skillbench.tasks.task import Kind, MinedTask, Miner, Mode
 from skillbench.text import StrPath, count, listed
 from skillbench.workflows.building import NOT_TRIED, Builder, Order, Result
 from skillbench.workflows.making import tags_of, task_ids
@@ -40,7 +40,7 @@ class Mined:
     """Every commit that was looked at is in `tasks` or `skipped`, newest first."""
 
     suite: Path
-    tasks: list[Task]
+    tasks: list[MinedTask]
     skipped: list[Skipped]
     advice: str  # what to do about finding no task; empty if any was found
 
@@ -75,7 +75,7 @@ class _Request(Record):
     force: bool
     retry: bool  # the commits that gave no task before
 
-    def is_met_by(self, task: Task) -> bool:
+    def is_met_by(self, task: MinedTask) -> bool:
         return (
             (self.statement in (None, task.mode) or task.kind != "fix")
             and (not self.python or task.environment.python in (None, self.python))
@@ -141,7 +141,7 @@ def mine(
         results += builder.run(orders)
 
     age = {commit.id: index for index, commit in enumerate(chosen)}
-    tasks = [item for item in results if isinstance(item, Task)]
+    tasks = [item for item in results if isinstance(item, MinedTask)]
     skipped = [item for item in results if isinstance(item, Skipped)]
     tasks.sort(key=lambda task: (age[task.origin.commit], task.id))
     skipped.sort(key=lambda item: (age[item.commit], item.kind))

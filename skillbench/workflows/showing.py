@@ -1,14 +1,18 @@
 """`show`: tasks and trials as plain text."""
 
+import json
+from itertools import zip_longest
 from pathlib import Path
+from textwrap import indent
 
 from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.results import folder_of
-from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Task
-from skillbench.tasks.trace import Trace
+from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Call, Check, Trace
 from skillbench.tasks.trees import Trees
+from skillbench.tasks.written import WrittenTask
 from skillbench.text import StrPath, count, one_line, printable
 from skillbench.workspace.trees import as_patch
 
@@ -30,11 +34,18 @@ def show(
     folder = Suite(Path(suite or SUITE))
     if task is None:
         return "\n".join(map(summarise, folder.load()))
-    return printable("\n\n".join(_task(folder, found) for found in folder.load([task])))
+    texts = (
+        _written(found) if isinstance(found, WrittenTask) else _mined(folder, found)
+        for found in folder.load([task])
+    )
+    return printable("\n\n".join(texts))
 
 
 def summarise(task: Task) -> str:
     lines = task.statement.strip().split("\n")
+    if isinstance(task, WrittenTask):
+        skills = one_line(" ".join(task.file.skills))
+        return f"{task.id:<27}  {skills:<16}  {one_line(lines[0], 60)}"
     title = one_line(lines[2] if task.kind == "test" and lines[2:] else lines[0], 60)
     if task.kind == "review":
         title = "Review a faulty diff" if task.review.faults else "Review a clean diff"
@@ -45,7 +56,24 @@ def summarise(task: Task) -> str:
     return f"{task.id}  {count(task.size, 'line'):>11}  {tags:<16}  {title}{notes}"
 
 
-def _task(suite: Suite, task: Task) -> str:
+def _written(task: WrittenTask) -> str:
+    exclude = {"rubric": {"example"}}
+    oracles = (
+        oracle.model_dump(exclude_defaults=True, exclude=exclude) for oracle in task.file.oracle
+    )
+    return _sections(
+        (task.id, f"exercises: {', '.join(task.file.skills) or 'no skill in particular'}"),
+        ("statement", task.statement),
+        ("workspace", "\n".join(sorted(task.workspace)) or "(empty)"),
+        ("oracles", "\n".join(json.dumps(oracle, ensure_ascii=False) for oracle in oracles)),
+        (
+            "solution",
+            as_patch(task.workspace, task.solution).decode(errors="replace") or "(no files)",
+        ),
+    )
+
+
+def _mined(suite: Suite, task: MinedTask) -> str:
     trees, spec = Trees.of(suite.history_of(task), task), task.environment
     source = {path: trees.fix[path] for path in task.origin.source}
     facts = [
@@ -77,10 +105,14 @@ def _trials(csv: Path, task: str | None, arm: str | None, repeat: int | None) ->
     traces = {path: Trace.read(path) for path in sorted(folder.glob("*/*.json"))}
     if not traces:
         raise SkillbenchError(f"{folder} holds no traces. They stay on the machine that ran them.")
+    ids, start = {trace.task_id for trace in traces.values()}, task or ""
+    ids = ids & {start} or {
+        name for name in ids if name.startswith(start) or f"-{start[:10]}" in name
+    }
     chosen = {
         path: trace
         for path, trace in traces.items()
-        if trace.task_id.startswith(task or "") or f"-{(task or '')[:10]}" in trace.task_id
+        if trace.task_id in ids
         if arm in (None, trace.arm) and repeat in (None, trace.repeat)
     }
     if not chosen:
@@ -97,13 +129,31 @@ def _headline(trace: Trace) -> str:
 
 def _trial(trace: Trace, patch: Path) -> str:
     sections = [(_headline(trace), trace.detail)]
-    for turn in trace.turns:
-        sections.append(("prompt", turn.prompt))
-        sections += [("thinking", turn.thinking)] if turn.thinking else []
-        sections.append(("reply", turn.reply or "(empty)"))
+    for step, (turn, call) in enumerate(zip_longest(trace.turns, trace.calls or [])):
+        if turn:
+            # With tools, each later prompt is the last, its reply and the result.
+            sections += [] if step and trace.calls else [("prompt", turn.prompt)]
+            sections += [("thinking", turn.thinking)] if turn.thinking else []
+            cost = f"{turn.prompt_tokens} tokens in, {turn.output_tokens} out, {turn.seconds:.1f} s"
+            sections.append(
+                (f"reply ({cost})" if turn.output_tokens else "reply", turn.reply or "(empty)")
+            )
+        sections += [_call(call, is_quoted=bool(turn))] if call else []
     sections.append(("patch", patch.read_bytes().decode(errors="replace") or "(no change)"))
     sections += [("edits that grading ignored", "\n".join(trace.ignored))] if trace.ignored else []
+    if trace.checks:
+        return _sections(*sections, ("checks", "\n".join(map(_check, trace.checks))))
     return _sections(*sections, ("test output", trace.test_output or "(none)"))
+
+
+def _check(check: Check) -> str:
+    mark = "yes" if check.passed else "NO "
+    return f"{mark} {check.name}\n{indent(check.evidence, ' ' * 6)}".rstrip()
+
+
+def _call(call: Call, is_quoted: bool) -> tuple[str, str]:
+    arguments = "" if is_quoted else json.dumps(call.arguments, ensure_ascii=False) + "\n"
+    return f"{call.tool} ({call.seconds:.1f} s)", arguments + call.result
 
 
 def _sections(*sections: tuple[str, str]) -> str:

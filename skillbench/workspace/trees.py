@@ -16,8 +16,8 @@ MAX_CHANGED_FILES = 2_000
 MAX_CHANGED_BYTES = 64 * MB
 MAX_DEPTH = 64
 
-_LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
-_LITTER |= {".venv", "node_modules", ".coverage"}
+LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
+LITTER |= {".venv", "node_modules", ".coverage"}
 _NO_BINARY_DATA = re.compile(rb"^Binary files .* differ\n\Z", re.MULTILINE)
 
 
@@ -51,7 +51,7 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
         (folder / prefix).chmod(0o700)
         for name in os.listdir(folder / prefix):
             path = prefix + name
-            if not is_safe(path) or (name in _LITTER and name not in known):
+            if not is_safe(path) or (name in LITTER and name not in known):
                 continue
             status = (folder / path).lstat()
             if stat.S_ISDIR(status.st_mode):

@@ -1,0 +1,108 @@
+"""The `tools` agent: ask the model for a call, carry it out, and go on until it finishes."""
+
+import os
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from skillbench.agents.base import TOO_LONG, Assignment, Attempt
+from skillbench.agents.desk import desk_for
+from skillbench.agents.tools import protocol
+from skillbench.agents.tools.conversation import Conversation, laps
+from skillbench.agents.tools.harness import Harness
+from skillbench.agents.tools.toolbox import Toolbox
+from skillbench.config import AgentSettings
+from skillbench.models.chat import Chat, Completion
+from skillbench.skills import catalog
+from skillbench.storage import digest, file_sha256
+from skillbench.tasks.trace import Call, Setback, Turn
+from skillbench.text import clip
+from skillbench.workspace.trees import TooManyChanges
+
+RESULT_SHARE = 0.75  # characters of one result, for each token of room in the prompt
+MAX_LAPS = 3
+
+_BEHAVIOUR = [*sorted(Path(__file__).parent.glob("*.py")), Path(catalog.__file__)]
+_RESULT = "<tool_result>\n{}\n</tool_result>\n{}"
+_GO_ON = "If the task is done, call finish. If not, make the next call."
+_AGAIN = "You have done this before, with the same result. Do something else, or call finish."
+_TIMED_OUT = Setback("limit", "agent timed out", "Raise `agent.timeout` in the config.")
+
+
+class ToolsAgent:
+    def __init__(self, name: str, harness: Harness, chat: Chat, settings: AgentSettings) -> None:
+        limits = harness.model_dump(include={"max_steps", "max_output_tokens"}, exclude_none=True)
+        self.name, self._harness, self._chat = name, harness, chat
+        self._settings = settings.model_copy(update=limits)
+        code = list(map(file_sha256, _BEHAVIOUR))
+        self.sha256 = digest(code, harness.model_dump(), self._settings.model_dump())
+
+    def attempt(self, assignment: Assignment) -> Attempt:
+        loadout, turns = assignment.loadout, list[Turn]()
+        offered = self._harness.offered(has_catalog=bool(loadout.on_demand))
+        room = max(400, int(self._chat.settings.prompt_room * RESULT_SHARE))
+        with desk_for(assignment, catalog.installed(loadout.skills)) as desk:
+            toolbox = Toolbox(desk, assignment, offered, self._settings, room)
+            try:
+                setback = self._work(assignment, offered, toolbox, turns)
+            except TooManyChanges as error:
+                setback = Setback("limit", "edit too large", str(error))
+        up_front = "system" if self._chat.has_system_role else "user"
+        return Attempt(
+            changes=toolbox.changes,
+            turns=_without_repetition(turns),
+            setback=setback,
+            skill_in="catalog" if loadout.on_demand else up_front if loadout.skills else "",
+            answer="" if setback else str(toolbox.calls[-1].arguments["reply"]),
+            calls=toolbox.calls,
+            skills_loaded=toolbox.loaded,
+        )
+
+    def _work(
+        self, assignment: Assignment, offered: list[str], toolbox: Toolbox, turns: list[Turn]
+    ) -> Setback | None:
+        """Returns None if the model finished, and otherwise what stopped it."""
+        chat, settings, loadout = self._chat, self._settings, assignment.loadout
+        system = self._harness.prompt(offered, catalog.briefing(loadout))
+        conversation = Conversation(chat, system, assignment.task.statement.strip())
+        grammar = protocol.grammar(offered, [skill.name for skill in loadout.on_demand])
+        steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
+
+        for step in range(steps):
+            if (left := toolbox.deadline - time.monotonic()) <= 0:
+                return _TIMED_OUT
+            if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
+                return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
+            reply = chat.complete(conversation.messages(), assignment.seed_for(step), left, grammar)
+            turns.append(reply.turn)
+            if reply.stop in ("context", "time"):
+                return TOO_LONG if reply.stop == "context" else _TIMED_OUT
+
+            call = _act(reply, toolbox)
+            if call.tool == "finish" and call.ok:
+                return None
+            if (lap := laps(toolbox.calls)) >= MAX_LAPS:
+                return Setback("limit", "stuck in a loop", clip(call.result, 200))
+            said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
+            result = _RESULT.format(call.result, _AGAIN if lap > 1 else _GO_ON)
+            conversation.add(said, result, is_skill=bool(call.loaded))
+        return Setback("limit", "out of steps", f"It had {steps}.")
+
+
+def _act(reply: Completion, toolbox: Toolbox) -> Call:
+    try:
+        return toolbox.call(*protocol.parse(reply.turn.reply))
+    except protocol.ToolError as error:
+        is_cut = reply.stop == "length"
+        return toolbox.refuse(
+            "Your reply was cut off. Make a shorter call." if is_cut else str(error)
+        )
+
+
+def _without_repetition(turns: list[Turn]) -> list[Turn]:
+    """Each prompt repeats most of the last, and a trace needs that only once."""
+    kept = turns[:1]
+    for last, turn in pairwise(turns):
+        shared = len(os.path.commonprefix([last.prompt, turn.prompt]))  # noqa: RUF071
+        kept.append(turn.model_copy(update={"prompt": turn.prompt[shared:], "shared": shared}))
+    return kept

@@ -1,0 +1,96 @@
+"""The tools, and how a model calls one: with a single JSON object, whatever its chat template."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from skillbench.models.grammar import JSON_RULES, literal, string_of
+from skillbench.text import encodable
+
+MAX_THOUGHT = 400  # characters
+INVALID = "invalid"
+
+# Small models make up absolute paths, and go on doing so when they are told not to.
+_RELATIVE = r'''"\"" [^/~"\\\x00-\x1F] char{0,300} "\""'''
+
+Arguments = dict[str, str | int]
+
+
+class ToolError(Exception):
+    """A call went wrong. The message tells the model how to do better."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    description: str
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+TOOLS = {
+    "list": Tool("Lists the project's files. Add a path to list one folder.", (), ("path",)),
+    "search": Tool("Finds the lines that hold this text.", ("text",), ("path",)),
+    "read": Tool("Shows a file. Add a line number to start there.", ("path",), ("line",)),
+    "write": Tool("Creates or overwrites a file.", ("path", "content")),
+    "edit": Tool("Replaces one exact passage in a file.", ("path", "old", "new")),
+    "run": Tool("Runs a shell command in the project's folder.", ("command",)),
+    "skill": Tool("Loads a skill's instructions.", ("name",)),
+    "finish": Tool("Ends the task, with your answer to the user.", ("reply",)),
+}
+
+
+def describe(names: Sequence[str], descriptions: Mapping[str, str]) -> str:
+    return "\n".join(
+        f"{descriptions.get(name, TOOLS[name].description)}\n{_example(name)}" for name in names
+    )
+
+
+def _example(name: str) -> str:
+    return json.dumps({"tool": name} | dict.fromkeys(TOOLS[name].required, "..."))
+
+
+def grammar(names: Sequence[str], skills: Sequence[str]) -> str:
+    """Admits a call to any of these tools, and nothing else."""
+    values = {"line": "number", "name": " | ".join(literal(literal(name)) for name in skills)}
+    values["path"] = _RELATIVE
+
+    def pair(key: str) -> str:
+        return f"""{literal(f', "{key}": ')} ({values.get(key, "string")})"""
+
+    def call(name: str) -> str:
+        optional = (f"({pair(key)})?" for key in TOOLS[name].optional)
+        return " ".join([literal(f'"{name}"'), *map(pair, TOOLS[name].required), *optional])
+
+    thought = f"""({literal('"thought": ')} {string_of(MAX_THOUGHT)} ", ")?"""
+    calls = " | ".join(map(call, names))
+    return rf"""root ::= [ \n]{{0,2}} "{{" {thought} "\"tool\": " ({calls}) "}}"{JSON_RULES}"""
+
+
+def parse(reply: str) -> tuple[str, Mapping[str, object]]:
+    """The tool that a reply names, and the rest of its keys."""
+    try:
+        found, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"Reply with one JSON object, such as {_example('finish')}") from error
+    found.pop("thought", None)
+    return str(found.pop("tool", "")), found
+
+
+def checked(name: str, given: Mapping[str, object], offered: Sequence[str]) -> Arguments:
+    if name not in offered:
+        raise ToolError(f'"tool" must be one of: {", ".join(offered)}.')
+    tool, arguments = TOOLS[name], Arguments()
+    for key, value in given.items():
+        if key not in (*tool.required, *tool.optional):
+            raise ToolError(f"{name} takes no {key!a}. Call it like this: {_example(name)}")
+        if key == "line" and type(value) is int and 0 < value < 2**31:
+            arguments[key] = value
+        elif key != "line" and isinstance(value, str):
+            arguments[key] = encodable(value)
+        else:
+            raise ToolError(
+                f'"{key}" must be {"a number from 1" if key == "line" else "a string"}.'
+            )
+    if missing := [key for key in tool.required if key not in arguments]:
+        raise ToolError(f'{name} needs "{missing[0]}". Call it like this: {_example(name)}')
+    return arguments

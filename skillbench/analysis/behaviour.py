@@ -1,0 +1,64 @@
+"""Beneath the score: which skills were picked up, and which checks moved."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
+
+from skillbench.analysis.grouping import TASK, Group
+
+
+@dataclass(frozen=True)
+class Pickup:
+    """How often an arm loaded one skill from its catalog."""
+
+    arm: str
+    skill: str
+    loaded: int
+    trials: int
+    loaded_where_meant: int  # in the tasks that name it
+    trials_where_meant: int
+
+
+@dataclass(frozen=True)
+class Move:
+    """A check that passed more or less often than in the arm compared with. Shares are 0 to 1."""
+
+    arm: str
+    against: str
+    task_id: str
+    check: str
+    was: float
+    now: float
+
+
+def pickups(group: Group) -> Iterator[Pickup]:
+    trials = group.trials
+    trials = trials[(trials["outcome"] != "error") & (trials["skill_in"] == "catalog")]
+    offered, loaded, meant = (
+        [cell.split(";") for cell in trials[column]]
+        for column in ("skills_offered", "skills_loaded", "task_skills")
+    )
+    for skill in sorted({name for names in offered for name in names} - {""}):
+        hits = [skill in names for names in loaded]
+        own = [hit for hit, names in zip(hits, meant, strict=True) if skill in names]
+        yield Pickup(group.label, skill, sum(hits), len(hits), sum(own), len(own))
+
+
+def moves(group: Group, base: Group) -> Iterator[Move]:
+    before = _shares(base)
+    for key, share in _shares(group).items():
+        if before.get(key, share) != share:
+            yield Move(group.label, base.label, key[0], key[-1], before[key], share)
+
+
+def _shares(group: Group) -> dict[tuple[str, ...], float]:
+    trials, results = group.trials, defaultdict(list)
+    trials = trials[(trials["outcome"] != "error") & (trials["checks"] != "")]
+    for *task, cell in trials[[*TASK, "checks"]].itertuples(index=False):
+        with suppress(ValueError, AttributeError, RecursionError):  # no score rests on this column
+            for check, passed in json.loads(cell).items():
+                results[(*task, check)].append(passed is True)
+    return {key: fmean(passes) for key, passes in results.items()}

@@ -1,0 +1,160 @@
+"""The `artifact` oracle: look at the files, the reply and the calls, and run nothing."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from fnmatch import fnmatchcase
+from itertools import pairwise
+
+import yaml
+
+from miners.tree import SYMLINK
+from skillbench.oracles.written.work import Undecided, Work
+from skillbench.storage import MB
+from skillbench.tasks.filters import is_under
+from skillbench.tasks.oracles import CHANGE, ArtifactOracle
+from skillbench.tasks.trace import Call, Check
+from skillbench.text import one_line
+
+MAX_DATA = MB  # characters of a file in which a key is looked up
+
+
+def check_artifacts(oracle: ArtifactOracle, work: Work) -> Iterator[Check]:
+    for glob in oracle.exists:
+        yield _check(f"exists {glob}", bool(_under(list(work.tree), glob)), "there is no such file")
+    for glob in oracle.absent:
+        yield _none_of(f"absent {glob}", _under(list(work.tree), glob))
+    if oracle.file:
+        yield from _contents(oracle, oracle.file, work)
+    if oracle.touches is not None:
+        yield _touches(oracle.touches, sorted(work.changes))
+    for glob in oracle.untouched:
+        yield _none_of(f"untouched {glob}", _under(sorted(work.changes), glob))
+    texts = [work.transcript.reply.replace("\r\n", "\n")]
+    yield from _text(
+        "reply", texts, oracle.reply_contains, oracle.reply_matches, oracle.reply_lacks
+    )
+    if oracle.calls or oracle.never_calls or oracle.order:
+        yield from _calls(oracle, work.transcript.calls)
+
+
+def _check(name: str, passed: bool, why_not: str) -> Check:
+    return Check(name=one_line(name), passed=passed, evidence="" if passed else one_line(why_not))
+
+
+def _none_of(name: str, found: Sequence[str]) -> Check:
+    return _check(name, not found, f"found {', '.join(found[:5])}")
+
+
+def _under(paths: Sequence[str], glob: str) -> list[str]:
+    return [path for path in paths if is_under(path, glob)]
+
+
+def _touches(globs: Sequence[str], changed: Sequence[str]) -> Check:
+    problems = [f"{glob} is unchanged" for glob in globs if not _under(changed, glob)]
+    problems += [f"{p} changed too" for p in changed if not any(is_under(p, g) for g in globs)]
+    return _check(f"touches {', '.join(globs) or 'nothing'}", not problems, "; ".join(problems))
+
+
+def _contents(oracle: ArtifactOracle, glob: str, work: Work) -> Iterator[Check]:
+    """Any one of a glob's files can meet a check, but none may hold what it must lack."""
+    texts = {
+        path: blob.text().replace("\r\n", "\n")
+        for path, blob in work.tree.items()
+        if is_under(path, glob) and blob.mode != SYMLINK
+    }
+    yield from _text(glob, list(texts.values()), oracle.contains, oracle.matches, oracle.lacks)
+    if oracle.key:
+        keys = oracle.key.split(".") if isinstance(oracle.key, str) else list(map(str, oracle.key))
+        problems = [_key_problem(path, text, keys, oracle.equals) for path, text in texts.items()]
+        wanted = "" if oracle.equals is None else f" = {json.dumps(oracle.equals)}"
+        why_not = next(filter(None, problems), "there is no such file")
+        yield _check(f"{glob} has {'.'.join(keys)}{wanted}", None in problems, why_not)
+
+
+def _text(
+    subject: str, texts: list[str], contains: list[str], matches: list[str], lacks: list[str]
+) -> Iterator[Check]:
+    def search(pattern: str) -> list[str]:
+        return [found[0] for text in texts if (found := re.search(pattern, text, re.MULTILINE))]
+
+    why_not = "it does not" if texts else "there is no such file"
+    for part in contains:
+        yield _check(f"{subject} contains {part}", any(part in text for text in texts), why_not)
+    for pattern in matches:
+        yield _check(f"{subject} matches {pattern}", bool(search(pattern)), why_not)
+    for pattern in lacks:
+        found = search(pattern)
+        evidence = f"found {found[0]}" if found else why_not
+        yield _check(f"{subject} lacks {pattern}", bool(texts) and not found, evidence)
+
+
+def _key_problem(path: str, text: str, keys: list[str], wanted: object) -> str | None:
+    loaders: dict[str, Callable[[str], object]] = {"json": json.loads, "toml": tomllib.loads}
+    if len(text) > MAX_DATA:
+        return f"{path} is over {MAX_DATA // MB} MB"
+    try:
+        value = loaders.get(path.rpartition(".")[2].lower(), yaml.safe_load)(text)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        return f"{path} can't be parsed: {error}"
+    for key in keys:
+        if isinstance(value, dict) and key not in value:
+            # YAML reads a key such as `404` or `on` as a number or a boolean.
+            value = {str(k): v for k, v in value.items()} | (
+                {"on": value[True]} if True in value else {}
+            )
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return f"{path} has no `{key}`"
+    if wanted is None or _equal(value, wanted):
+        return None
+    return "it differs" if isinstance(value, dict | list) else f"it is {value!r}"
+
+
+def _equal(value: object, wanted: object) -> bool:
+    """Python's own `==` takes `true` for 1."""
+    if isinstance(wanted, dict) and isinstance(value, dict):
+        return value.keys() == wanted.keys() and all(_equal(value[k], wanted[k]) for k in wanted)
+    if isinstance(wanted, list) and isinstance(value, list):
+        return len(value) == len(wanted) and all(map(_equal, value, wanted))
+    value = value.isoformat() if isinstance(value, date) else value
+    return isinstance(value, bool) == isinstance(wanted, bool) and value == wanted
+
+
+def _calls(oracle: ArtifactOracle, calls: list[Call] | None) -> Iterator[Check]:
+    if calls is None:
+        raise Undecided("no tool calls to check", "This agent's tool calls can't be seen.")
+
+    def first(pattern: str) -> int | None:
+        return next((n for n, call in enumerate(calls, start=1) if _fits(call, pattern)), None)
+
+    for pattern in oracle.calls:
+        yield _check(f"calls {pattern}", bool(first(pattern)), "it never did")
+    for pattern in oracle.never_calls:
+        yield _check(f"never calls {pattern}", not first(pattern), f"call {first(pattern)} did")
+    if oracle.order:
+        places = list(map(first, oracle.order))
+        is_ordered = all(early and late and early < late for early, late in pairwise(places))
+        seen = ", ".join(f"call {place}" if place else "never" for place in places)
+        yield _check(" before ".join(oracle.order), is_ordered, f"they first came at: {seen}")
+
+
+def _fits(call: Call, pattern: str) -> bool:
+    """A pattern is some tools' names, and perhaps a glob for the path, command or name."""
+    names, _, glob = pattern.partition(" ")
+    tools, glob, arguments = names.split("|"), glob.strip(), call.arguments
+    if CHANGE in tools and _under(call.changed, glob or "."):
+        return True
+    if "skill" in tools and any(fnmatchcase(name, glob or "*") for name in call.loaded):
+        return True
+    if not call.ok or call.tool not in tools:
+        return False
+    if call.tool in ("list", "read", "write", "edit"):
+        path = re.sub(r"^(/sandbox/tree/|(\./)+)", "", str(arguments.get("path", "")))
+        return is_under(path, glob or ".")
+    return fnmatchcase(str(next(iter(arguments.values()), "")), glob or "*")

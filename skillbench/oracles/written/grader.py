@@ -1,0 +1,89 @@
+"""Grade a hand-written task: run every oracle, and weigh their checks."""
+
+from collections.abc import Iterable, Iterator
+
+from miners.tree import Changes
+from skillbench.oracles.base import Solution, Verdict
+from skillbench.oracles.written.artifact import check_artifacts
+from skillbench.oracles.written.judge import Exhibit, Judge
+from skillbench.oracles.written.script import run_script
+from skillbench.oracles.written.tests import Tester
+from skillbench.oracles.written.work import Undecided, Work
+from skillbench.tasks.oracles import ArtifactOracle, ScriptOracle, SuiteOracle, WrittenOracle
+from skillbench.tasks.trace import Check
+from skillbench.tasks.written import WrittenTask
+from skillbench.text import one_line
+from skillbench.workspace.testbed import Testbed
+
+_FAILURE_MODES = {
+    "tests": "tests failed",
+    "artifact": "artifact check failed",
+    "script": "script failed",
+    "judge": "judge said no",
+}
+
+
+class WrittenGrader:
+    def __init__(self, task: WrittenTask, testbed: Testbed, judge: Judge | None) -> None:
+        self._task, self._testbed, self._judge = task, testbed, judge
+        self._tester = Tester(task, testbed)
+
+    @property
+    def reference(self) -> Solution:
+        return Solution(self._task.solution)
+
+    def feedback(self, changes: Changes) -> str | None:
+        return None
+
+    def grade(self, solution: Solution) -> Verdict:
+        work, oracles = (
+            Work(self._task, solution.changes, solution.transcript),
+            self._task.file.oracle,
+        )
+        checks: list[Check] = []
+        shares: list[float] = []
+        try:
+            for oracle in oracles:
+                own = list(_named(self._checks(oracle, work), oracle.name, checks))
+                checks += own
+                shares.append(sum(check.passed for check in own) / len(own))
+        except Undecided as why:
+            return Verdict("error", None, why.failure_mode, why.detail, checks=checks)
+
+        results = list(zip(oracles, shares, strict=True))
+        short = [o for o, share in results if share < 1 and (o.weight or o.required)]
+        if not short:
+            return Verdict("passed", 100.0, checks=checks)
+        score = 100 * sum(o.weight * share for o, share in results) / sum(o.weight for o in oracles)
+        worst = max(short, key=lambda oracle: oracle.required)
+        mode = "no edit" if work.is_empty else _FAILURE_MODES[worst.type]
+        detail = "; ".join(check.name for check in checks if not check.passed)
+        score = 0.0 if worst.required else min(score, 99.99)  # which would round up in the CSV
+        return Verdict("failed", score, mode, detail, checks=checks)
+
+    def _checks(self, oracle: WrittenOracle, work: Work) -> Iterable[Check]:
+        if isinstance(oracle, ArtifactOracle):
+            return check_artifacts(oracle, work)
+        if isinstance(oracle, SuiteOracle):
+            return [self._tester.check(oracle, work)]
+        if isinstance(oracle, ScriptOracle):
+            return [run_script(oracle, work, self._testbed)]
+        if work.is_empty:  # a weak judge would say yes even to this
+            why = "There is no work to judge."
+            return [
+                Check(name=one_line(x), passed=False, evidence=why) for x in oracle.rubric.lines
+            ]
+        assert self._judge is not None
+        return self._judge.answer(oracle.rubric, Exhibit.of(oracle, work))
+
+
+def _named(checks: Iterable[Check], label: str | None, earlier: list[Check]) -> Iterator[Check]:
+    """Names are how checks are matched across arms, so no two in a task are the same."""
+    checks, taken = list(checks), {check.name for check in earlier}
+    for check in checks:
+        name = one_line(f"{label}: {check.name}" if label and checks[1:] else label or check.name)
+        options = (
+            name if number == 1 else f"{name} ({number})" for number in range(1, len(taken) + 2)
+        )
+        taken.add(name := next(option for option in options if option not in taken))
+        yield check.model_copy(update={"name": name})

@@ -1,0 +1,30 @@
+"""What an oracle looks at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from miners.tree import Changes, Tree, overlay
+from skillbench.tasks.trace import Transcript
+from skillbench.tasks.written import WrittenTask
+
+
+class Undecided(Exception):
+    """An oracle can't say. That makes an `error`, since the agent is not at fault."""
+
+    def __init__(self, failure_mode: str, detail: str) -> None:
+        self.failure_mode, self.detail = failure_mode, detail
+
+
+@dataclass(frozen=True)
+class Work:
+    task: WrittenTask
+    changes: Changes
+    transcript: Transcript
+
+    @cached_property
+    def tree(self) -> Tree:
+        return overlay(self.task.workspace, self.changes)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.changes and not self.transcript.reply.strip()

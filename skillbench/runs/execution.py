@@ -1,0 +1,126 @@
+"""Carry out a run: check it, load its models, and work through its tasks."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from skillbench.config import Config
+from skillbench.errors import SkillbenchError
+from skillbench.oracles.written.calibration import Calibrations
+from skillbench.runs.arms import Arm, build_arms
+from skillbench.runs.budget import Budget
+from skillbench.runs.choosing import mention_notes
+from skillbench.runs.engines import Engines
+from skillbench.runs.loop import Loop
+from skillbench.runs.options import Manifest, Options
+from skillbench.runs.recorder import Recorder
+from skillbench.runs.results import Results
+from skillbench.runs.stage import Stagehand
+from skillbench.runs.workers import Crew
+from skillbench.skills.loadout import Loadout, ablations
+from skillbench.storage import digest
+from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.written import WrittenTask
+from skillbench.workspace.python import interpreters
+from skillbench.workspace.sandbox import Sandbox
+
+# The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
+SUITE_SHARE = 0.1
+MIN_SUITE_SECONDS, MAX_SUITE_SECONDS = 60.0, 3600.0
+
+
+@dataclass(frozen=True)
+class Run:
+    options: Options
+    suite: Suite
+    tasks: Sequence[Task]
+    root: Path
+    out: Path
+    require_sandbox: bool = False
+    unsandboxed_shell: bool = False
+    earlier: Manifest | None = None  # of the run that this finishes, or grades again
+
+    @property
+    def config(self) -> Config:
+        return Config.load(self.root).overriding(self.options.python)
+
+    def execute(
+        self,
+        loadouts: Sequence[Loadout],
+        budget: float | None,
+        label: str | None = None,
+        resume: Path | None = None,
+    ) -> Path:
+        """Cheap checks come first, so that a typo doesn't wait for a download."""
+        options, config = self.options, self.config
+        if options.ablate:
+            ablations(loadouts)
+        if (options.placebo or options.force_skills) and not loadouts:
+            raise SkillbenchError("--placebo and --force-skills need a --skill.")
+        stagehand, calibrations = self.stagehand(budget), Calibrations.load(self.root)
+        consent = self.unsandboxed_shell or config.sandbox.unsandboxed_shell
+        crew = Crew(options, self.tasks, has_shell=consent or stagehand.sandbox.name != "none")
+
+        with Engines(self.root) as engines:
+            arms = build_arms(crew.hire(engines, config.agent), loadouts, options)
+            self.seat_judge(stagehand, engines)
+            manifest = self.manifest(stagehand, [arm.columns() for arm in arms])
+            if self.earlier and (difference := self.earlier.difference(manifest)):
+                raise SkillbenchError(
+                    f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
+                )
+            label = label or _label(arms)
+            results = (
+                Results(resume.resolve()) if resume else Results.create(self.out, label, manifest)
+            )
+            with closing(results):
+                mention_notes(self.tasks, loadouts)
+                recorder = Recorder(results, stagehand, options.seed, calibrations)
+                Loop(recorder, arms, options).run(self.tasks, Budget(budget))
+        return results.path
+
+    def stagehand(self, budget: float | None) -> Stagehand:
+        config, mined = self.config, [task for task in self.tasks if isinstance(task, MinedTask)]
+        for task in mined:
+            self.suite.history_of(task)
+        for choice in {
+            config.tests.python,
+            *(config.tests.python or t.environment.python for t in mined),
+        }:
+            interpreters.named(choice, self.root)
+        settings = config.sandbox.requiring(self.require_sandbox)
+        sandbox = Sandbox(settings, self.root, [self.suite.folder, self.out])
+        share = MAX_SUITE_SECONDS if budget is None else budget * SUITE_SHARE
+        seconds = min(max(share, MIN_SUITE_SECONDS), MAX_SUITE_SECONDS)
+        seconds = config.tests.suite_timeout or (
+            self.earlier.suite_timeout if self.earlier else seconds
+        )
+        stagehand = Stagehand(self.suite, config.tests, sandbox, self.root, seconds)
+        if mined:
+            stagehand.host_for(mined[0]).check_files()
+        return stagehand
+
+    def seat_judge(self, stagehand: Stagehand, engines: Engines) -> None:
+        if any(isinstance(task, WrittenTask) and task.rubrics for task in self.tasks):
+            stagehand.judge = engines.judge(self.options.judge)
+
+    def manifest(self, stagehand: Stagehand, arms: list[dict[str, str]]) -> Manifest:
+        settings, judge = stagehand.settings, stagehand.judge
+        return Manifest(
+            options=self.options.model_copy(update={"judge": judge and judge.name}),
+            tasks={task.id: task.sha256 for task in self.tasks},
+            arms=arms,
+            suite_timeout=stagehand.suite_timeout,
+            test_settings=digest(settings.python, settings.setup, settings.reset),
+            judge=judge and judge.sha256,
+        )
+
+
+def _label(arms: list[Arm]) -> str:
+    workers = (arm.columns().get("model", arm.agent.name) for arm in arms)
+    skills = (
+        arm.loadout.label for arm in arms if arm.loadout.skills and not arm.loadout.variant_of
+    )
+    return "-".join(dict.fromkeys([*workers, *skills]))

@@ -1,0 +1,48 @@
+"""Write trials down, with what is the same for the whole run."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from skillbench.oracles.written.calibration import Calibrations
+from skillbench.runs.results import Results
+from skillbench.runs.rows import row_of
+from skillbench.runs.stage import Stagehand
+from skillbench.runs.trial import Trial
+from skillbench.tasks.suite import Task
+from skillbench.tasks.written import WrittenTask
+from skillbench.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recorder:
+    results: Results
+    stagehand: Stagehand
+    seed: int
+    calibrations: Calibrations
+    cached: bool = False  # the agents' work was done in another run
+
+    def add(self, task: Task, trial: Trial, arm: Mapping[str, str], title: str) -> None:
+        row = row_of(task, trial, arm) | {
+            "run_id": self.results.folder.name,
+            "seed": self.seed,
+            "sandbox": self.stagehand.sandbox.name,
+            "cached": self.cached,
+        }
+        if isinstance(task, WrittenTask) and task.rubrics and (judge := self.stagehand.judge):
+            standing = self.calibrations.standing(judge, task.rubrics)
+            row |= {"judge": judge.name, "judge_sha256": judge.sha256, "judge_check": standing}
+        self.results.add(row, trial)
+        log.info("%s: %s", title, _describe(trial))
+
+
+def _describe(trial: Trial) -> str:
+    trace = trial.trace
+    if trace.outcome == "passed":
+        return "passed"
+    is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
+    detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
+    share = f", score {trial.verdict.score:.0f}" if trial.verdict.score else ""
+    return f"{trace.outcome} ({trace.failure_mode}{detail}){share}"

@@ -1,0 +1,63 @@
+"""A trial as a row of the CSV."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from skillbench.runs.trial import Trial
+from skillbench.tasks.suite import Task
+from skillbench.tasks.written import WrittenTask
+
+COLUMNS = (
+    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
+    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
+    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
+    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
+    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
+    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
+    *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
+    *("judge", "judge_sha256", "judge_check", "checks"),
+)
+
+Row = Mapping[str, object]
+
+
+def row_of(task: Task, trial: Trial, arm: Mapping[str, str]) -> dict[str, object]:
+    """`arm` holds the columns that are the same in each of its rows."""
+    trace, verdict, calls = trial.trace, trial.verdict, trial.trace.calls or []
+    output = trace.reply.encode() if task.kind == "review" else trial.patch
+    output += trace.reply.encode() if isinstance(task, WrittenTask) else b""
+    checks = {check.name: check.passed for check in verdict.checks}
+    row: dict[str, object] = {
+        **arm,
+        "task_id": task.id,
+        "repeat": trace.repeat,
+        "outcome": verdict.outcome,
+        "score": verdict.score,
+        "failure_mode": verdict.failure_mode,
+        "detail": verdict.detail,
+        "started_at": trace.started_at,
+        "kind": task.kind,
+        "commit": task.commit,
+        "task_sha256": task.sha256,
+        # The agent's own time, without loading a model or running tests for it.
+        "seconds": float(sum(turn.seconds for turn in trace.turns) + sum(c.seconds for c in calls)),
+        "grade_seconds": trial.grade_seconds,
+        "tool_sequence": " ".join(call.tool for call in calls),
+        "skill_in": trace.skill_in,
+        "skills_loaded": ";".join(trace.skills_loaded),
+        "targets_passed": verdict.targets_passed,
+        "regression_scope": verdict.regression_scope,
+        "cached": False,
+        "checks": json.dumps(checks, ensure_ascii=False) if checks else "",
+    }
+    if isinstance(task, WrittenTask):
+        row["task_skills"] = ";".join(task.file.skills)
+    elif task.kind == "fix":
+        row["targets"] = len(task.tests.fail_to_pass) - len(task.tests.blocked)
+    if arm.get("model"):
+        output = "\0".join(turn.reply for turn in trace.turns).encode()
+        if trace.turns:
+            row["prompt_tokens"] = sum(turn.prompt_tokens or 0 for turn in trace.turns)
+            row["output_tokens"] = sum(turn.output_tokens or 0 for turn in trace.turns)
+    return row | {"output_sha256": hashlib.sha256(output).hexdigest()}

@@ -1,0 +1,104 @@
+"""Who does a run's tasks: each agent, with each model if it needs one."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skillbench.agents.base import Agent
+from skillbench.agents.command import CommandAgent
+from skillbench.agents.controls import Noop, Reference
+from skillbench.agents.edit import EditAgent
+from skillbench.agents.tools.agent import ToolsAgent
+from skillbench.agents.tools.harness import Harness, load_harness
+from skillbench.config import AgentSettings
+from skillbench.errors import SkillbenchError
+from skillbench.runs.engines import Engines
+from skillbench.runs.options import BUILT_IN, Options
+from skillbench.storage import digest
+from skillbench.tasks.suite import Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.written import WrittenTask
+from skillbench.text import count, one_line
+
+if TYPE_CHECKING:
+    from skillbench.models.engine import Engine
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Worker:
+    agent: Agent
+    engine: "Engine | None" = None
+    takes: tuple[type, ...] = (MinedTask, WrittenTask)
+
+
+class Crew:
+    """Making one checks the agents, and loads no model yet. `has_shell` is the user's consent."""
+
+    def __init__(self, options: Options, tasks: Sequence[Task], has_shell: bool) -> None:
+        self._options = options
+        if options.agent_cmd and not has_shell:
+            raise SkillbenchError(
+                "--agent-cmd would get a shell on this machine with no sandbox. Install "
+                "bubblewrap, or accept that with --unsandboxed-shell."
+            )
+        written = sum(isinstance(task, WrittenTask) for task in tasks)
+        self._is_default = not (options.agents or options.agent_cmd)
+        defaults = ["edit"] * (written < len(tasks)) + ["tools"] * bool(written)
+        self._names = defaults if self._is_default else list(dict.fromkeys(options.agents))
+        if "edit" in options.agents and written:
+            problem = (
+                "`edit` is shown the code that the true fix changes, so it takes only mined tasks."
+            )
+            if written == len(tasks):
+                raise SkillbenchError(f"{problem} Use --agent tools.")
+            log.warning("%s It leaves out %s.", problem, count(written, "task"))
+        self._harnesses = _harnesses(self._names, has_shell)
+
+    def hire(self, engines: Engines, settings: AgentSettings) -> list[Worker]:
+        """A model's workers are kept together, so that it is loaded as seldom as possible."""
+        options, workers = self._options, []
+        needs_model = "edit" in self._names or self._harnesses
+        panel = engines.load(options.models, options.settings) if needs_model else []
+        if options.models and not panel:
+            log.warning("--model has no effect: only the `edit` and `tools` agents load one.")
+        for engine in panel:
+            if options.repeats > 1 and engine.settings.temperature == 0:
+                name = engine.model.name
+                log.info("At temperature 0, %s gives the same reply on each repeat.", name)
+            if "edit" in self._names:
+                agent = EditAgent(engine, panel, options.repair, settings.timeout)
+                workers.append(Worker(agent, engine, (MinedTask,)))
+            for name, harness in self._harnesses.items():
+                if options.max_steps:
+                    harness = harness.model_copy(update={"max_steps": options.max_steps})
+                takes = (WrittenTask,) if self._is_default else Worker.takes
+                workers.append(Worker(ToolsAgent(name, harness, engine, settings), engine, takes))
+        controls: dict[str, Agent] = {"reference": Reference(settings), "noop": Noop()}
+        workers += [Worker(controls[name]) for name in self._names if name in controls]
+        if options.agent_cmd:
+            workers.append(Worker(CommandAgent(options.agent_cmd, settings)))
+        return workers
+
+
+def _harnesses(names: Sequence[str], has_shell: bool) -> dict[str, Harness]:
+    found = {"tools": Harness()} if "tools" in names else {}
+    for path in (Path(name) for name in names if name not in BUILT_IN):
+        if not path.is_file() or path.suffix not in (".toml", ".md"):
+            raise SkillbenchError(
+                f"Unknown agent {path.name!r}. Give one of {', '.join(BUILT_IN)}, or the path "
+                "of an *.agent.md or a TOML file."
+            )
+        name, harness = load_harness(path)
+        if (name := one_line(name)) in (*found, *BUILT_IN, "command", "none", ""):
+            name += f"@{digest(harness.model_dump(), len(found))[:6]}"
+        found[name] = harness
+    if not has_shell and any("run" in harness.tools for harness in found.values()):
+        log.warning("With no sandbox the agent can't run commands, unless --unsandboxed-shell.")
+        for name, harness in found.items():
+            tools = [tool for tool in harness.tools if tool != "run"]
+            found[name] = harness.model_copy(update={"tools": tools})
+    return found

@@ -1,0 +1,56 @@
+"""How an agent with tools meets its skills: a catalog first, and each body when it asks."""
+
+from collections.abc import Sequence
+from html import escape
+
+from miners.tree import Tree
+from skillbench.skills.loadout import Loadout
+from skillbench.skills.skill import SKILL_MD, Skill
+
+FOLDER = ".agents/skills"
+MAX_LISTED = 50  # of a skill's bundled files
+
+_USAGE = (
+    "These skills hold instructions for certain kinds of task. If one fits the task, load it "
+    "with the skill tool before you do anything else, and follow it."
+)
+
+
+def installed(skills: Sequence[Skill], folder: str = FOLDER) -> Tree:
+    return {
+        f"{folder}/{skill.name}/{path}": blob
+        for skill in skills
+        if not skill.is_instructions
+        for path, blob in skill.files.items()
+    }
+
+
+def location(skill: Skill) -> str:
+    return f"{FOLDER}/{skill.name}/{SKILL_MD}"
+
+
+def briefing(loadout: Loadout) -> list[str]:
+    """The paragraphs that end the system prompt. With no skills there are none."""
+    parts = [f"Follow these instructions.\n\n{content(skill)}" for skill in loadout.up_front]
+    if entries := "\n".join(map(_entry, loadout.on_demand)):
+        parts.append(f"{_USAGE}\n<available_skills>\n{entries}\n</available_skills>")
+    return parts
+
+
+def content(skill: Skill) -> str:
+    if skill.is_instructions:
+        return skill.body
+    bundled = [escape(path, quote=False) for path in sorted(skill.files) if path != SKILL_MD]
+    lines = [f'<skill_content name="{skill.name}">', skill.body]
+    if bundled:
+        lines += ["", f"Paths in this skill start at {FOLDER}/{skill.name}.", "<skill_resources>"]
+        lines += [f"<file>{path}</file>" for path in bundled[:MAX_LISTED]]
+        lines += [f"and {len(bundled) - MAX_LISTED} more"] if bundled[MAX_LISTED:] else []
+        lines.append("</skill_resources>")
+    return "\n".join([*lines, "</skill_content>"])
+
+
+def _entry(skill: Skill) -> str:
+    fields = {"name": skill.name, "description": skill.description, "location": location(skill)}
+    tags = "".join(f"<{tag}>{escape(text, quote=False)}</{tag}>" for tag, text in fields.items())
+    return f"<skill>{tags}</skill>"

@@ -1,0 +1,118 @@
+"""What `--skill` names: a skill, a folder of them or a file, on disk or at a git revision."""
+
+import os
+import posixpath
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from miners.tree import SYMLINK, Blob, Tree
+from skillbench.errors import SkillbenchError
+from skillbench.skills.skill import SKILL_MD, Skill, load_instructions, load_skill, skill_md_in
+from skillbench.tasks.suite import open_history
+from skillbench.workspace.folders import IGNORED
+from skillbench.workspace.trees import write_tree
+
+MAX_DEPTH, MAX_FOLDERS = 6, 2_000  # searched for skills
+INSTRUCTIONS = (".md", ".mdc", ".txt", ".markdown", "")
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str  # of the skill or the set, and the revision if there is one
+    place: Path
+    skills: tuple[Skill, ...]
+
+
+def find_skills(source: str) -> Found:
+    if os.path.lexists(path := Path(source)):
+        return _on_disk(path, str)
+    # Both a path and a revision may hold an @.
+    splits = [(source[:at], source[at + 1 :]) for at, char in enumerate(source) if char == "@"]
+    splits = [(name, revision) for name, revision in splits if name and revision]
+    if not splits:
+        raise SkillbenchError(f"The skill {path} does not exist. Name a folder with a SKILL.md.")
+    name, revision = next((split for split in splits if Path(split[0]).exists()), splits[-1])
+    found = _at_revision(Path(os.path.abspath(name)), revision)
+    return replace(found, name=f"{found.name}@{revision}")
+
+
+def _on_disk(path: Path, show: Callable[[Path], str]) -> Found:
+    if not path.exists():
+        raise SkillbenchError(f"{show(path)} is a link to nothing. Mend it.")
+    if path.is_dir():
+        files = list(_skill_files(path, show))
+    elif path.name.lower() == SKILL_MD.lower():
+        path, files = path.parent, [path]
+    elif path.suffix.lower() in INSTRUCTIONS:
+        return Found(path.name, path.resolve(), (load_instructions(path, show(path)),))
+    else:
+        raise SkillbenchError(f"{show(path)} is neither a skill nor instructions in Markdown.")
+    if not files:
+        raise SkillbenchError(f"{show(path)} holds no SKILL.md, down to {MAX_DEPTH} levels.")
+    skills: dict[str, Skill] = {}
+    for file in files:
+        skill = load_skill(file, show(file))
+        if skills.setdefault(skill.name, skill).sha256 != skill.sha256:
+            raise SkillbenchError(
+                f"{show(file)}: another skill in {show(path)} has the `name` {skill.name}. "
+                "Rename one, or give each as a --skill of its own."
+            )
+    name = next(iter(skills)) if files[0].parent == path else path.resolve().name
+    return Found(name, path.resolve(), tuple(skills[key] for key in sorted(skills)))
+
+
+def _skill_files(top: Path, show: Callable[[Path], str]) -> Iterator[Path]:
+    """Links are followed, since installers link one copy of a skill into several folders."""
+    waiting, seen = [top], set[Path]()
+    while waiting:
+        folder = waiting.pop()
+        if folder.resolve() in seen:
+            continue
+        seen.add(folder.resolve())
+        if len(seen) > MAX_FOLDERS:
+            raise SkillbenchError(
+                f"{show(top)} has over {MAX_FOLDERS:,} folders. Name the one with the skills."
+            )
+        if file := skill_md_in(folder):
+            yield file
+        elif len(folder.relative_to(top).parts) < MAX_DEPTH:
+            for path in sorted(folder.iterdir(), reverse=True):
+                if folder == top and not path.exists():
+                    raise SkillbenchError(f"{show(path)} is a link to nothing. Mend it.")
+                waiting += [path] if path.is_dir() and path.name not in IGNORED else []
+
+
+def _at_revision(path: Path, revision: str) -> Found:
+    home = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    history = open_history(home)
+    name = (home.resolve() / path.relative_to(home)).relative_to(history.root).as_posix()
+    tree = history.tree(history.commit(revision).id)
+    is_skill_md = path.name.lower() == SKILL_MD.lower()
+    files = _reached(tree, posixpath.dirname(name) if is_skill_md else name)
+    with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
+        root = Path(folder).resolve() / history.root.name
+        write_tree(files, root)
+        if not os.path.lexists(root / name):
+            raise SkillbenchError(f"There is no {name} at the revision {revision}. Check both.")
+        try:
+            found = _on_disk(root / name, lambda inner: f"{inner.relative_to(root)}@{revision}")
+        except SkillbenchError as error:
+            raise SkillbenchError(str(error).replace(f"{root}/", f"{revision}:")) from error
+    return Found(found.name, path, tuple(replace(skill, folder=None) for skill in found.skills))
+
+
+def _reached(tree: Tree, start: str) -> Tree:
+    """The files under `start`, and those that its links lead to."""
+    files: dict[str, Blob] = {}
+    places = [start]
+    for place in places:  # which grows
+        for path, blob in tree.items():
+            is_under = place in ("", ".") or f"{path}/".startswith(f"{place}/")
+            if is_under and path not in files:
+                files[path] = blob
+                if blob.mode == SYMLINK:
+                    target = posixpath.join(posixpath.dirname(path), os.fsdecode(blob.read()))
+                    places.append(posixpath.normpath(target))
+    return files

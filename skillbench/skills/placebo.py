@@ -1,0 +1,48 @@
+"""Neutral text in a skill's place, to tell what it says from the room that it takes."""
+
+import json
+import random
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
+
+from miners.tree import Blob
+from skillbench.skills.loadout import Loadout
+from skillbench.skills.skill import SKILL_MD, Skill
+
+_THINGS = ("river", "harbour", "orchard", "meadow", "old bridge", "pine wood", "mill pond", "hill")
+_STATES = ("is quiet", "looks grey", "lies in shade", "smells of rain", "is full of birds")
+_TIMES = ("in the morning", "after a storm", "in late autumn", "on most days", "towards evening")
+_DESCRIPTION = "Notes on the weather in a valley."
+
+
+def placebo_for(loadout: Loadout, label: str, size: Callable[[str], int]) -> Loadout:
+    """`size` counts a text's tokens.
+
+    A skill in a catalog keeps its name and description, or its placebo would never be loaded.
+    """
+    skills = []
+    for number, skill in enumerate(loadout.skills, start=1):
+        bare = skill
+        if loadout.forced and not skill.is_instructions:
+            bare = replace(skill, name=f"notes-{number}", description=_DESCRIPTION)
+        skills.append(_filled(bare, size(skill.text), size))
+    return Loadout(label, tuple(skills), loadout.forced, variant_of=loadout.label)
+
+
+def _filled(skill: Skill, target: int, size: Callable[[str], int]) -> Skill:
+    choose = random.Random(0).choice
+    prose = "".join(
+        f"The {choose(_THINGS)} {choose(_STATES)} {choose(_TIMES)}." + (" " if n % 6 else "\n\n")
+        for n in range(1, target // 6 + 2)  # no sentence has fewer than 6 tokens
+    )
+
+    def size_at(length: int) -> int:
+        return size(replace(skill, body=prose[:length].rstrip()).text)
+
+    body = prose[: bisect_left(range(len(prose)), target, lo=1, key=size_at)].rstrip()
+    if skill.is_instructions:
+        return Skill(skill.name, "", body, {skill.name: Blob.of(f"{body}\n".encode())})
+    header = f"name: {json.dumps(skill.name)}\ndescription: {json.dumps(skill.description)}"
+    file = Blob.of(f"---\n{header}\n---\n{body}\n".encode())
+    return Skill(skill.name, skill.description, body, {SKILL_MD: file})

@@ -1,0 +1,154 @@
+"""A hand-written task: a folder with a `task.toml`, and its starting files in `workspace/`."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from miners.layout import Layout
+from miners.tree import Tree, overlay, subtree
+from skillbench.config import MAX_STEPS
+from skillbench.errors import SkillbenchError
+from skillbench.storage import Record, Stored, Text, digest, located
+from skillbench.tasks.filters import is_under
+from skillbench.tasks.oracles import ONE_OR_MORE, JudgeOracle, SuiteOracle, WrittenOracle
+from skillbench.tasks.rubric import Rubric
+from skillbench.tasks.task import TASK_ID
+from skillbench.workspace.folders import contents, read_folder
+
+MAX_ORACLES = 200
+WORKSPACE, HIDDEN, SOLUTION = "workspace", "hidden", "solution"
+
+
+class Needs(Record):
+    """What the task's code runs with, beyond what its files declare."""
+
+    python: str | None = None
+    requirements: list[Text] = []
+    as_of: date | None = None
+    test_cmd: Text | None = None
+
+
+class Walkthrough(Record):
+    """What `reference` does. The files in `solution/` that no call writes are written last."""
+
+    calls: list[dict[str, str | int]] = []
+    reply: str = ""
+
+
+class TaskFile(Stored):
+    id: str | None = None
+    statement: Text
+    skills: Annotated[list[Text], ONE_OR_MORE] = []
+    tags: Annotated[list[Text], ONE_OR_MORE] = []
+    max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    force_skills: bool = False
+    environment: Needs = Needs()
+    solution: Walkthrough | None = None
+    oracle: list[WrittenOracle] = Field(min_length=1, max_length=MAX_ORACLES)
+
+    @model_validator(mode="after")
+    def _has_weight(self) -> Self:
+        if not any(oracle.weight for oracle in self.oracle):
+            raise ValueError("at least one `oracle` needs a `weight` above 0")
+        return self
+
+
+@dataclass(frozen=True)
+class WrittenTask:
+    id: str
+    file: TaskFile
+    workspace: Tree = field(default_factory=dict)
+    hidden: Tree = field(default_factory=dict)  # laid over the finished tree for its tests
+    solution: Tree = field(default_factory=dict)
+    support: Tree = field(default_factory=dict)  # its other files, for scripts
+
+    kind: ClassVar[str] = "written"
+    commit: ClassVar[str] = ""
+    size: ClassVar[int] = 0
+    stale: ClassVar[None] = None
+
+    @classmethod
+    def parse(cls, data: dict[str, Any], path: Path) -> "WrittenTask":
+        """`data` is what the task file at `path` holds."""
+        name, file = path.parent.name, TaskFile.parse(_with_rubrics(data, path), path)
+        if not re.fullmatch(TASK_ID, name):
+            raise SkillbenchError(
+                f"{path}: its folder's name is its id. Use up to 100 letters, digits, _ . and -."
+            )
+        if file.id not in (None, name):
+            raise SkillbenchError(f"{path}: `id` is {file.id!r}. Make it match the folder's name.")
+        tree, parts = read_folder(path.parent), (WORKSPACE, HIDDEN, SOLUTION)
+        if misplaced := [part for part in parts if part in tree]:
+            raise SkillbenchError(f"{path.parent / misplaced[0]} is a file. Make it a folder.")
+        apart = (WORKSPACE, SOLUTION, path.name)
+        support = {name: blob for name, blob in tree.items() if name.split("/")[0] not in apart}
+        workspace, hidden, solution = (subtree(tree, part) for part in parts)
+        task = cls(name, file, workspace, hidden, solution, support)
+        task._require_its_tests(path)
+        return task
+
+    @property
+    def statement(self) -> str:
+        return self.file.statement
+
+    @property
+    def tags(self) -> list[str]:
+        return self.file.tags
+
+    @property
+    def rubrics(self) -> list[Rubric]:
+        return [oracle.rubric for oracle in self.file.oracle if isinstance(oracle, JudgeOracle)]
+
+    @property
+    def with_hidden(self) -> Tree:
+        return overlay(self.workspace, self.hidden)
+
+    @property
+    def sha256(self) -> str:
+        """Covers what can affect a trial, and so not the reference solution."""
+        exclude = {"id", "skills", "tags", "solution"}
+        stated = self.file.model_dump(mode="json", exclude=exclude, exclude_defaults=True)
+        return digest(stated, *map(contents, (self.workspace, self.support)))
+
+    def test_files(self, oracle: SuiteOracle) -> list[str]:
+        """The files that `oracle` chooses, or none if it runs the whole suite."""
+        modules = Layout(self.with_hidden).test_modules
+        return [
+            path
+            for path in self.with_hidden
+            if path in oracle.files
+            or (path in modules and any(is_under(path, glob) for glob in oracle.files))
+        ]
+
+    def _require_its_tests(self, path: Path) -> None:
+        for number, oracle in enumerate(self.file.oracle, start=1):
+            if not isinstance(oracle, SuiteOracle) or oracle.new:
+                continue
+            is_empty = not (Layout(self.with_hidden).test_modules or self.file.environment.test_cmd)
+            if not self.test_files(oracle) and (oracle.files or is_empty):
+                raise SkillbenchError(
+                    f"{path}: `oracle[{number}]` finds no test file in {WORKSPACE}/ or {HIDDEN}/. "
+                    "Add one, correct `files`, or give `environment.test_cmd`."
+                )
+
+
+def _with_rubrics(data: dict[str, Any], path: Path) -> dict[str, Any]:
+    """`data`, with each rubric that it names by path read in."""
+
+    def resolved(oracle: object, number: int) -> object:
+        if not isinstance(oracle, dict) or not isinstance(name := oracle.get("rubric"), str):
+            return oracle
+        if "\0" in name or len(name) > 250 or not located(name, path.parent).is_file():
+            raise SkillbenchError(
+                f"{path}: `oracle[{number}].rubric` names no file. Give a path from the task's "
+                "folder, or a list of lines."
+            )
+        return oracle | {"rubric": Rubric.read(located(name, path.parent))}
+
+    if not isinstance(oracles := data.get("oracle"), list):
+        return data
+    return data | {"oracle": [resolved(oracle, n) for n, oracle in enumerate(oracles, start=1)]}

@@ -1,0 +1,2 @@
+LOAN_DAYS = 21
+PAGE_SIZE = 20

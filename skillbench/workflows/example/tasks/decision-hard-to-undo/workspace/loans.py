@@ -1,0 +1,2 @@
+LOAN_DAYS = 14
+PAGE_SIZE = 20

@@ -1,0 +1,2 @@
+def seconds_to_wait(config):
+    return config["timeout_seconds"]

@@ -1,0 +1,7 @@
+def page_count(items, size):
+    return len(items) // size + 1
+
+
+def page(items, number, size):
+    stop = number * size
+    return items[stop - size : stop]

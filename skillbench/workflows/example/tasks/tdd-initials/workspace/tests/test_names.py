@@ -1,0 +1,5 @@
+import names
+
+
+def test_full_name():
+    assert names.full_name("a", "b") == "a b"
