@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +10,10 @@ from hypothesis import settings
 
 import skillbench
 from skillbench.config import SandboxSettings
+from skillbench.models.chat import Completion
+from skillbench.models.engine import Engine
+from skillbench.models.lock import LOCK, Lock
+from skillbench.tasks.trace import Turn
 from skillbench.workspace.sandbox import Sandbox
 
 from helpers import Repo
@@ -117,3 +123,32 @@ def sandbox(tmp_path):
     if sandbox.name != "bubblewrap":
         pytest.skip("bubblewrap does not work here")
     return sandbox
+
+
+@pytest.fixture
+def puppet(tiny, tmp_path, monkeypatch):
+    """The real model's vocabulary and pin, with replies that force a path.
+
+    `replies` is a list, or a function of the messages. A dict is sent as JSON.
+    """
+    state = SimpleNamespace(replies=[], heard=[], stop="end")
+
+    def complete(self, messages, seed, timeout, grammar=None):
+        prompt = self.vocabulary.prompt(messages)
+        if len(prompt.tokens) > self.settings.prompt_room:
+            return Completion(Turn(prompt=prompt.text, reply=""), "context")
+        state.heard.append([message.content for message in messages])
+        reply = state.replies(state.heard[-1]) if callable(state.replies) else state.replies.pop(0)
+        if isinstance(reply, Exception):
+            raise reply
+        text = reply if isinstance(reply, str) else json.dumps(reply)
+        counts = {"prompt_tokens": len(prompt.tokens), "output_tokens": len(text)}
+        return Completion(Turn(prompt=prompt.text, reply=text, **counts), state.stop)
+
+    monkeypatch.setattr(Engine, "complete", complete)
+    monkeypatch.setattr(Engine, "load", lambda self: None)
+    monkeypatch.setattr(
+        "skillbench.models.pinning._open", lambda name, root: replace(tiny, name=name)
+    )
+    Lock(default=tiny.name, models={tiny.name: tiny.pin}).write(tmp_path / LOCK)
+    return state

@@ -1,6 +1,7 @@
 """Real git repositories, and the real command line."""
 
 import csv
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+import tomli_w
 
 import skillbench
 from miners.tree import Blob
@@ -16,6 +18,7 @@ from miners.tree import Blob
 COMMAND = [sys.executable, "-m", "skillbench"]
 BUG, FIX = "def f():\n    return 1\n", "def f():\n    return 2\n"
 TEST = "from app import f\n\ndef test_f():\n    assert f() == 2\n"
+FINISH = {"tool": "finish", "reply": "Done."}
 GIT_ENV = {
     "PATH": os.environ["PATH"],
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -93,6 +96,23 @@ def rows(run):
 def skill(folder, name="careful", body="Always check the operator, says the zebra."):
     write(folder / name, {"SKILL.md": f"---\nname: {name}\ndescription: Fix bugs.\n---\n{body}\n"})
     return folder / name
+
+
+def task(root, *oracles, files=None, name="job", **keys):
+    """An oracle with no type is an artifact, and `files` start at the task's folder."""
+    oracles = [{"type": "artifact"} | oracle for oracle in oracles or [{"exists": "done.txt"}]]
+    text = tomli_w.dumps({"statement": "Do the job.", "oracle": oracles} | keys)
+    write(root / ".bench/tasks" / name, {"task.toml": text.encode(), **(files or {})})
+    return root / ".bench/tasks" / name
+
+
+def call(tool, **arguments):
+    return {"tool": tool, **arguments}
+
+
+def traces(csv):
+    paths = sorted(csv.with_suffix("").glob("*/*.json"))
+    return [json.loads(path.read_text()) for path in paths]
 
 
 def mine_one(repo, before, after, message="Make f two", **options):

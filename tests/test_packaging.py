@@ -20,6 +20,7 @@ from pathlib import Path
 from skillbench.workflows.demo import build_sample
 assert skillbench.__file__.startswith(sys.argv[1]) and miners.__file__.startswith(sys.argv[1])
 build_sample(Path("sample"))
+assert skillbench.show("plan-only", suite=skillbench.example() / ".bench/tasks")
 print(len(skillbench.mine("sample", commits=["HEAD~1"]).tasks))
 """
 
@@ -52,18 +53,11 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_public_api():
-    names = [
-        "SkillbenchError",
-        "check",
-        "compare",
-        "demo",
-        "doctor",
-        "mine",
-        "pin",
-        "score",
-        "show",
-    ]
-    assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names
+    names = """
+        SkillbenchError check check_judge compare demo doctor example mine new pin regrade score
+        show smoke triggers
+    """
+    assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names.split()
 
 
 def imports_of(folder):

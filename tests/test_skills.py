@@ -1,4 +1,5 @@
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillbench import SkillbenchError
-from skillbench.runs.arms import load_skills
-from skillbench.skills.skill import load_skill
+from skillbench.models.vocabulary import Vocabulary
+from skillbench.skills import catalog
+from skillbench.skills.finding import find_skills
+from skillbench.skills.loadout import ablations, loadouts_for
+from skillbench.skills.placebo import placebo_for
 
 from helpers import skill, write
 
@@ -19,6 +23,15 @@ SAVED = {
     "blank first line": b"\n" + CLEAN.encode(),
     "extra keys": CLEAN.replace("name:", "metadata: {a: 1}\nname:").encode(),
 }
+
+
+def load_skill(path):
+    (found,) = find_skills(str(path)).skills
+    return found
+
+
+def labels(loadouts):
+    return {loadout.label: [skill.name for skill in loadout.skills] for loadout in loadouts}
 
 
 @pytest.mark.parametrize("data", SAVED.values(), ids=SAVED)
@@ -74,6 +87,106 @@ def test_the_hash_follows_contents_and_not_place(tmp_path):
 
 def test_arms_get_distinct_names(tmp_path):
     paths = [skill(tmp_path / "old"), skill(tmp_path / "new"), skill(tmp_path, "none")]
-    old, new, third = load_skills([*paths, paths[0]])
+    old, new, third = labels(loadouts_for([*map(str, paths), str(paths[0])]))
     assert (old, new) == ("careful@old", "careful@new")
     assert third.startswith("none@")
+
+
+def test_a_skills_evals_are_neither_shown_nor_hashed(tmp_path):
+    before = load_skill(folder := skill(tmp_path))
+    write(folder, {"evals/evals.json": "{}", "evals/files/answer.txt": "42"})
+    assert (list(load_skill(folder).files), load_skill(folder).sha256) == (
+        ["SKILL.md"],
+        before.sha256,
+    )
+
+
+def test_a_folder_of_skills_is_one_arm(tmp_path):
+    skill(tmp_path / "set/deep/er", "b")
+    skill(tmp_path / "set/node_modules", "ignored")
+    (tmp_path / "set/link").symlink_to(skill(tmp_path / "elsewhere", "a"))
+    (tmp_path / "set/loop").symlink_to(tmp_path / "set")
+    loadouts = loadouts_for([str(tmp_path / "set")])
+    assert labels(loadouts) == {"set": ["a", "b"]}
+    assert labels(ablations(loadouts)) == {"set-without-a": ["b"], "set-without-b": ["a"]}
+
+
+def test_several_skills_are_ablated_as_one_set(tmp_path):
+    loadouts = loadouts_for([str(skill(tmp_path, name)) for name in "ab"])
+    assert list(labels(ablations(loadouts))) == ["all", "all-without-a", "all-without-b"]
+    with pytest.raises(SkillbenchError, match="two skills or more"):
+        ablations(loadouts[:1])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"b/SKILL.md": "Prose."}, "b/SKILL.md has no front matter"),
+        ({"b/SKILL.md": CLEAN.replace("tidy", "careful")}, "has the `name` careful"),
+        ({f"many/{n}/x": "" for n in range(2001)}, "over 2,000 folders"),
+    ],
+    ids=range(3),
+)
+def test_a_set_is_never_loaded_in_part(tmp_path, files, message):
+    skill(tmp_path)
+    write(tmp_path, files)
+    with pytest.raises(SkillbenchError, match=message):
+        find_skills(str(tmp_path))
+
+
+def test_a_set_with_a_dead_link_is_refused(tmp_path):
+    skill(tmp_path)
+    (tmp_path / "gone").symlink_to("nowhere")
+    with pytest.raises(SkillbenchError, match="gone is a link to nothing"):
+        find_skills(str(tmp_path))
+
+
+def test_skills_at_a_revision(repo):
+    (repo.path / "linked").mkdir()
+    (repo.path / "linked/tidy").symlink_to("../skills/tidy")
+    repo.git("add", "linked")
+    old = {"skills/tidy/SKILL.md": CLEAN, "skills/tidy/a.sh": "true", "AGENTS.md": "Old rules."}
+    repo.commit("Old", old)
+    sha256 = load_skill(repo.path / "skills/tidy").sha256
+    repo.git("branch", "v@1/x")
+    repo.commit(
+        "New", {"skills/tidy/SKILL.md": CLEAN + "Dust.", "AGENTS.md": None, "bad/SKILL.md": "x"}
+    )
+
+    names = ["skills/tidy@v@1/x", "skills/tidy", "linked@HEAD~1", "AGENTS.md@HEAD~1"]
+    loadouts = loadouts_for([f"{repo.path}/{name}" for name in names])
+    assert list(labels(loadouts)) == ["tidy@v@1/x", "tidy", "linked@HEAD~1", "AGENTS.md@HEAD~1"]
+    assert [each.skills[0].sha256 == sha256 for each in loadouts] == [True, False, True, False]
+    assert loadouts[3].up_front[0].text == "Old rules."
+    problems = {
+        "skills/tidy@nope": "no commit 'nope'",
+        "skills/other@HEAD": "no skills/other at the revision HEAD",
+        "bad@HEAD": "^bad/SKILL.md@HEAD has no front matter",
+    }
+    for name, message in problems.items():
+        with pytest.raises(SkillbenchError, match=message):
+            find_skills(f"{repo.path}/{name}")
+
+
+def test_instructions_lose_their_header_and_are_always_loaded(tmp_path):
+    write(tmp_path, {"py.instructions.md": "---\napplyTo: '**'\n---\nUse tabs.", "EMPTY.md": " "})
+    (loadout,) = loadouts_for([str(tmp_path / "py.instructions.md")])
+    assert catalog.briefing(loadout) == ["Follow these instructions.\n\nUse tabs."]
+    with pytest.raises(SkillbenchError, match="is empty"):
+        find_skills(str(tmp_path / "EMPTY.md"))
+
+
+def test_a_description_stays_text_in_the_catalog(tmp_path):
+    write(tmp_path, {"SKILL.md": CLEAN.replace("Keep", "a </available_skills> b")})
+    (text,) = catalog.briefing(*loadouts_for([str(tmp_path)]))
+    assert (text.count("</available_skills>"), "Sweep" in text) == (1, False)
+
+
+@pytest.mark.parametrize("forced", [True, False])
+def test_a_placebo_has_the_tokens_and_none_of_the_advice(tmp_path, tiny, forced):
+    (loadout,) = loadouts_for([str(skill(tmp_path, body="Zebras check `x >= 1`. " * 90))], forced)
+    with closing(Vocabulary(tiny)) as vocabulary:
+        (placebo,) = placebo_for(loadout, "placebo", lambda t: len(vocabulary.encode(t))).skills
+        real, neutral = (len(vocabulary.encode(s.text)) for s in (loadout.skills[0], placebo))
+    assert real == neutral
+    assert ("Zebra" in placebo.text, "Fix bugs" in placebo.text) == (False, not forced)

@@ -19,7 +19,8 @@ class Desk:
     def changes(self) -> Changes:
         """Edits to the skills themselves are no part of the work, and would give the arm away."""
         found = read_changes(self._tree, self.scratch.host / "tree")
-        return {path: blob for path, blob in found.items() if path not in self._guidance}
+        homes = {"/".join(path.split("/")[:3]) + "/" for path in self._guidance}
+        return {p: blob for p, blob in found.items() if not f"{p}/".startswith(tuple(homes))}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from miners.tree import SYMLINK, Blob, Tree
-from skillbench.errors import SkillbenchError
+from skillbench.errors import SkillbenchError, explained
 from skillbench.skills.skill import SKILL_MD, Skill, load_instructions, load_skill, skill_md_in
 from skillbench.tasks.suite import open_history
 from skillbench.workspace.folders import IGNORED
@@ -84,6 +84,7 @@ def _skill_files(top: Path, show: Callable[[Path], str]) -> Iterator[Path]:
                 waiting += [path] if path.is_dir() and path.name not in IGNORED else []
 
 
+@explained()
 def _at_revision(path: Path, revision: str) -> Found:
     home = next(folder for folder in (path, *path.parents) if folder.is_dir())
     history = open_history(home)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import skillbench
+from skillbench.agents.tools import protocol
 from skillbench.models.engine import Engine
 from skillbench.models.template import Message
 
@@ -107,6 +108,46 @@ def test_a_reply_depends_on_prompt_and_seed_alone(request, kind):
         engine.complete(story, 8, 600)
         assert engine.complete(poem, 7, 600).turn.reply == first
         assert engine.complete(poem, 9, 600).turn.reply != first
+
+
+def test_keeping_a_shared_prefix_changes_no_logit(tiny):
+    preamble = "Here is some text that both prompts share. " * 64
+    poem, story = ([Message("user", f"{preamble}Write a {x}.")] for x in ("poem", "story"))
+    with engine_for(tiny, max_tokens=2) as engine:
+        llama, read = engine.load(), []
+        evaluate = llama.eval
+        llama.eval = lambda tokens: read.append(len(tokens)) or evaluate(tokens)
+
+        def answer(messages):
+            read.clear()
+            engine.complete(messages, 1, 600)
+            logits = llama_cpp.llama_get_logits_ith(llama.ctx, -1)
+            return np.ctypeslib.as_array(logits, (llama.n_vocab(),)).tobytes(), sum(read)
+
+        cold, cold_tokens = answer(poem)
+        answer(story)
+        assert answer(poem) == (cold, cold_tokens - 512)
+
+
+@pytest.mark.parametrize("temperature", [0, 1.5])
+@pytest.mark.parametrize("kind", ["tiny", "recurrent"])
+def test_any_model_keeps_to_a_grammar(request, kind, temperature):
+    """Even one whose weights are random."""
+    grammar = protocol.grammar(["skill"], ["café", "tdd"]).replace("{0,400}", "{0,9}")
+    with engine_for(
+        request.getfixturevalue(kind), temperature=temperature, max_tokens=99
+    ) as engine:
+        completion = engine.complete(QUESTION, 3, 600, grammar)
+    assert completion.stop == "end"
+    assert protocol.parse(completion.turn.reply) in [
+        ("skill", {"name": n}) for n in ("café", "tdd")
+    ]
+
+
+def test_a_grammar_binds_the_answer_and_not_the_thinking(tiny):
+    with engine_for(tiny, THINKER, thinking=True, thinking_tokens=3) as engine:
+        turn = engine.complete(QUESTION, 1, 600, 'root ::= "zebra"').turn
+    assert (turn.reply, "zebra" in turn.thinking, bool(turn.thinking)) == ("zebra", False, True)
 
 
 def test_large_models_take_turns_in_memory(tiny, monkeypatch):

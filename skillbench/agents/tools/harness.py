@@ -18,8 +18,9 @@ log = logging.getLogger(__name__)
 
 SYSTEM = """\
 You are a coding agent at work in a project's folder. Do the user's task with the tools below, \
-one call at a time. Each reply is one JSON object, which may start with a short "thought". \
-Paths are relative to the project. When the task is done, call finish.
+one call at a time. Each reply is one JSON object: a short "thought" if you want one, the "tool", \
+and its arguments as further keys. Paths are relative to the project. When the task is done, \
+call finish.
 
 {tools}"""
 

@@ -28,9 +28,11 @@ class Tool:
 
 
 TOOLS = {
-    "list": Tool("Lists the project's files. Add a path to list one folder.", (), ("path",)),
-    "search": Tool("Finds the lines that hold this text.", ("text",), ("path",)),
-    "read": Tool("Shows a file. Add a line number to start there.", ("path",), ("line",)),
+    "list": Tool("Lists the files in the project, or with a path, in one folder.", (), ("path",)),
+    "search": Tool(
+        "Finds the lines that hold this text, or with a path, only there.", ("text",), ("path",)
+    ),
+    "read": Tool("Shows a file, from its start or from a line number.", ("path",), ("line",)),
     "write": Tool("Creates or overwrites a file.", ("path", "content")),
     "edit": Tool("Replaces one exact passage in a file.", ("path", "old", "new")),
     "run": Tool("Runs a shell command in the project's folder.", ("command",)),
@@ -41,12 +43,15 @@ TOOLS = {
 
 def describe(names: Sequence[str], descriptions: Mapping[str, str]) -> str:
     return "\n".join(
-        f"{descriptions.get(name, TOOLS[name].description)}\n{_example(name)}" for name in names
+        f"- {name}: {descriptions.get(name, TOOLS[name].description)} {_shape(name)}"
+        for name in names
     )
 
 
-def _example(name: str) -> str:
-    return json.dumps({"tool": name} | dict.fromkeys(TOOLS[name].required, "..."))
+def _shape(name: str) -> str:
+    """Types and not sample values, which small models copy word for word."""
+    keys = "".join(f', "{key}": string' for key in TOOLS[name].required)
+    return f'{{"tool": "{name}"{keys}}}'
 
 
 def grammar(names: Sequence[str], skills: Sequence[str]) -> str:
@@ -71,7 +76,7 @@ def parse(reply: str) -> tuple[str, Mapping[str, object]]:
     try:
         found, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
     except (ValueError, RecursionError) as error:
-        raise ToolError(f"Reply with one JSON object, such as {_example('finish')}") from error
+        raise ToolError('Reply with one JSON object: a "tool", and its arguments.') from error
     found.pop("thought", None)
     return str(found.pop("tool", "")), found
 
@@ -82,7 +87,7 @@ def checked(name: str, given: Mapping[str, object], offered: Sequence[str]) -> A
     tool, arguments = TOOLS[name], Arguments()
     for key, value in given.items():
         if key not in (*tool.required, *tool.optional):
-            raise ToolError(f"{name} takes no {key!a}. Call it like this: {_example(name)}")
+            raise ToolError(f"{name} takes no {key!a}. Call it as {_shape(name)}")
         if key == "line" and type(value) is int and 0 < value < 2**31:
             arguments[key] = value
         elif key != "line" and isinstance(value, str):
@@ -92,5 +97,5 @@ def checked(name: str, given: Mapping[str, object], offered: Sequence[str]) -> A
                 f'"{key}" must be {"a number from 1" if key == "line" else "a string"}.'
             )
     if missing := [key for key in tool.required if key not in arguments]:
-        raise ToolError(f'{name} needs "{missing[0]}". Call it like this: {_example(name)}')
+        raise ToolError(f'{name} needs "{missing[0]}". Call it as {_shape(name)}')
     return arguments

@@ -55,6 +55,7 @@ class Exhibit:
             one_line(f"{call.tool} {next(iter(call.arguments.values()), '')}")
             for call in transcript.calls or []
             if call.ok and not call.loaded and call.tool not in ("skill", "finish")
+            if catalog.FOLDER not in str(call.arguments.get("path"))
         )
         names = "|".join(map(re.escape, transcript.skills_loaded)) or "(?!)"
         mention = rf"""(?i)[`"'*]*\b(?:{names})\b[`"'*]* skill\b|\bskill:? [`"'*]*(?:{names})\b"""

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+import skillbench
+from skillbench.oracles.written.calibration import Calibration
+
+from helpers import FINISH, call, cli, rows, skill, task, traces, write
+
+LINES = ["It greets.", "It thanks."]
+RUBRIC = f"version = 3\nlines = {json.dumps(LINES)}\n" + "".join(
+    f'[[example]]\nstatement = "Say it."\nreply = "{reply}"\nanswers = {answers}\n'
+    for reply, answers in [("greets", ["yes", "no"]), ("thanks", ["no", "yes"])] * 2
+)
+
+
+def verdict(is_yes):
+    return {"evidence": "It is there.", "answer": "yes" if is_yes else "no"}
+
+
+def fair(heard):
+    work, _, claim = heard[1].rpartition("Is this claim true? It ")
+    return verdict(claim.rstrip(".") in work)
+
+
+def judged(root, reply="greets", rubric=LINES):
+    task(root, {"type": "judge", "rubric": rubric}, solution={"reply": reply})
+    return skillbench.score(root=root, agents=["reference"], judge="other")
+
+
+def test_each_line_gets_an_answer_and_evidence(tmp_path, puppet):
+    puppet.replies = fair
+    csv = judged(tmp_path)
+    (row,), (trace,) = rows(csv), traces(csv)
+    assert (row["score"], row["failure_mode"], row["judge"]) == ("50", "judge said no", "other")
+    assert trace["checks"][0] == {"name": "It greets.", "passed": True, "evidence": "It is there."}
+    assert rows(judged(tmp_path, "greets, thanks"))[0]["outcome"] == "passed"
+
+
+@pytest.mark.parametrize("said", ["Yes, I think.", '{"evidence": "', {"answer": "maybe"}, [1]])
+def test_an_unreadable_verdict_is_an_error(tmp_path, puppet, said):
+    puppet.replies = [verdict(True), said]
+    (row,) = rows(judged(tmp_path))
+    assert (row["outcome"], row["score"], row["failure_mode"]) == (
+        "error",
+        "",
+        "unreadable verdict",
+    )
+
+
+def test_no_work_gets_no_yes_and_long_work_is_cut_to_fit(tmp_path, puppet):
+    puppet.replies = lambda heard: verdict(True)
+    assert (rows(judged(tmp_path, ""))[0]["score"], puppet.heard) == ("0", [])
+    assert rows(judged(tmp_path, "so many words " * 20_000))[0]["score"] == "100"
+
+
+def test_the_judge_is_blind_to_the_arm(tmp_path, puppet, sandbox):
+    task(tmp_path, {"type": "judge", "rubric": LINES[:1]})
+    work = call("write", path="a.txt", content="greets")
+    peek = call("read", path=".agents/skills/careful/SKILL.md")
+    puppet.replies = [work, FINISH, verdict(1), call("skill", name="careful"), peek, work, FINISH]
+    puppet.replies.append(verdict(1))
+    skillbench.score(root=tmp_path, skills=[skill(tmp_path)], temperature=1)
+    bare, skilled = (heard for heard in puppet.heard if heard[0].startswith("You grade"))
+    assert bare == skilled
+    assert "+greets" in bare[1]
+
+
+@pytest.mark.parametrize(
+    ("judge", "standing", "note"),
+    [(fair, "passed", ""), (lambda heard: verdict(True), "chance", "no better than chance")],
+)
+def test_a_judge_is_checked_and_the_report_warns(tmp_path, puppet, judge, standing, note):
+    puppet.replies = judge
+    write(tmp_path, {".bench/polite.toml": RUBRIC})
+
+    def report():
+        csv = judged(tmp_path, rubric="../../polite.toml")
+        notes = [note for note in skillbench.compare(csv).notes if "judge" in note]
+        return rows(csv)[0]["judge_check"], "".join(notes)
+
+    assert "check-judge" in report()[1]
+    (checked,) = skillbench.check_judge(root=tmp_path)
+    assert checked.beats_chance == (standing == "passed")
+    found, said = report()
+    assert (found, note in said, bool(said)) == (standing, True, bool(note))
+    write(tmp_path, {".bench/polite.toml": RUBRIC.replace("version = 3", "version = 4")})
+    assert report()[0] == "unchecked"
+
+
+def test_too_few_examples_are_refused(tmp_path):
+    write(tmp_path, {"r.toml": RUBRIC.rsplit("[[example]]", 2)[0]})
+    assert "at least 4 of each" in cli(tmp_path, "check-judge", "r.toml", code=2).stderr
+
+
+def test_fishers_test_against_the_tea_tasting_figures():
+    def p_value(right):
+        return Calibration(
+            judge="", rubric="", yes=4, no=4, yes_right=right, no_right=right
+        ).p_value
+
+    assert [p_value(4), p_value(3), p_value(0)] == pytest.approx([1 / 70, 17 / 70, 1])
+
+
+@pytest.mark.all_cores
+def test_the_real_model_gives_a_readable_verdict_that_repeats(tmp_path, tiny):
+    task(tmp_path, {"type": "judge", "rubric": LINES[:1]}, solution={"reply": "Hello!"})
+    score = ["score", "--agent", "reference", "--judge", tiny.name, "--repeats", "2"]
+    csv = tmp_path / cli(tmp_path, *score).stdout.splitlines()[-1]
+    first, second = (trace["checks"] for trace in traces(csv))
+    assert (first, len(first)) == (second, 1)

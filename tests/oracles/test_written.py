@@ -1,0 +1,180 @@
+"""Each oracle of a hand-written task, passing and failing."""
+
+import json
+
+import pytest
+
+import skillbench
+from skillbench.oracles.written.artifact import check_artifacts
+from skillbench.oracles.written.work import Work
+from skillbench.tasks.oracles import ArtifactOracle
+from skillbench.tasks.trace import Call, Transcript
+from skillbench.tasks.written import WrittenTask
+
+from helpers import BUG, FIX, TEST, call, needs, rows, task, tree_of
+
+pytestmark = pytest.mark.usefixtures("sandbox")
+
+WORK = Work(
+    WrittenTask("job", None, tree_of({"kept.txt": "", "gone.txt": "", "app.toml": ""})),
+    tree_of(
+        {
+            "PLAN.md": b"\xef\xbb\xbf1. Think\r\n2. Act\r\n",
+            "app.toml": "[net]\nretries = 5\nfast = true\nday = 2026-01-02\n",
+            "conf/a.json": '{"a.b": [1, {"c": null}]}',
+            "conf/b.yml": "on:\n  404: [x]\n",
+            "conf/bad.json": "{",
+        }
+    )
+    | {"gone.txt": None},
+    Transcript(
+        reply="All done.",
+        calls=[
+            Call(tool="write", arguments={"path": "x"}, ok=False),
+            Call(tool="read", arguments={"path": "SKILL.md"}, loaded=["tdd"]),
+            Call(tool="write", arguments={"path": "./PLAN.md"}, changed=["PLAN.md"]),
+            Call(tool="run", arguments={"command": "sed -i s/3/5/ app.toml"}, changed=["app.toml"]),
+        ],
+    ),
+)
+TOML, TOUCHED = {"file": "app.toml"}, ["PLAN.md", "app.toml", "conf", "gone.txt"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ({"exists": "conf/*.yml"}, {"exists": "gone.txt"}),
+        ({"exists": "**/PLAN.md"}, {"exists": "plan.md"}),
+        ({"absent": "gone.txt"}, {"absent": "conf"}),
+        ({"file": "PLAN.md", "matches": r"\A1\. Think$"}, {"file": "PLAN.md", "matches": "^Act"}),
+        ({"file": "*.md", "contains": "2. Act"}, {"file": "*.md", "contains": "2..Act"}),
+        ({"file": "PLAN.md", "lacks": "TODO"}, {"file": "*", "lacks": "Think"}),
+        ({"file": "kept.txt", "lacks": "."}, {"file": "gone.txt", "lacks": "."}),
+        (TOML | {"key": "net.retries", "equals": 5}, TOML | {"key": "net.retries", "equals": "5"}),
+        (TOML | {"key": "net.fast", "equals": True}, TOML | {"key": "net.fast", "equals": 1}),
+        (TOML | {"key": "net.day", "equals": "2026-01-02"}, TOML | {"key": "net.fast.x"}),
+        ({"file": "*.json", "key": ["a.b", 1, "c"]}, {"file": "conf/bad.json", "key": "a"}),
+        ({"file": "*.yml", "key": "on.404", "equals": ["x"]}, {"file": "*.yml", "key": "on.404.1"}),
+        ({"touches": TOUCHED}, {"touches": TOUCHED[:-1]}),
+        ({"untouched": "kept.txt"}, {"touches": [*TOUCHED, "kept.txt"]}),
+        ({"untouched": "tests"}, {"untouched": "gone.txt"}),
+        ({"reply_contains": "done"}, {"reply_contains": "Done"}),
+        ({"reply_matches": "(?i)DONE"}, {"reply_lacks": "done"}),
+        ({"calls": "write PLAN.md"}, {"calls": "write x"}),
+        ({"calls": "skill tdd"}, {"never_calls": "skill"}),
+        ({"never_calls": "run *pytest*"}, {"never_calls": "run sed *"}),
+        ({"order": ["write PLAN.md", "change *.toml"]}, {"order": ["run", "edit|write"]}),
+        ({"order": ["skill", "change", "run"]}, {"order": ["write", "edit"]}),
+    ],
+    ids=json.dumps,
+)
+def test_artifacts(right, wrong):
+    oracles = (ArtifactOracle(type="artifact", **keys) for keys in (right, wrong))
+    passed, failed = (check for oracle in oracles for check in check_artifacts(oracle, WORK))
+    assert (passed.passed, failed.passed, bool(failed.evidence)) == (True, False, True)
+
+
+def results(root, *commands, column="score"):
+    runs = (skillbench.score(root=root, agent_cmd=command) for command in commands)
+    return [row[column] for run in runs for row in rows(run)]
+
+
+def test_weights_and_required(tmp_path):
+    task(
+        tmp_path,
+        {"exists": "a", "required": True},
+        {"exists": ["b", "c"], "weight": 3, "name": "extras"},
+        {"exists": "a", "weight": 0},
+        {"exists": "d", "weight": 0},
+    )
+    assert results(tmp_path, "touch a b c", "touch a b", "touch b c d") == ["100", "62.5", "0"]
+    (checks,) = results(tmp_path, "touch a c", column="checks")
+    assert json.loads(checks) == {
+        "exists a": True,
+        "extras: exists b": False,
+        "extras: exists c": True,
+        "exists a (2)": True,
+        "exists d": False,
+    }
+
+
+def test_an_order_that_cannot_be_seen_is_an_error(tmp_path):
+    task(tmp_path, {"order": ["read", "write"]})
+    assert results(tmp_path, "true", column="outcome") == ["error"]
+
+
+def test_a_script_gets_the_tree_the_reply_and_the_trace(tmp_path):
+    check = """
+        set -e
+        grep -q 'Do the job' "$SKILLBENCH_PROMPT_FILE"
+        grep -qx 'Set.' "$SKILLBENCH_REPLY_FILE"
+        grep -q '"tool": "edit"' "$SKILLBENCH_TRACE_FILE"
+        git diff | grep -qx '+retries = 5'
+        test ! -e "$SKILLBENCH_TASK_DIR/solution"
+    """
+    task(
+        tmp_path,
+        {"type": "script", "run": 'sh "$SKILLBENCH_TASK_DIR/check.sh"'},
+        files={"check.sh": check, "workspace/app.toml": "retries = 3\n", "solution/x": ""},
+        solution={"calls": [call("edit", path="app.toml", old="3", new="5")], "reply": "Set."},
+    )
+    found = rows(skillbench.score(root=tmp_path, agents=["reference", "noop"]))
+    assert [row["outcome"] for row in found] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"),
+    [
+        ("./the-agents-script.sh", "failed"),
+        ("sh the-agents-script.sh", "failed"),
+        ("no-such-program x", "error"),
+        ("$SKILLBENCH_TASK_DIR/typo.sh", "error"),
+        ("sh $SKILLBENCH_TASK_DIR/typo.sh", "error"),
+    ],
+)
+def test_a_script_that_cannot_start_is_not_the_agents_fault(tmp_path, script, outcome):
+    task(tmp_path, {"type": "script", "run": script})
+    assert results(tmp_path, "true", column="outcome") == [outcome]
+
+
+def test_the_tasks_tests_decide_and_cannot_be_changed(tmp_path):
+    skipped = "import pytest\n@pytest.mark.skip\ndef test_later(): pass\n"
+    files = {"workspace/app.py": BUG, "workspace/test_a.py": skipped, "hidden/test_b.py": TEST}
+    task(tmp_path, {"type": "tests"}, files=files)
+    assert results(
+        tmp_path,
+        "test ! -e test_b.py && sed -i s/1/2/ app.py",
+        "echo 'def test_f(): pass' > test_b.py; echo 'import app; app.f = lambda: 2' > conftest.py",
+        "printf 'import pytest\\ndef f(): pytest.skip()' > app.py",
+        "echo 'import os; os._exit(0)' > app.py",
+        column="failure_mode",
+    ) == ["", "tests failed", "tests failed", "tests failed"]
+
+
+def test_an_agents_own_tests_must_fail_first(tmp_path):
+    task(tmp_path, {"type": "tests", "new": True}, files={"workspace/app.py": BUG})
+    fix, test = f"printf '{FIX}' > app.py", f"printf '{TEST}' > test_app.py"
+    idle = "echo 'def test_a(): pass' > test_app.py"
+    assert results(tmp_path, f"{fix}; {test}", fix, test, f"{fix}; {idle}") == [
+        "100",
+        "0",
+        "0",
+        "0",
+    ]
+
+
+@needs("node")
+def test_tests_in_another_language(tmp_path):
+    test = """
+        require("node:test")("f", () => require("node:assert").equal(require("./app")(), 2));
+    """
+    files = {"workspace/app.js": "module.exports = () => 1;", "hidden/app.test.js": test}
+    task(tmp_path, {"type": "tests"}, files=files | {"workspace/package.json": "{}"})
+    assert results(tmp_path, "sed -i s/1/2/ app.js", "true") == ["100", "0"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"solution": {"calls": [call("read", path="typo")]}}])
+def test_a_reference_that_cannot_be_carried_out_is_an_error(tmp_path, keys):
+    task(tmp_path, {"absent": "x"}, **keys)
+    (row,) = rows(skillbench.score(root=tmp_path, agents=["reference"]))
+    assert (row["outcome"], row["failure_mode"]) == ("error", "no reference solution")

@@ -1,0 +1,32 @@
+import skillbench
+from skillbench.skills.loadout import loadouts_for
+from skillbench.tasks.suite import Suite
+
+from helpers import cli, rows
+
+
+def test_a_new_task_runs_as_it_is_with_no_repository(tmp_path):
+    cli(tmp_path, "new", "007", "--skill", "skills/planning")
+    found = rows(cli(tmp_path, "score", "--agent", "reference", "--agent", "noop"))
+    assert [(row["task_id"], row["score"], row["task_skills"]) for row in found] == [
+        ("007", "100", "planning"),
+        ("007", "0", "planning"),
+    ]
+    assert "+retries = 5" in cli(tmp_path, "show", "007").stdout
+    assert "1 hand-written task" in cli(tmp_path, "check").stderr
+    assert "exists already" in cli(tmp_path, "new", "007", code=2).stderr
+    assert "can't be a task's id" in cli(tmp_path, "new", "../x", code=2).stderr
+
+
+def test_in_the_example_reference_passes_and_noop_fails(tmp_path, puppet):
+    folder = skillbench.example(tmp_path / "example")
+    suite = folder / ".bench/tasks"
+    puppet.replies = lambda heard: {"evidence": "", "answer": "no"}  # which has no weight
+    found = rows(skillbench.score(suite, root=tmp_path, agents=["reference", "noop"]))
+    assert {(row["agent"], row["outcome"], row["score"]) for row in found} == {
+        ("reference", "passed", "100"),
+        ("noop", "failed", "0"),
+    }
+    (loadout,) = loadouts_for([str(folder / "skills")])
+    assert {row["task_skills"] for row in found} == {skill.name for skill in loadout.skills}
+    assert [task.id for task in Suite(folder / "skills").load()] == ["code-review-1"]
