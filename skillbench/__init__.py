@@ -7,31 +7,44 @@ from skillbench.errors import SkillbenchError
 
 if TYPE_CHECKING:
     from skillbench.analysis.comparison import compare
+    from skillbench.analysis.gating.baseline import baseline
+    from skillbench.analysis.loading import load
+    from skillbench.analysis.plots import plot
+    from skillbench.analysis.reporting import report
     from skillbench.models.pinning import pin
     from skillbench.runs.regrading import regrade
     from skillbench.runs.run import score
     from skillbench.workflows.checking import check
     from skillbench.workflows.demo import demo
     from skillbench.workflows.doctoring import doctor
+    from skillbench.workflows.gating import gate
     from skillbench.workflows.judging import check_judge
+    from skillbench.workflows.measuring import noise
     from skillbench.workflows.mining import mine
-    from skillbench.workflows.scaffolding import example, new
+    from skillbench.workflows.scaffolding import example, new, notebooks
     from skillbench.workflows.showing import show
     from skillbench.workflows.smoking import smoke
     from skillbench.workflows.triggering import triggers
 
 __all__ = [
     "SkillbenchError",
+    "baseline",
     "check",
     "check_judge",
     "compare",
     "demo",
     "doctor",
     "example",
+    "gate",
+    "load",
     "mine",
     "new",
+    "noise",
+    "notebooks",
     "pin",
+    "plot",
     "regrade",
+    "report",
     "score",
     "show",
     "smoke",
@@ -40,16 +53,23 @@ __all__ = [
 
 # Imported on first use, so that `--help` is quick and `mine` works without a model engine.
 _MODULES = {
+    "baseline": "analysis.gating.baseline",
     "check": "workflows.checking",
     "check_judge": "workflows.judging",
     "compare": "analysis.comparison",
     "demo": "workflows.demo",
     "doctor": "workflows.doctoring",
     "example": "workflows.scaffolding",
+    "gate": "workflows.gating",
+    "load": "analysis.loading",
     "mine": "workflows.mining",
     "new": "workflows.scaffolding",
+    "noise": "workflows.measuring",
+    "notebooks": "workflows.scaffolding",
     "pin": "models.pinning",
+    "plot": "analysis.plots",
     "regrade": "runs.regrading",
+    "report": "analysis.reporting",
     "score": "runs.run",
     "show": "workflows.showing",
     "smoke": "workflows.smoking",

@@ -11,6 +11,7 @@ from skillbench.storage import Record, Stored
 
 BENCH = Path(".bench")
 SUITE = BENCH / "tasks"
+BASELINE = BENCH / "baseline.json"
 RESULTS = Path("results")
 MAX_STEPS = 1_000
 

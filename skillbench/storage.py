@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self, TextIO, get_args
 
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -53,8 +53,8 @@ class Stored(Record):
     version: int = FORMAT_VERSION
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls.parse(read_versioned(path), path)
+    def read(cls, path: Path, is_json: bool = False) -> Self:
+        return cls.parse(read_versioned(path, is_json), path)
 
     def write(self, path: Path) -> None:
         data = self.model_dump(mode="json", exclude_none=path.suffix != ".json")
@@ -65,19 +65,19 @@ class Stored(Record):
         write_bytes(path, text.encode())
 
 
-def read_data(path: Path) -> object:
+def read_data(path: Path, is_json: bool = False) -> object:
     """TOML, or JSON if the file is named so."""
     text = read_text(path, MAX_RECORD_BYTES)
     try:
-        return json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
+        return json.loads(text) if is_json or path.suffix == ".json" else tomllib.loads(text)
     except ValueError as error:
         raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
     except RecursionError as error:
         raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
-    data = read_data(path)
+def read_versioned(path: Path, is_json: bool = False) -> dict[str, Any]:
+    data = read_data(path, is_json)
     if not isinstance(data, dict):
         raise SkillbenchError(f"{path} holds no keys at its top. Restore it.")
     if str(version := data.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
@@ -131,26 +131,40 @@ def _tag_of(model: type[BaseModel]) -> tuple[object, ...]:
 
 
 def read_text(path: Path, limit: int) -> str:
+    with open_text(path, limit) as file:
+        text = file.read()
+    if "\0" in text:
+        raise _not_text(path)
+    return text
+
+
+@contextmanager
+def open_text(path: Path, limit: int) -> Iterator[TextIO]:
     """UTF-8, or any Unicode encoding with a byte-order mark, with line ends made `\\n`."""
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise SkillbenchError(f"{path} {problem}. Check the path.")
     if path.stat().st_size > limit:
         raise SkillbenchError(f"{path} is over the limit of {limit // MB} MB. Make it smaller.")
-    data = path.read_bytes()
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+    with path.open("rb") as raw:
+        start, encoding = raw.read(1024), "utf-8-sig"
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
+    elif b"\0" in start:
+        raise _not_text(path)
     try:
-        text = data.decode(encoding)
+        with path.open(encoding=encoding) as file:
+            yield file
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        with path.open(encoding=encoding, errors="replace") as file:
+            line = next((n for n, text in enumerate(file, start=1) if "\ufffd" in text), 1)
         raise SkillbenchError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from error
-    if "\0" in text:
-        raise SkillbenchError(f"{path} is not a text file. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _not_text(path: Path) -> SkillbenchError:
+    return SkillbenchError(f"{path} is not a text file. Save it as UTF-8.")
 
 
 @contextmanager

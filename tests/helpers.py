@@ -93,6 +93,28 @@ def rows(run):
         return list(csv.DictReader(file))
 
 
+def run(path, scores, **columns):
+    """A CSV. `scores` maps each arm to its score on each task, or a list of its repeats' scores.
+
+    None is an error. A column may be a function of the arm, the task and the repeat.
+    """
+    found = [
+        {"task_id": f"t{task}", "arm": arm, "repeat": repeat, "score": score}
+        | {"outcome": {100: "passed", None: "error"}.get(score, "failed")}
+        | {"model": "m", "agent": "edit", "agent_sha256": "a"}
+        | {"skills": "" if arm.endswith("none") else arm}
+        | {name: x(arm, task, repeat) if callable(x) else x for name, x in columns.items()}
+        for arm, tasks in scores.items()
+        for task, own in enumerate(tasks)
+        for repeat, score in enumerate(own if isinstance(own, list) else [own], start=1)
+    ]
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, found[0])
+        writer.writeheader()
+        writer.writerows(found)
+    return path
+
+
 def skill(folder, name="careful", body="Always check the operator, says the zebra."):
     write(folder / name, {"SKILL.md": f"---\nname: {name}\ndescription: Fix bugs.\n---\n{body}\n"})
     return folder / name

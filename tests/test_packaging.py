@@ -20,6 +20,7 @@ from pathlib import Path
 from skillbench.workflows.demo import build_sample
 assert skillbench.__file__.startswith(sys.argv[1]) and miners.__file__.startswith(sys.argv[1])
 build_sample(Path("sample"))
+assert len(list(skillbench.notebooks().iterdir())) == 3
 assert skillbench.show("plan-only", suite=skillbench.example() / ".bench/tasks")
 print(len(skillbench.mine("sample", commits=["HEAD~1"]).tasks))
 """
@@ -28,7 +29,7 @@ print(len(skillbench.mine("sample", commits=["HEAD~1"]).tasks))
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_install_works_outside_the_checkout(tmp_path, way):
     copy = Repo(tmp_path / "copy")
-    for name in ("skillbench", "miners"):
+    for name in ("skillbench", "miners", "notebooks"):
         shutil.copytree(ROOT / name, copy.path / name)
     copy.commit(
         "Copy", {n: (ROOT / n).read_bytes() for n in ("pyproject.toml", "README.md", ".gitignore")}
@@ -54,8 +55,8 @@ def test_help_imports_nothing_heavy():
 
 def test_the_public_api():
     names = """
-        SkillbenchError check check_judge compare demo doctor example mine new pin regrade score
-        show smoke triggers
+        SkillbenchError baseline check check_judge compare demo doctor example gate load mine new
+        noise notebooks pin plot regrade report score show smoke triggers
     """
     assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names.split()
 

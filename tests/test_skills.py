@@ -42,7 +42,7 @@ def test_files_as_people_save_them(tmp_path, name, data):
 
 
 def test_an_unquoted_colon_is_recovered_with_a_warning(tmp_path, caplog):
-    write(tmp_path, {"SKILL.md": CLEAN.replace("Keep cafés tidy", 'Fix bugs: "fast"')})
+    write(tmp_path, {"SKILL.md": CLEAN.replace("Keep cafés tidy", 'Fix\n  bugs: "fast"')})
     assert load_skill(tmp_path).description == 'Fix bugs: "fast"'
     assert "unquoted colon" in caplog.text
 

@@ -6,8 +6,9 @@ from typing import Protocol
 
 from miners.tree import Changes, Tree
 from skillbench.skills.loadout import Loadout
+from skillbench.skills.styles import Style
 from skillbench.tasks.suite import Task
-from skillbench.tasks.trace import Call, Setback, Turn
+from skillbench.tasks.trace import Call, Setback, Transcript, Turn
 from skillbench.tasks.trees import Trees
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.testbed import Testbed
@@ -22,6 +23,7 @@ class Assignment:
     trees: Trees | None  # of a mined task
     testbed: Testbed
     loadout: Loadout
+    style: Style  # for the agent's own prompt
     seed_for: Callable[[int], int]  # by turn
     feedback: Callable[[Changes], str | None]  # what is wrong with them; None if nothing is
     true_changes: Changes  # the solution, for `reference` alone
@@ -41,6 +43,17 @@ class Attempt:
     answer: str = ""  # what the agent said last
     calls: list[Call] | None = field(default_factory=list)  # None if they can't be seen
     skills_loaded: list[str] = field(default_factory=list)
+
+    @property
+    def transcript(self) -> Transcript:
+        return Transcript(
+            turns=self.turns,
+            calls=self.calls,
+            reply=self.answer,
+            skills_loaded=self.skills_loaded,
+            skill_in=self.skill_in,
+            setback=self.setback,
+        )
 
 
 class Agent(Protocol):

@@ -1,5 +1,8 @@
 """Any shell command as an agent."""
 
+import shlex
+from dataclasses import replace
+
 from miners.languages import language_of
 from miners.tree import Blob, Tree
 from skillbench.agents.base import Assignment, Attempt
@@ -9,8 +12,9 @@ from skillbench.skills import catalog
 from skillbench.skills.loadout import Loadout
 from skillbench.storage import digest
 from skillbench.tasks.trace import Setback, Turn
-from skillbench.text import duration, one_line, printable
-from skillbench.workspace.process import Finished
+from skillbench.text import clip, duration, one_line, printable
+from skillbench.workspace.process import KEPT_BYTES, Finished
+from skillbench.workspace.runners.base import plain_file
 from skillbench.workspace.trees import TooManyChanges
 
 # Between them, these are where the common harnesses look.
@@ -26,16 +30,22 @@ class CommandAgent:
         self.sha256 = digest(self.name, command, access.model_dump(include={*Access.model_fields}))
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        loadout = assignment.loadout
+        loadout, statement = assignment.loadout, assignment.style.frame(assignment.task.statement)
         forced = loadout.up_front if loadout.forced else []
-        prompt = "\n\n".join([*map(catalog.content, forced), assignment.task.statement])
-        with desk_for(assignment, _installed(loadout)) as desk:
+        prompt = "\n\n".join([*map(catalog.content, forced), statement])
+        with desk_for(assignment.start, assignment.testbed, *_installed(loadout)) as desk:
             (desk.scratch.host / "support" / "prompt.md").write_bytes(prompt.encode())
             env = {
                 "SKILLBENCH_PROMPT_FILE": str(desk.scratch.inside / "support" / "prompt.md"),
                 "SKILLBENCH_SEED": str(assignment.seed_for(0)),
             }
-            finished = assignment.testbed.run(self._command, desk.scratch, self._access, env)
+            # Its reply is what it prints, and not what it logs.
+            script = f"exec 2>{shlex.quote(str(desk.scratch.inside / 'io/log'))}\n{self._command}"
+            finished = assignment.testbed.run(script, desk.scratch, self._access, env)
+            log = clip(
+                plain_file(desk.scratch.host / "io/log").decode(errors="replace"), KEPT_BYTES
+            )
+            answer, finished = finished.output, replace(finished, output=finished.output + log)
             try:
                 changes = desk.changes()
                 # A command that crashed may still have left a log behind.
@@ -46,16 +56,16 @@ class CommandAgent:
         turn = Turn(prompt=prompt, reply=printable(finished.output), seconds=finished.seconds)
         skill_in = "user" if forced else "files" if loadout.skills else ""
         loaded = [skill.name for skill in forced]
-        return Attempt(changes, [turn], setback, skill_in, turn.reply, None, loaded)
+        return Attempt(changes, [turn], setback, skill_in, printable(answer), None, loaded)
 
 
-def _installed(loadout: Loadout) -> Tree:
+def _installed(loadout: Loadout) -> tuple[Tree, Tree]:
+    """The skills' files, and the instructions to add to others."""
     files: dict[str, Blob] = {}
     for folder in SKILL_FOLDERS:
         files |= catalog.installed(loadout.skills, folder)
-    if text := "\n\n".join(skill.body for skill in loadout.skills if skill.is_instructions):
-        files |= dict.fromkeys(INSTRUCTION_FILES, Blob.of(f"{text}\n".encode()))
-    return files
+    text = "".join(f"\n{skill.body}\n" for skill in loadout.skills if skill.is_instructions)
+    return files, dict.fromkeys(INSTRUCTION_FILES if text else [], Blob.of(text.encode()))
 
 
 def _setback(finished: Finished, edited: bool) -> Setback | None:

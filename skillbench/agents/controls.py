@@ -6,10 +6,11 @@ from skillbench.agents.desk import desk_for
 from skillbench.agents.tools.protocol import TOOLS
 from skillbench.agents.tools.toolbox import Toolbox
 from skillbench.config import AgentSettings
-from skillbench.skills import catalog
+from skillbench.skills.loadout import Loadout
 from skillbench.storage import digest
 from skillbench.tasks.trace import Call
 from skillbench.tasks.written import Walkthrough, WrittenTask
+from skillbench.workspace.testbed import Testbed
 
 RESULT_ROOM = 10_000  # characters
 
@@ -29,28 +30,30 @@ class Reference:
 
     def attempt(self, assignment: Assignment) -> Attempt:
         if isinstance(assignment.task, WrittenTask):
-            return self._walk_through(assignment.task, assignment)
+            return walk_through(assignment.task, assignment.testbed, self._settings)
         return Attempt(assignment.true_changes, answer=assignment.true_answer)
 
-    def _walk_through(self, task: WrittenTask, assignment: Assignment) -> Attempt:
-        """The calls are really made, so that oracles see a trace like any other agent's."""
-        if task.file.solution is None and not task.solution:
-            raise NoReference("Give the task a solution/ folder, or a `[solution]` table.")
-        plan, waiting = task.file.solution or Walkthrough(), dict(task.solution)
-        with desk_for(assignment, catalog.installed(assignment.loadout.skills)) as desk:
-            toolbox = Toolbox(desk, assignment, list(TOOLS), self._settings, RESULT_ROOM)
-            for number, arguments in enumerate(map(dict, plan.calls), start=1):
-                tool, path = str(arguments.pop("tool", "")), str(arguments.get("path"))
-                if tool == "write" and "content" not in arguments and path in waiting:
-                    arguments["content"] = waiting.pop(path).text()
-                if not (call := toolbox.call(tool, arguments)).ok:
-                    raise NoReference(f"`solution.calls[{number}]` fails. {call.result}")
-        tree = overlay(assignment.start, toolbox.changes)
-        rest = {path: blob for path, blob in sorted(waiting.items()) if tree.get(path) != blob}
-        writes = [Call(tool="write", arguments={"path": path}, changed=[path]) for path in rest]
-        calls = [*toolbox.calls, *writes, Call(tool="finish", arguments={"reply": plan.reply})]
-        changes = {**toolbox.changes, **rest}
-        return Attempt(changes, answer=plan.reply, calls=calls, skills_loaded=toolbox.loaded)
+
+def walk_through(task: WrittenTask, testbed: Testbed, settings: AgentSettings) -> Attempt:
+    """The calls are really made, so that oracles see a trace like any other agent's."""
+    if not task.has_solution:
+        raise NoReference("Give the task a solution/ folder, or a `[solution]` table.")
+    plan, waiting = task.file.solution or Walkthrough(), dict(task.solution)
+    with desk_for(task.workspace, testbed) as desk:
+        toolbox = Toolbox(desk, Loadout(), list(TOOLS), settings, RESULT_ROOM)
+        for number, arguments in enumerate(map(dict, plan.calls), start=1):
+            tool, path = str(arguments.pop("tool", "")), str(arguments.get("path"))
+            if tool == "write" and "content" not in arguments and path in waiting:
+                arguments["content"] = waiting.pop(path).text()
+            if tool == "skill":  # it has none, and needs none
+                toolbox.calls.append(Call(tool=tool, arguments=arguments))
+            elif not (call := toolbox.call(tool, arguments)).ok:
+                raise NoReference(f"`solution.calls[{number}]` fails. {call.result}")
+    tree = overlay(task.workspace, toolbox.changes)
+    rest = {path: blob for path, blob in sorted(waiting.items()) if tree.get(path) != blob}
+    writes = [Call(tool="write", arguments={"path": path}, changed=[path]) for path in rest]
+    calls = [*toolbox.calls, *writes, Call(tool="finish", arguments={"reply": plan.reply})]
+    return Attempt({**toolbox.changes, **rest}, answer=plan.reply, calls=calls)
 
 
 class Noop:

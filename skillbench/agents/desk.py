@@ -4,29 +4,45 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from miners.tree import Changes, Tree, overlay
-from skillbench.agents.base import Assignment
+from miners.tree import Blob, Changes, Tree, overlay
 from skillbench.workspace.sandbox import Scratch
+from skillbench.workspace.testbed import Testbed
 from skillbench.workspace.trees import read_changes, start_repository
 
 
 @dataclass(frozen=True)
 class Desk:
     scratch: Scratch
+    testbed: Testbed
+    _start: Tree
     _tree: Tree
-    _guidance: Tree
+    _skills: Tree
+    _appended: Tree
 
     def changes(self) -> Changes:
-        """Edits to the skills themselves are no part of the work, and would give the arm away."""
+        """What the arm brought is no part of the work, and would give the arm away."""
+        homes = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
         found = read_changes(self._tree, self.scratch.host / "tree")
-        homes = {"/".join(path.split("/")[:3]) + "/" for path in self._guidance}
-        return {p: blob for p, blob in found.items() if not f"{p}/".startswith(tuple(homes))}
+        changes = {path: blob for path, blob in found.items() if not path.startswith(homes)}
+        for path in changes.keys() & self._appended.keys():
+            old, blob = self._start.get(path), changes.pop(path)
+            data = blob.read().replace(self._appended[path].read(), b"", 1) if blob else b""
+            if data != (old.read() if old else b""):
+                changes[path] = blob and Blob.of(data, blob.mode)
+        return changes
 
 
 @contextmanager
-def desk_for(assignment: Assignment, guidance: Tree) -> Iterator[Desk]:
-    """A git repository whose one commit holds the task's tree and the skills' files."""
-    tree = assignment.testbed.built(overlay(assignment.start, guidance))
-    with assignment.testbed.prepared(tree) as scratch:
+def desk_for(
+    start: Tree, testbed: Testbed, skills: Tree | None = None, appended: Tree | None = None
+) -> Iterator[Desk]:
+    """A git repository with one commit. `appended` is text for the ends of files, new or not."""
+    skills, appended = skills or {}, appended or {}
+    longer = {
+        path: Blob.of((start[path].read() if path in start else b"") + blob.read())
+        for path, blob in appended.items()
+    }
+    tree = testbed.built(overlay(start, {**skills, **longer}))
+    with testbed.prepared(tree) as scratch:
         start_repository(tree, scratch.host / "tree")
-        yield Desk(scratch, tree, guidance)
+        yield Desk(scratch, testbed, start, tree, skills, appended)

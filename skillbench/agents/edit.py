@@ -43,7 +43,7 @@ class EditAgent:
         assert isinstance(task, MinedTask)  # the true change says which code to show
         assert trees is not None
         briefing = brief(task, trees, self._panel)
-        messages = opening(briefing.request, skills)
+        messages = opening(briefing.request, skills, assignment.style)
         completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
         attempt = _apply([completion], briefing)
         can_repair = completion.stop in ("end", "length") and task.kind != "review"

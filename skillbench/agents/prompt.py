@@ -10,6 +10,7 @@ from skillbench.agents.testing import request_for_a_test
 from skillbench.models.chat import Chat
 from skillbench.models.template import Message
 from skillbench.skills.skill import Skill
+from skillbench.skills.styles import PLAIN, Style
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, one_line
@@ -87,7 +88,7 @@ def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt, reply_room: int) -> st
     return f"{REWRITE.format(names) if can_rewrite else PATCH} that makes this change: {title}"
 
 
-def opening(request: str, skills: Sequence[Skill] = ()) -> list[Message]:
-    follow = "Follow these skills." if skills[1:] else "Follow this skill."
-    parts = [f"{SYSTEM} {follow}", *(skill.text for skill in skills)] if skills else [SYSTEM]
-    return [Message("system", "\n\n".join(parts)), Message("user", request)]
+def opening(request: str, skills: Sequence[Skill] = (), style: Style = PLAIN) -> list[Message]:
+    follow = " Follow these skills." if skills[1:] else " Follow this skill." if skills else ""
+    parts = [style.prose(SYSTEM + follow), *(skill.text for skill in skills)]
+    return [Message("system", "\n\n".join(parts)), Message("user", style.frame(request))]

@@ -1,13 +1,18 @@
-"""Beneath the score: which skills were picked up, and which checks moved."""
+"""Beneath the score: which skills were picked up, and which checks and tool calls moved."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from statistics import fmean
 
+import pandas as pd
+
 from skillbench.analysis.grouping import TASK, Group
+
+MAX_HABITS = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,32 @@ class Move:
     check: str
     was: float
     now: float
+
+
+@dataclass(frozen=True)
+class Habit:
+    """A sequence of tools, with repeats run together, and its share of each arm's trials."""
+
+    tools: str
+    was: float
+    now: float
+
+
+def habits(group: Group, base: Group) -> tuple[Habit, ...]:
+    """The sequences whose share changed most, on the tasks that both arms have."""
+    common, shares = group.by_task.index.intersection(base.by_task.index), []
+    for side in (base, group):
+        own = side.scored[pd.MultiIndex.from_frame(side.scored[TASK]).isin(common)]
+        tally = Counter[str]()
+        for sequence, times in Counter(own["tool_sequence"]).items():
+            tally[" ".join(tool for tool, _ in groupby(sequence.split()))] += times
+        shares.append({tools: times / len(own) for tools, times in tally.items()})
+    was, now = shares
+    found = (
+        Habit(tools, was.get(tools, 0), now.get(tools, 0)) for tools in sorted({*was, *now} - {""})
+    )
+    changed = [habit for habit in found if abs(habit.now - habit.was) > 1e-9]
+    return tuple(sorted(changed, key=lambda habit: -abs(habit.now - habit.was))[:MAX_HABITS])
 
 
 def pickups(group: Group) -> Iterator[Pickup]:

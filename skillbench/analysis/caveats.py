@@ -1,19 +1,24 @@
 """What a reader must know before trusting a comparison."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
 
 import pandas as pd
 
 from skillbench.analysis.behaviour import pickups
+from skillbench.analysis.changes import differences_between
 from skillbench.analysis.grouping import TASK, Group
+from skillbench.analysis.noise import CONTROLS
+from skillbench.analysis.pairing import Pair
 from skillbench.text import count
 
-CONTROLS = ("reference", "noop")
+MAX_RUNS = 4  # among more than this, what differs is said only of pairs
 
 
-def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
-    trials = pd.concat([group.trials for group in groups])
-    scored = trials[trials["outcome"] != "error"]
+def caveats(trials: pd.DataFrame, groups: list[Group], pairs: Sequence[Pair]) -> Iterator[str]:
+    columns = ["outcome", "agent", "score", "judge", "judge_check", "task_id"]
+    scored = trials.loc[trials["outcome"] != "error", columns]
     if scored.empty:
         yield "Nothing was measured: every trial ended in an error. See the `detail` column."
         return
@@ -29,16 +34,19 @@ def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
         )
     if errors := len(trials) - len(scored):
         yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
-    if (trials["failure_mode"] == "stale task").any():
+    stale = trials.loc[trials["failure_mode"] == "stale task", "kind"]
+    if (stale == "written").any():
+        yield "Some hand-written tasks fail their own solution. The `detail` column says where."
+    if (stale != "written").any():
         yield "Some tasks no longer validate. `skillbench check` marks them, to be left out."
-    if len({frozenset(group.by_task().index) for group in groups}) > 1:
+    if len({frozenset(group.by_task.index) for group in groups}) > 1:
         yield "The arms were not scored on the same tasks, so compare only their paired results."
-    if len(trials.drop_duplicates(TASK)) > trials["task_id"].nunique():
+    if len(trials[TASK].drop_duplicates()) > trials["task_id"].nunique():
         yield "Some tasks, or their judge, changed between runs. Different versions are not paired."
     for group in groups:
-        if len(group.files) > 1:
-            yield f"{group.label} is the same in {len(group.files)} runs, which count as repeats."
-    if len(groups) > 1 and not paired:
+        if (runs := len(group.trials[["file", "run"]].drop_duplicates())) > 1:
+            yield f"{group.label} is the same in {runs} runs, which count as repeats."
+    if len(groups) > 1 and not pairs:
         yield "To pair these arms task by task, name the one to compare with: --against ARM."
     for group in groups:
         overflows = int((group.trials["failure_mode"] == "prompt too long").sum())
@@ -47,6 +55,7 @@ def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
                 f"{group.label} overflowed the context in {count(overflows, 'trial')}, "
                 "which the model could not finish. Raise --context to judge the skill itself."
             )
+    yield from _confounds(trials, pairs)
     yield from _unloaded(groups)
     yield from _judges(scored)
     if related := int((trials["regression_scope"] == "related").sum()):
@@ -60,9 +69,22 @@ def caveats(groups: list[Group], paired: bool) -> Iterator[str]:
         )
 
 
+def _confounds(trials: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[str]:
+    sides = [(pair.arm, pair.against, pair.differs_in) for pair in pairs if pair.differs_in[1:]]
+    if not pairs and 1 < trials["file"].nunique() <= MAX_RUNS:
+        runs = ((Path(str(file)).name, rows) for file, rows in trials.groupby("file", sort=False))
+        sides = [(a, b, tuple(differences_between(x, y))) for (a, x), (b, y) in pairwise(runs)]
+    for one, other, facets in sides:
+        warning = (
+            " That is more than one thing, so no one of them can take the credit or the blame."
+        )
+        if facets:
+            yield f"{one} and {other} differ in: {', '.join(facets)}.{warning * bool(facets[1:])}"
+
+
 def _unloaded(groups: list[Group]) -> Iterator[str]:
     for group in groups:
-        found = [] if group.label_of("variant_of") else list(pickups(group))
+        found = [] if group.first("variant_of") else list(pickups(group))
         if found and not any(pickup.loaded for pickup in found):
             yield (
                 f"{group.label} never loaded a skill, so this says nothing about what is in one. "

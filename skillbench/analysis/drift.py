@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from skillbench.analysis.loading import load_trials
+from skillbench.analysis.summary import failure_modes, number
 from skillbench.errors import SkillbenchError
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def review_smoke(csv: Path, others: Sequence[Path]) -> Smoke:
         except SkillbenchError as error:
             log.warning("An earlier run is left out. %s", error)
             continue
-        if not run.empty and not (run := run.merge(trials[SAME].drop_duplicates())).empty:
+        if not (run := run[~run["cached"]].merge(trials[SAME].drop_duplicates())).empty:
             runs.append(run)
         if len(runs) == MAX_EARLIER:
             break
@@ -66,12 +67,14 @@ def review_smoke(csv: Path, others: Sequence[Path]) -> Smoke:
         return Smoke(csv, now, None, 0, [], [])
     earlier = _vitals(pd.concat(runs))
     changed = [name for key, name in _VERSIONS.items() if set(trials[key]) != set(runs[0][key])]
-    return Smoke(csv, now, earlier, len(runs), list(_findings(now, earlier)), changed)
+    return Smoke(csv, now, earlier, len(runs), list(_findings(trials, pd.concat(runs))), changed)
 
 
 def _vitals(trials: pd.DataFrame) -> Vitals:
-    scored, others = trials[trials["outcome"] != "error"], trials[trials["outcome"] != "passed"]
-    modes = others["failure_mode"].where(others["failure_mode"] != "", others["outcome"])
+    scored = trials[trials["outcome"] != "error"]
+    despite = scored.loc[
+        scored["outcome"] == "passed", "setback"
+    ]  # as when it loops after the work
     figures = [
         (scored["outcome"] == "passed").mean(),
         scored["seconds"].median(),
@@ -79,26 +82,34 @@ def _vitals(trials: pd.DataFrame) -> Vitals:
         scored["output_tokens"].mean(),
         pd.Series([len(calls.split()) for calls in scored["tool_sequence"]], dtype=float).mean(),
     ]
-    rate, seconds, slowest, tokens, calls = (None if pd.isna(x) else float(x) for x in figures)
+    rate, seconds, slowest, tokens, calls = map(number, figures)
     sequences = dict(Counter(scored["tool_sequence"]).most_common())
-    errors, failures = len(trials) - len(scored), dict(Counter(modes).most_common())
+    errors, failures = (
+        len(trials) - len(scored),
+        dict(Counter(failure_modes(trials)) + Counter(filter(None, despite))),
+    )
     return Vitals(len(trials), errors, rate, seconds, slowest, tokens, calls, sequences, failures)
 
 
-def _findings(now: Vitals, earlier: Vitals) -> Iterator[str]:
-    for mode, number in now.failure_modes.items():
+def _findings(trials: pd.DataFrame, before: pd.DataFrame) -> Iterator[str]:
+    now, earlier = _vitals(trials), _vitals(before)
+    for mode, times in now.failure_modes.items():
         if mode not in earlier.failure_modes:
-            yield f"New failure mode: {mode}, in {number} of {now.trials} trials."
+            yield f"New failure mode: {mode}, in {times} of {now.trials} trials."
     if now.pass_rate is None or earlier.pass_rate is None:
         return
     if now.pass_rate < earlier.pass_rate:
         yield f"Lower pass rate: {now.pass_rate:.0%}, from {earlier.pass_rate:.0%}."
+    if now.pass_rate and not earlier.pass_rate:
+        return
+    if now.pass_rate:  # giving up is cheap, so earlier failures are no measure of the work
+        now, earlier = (_vitals(side[side["outcome"] == "passed"]) for side in (trials, before))
     calls, usual = now.tool_calls or 0, earlier.tool_calls or 0
     used, known = (set(" ".join(run.tool_sequences).split()) for run in (now, earlier))
     if calls >= usual + EXTRA_CALLS:
         yield f"Extra tool calls: {calls:.1f} a trial, from {usual:.1f}."
     if used - known:
         yield f"Tools not called before: {', '.join(sorted(used - known))}."
-    tokens, before = now.output_tokens, earlier.output_tokens
-    if tokens and before and tokens > before * OUTPUT_GROWTH:
-        yield f"Output growth: {tokens:,.0f} tokens a trial, from {before:,.0f}."
+    tokens, usually = now.output_tokens, earlier.output_tokens
+    if tokens and usually and tokens > usually * OUTPUT_GROWTH:
+        yield f"Output growth: {tokens:,.0f} tokens a trial, from {usually:,.0f}."

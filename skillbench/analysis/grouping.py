@@ -1,64 +1,92 @@
 """Work out which rows, across runs, belong to the same arm."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 TASK = ["task_id", "task_sha256", "judge_sha256"]  # edited or judged otherwise, it is another
 IDENTITY = ("model", "agent", "skills")
-VERSION = ("pin_sha256", "agent_sha256", "skills_sha256", "backend")
+VERSION = ("model_sha256", "pin_sha256", "agent_sha256", "skills_sha256", "engine", "backend")
+MEASURES = ["passed", "score", "prompt_tokens", "output_tokens", "tokens", "seconds", "calls"]
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     """One version of one arm. Runs of the very same version count as repeats."""
 
     label: str
     arm: str
     facts: dict[str, str]  # IDENTITY and VERSION
-    files: list[Path] = field(default_factory=list)
-    frames: list[pd.DataFrame] = field(default_factory=list)
+    runs: list[tuple[str, str]]  # each one's file and name
+    frames: list[pd.DataFrame]
 
-    @property
+    @cached_property
     def trials(self) -> pd.DataFrame:
-        return pd.concat(self.frames, ignore_index=True)
+        """Work that was graded again counts once, by its latest verdict."""
+        trials = pd.concat(self.frames, ignore_index=True)
+        if not trials["cached"].any():
+            return trials
+        work = ["task_id", "repeat", "seed", "started_at", "output_sha256"]
+        trials = trials.sort_values(["cached", "run"], kind="stable")
+        has_copy = trials.groupby(work, dropna=False)["cached"].transform("any")
+        return trials[~(has_copy & trials.duplicated(work, keep="last"))].sort_index()
+
+    @cached_property
+    def scored(self) -> pd.DataFrame:
+        """The trials that are not errors, with every one of `MEASURES`."""
+        trials = self.trials[self.trials["outcome"] != "error"]
+        calls = trials["tool_sequence"].map(lambda names: len(names.split())).astype(float)
+        return trials.assign(
+            passed=(trials["outcome"] == "passed").astype(float),
+            tokens=trials[["prompt_tokens", "output_tokens"]].sum(axis=1, min_count=1),
+            calls=calls if calls.any() else float("nan"),
+        )
+
+    @cached_property
+    def by_task(self) -> pd.DataFrame:
+        """Each task's means over its repeats, and the `commit` that it comes from, if any."""
+        tasks = self.scored.groupby(TASK)
+        return tasks[MEASURES].mean().assign(commit=tasks["commit"].first(), trials=tasks.size())
 
     @property
     def has_skill(self) -> bool:
-        return bool(self.facts["skills"]) or (not self.facts["agent"] and self.arm != "none")
+        is_none = self.arm.rpartition("/")[2] == "none"
+        return bool(self.facts["skills"]) or not (self.facts["agent_sha256"] or is_none)
 
-    def label_of(self, column: str) -> str:
+    def first(self, column: str) -> str:
         return str(self.frames[0][column].iloc[0])
 
-    def by_task(self) -> pd.DataFrame:
-        """Each task's means over its repeats, without errors."""
-        trials = self.trials
-        scored = trials[trials["outcome"] != "error"]
-        columns = ["passed", "score", "prompt_tokens", "output_tokens", "seconds"]
-        return scored.assign(passed=scored["outcome"] == "passed").groupby(TASK)[columns].mean()
+    def shares_a_run(self, other: "Group") -> bool:
+        return not set(self.runs).isdisjoint(other.runs)
 
     def is_control_for(self, other: "Group") -> bool:
         """Whether `other` is this arm with a skill, and with nothing else changed."""
-        shared = ("model", "agent", "pin_sha256", "agent_sha256", "backend")
-        is_none = not self.has_skill and (self.facts["agent_sha256"] or self.arm.endswith("none"))
-        return bool(is_none) and all(self.facts[name] == other.facts[name] for name in shared)
+        shared = [name for name in self.facts if not name.startswith("skills")]
+        is_alike = (
+            self.facts["agent_sha256"]
+            or self.arm.rpartition("/")[0] == other.arm.rpartition("/")[0]
+        )
+        is_same = all(self.facts[name] == other.facts[name] for name in shared)
+        return not self.has_skill and bool(is_alike) and is_same
 
 
-def group_arms(runs: Mapping[Path, pd.DataFrame]) -> list[Group]:
+def group_arms(trials: pd.DataFrame, keep_runs_apart: bool = False) -> list[Group]:
     groups: dict[tuple[object, ...], Group] = {}
-    for path, trials in runs.items():
-        for values, frame in _joined(trials).groupby(["arm", *IDENTITY, *VERSION], sort=False):
+    for (file, name), rows in trials.groupby(["file", "run"], sort=False):
+        run = (str(file), str(name))
+        for values, frame in _joined(rows).groupby(["arm", *IDENTITY, *VERSION], sort=False):
             arm, *rest = map(str, values)
             facts = dict(zip([*IDENTITY, *VERSION], rest, strict=True))
             key: tuple[object, ...] = tuple(rest)
             # Without hashes, nothing says that two runs had the same set-up.
-            if not facts["agent_sha256"] or (key in groups and path in groups[key].files):
-                key += (arm, path)
-            group = groups.setdefault(key, Group(arm, arm, facts))
-            group.files.append(path)
+            is_taken = key in groups and run in groups[key].runs
+            if keep_runs_apart or not facts["agent_sha256"] or is_taken:
+                key += (arm, run)
+            group = groups.setdefault(key, Group(arm, arm, facts, [], []))
+            group.runs.append(run)
             group.frames.append(frame)
     _tell_apart(list(groups.values()))
     return list(groups.values())
@@ -76,16 +104,27 @@ def _joined(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def _tell_apart(groups: list[Group]) -> None:
-    """Lengthen labels that clash: by model, then by agent, then by run."""
+    """Lengthen labels that clash: by model, agent, way of loading skills, and last by run."""
     for fact in ("model", "agent"):
         for clash in _clashes(groups):
             if len({group.facts[fact] for group in clash}) > 1:
                 for group in clash:
-                    group.label = f"{group.facts[fact] or group.facts['agent']}/{group.label}"
+                    prefix = f"{group.facts[fact] or group.facts['agent']}/"
+                    group.label = prefix + group.label.removeprefix(prefix)
     for clash in _clashes(groups):
-        names = [group.files[0].stem for group in clash]
-        for number, (group, name) in enumerate(zip(clash, names, strict=True), start=1):
-            group.label += f"@{name if len(set(names)) == len(names) else number}"
+        if any(group.first("skill_in") == "catalog" for group in clash):
+            for group in clash:
+                group.label += " (forced)" if group.first("skill_in") in ("system", "user") else ""
+    for clash in _clashes(groups):
+        files = [Path(group.runs[0][0]).stem for group in clash]
+        options = (
+            [file.partition("Z-")[0] for file in files],
+            files,
+            [g.runs[0][1] for g in clash],
+        )
+        names = next((names for names in options if len(set(names)) == len(clash)), None)
+        for number, group in enumerate(clash):
+            group.label += f"@{names[number] if names else number + 1}"
 
 
 def _clashes(groups: list[Group]) -> list[list[Group]]:

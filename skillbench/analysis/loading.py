@@ -1,112 +1,178 @@
-"""Read a run's CSV, as it was written or as a spreadsheet saved it again."""
+"""`load`: runs' CSVs as one table, as they were written or as a spreadsheet saved them again."""
 
 import csv
-import io
-import math
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import get_args
+from typing import TextIO
 
+import numpy as np
 import pandas as pd
 
-from skillbench.errors import SkillbenchError
-from skillbench.storage import MB, read_text
-from skillbench.tasks.trace import Outcome
-from skillbench.text import one_line
+from skillbench.analysis.cells import NUMBERS, REQUIRED, Reader, dates
+from skillbench.errors import SkillbenchError, explained
+from skillbench.runs.columns import COLUMNS
+from skillbench.storage import MB, open_text
+from skillbench.text import StrPath, count, listed, one_line
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 512 * MB
 MAX_TITLE_ROWS = 20
+MAX_COLUMNS = 500
+CHUNK = 2_000  # rows
 
-REQUIRED = ("task_id", "arm", "repeat", "outcome", "score")
-NUMBERS = ("repeat", "score", "prompt_tokens", "output_tokens", "seconds")
-LABELS = (
-    *("task_id", "arm", "outcome", "failure_mode", "model", "agent", "skills", "backend"),
-    *("task_sha256", "pin_sha256", "agent_sha256", "skills_sha256", "sandbox", "regression_scope"),
-    *("tool_sequence", "skill_in", "skills_offered", "skills_loaded", "task_skills", "checks"),
-    *("variant_of", "ablated", "judge", "judge_sha256", "judge_check"),
-)
+# Their tasks would only muddle an arm's score.
+_SIDE_RUN = re.compile(r"\d{8}T\d{6}Z-(smoke(-\d+)?|triggers-.*|confirm(-\d+)?)")
+
+Source = Sequence[StrPath] | StrPath | pd.DataFrame
+
+
+class NotARun(SkillbenchError):
+    """A CSV that has none of our columns."""
+
+
+@explained()
+def load(csvs: Sequence[StrPath] | StrPath = "results") -> pd.DataFrame:
+    """One row for each trial in these CSVs or folders, with all our columns, `run` and `file`.
+
+    Text stays text, and is empty where a file lacks it. Smoke, trigger and confirming runs are
+    left out, unless there is nothing else.
+    """
+    paths = {path.resolve(): (path, is_named) for path, is_named in _paths(listed(csvs))}
+    if not paths:
+        raise SkillbenchError("Name at least one CSV, or a folder of them.")
+    chosen = [item for item in paths.values() if not _SIDE_RUN.fullmatch(item[0].stem)]
+    if chosen and (aside := len(paths) - len(chosen)):
+        log.info("Leaving out %s of smoke, triggers or gate --confirm.", count(aside, "CSV"))
+    runs = {}
+    for path, is_named in chosen or paths.values():
+        try:
+            runs[path] = load_trials(path)
+        except NotARun:
+            if is_named:
+                raise
+            log.warning("%s is not a run, and is left out.", path)
+    if all(trials.empty for trials in runs.values()):
+        name = next(iter(runs), listed(csvs)[0])
+        raise SkillbenchError(
+            f"{name} holds no trials. `skillbench score --resume` finishes a run."
+        )
+    for path in (path for path, trials in runs.items() if trials.empty):
+        log.warning("%s holds no trials.", path)
+    return pd.concat([run for run in runs.values() if not run.empty], ignore_index=True)
+
+
+def trials_of(source: Source) -> pd.DataFrame:
+    if not isinstance(source, pd.DataFrame):
+        return load(source)
+    if missing := [name for name in (*COLUMNS, "run", "file") if name not in source]:
+        raise SkillbenchError(f"The table lacks `{missing[0]}`. Give rows of `skillbench.load()`.")
+    if source.empty:
+        raise SkillbenchError("The table holds no trials.")
+    return source
+
+
+def _paths(names: list[str]) -> Iterator[tuple[Path, bool]]:
+    for path in map(Path, names):
+        inside = sorted(path.glob("[!.~]*.[cC][sS][vV]")) if path.is_dir() else None
+        if inside == []:
+            raise SkillbenchError(f"There is no CSV in {path}. `skillbench score` writes them.")
+        yield from ((file, inside is None) for file in inside or [path])
 
 
 def load_trials(path: Path) -> pd.DataFrame:
-    """One row for each trial. A column that the file lacks is empty."""
-    rows: dict[tuple[object, ...], dict[str, object]] = {}
-    for line, cells in _records(path):
-        try:
-            row = _trial(cells)
-            if rows.setdefault((row["task_id"], row["arm"], row["repeat"]), row) is not row:
-                raise ValueError("this task, arm and repeat is there twice; keep one run to a file")
-        except ValueError as error:
-            raise SkillbenchError(f"{path}, line {line}: {error}.") from error
-    return pd.DataFrame(list(rows.values()))
+    """One file's trials. It is read a chunk at a time, and equal cells share their memory."""
+    with open_text(path, MAX_BYTES) as file:
+        start, delimiter, header = _header(file, path)
+        places = {name: header.index(name) for name in COLUMNS if name in header}
+        readers, lines = {name: Reader(name) for name in places}, list[int]()
+        columns: dict[str, list[object]] = {name: [] for name in places}
+        records = _records(file, path, start, delimiter, header)
+        while chunk := list(islice(records, CHUNK)):
+            lines += (line for line, _ in chunk)
+            cells = list(zip(*(row for _, row in chunk), strict=True))
+            for name, values in columns.items():
+                try:
+                    values += map(readers[name].__getitem__, cells[places[name]])
+                except ValueError as error:
+                    raise SkillbenchError(f"{path}, line {lines[len(values)]}: {error}.") from error
+    trials = pd.DataFrame(
+        {
+            name: pd.Series(
+                columns.pop(name, None) or [Reader(name).blank] * len(lines),
+                dtype=float if name in NUMBERS else bool if name == "cached" else object,
+            )
+            for name in COLUMNS
+        }
+    )
+    trials["score"] = trials["score"].where(trials["outcome"] != "error")
+    _require_sense(trials, path, lines)
+    run = trials["run_id"].where(trials["run_id"] != "", path.stem)
+    return trials.assign(
+        repeat=trials["repeat"].astype(int),
+        started_at=dates(trials["started_at"], run),
+        run=run,
+        file=pd.Series([str(path)] * len(lines), dtype=object),
+    )
 
 
-def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    text = read_text(path, MAX_BYTES)
-    start, delimiter, header = _header(text, path)
-    reader = csv.reader(islice(io.StringIO(text), start, None), delimiter=delimiter, strict=True)
-    needed = max(map(header.index, REQUIRED)) + 1
+def _require_sense(trials: pd.DataFrame, path: Path, lines: list[int]) -> None:
+    problems = {
+        "the score is not a number from 0 to 100": (
+            (trials["outcome"] != "error") & ~trials["score"].between(0, 100)
+        ),
+        "this task, arm and repeat is there twice; keep one of them": (
+            trials.duplicated(["run_id", "task_id", "arm", "repeat"])
+        ),
+    }
+    for problem, rows in problems.items():
+        if rows.any():
+            raise SkillbenchError(f"{path}, line {lines[int(np.argmax(rows))]}: {problem}.")
+
+
+def _records(
+    file: TextIO, path: Path, start: int, delimiter: str, header: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(file, delimiter=delimiter, strict=True)
+    needed, width = max(map(header.index, REQUIRED)) + 1, len(header)
     try:
         for cells in reader:
-            if not any(map(str.strip, cells)):
-                continue
-            if len(cells) < needed or any(cells[len(header) :]):
-                raise csv.Error(f"{len(cells)} cells, where the header has {len(header)}")
-            yield start + reader.line_num, dict(zip(header, cells, strict=False))
+            if not any(map(str.strip, cells)) or (
+                cells[needed - 1 : needed] == [header[needed - 1]] and _names(cells) == header
+            ):
+                continue  # blank, or the header again where two files were joined
+            if len(cells) < needed or any(cells[width:]):
+                raise csv.Error(f"{len(cells)} cells, where the header has {width}")
+            yield start + reader.line_num, cells[:width] + [""] * (width - len(cells))
     except csv.Error as error:
         raise SkillbenchError(
             f"{path}, line {start + reader.line_num}: {error}. Mend or remove that line."
         ) from error
 
 
-def _header(text: str, path: Path) -> tuple[int, str, list[str]]:
+def _header(file: TextIO, path: Path) -> tuple[int, str, list[str]]:
     """The header's line number, the delimiter, and the column names."""
     missing = list(REQUIRED)
-    for number, line in enumerate(islice(io.StringIO(text), MAX_TITLE_ROWS), start=1):
+    for number, line in enumerate(islice(file, MAX_TITLE_ROWS), start=1):
         for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter), [])
-            names = ["_".join(cell.lower().split()) for cell in cells]
+            names = _names(next(csv.reader([line[:100_000]], delimiter=delimiter), []))
             missing = min(missing, [name for name in REQUIRED if name not in names], key=len)
             if missing:
                 continue
-            if twice := [name for name in (*LABELS, *NUMBERS) if names.count(name) > 1]:
+            if names[MAX_COLUMNS:]:
+                raise SkillbenchError(f"{path} has over {MAX_COLUMNS} columns. Remove some.")
+            if twice := [name for name in COLUMNS if names.count(name) > 1]:
                 raise SkillbenchError(f"{path} has two `{twice[0]}` columns. Remove one.")
             return number, delimiter, names
-    raise SkillbenchError(
-        f"{path} lacks the column {', '.join(missing)}. Give a CSV that `skillbench score` wrote."
+    kind = NotARun if {"task_id", "arm"} <= set(missing) else SkillbenchError
+    raise kind(
+        f"{one_line(str(path), 1000)} lacks the column {', '.join(missing)}. "
+        "Give a CSV that `skillbench score` wrote."
     )
 
 
-def _trial(cells: dict[str, str]) -> dict[str, object]:
-    labels = {name: " ".join(cells.get(name, "").split()).removeprefix("'") for name in LABELS}
-    labels["outcome"] = labels["outcome"].lower()
-    if labels["outcome"] not in get_args(Outcome):
-        choices = ", ".join(get_args(Outcome))
-        raise ValueError(f"the outcome {one_line(cells['outcome'], 40)!r} is not one of {choices}")
-    is_error = labels["outcome"] == "error"
-    numbers = {
-        name: _number(name, "" if is_error and name == "score" else cells.get(name, ""))
-        for name in NUMBERS
-    }
-    if not labels["task_id"] or not labels["arm"] or math.isnan(numbers["repeat"]):
-        raise ValueError("task_id, arm and repeat must be filled in")
-    if not is_error and not numbers["score"] <= 100:
-        raise ValueError(f"the score {cells['score']!r} is not a number from 0 to 100")
-    return {**labels, **numbers}
-
-
-def _number(name: str, cell: str) -> float:
-    text = "".join(cell.split())
-    if text.lower() in ("", "na", "n/a", "nan", "null", "-"):
-        return math.nan
-    # Tokens are whole, so there `1,234` is a thousand. Elsewhere a lone separator is decimal.
-    *groups, last = text.replace(",", ".").replace("'", ".").split(".")
-    if len(last) == 3 and (name.endswith("tokens") or len(groups) > 1):
-        groups, last = [*groups, last], "0"
-    try:
-        value = float(f"{''.join(groups)}.{last}" if groups else last)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} is {one_line(cell, 40)!r}; write it as a plain number, 0 or more")
-    return value
+def _names(cells: list[str]) -> list[str]:
+    return ["_".join(cell.lower().split()) for cell in cells]

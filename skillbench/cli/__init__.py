@@ -3,25 +3,10 @@
 import io
 import signal
 import sys
+from importlib import import_module
 
 import click
 
-from skillbench.cli import (
-    check,
-    check_judge,
-    compare,
-    demo,
-    doctor,
-    example,
-    mine,
-    new,
-    pin,
-    regrade,
-    score,
-    show,
-    smoke,
-    triggers,
-)
 from skillbench.errors import SkillbenchError
 from skillbench.text import printable
 
@@ -56,12 +41,13 @@ def main() -> None:
     \b
       skillbench mine                          # turn recent commits into tasks
       skillbench score --skill path/to/skill   # run a model with and without it
-      skillbench compare results/*.csv         # see how the arms did
+      skillbench report                        # see the verdict, and every trial
     """
 
 
-for _module in (
-    *(mine, new, check, score, smoke, triggers, regrade, check_judge),
-    *(compare, show, doctor, pin, demo, example),
+for _name in (
+    *("mine", "new", "check", "score", "smoke", "triggers", "regrade", "check_judge", "noise"),
+    *("compare", "report", "notebooks", "show", "baseline", "gate"),
+    *("doctor", "pin", "demo", "example"),
 ):
-    main.add_command(_module.command)
+    main.add_command(import_module(f"{__name__}.{_name}").command)

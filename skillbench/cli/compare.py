@@ -1,4 +1,5 @@
 import json
+from typing import Any
 
 import click
 
@@ -7,14 +8,13 @@ from skillbench.cli import options
 
 
 @click.command("compare")
-@click.argument("csvs", nargs=-1, required=True, metavar="CSV...")
-@click.option("--against", metavar="ARM", help="Pair every arm with this.  [default: its `none`]")
+@options.comparing
 @options.as_json
-def command(csvs: tuple[str, ...], against: str | None, as_json: bool) -> None:
-    """Say how each arm did, with paired wins and losses."""
-    from skillbench.cli.tables import print_comparison
+def command(as_json: bool, **arguments: Any) -> None:
+    """Say which arms are better, and how sure that is. CSV may be a folder.  [default: results]"""
+    from skillbench.cli.summaries import print_comparison
 
-    comparison = skillbench.compare(csvs, against=against)
+    comparison = skillbench.compare(**arguments)
     if as_json:
         click.echo(json.dumps(comparison.to_json(), indent=2))
     else:

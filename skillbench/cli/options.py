@@ -67,7 +67,46 @@ _MODEL_SETTINGS = [
 ]
 
 
-def model_settings(command: Command) -> Command:
-    for option in reversed(_MODEL_SETTINGS):
-        command = option(command)
-    return command
+def switch(name: str, text: str) -> Callable[[Command], Command]:
+    """None when it is left out, so that a resumed run keeps what it had."""
+    return click.option(name, is_flag=True, default=None, help=text)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def _prices(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
+    prices = {}
+    for model, _equals, numbers in (text.rpartition("=") for text in given):
+        try:
+            prices[model] = tuple(map(float, numbers.split(",")))
+        except ValueError as error:
+            raise click.BadParameter("write it like 0.5,1.5 or MODEL=0.5,1.5") from error
+    return prices
+
+
+model_settings = together(*_MODEL_SETTINGS)
+comparing = together(
+    click.argument(
+        "csvs", nargs=-1, metavar="[CSV]...", callback=lambda _, __, given: given or "results"
+    ),
+    click.option(
+        "--against",
+        metavar="ARM",
+        help="The arm, model or CSV to pair the others with.  [default: each skill's `none`]",
+    ),
+    click.option("--k", type=int, metavar="K", help="For pass@k.  [default: the usual repeats]"),
+    click.option(
+        *("--price", "prices"),
+        multiple=True,
+        metavar="[MODEL=]IN,OUT",
+        callback=_prices,
+        help="Of a million tokens; repeatable.",
+    ),
+)

@@ -14,6 +14,6 @@ from skillbench.cli import options
 @options.require_sandbox
 def command(**arguments: Any) -> None:
     """Grade a finished run again with today's oracles, without running its agents."""
-    from skillbench.cli.tables import print_run
+    from skillbench.cli.summaries import print_run
 
     print_run(skillbench.regrade(**arguments))

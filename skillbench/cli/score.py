@@ -1,64 +1,78 @@
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import skillbench
 from skillbench.cli import options
+from skillbench.cli.options import Command
+
+
+def flags(repeats: int, variants: int, budget: str) -> Callable[[Command], Command]:
+    """Shared with `noise`. The defaults are the library's, and only shown here."""
+    option, switch = click.option, options.switch
+    return options.together(
+        options.suite,
+        options.tasks,
+        options.kinds("all", "written"),
+        options.tags,
+        options.paths,
+        option("--baseline", metavar="FILE", help="Only this baseline's tasks."),
+        option(
+            *("--model", "models"),
+            multiple=True,
+            metavar="M",
+            help="A short name, a GGUF path or owner/repo/file.gguf; repeatable.  "
+            "[default: the lock's]",
+        ),
+        option(
+            *("--agent", "agents"),
+            multiple=True,
+            metavar="NAME",
+            help="edit, tools, reference, noop, or an *.agent.md or TOML file; repeatable.  "
+            "[default: edit for mined tasks, and tools for hand-written ones]",
+        ),
+        options.agent_cmd,
+        option(
+            *("--skill", "skills"),
+            multiple=True,
+            metavar="DIR",
+            help="Adds an arm: a skill, a folder of them or a file like AGENTS.md, each with an "
+            "optional @REVISION; repeatable.",
+        ),
+        switch("--force-skills", "Load skills up front."),
+        switch("--placebo", "Add neutral text of the same length."),
+        switch("--ablate", "Add the set without each of its skills."),
+        option("--arm", "arms", multiple=True, metavar="ARM", help="Run only this; repeatable."),
+        options.judge,
+        option("--repeats", type=int, metavar="K", help=f"Of each trial.  [default: {repeats}]"),
+        option(
+            "--variants",
+            type=int,
+            metavar="N",
+            help=f"More repeats, up to 5, each with other formatting.  [default: {variants}]",
+        ),
+        options.seed,
+        switch("--repair", "Give `edit` a second try."),
+        option("--max-steps", type=int, metavar="N", help="Tool calls in a trial.  [default: 30]"),
+        options.model_settings,
+        option(
+            "--budget", default=budget, show_default=True, metavar="TIME", help="Like 1h, or none."
+        ),
+        switch("--no-cache", "Grade each repeat afresh, even if its edit is the same."),
+        option("--resume", metavar="CSV", help="Finish an earlier run."),
+        options.out,
+        option("--label", metavar="TEXT", help="For the CSV's name."),
+        options.python,
+        options.require_sandbox,
+        options.unsandboxed_shell,
+    )
 
 
 @click.command("score")
-@options.suite
-@options.tasks
-@options.kinds("all", "written")
-@options.tags
-@options.paths
-@click.option(
-    "--model",
-    "models",
-    multiple=True,
-    metavar="M",
-    help="A short name, a GGUF path or owner/repo/file.gguf; repeatable.  [default: the lock's]",
-)
-@click.option(
-    "--agent",
-    "agents",
-    multiple=True,
-    metavar="NAME",
-    help="edit, tools, reference, noop, or an *.agent.md or TOML file; repeatable.  "
-    "[default: edit for mined tasks, and tools for hand-written ones]",
-)
-@options.agent_cmd
-@click.option(
-    "--skill",
-    "skills",
-    multiple=True,
-    metavar="DIR",
-    help="Adds an arm: a skill, a folder of them or a file like AGENTS.md, each with an "
-    "optional @REVISION; repeatable.",
-)
-@click.option("--force-skills", is_flag=True, default=None, help="Load skills up front.")
-@click.option("--placebo", is_flag=True, default=None, help="Add neutral text of the same length.")
-@click.option(
-    "--ablate", is_flag=True, default=None, help="Add the set without each of its skills."
-)
-@options.judge
-@click.option("--repeats", type=int, metavar="K", help="Trials of each task and arm.  [default: 1]")
-@options.seed
-@click.option("--repair", is_flag=True, default=None, help="Give `edit` a second try.")
-@click.option("--max-steps", type=int, metavar="N", help="Tool calls in a trial.  [default: 30]")
-@options.model_settings
-@click.option("--budget", default="30m", show_default=True, metavar="TIME", help="Or `none`.")
-@click.option(
-    "--no-cache", is_flag=True, expose_value=False, help="Run every trial, as by default."
-)
-@click.option("--resume", metavar="CSV", help="Finish an earlier run.")
-@options.out
-@click.option("--label", metavar="TEXT", help="For the CSV's name.  [default: the arms']")
-@options.python
-@options.require_sandbox
-@options.unsandboxed_shell
+@flags(repeats=1, variants=0, budget="30m")
 def command(**arguments: Any) -> None:
     """Run the tasks with and without each skill, and write a CSV."""
-    from skillbench.cli.tables import print_run
+    from skillbench.cli.summaries import print_run
 
     print_run(skillbench.score(**arguments))

@@ -21,7 +21,7 @@ from skillbench.cli import options
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Repeat one tiny task, and compare how it went with earlier smoke runs."""
-    from skillbench.cli.tables import print_smoke
+    from skillbench.cli.summaries import print_smoke
 
     smoke = skillbench.smoke(**arguments)
     if as_json:

@@ -26,7 +26,7 @@ def command(as_json: bool, **arguments: Any) -> None:
 
     SKILL is a skill, or a folder of skills that then compete for each query.
     """
-    from skillbench.cli.tables import print_triggers
+    from skillbench.cli.summaries import print_triggers
 
     triggers = skillbench.triggers(**arguments)
     if as_json:

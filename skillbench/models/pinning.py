@@ -29,8 +29,9 @@ class Model:
 
 @explained()
 def pin(
-    model: StrPath,
+    model: StrPath | None = None,
     *,
+    check: bool = False,
     update: bool = False,
     chat_template: StrPath | None = None,
     root: StrPath = ".",
@@ -40,10 +41,15 @@ def pin(
 
     `settings` are `context`, `max_tokens`, `temperature`, `top_k`, `top_p`, `min_p`, `thinking`
     and `thinking_tokens`. Pinning again keeps the settings and the hub revision, unless `update`
-    asks for the newest, and accepts the weights and the engine as they now are.
+    asks for the newest, and accepts the weights and the engine as they now are. `check` instead
+    raises unless the weights, template and engine of `model`, or of the default, are as pinned.
     """
     root = Path(root)
     lock = Lock.load(root)
+    if check:
+        return _asserted(lock, str(model or lock.default or ""), root)
+    if model is None:
+        raise SkillbenchError("Name the model to pin, such as qwen3.5-4b or the path of a GGUF.")
     name, source = _identify(lock, str(model), root)
     old = lock.models.get(name)
     template_file = portable(Path(chat_template), root) if chat_template else None
@@ -52,6 +58,19 @@ def pin(
         log.warning("The weights of %s changed: earlier results are of another model.", name)
     _record(pinned, root, default=True)
     return pinned
+
+
+def _asserted(lock: Lock, model: str, root: Path) -> Model:
+    if not model or (name := _identify(lock, model, root)[0]) not in lock.models:
+        raise SkillbenchError(
+            f"{root / LOCK} does not pin {model or 'a default'}. Run `skillbench pin`."
+        )
+    found, engine = _open(name, root), lock.models[name].engine
+    if found.pin.engine != engine:
+        raise SkillbenchError(
+            f"{name} is pinned with {engine}, not {found.pin.engine}. Install that."
+        )
+    return found
 
 
 def checked_models(

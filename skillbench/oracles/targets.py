@@ -1,6 +1,6 @@
 """Run a task's target tests, without blaming a change for one that is racy."""
 
-from collections import Counter
+import math
 
 from miners.tree import Tree
 from skillbench.oracles.base import StaleTask, require_a_fair_run
@@ -12,7 +12,7 @@ from skillbench.workspace.testbed import Testbed
 
 STREAK = 3  # passes in a row that outweigh one failure
 CHANCES = 6  # runs in which a racy target may pass, or show that it is racy
-MAX_PROBING = 20  # seconds spent on the latter, for each task
+MAX_PROBING = 20  # seconds for the latter, so a slow target gets fewer
 
 
 class Targets:
@@ -20,12 +20,13 @@ class Targets:
 
     def __init__(self, task: MinedTask, trees: Trees, testbed: Testbed) -> None:
         self.ids = frozenset(task.tests.fail_to_pass)
-        self._fixed, self._testbed = trees.after, testbed
+        self._fixed, self._unfixed, self._testbed = trees.after, trees.before, testbed
         self._racy: set[str] = set()  # seen both to pass and to fail with the true fix
-        self._probes: Counter[str] = Counter()
-        self._probing = 0.0
+        self._probed: set[str] = set()
         self._timeout: float | None = None
-        self._timeout = testbed.patience(self._check_reference().seconds)
+        seconds = self._check_reference().seconds
+        self._timeout = testbed.patience(seconds)
+        self._probes = min(CHANCES, math.ceil(MAX_PROBING / seconds))
         if passing := self._test(trees.before, self.ids).passed:
             raise StaleTask(f"{min(passing)} passes without the fix")
 
@@ -50,20 +51,24 @@ class Targets:
         if report.foreign:
             name, path = min(report.foreign.items())
             raise StaleTask(f"its tests import {name} from {path}, not from the task's tree")
-        self._racy |= self._ever_passing(self._fixed, set(report.failed))
+        self._mark(self._ever_passing(self._fixed, set(report.failed)))
         if missing := self.ids - report.passed - self._racy:
             raise StaleTask(f"{min(missing)} does not pass with the true fix: {report.complaint()}")
         return report
 
     def _racy_among(self, tests: set[str]) -> set[str]:
-        while self._probing < MAX_PROBING and (
-            unknown := {test for test in tests - self._racy if self._probes[test] < CHANCES}
-        ):
-            report = self._test(self._fixed, unknown)
-            self._probes.update(unknown)
-            self._probing += report.seconds
-            self._racy |= unknown - report.passed
+        steady = unknown = tests - self._racy - self._probed
+        for _ in range(self._probes):
+            steady = self._test(self._fixed, steady).passed if steady else steady
+        self._mark(unknown - steady)
+        self._probed |= unknown
         return tests & self._racy
+
+    def _mark(self, racy: set[str]) -> None:
+        """One pass will count for these, so the unfixed code must not get one in as many tries."""
+        if lucky := self._ever_passing(self._unfixed, racy):
+            raise StaleTask(f"{min(lucky)} sometimes passes without the fix")
+        self._racy |= racy
 
     def _ever_passing(self, tree: Tree, tests: set[str]) -> set[str]:
         waiting = set(tests)

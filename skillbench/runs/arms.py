@@ -9,6 +9,7 @@ from skillbench.agents.base import Agent
 from skillbench.agents.edit import EditAgent
 from skillbench.agents.prompt import SKILL_RESERVE, opening
 from skillbench.agents.tools.agent import ToolsAgent
+from skillbench.errors import SkillbenchError
 from skillbench.runs.options import Options
 from skillbench.runs.workers import Worker
 from skillbench.skills import catalog
@@ -74,7 +75,10 @@ def build_arms(
             arms.append(Arm("/".join([*prefix, loadout.label]), worker, loadout))
         for loadout in loadouts if worker.engine else []:
             _require_room(worker, loadout)
-    return arms
+    names = list(dict.fromkeys(arm.name for arm in arms))
+    if unknown := [name for name in options.arms if name not in names]:
+        raise SkillbenchError(f"There is no arm {unknown[0]!r}. There are: {', '.join(names)}.")
+    return [arm for arm in arms if arm.name in (options.arms or names)]
 
 
 def _placebos(worker: Worker, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:

@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
+from miners.manifests import table, tables
 from skillbench.errors import SkillbenchError
 from skillbench.runs.options import Manifest, Options
 from skillbench.skills.loadout import Loadout
+from skillbench.storage import read_versioned
 from skillbench.tasks.filters import Filter
 from skillbench.tasks.suite import Suite, Task
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.written import WrittenTask
-from skillbench.text import count
+from skillbench.text import count, some
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,17 @@ def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> li
     return sound
 
 
+def within_baseline(tasks: list[Task], path: Path) -> list[Task]:
+    """One that the suite lacks is left for the gate to report."""
+    arms = tables(read_versioned(path, is_json=True).get("arms"))
+    names = {name for arm in arms for name in table(arm, "tasks")}
+    if new := [task.id for task in tasks if task.id not in names]:
+        if len(new) == len(tasks):
+            raise SkillbenchError(f"{path} has none of these tasks. Record a new baseline.")
+        log.info("Not in the baseline, and so not run: %s.", some(new))
+    return [task for task in tasks if task.id in names]
+
+
 def _source_of(task: Task) -> list[str]:
     return task.origin.source if isinstance(task, MinedTask) else list(task.workspace)
 
@@ -52,5 +66,14 @@ def mention_notes(tasks: Sequence[Task], loadouts: Sequence[Loadout]) -> None:
     for flag in sorted(set(flags)):
         log.info("Flagged in %s: %s.", count(flags.count(flag), "task"), flag)
     named = {name for task in tasks if isinstance(task, WrittenTask) for name in task.file.skills}
-    if lacking := named - {skill.name for loadout in loadouts for skill in loadout.skills}:
+    given = {skill.name for loadout in loadouts for skill in loadout.skills}
+    for task in tasks:
+        paths = task.workspace if isinstance(task, WrittenTask) else []
+        if any(
+            path.lower().endswith(f"{name}/skill.md".lower()) for path in paths for name in given
+        ):
+            log.warning(
+                "The workspace of %s holds a skill under test, so every arm has it.", task.id
+            )
+    if lacking := named - given:
         log.info("No arm has these skills, which tasks exercise: %s.", ", ".join(sorted(lacking)))

@@ -97,7 +97,7 @@ class Run:
         seconds = config.tests.suite_timeout or (
             self.earlier.suite_timeout if self.earlier else seconds
         )
-        stagehand = Stagehand(self.suite, config.tests, sandbox, self.root, seconds)
+        stagehand = Stagehand(self.suite, config.tests, sandbox, self.root, seconds, config.agent)
         if mined:
             stagehand.host_for(mined[0]).check_files()
         return stagehand

@@ -10,8 +10,9 @@ from skillbench.runs.budget import Budget
 from skillbench.runs.options import Options
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.trial import run_trial
+from skillbench.skills.styles import PLAIN, VARIANTS, Style
 from skillbench.tasks.suite import Task
-from skillbench.text import count, duration
+from skillbench.text import count, duration, some
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ class Loop:
 
     def run(self, tasks: Sequence[Task], budget: Budget) -> None:
         results = self.recorder.results
-        done, repeats = results.recover(), range(1, self.options.repeats + 1)
+        done, repeats = results.recover(), range(1, len(self._styles) + 1)
 
         def todo_in(task: Task) -> list[tuple[Arm, int]]:
             trials = ((arm, repeat) for repeat in repeats for arm in self.arms if arm.takes(task))
@@ -53,7 +54,7 @@ class Loop:
                 "The budget of %s left out %s, the largest: %s. %s",
                 duration(budget.seconds),
                 count(len(left), "task"),
-                ", ".join(left[:5]) + (f" and {len(left) - 5} more" if left[5:] else ""),
+                some(left),
                 self._resume_hint,
             )
 
@@ -62,16 +63,24 @@ class Loop:
     ) -> bool:
         """Says whether it finished. It stops early only after a repeat of every arm."""
         log.debug("%s %s: checking the task", position, task.id)
-        stage = self.recorder.stagehand.prepare(task)
+        stage, styles = self.recorder.stagehand.prepare(task), self._styles
         for index, (arm, repeat) in enumerate(todo):
-            if index and repeat != todo[index - 1][1] and budget.is_overrun:
-                return False
+            if index and repeat != todo[index - 1][1]:
+                if budget.is_overrun:
+                    return False
+                if self.options.no_cache:  # a stage remembers its verdict on each edit
+                    stage = self.recorder.stagehand.prepare(task)
             name = f"{position} {task.id} {arm.name}"
-            name += f" #{repeat}" if self.options.repeats > 1 else ""
+            name += f" #{repeat}" if styles[1:] else ""
             log.debug("%s: working", name)
-            trial = run_trial(task, stage, arm, repeat, self.options.seed)
+            trial = run_trial(task, stage, arm, repeat, self.options.seed, styles[repeat - 1])
             self.recorder.add(task, trial, arm.columns(), name)
         return True
+
+    @property
+    def _styles(self) -> list[Style]:
+        """One for each repeat."""
+        return [PLAIN] * self.options.repeats + list(VARIANTS[: self.options.variants])
 
     @property
     def _resume_hint(self) -> str:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from skillbench.config import MAX_STEPS
 from skillbench.models.lock import Settings
+from skillbench.skills.styles import VARIANTS
 from skillbench.storage import Record, Stored
 from skillbench.tasks.task import Kind
 from skillbench.text import StrPath, listed
@@ -32,11 +33,20 @@ class Options(Record):
     ablate: bool = False
     judge: str | None = None
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
-    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
+    arms: list[str] = []  # the only ones to run, by name
+    repeats: int = Field(1, ge=0, le=MAX_REPEATS)
+    variants: int = Field(0, ge=0, le=len(VARIANTS))  # further repeats, each formatted otherwise
+    no_cache: bool = False
     seed: int = 0
     repair: bool = False
     python: str | None = None
     settings: dict[str, bool | int | float] = Field(default_factory=dict)  # override the pins
+
+    @model_validator(mode="after")
+    def _runs_something(self) -> Self:
+        if not self.repeats + self.variants:
+            raise ValueError("`repeats` must be at least 1")
+        return self
 
 
 class Manifest(Stored):
@@ -51,7 +61,7 @@ class Manifest(Stored):
 
     def difference(self, other: "Manifest") -> str | None:
         """What would make rows under `other` unlike those under this one."""
-        for name in ("repeats", "seed", "python"):
+        for name in ("repeats", "variants", "seed", "python"):
             if getattr(self.options, name) != getattr(other.options, name):
                 return f"--{name} is not what it was"
         for task_id in self.tasks | other.tasks:

@@ -69,7 +69,7 @@ def regrade(
 
 def _again(task: Task, stage: Stage | Verdict, trace: Trace, changes: Path) -> Trial:
     transcript = Transcript(**{name: getattr(trace, name) for name in Transcript.model_fields})
-    who = (trace.arm, trace.agent, trace.repeat, trace.started_at)
+    who = (trace.arm, trace.agent, trace.repeat, trace.started_at, trace.variant)
     effort = Effort(*who, trace.given_sha256, transcript, unpacked(changes))
     if not trace.given_sha256:  # the agent never got to work
         return concluded(task, effort, Verdict("error", None, trace.failure_mode, trace.detail))

@@ -14,10 +14,12 @@ from filelock import FileLock, Timeout
 
 from skillbench.errors import SkillbenchError
 from skillbench.runs.archive import packed
+from skillbench.runs.columns import COLUMNS
 from skillbench.runs.options import Manifest
-from skillbench.runs.rows import COLUMNS, Row
+from skillbench.runs.rows import Row
 from skillbench.runs.trial import Trial
 from skillbench.storage import digest, write_bytes
+from skillbench.tasks.task import TASK_ID
 from skillbench.text import one_line
 
 MANIFEST = "run.json"
@@ -37,6 +39,12 @@ def manifest_of(csv: Path) -> Manifest:
     if not (path := folder_of(csv) / MANIFEST).is_file():
         raise SkillbenchError(f"{csv} has no {path}. Keep a run's folder beside its CSV.")
     return Manifest.read(path)
+
+
+def trace_path(csv: Path, task_id: str, arm: str, repeat: int) -> Path | None:
+    """None for an id that no task of ours could have, as in a CSV from elsewhere."""
+    name = f"{_slug(arm)[:80]}-{digest(arm)[:6]}-{repeat}.json"
+    return folder_of(csv) / task_id / name if re.fullmatch(TASK_ID, task_id) else None
 
 
 class Results:
@@ -85,11 +93,12 @@ class Results:
 
     def add(self, row: Row, trial: Trial) -> None:
         """The trace goes first, so that every row has one."""
-        trace, folder = trial.trace, self.folder / trial.trace.task_id
-        name = f"{_slug(trace.arm)[:80]}-{digest(trace.arm)[:6]}-{trace.repeat}"
-        write_bytes(folder / f"{name}{CHANGES}", packed(trial.effort.changes))
-        write_bytes(folder / f"{name}.patch", trial.patch)
-        trace.write(folder / f"{name}.json")
+        trace = trial.trace
+        path = trace_path(self.path, trace.task_id, trace.arm, trace.repeat)
+        assert path is not None
+        write_bytes(path.with_suffix(CHANGES), packed(trial.effort.changes))
+        write_bytes(path.with_suffix(".patch"), trial.patch)
+        trace.write(path)
         row = {**row, "detail": one_line(trace.detail, MAX_DETAIL)}
         line = _encode([[_cell(row.get(column)) for column in COLUMNS]])
         with self.path.open("ab", buffering=0) as file:

@@ -8,17 +8,6 @@ from skillbench.runs.trial import Trial
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
 
-COLUMNS = (
-    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
-    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
-    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
-    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
-    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
-    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
-    *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
-    *("judge", "judge_sha256", "judge_check", "checks"),
-)
-
 Row = Mapping[str, object]
 
 
@@ -48,7 +37,8 @@ def row_of(task: Task, trial: Trial, arm: Mapping[str, str]) -> dict[str, object
         "skills_loaded": ";".join(trace.skills_loaded),
         "targets_passed": verdict.targets_passed,
         "regression_scope": verdict.regression_scope,
-        "cached": False,
+        "setback": trace.setback and trace.setback.failure_mode,
+        "variant": trace.variant,
         "checks": json.dumps(checks, ensure_ascii=False) if checks else "",
     }
     if isinstance(task, WrittenTask):

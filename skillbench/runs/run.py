@@ -7,7 +7,7 @@ from pathlib import Path
 
 from skillbench.config import RESULTS, SUITE, parse_duration
 from skillbench.errors import SkillbenchError, explained
-from skillbench.runs.choosing import choose_tasks
+from skillbench.runs.choosing import choose_tasks, within_baseline
 from skillbench.runs.execution import Run
 from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.results import manifest_of
@@ -26,6 +26,7 @@ def score(
     kinds: Sequence[str] = (),
     tags: Sequence[str] = (),
     paths: Sequence[StrPath] = (),
+    baseline: StrPath | None = None,
     models: Sequence[StrPath] = (),
     agents: Sequence[StrPath] = (),
     agent_cmd: str | None = None,
@@ -34,7 +35,10 @@ def score(
     placebo: bool | None = None,
     ablate: bool | None = None,
     judge: StrPath | None = None,
+    arms: Sequence[str] = (),
     repeats: int | None = None,
+    variants: int | None = None,
+    no_cache: bool | None = None,
     seed: int | None = None,
     repair: bool | None = None,
     max_steps: int | None = None,
@@ -69,7 +73,10 @@ def score(
         "placebo": placebo,
         "ablate": ablate,
         "judge": judge and str(judge),
+        "arms": listed(arms),
         "repeats": repeats,
+        "variants": variants,
+        "no_cache": no_cache,
         "seed": seed,
         "repair": repair,
         "max_steps": max_steps,
@@ -85,21 +92,41 @@ def score(
         options = _with_evals(options)
     folder = Suite(Path(options.suite))
     chosen = choose_tasks(folder, options, earlier)
+    chosen = within_baseline(chosen, Path(baseline)) if baseline else chosen
     out = Path(resume).parent if resume else Path(out or root / RESULTS)
     run = Run(options, folder, chosen, root, out, require_sandbox, unsandboxed_shell, earlier)
     return run.execute(loadouts, seconds, label, Path(resume) if resume else None)
 
 
+def rerun(
+    csv: Path, arm: str, tasks: Sequence[str], times: int, reformat: bool, root: Path
+) -> Path:
+    """Some of a run's trials again, with other seeds, and with `reformat` other formatting."""
+    earlier = manifest_of(csv)
+    changes = {"tasks": tasks, "arms": [arm], "seed": earlier.options.seed + 1, "no_cache": True}
+    changes |= {"repeats": 0, "variants": times} if reformat else {"repeats": times, "variants": 0}
+    options, suite = earlier.options.model_copy(update=changes), Suite(Path(earlier.options.suite))
+    run = Run(options, suite, suite.load(tasks), root, csv.parent)
+    again = run.execute(loadouts_for(options.skills, options.force_skills), None, "confirm")
+    now = manifest_of(again)
+    if any(a not in earlier.arms for a in now.arms) or now.tasks.items() - earlier.tasks.items():
+        raise SkillbenchError(f"The set-up has changed since {csv}, so reruns can't confirm it.")
+    return again
+
+
 def _with_evals(options: Options) -> Options:
     """With no tasks of the user's, a skill's own evals are the suite."""
-    if not Suite(Path(options.suite)).files():
-        for place in map(Path, options.skills):
-            suite = Suite(place.parent if place.name.lower() == "skill.md" else place)
-            if any(file.suffix == ".json" for file in suite.files()):
-                log.info(
-                    "There are no tasks in %s, so the evals in %s will run.", SUITE, suite.folder
-                )
-                return options.model_copy(update={"suite": str(suite.folder)})
+    if Suite(Path(options.suite)).files():
+        return options
+    places = (p.parent if p.name.lower() == "skill.md" else p for p in map(Path, options.skills))
+    found = {s.folder for s in map(Suite, places) if any(f.suffix == ".json" for f in s.files())}
+    if len(found) > 1:
+        raise SkillbenchError(
+            "Several of the skills have evals. Choose with --suite, or name their folder."
+        )
+    for folder in found:
+        log.info("There are no tasks in %s, so the evals in %s will run.", SUITE, folder)
+        return options.model_copy(update={"suite": str(folder)})
     return options
 
 

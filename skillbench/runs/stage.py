@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from miners.tree import Tree
-from skillbench.agents.controls import NoReference
-from skillbench.config import TestSettings
+from skillbench.agents.controls import NoReference, walk_through
+from skillbench.config import AgentSettings, TestSettings
 from skillbench.models.chat import EngineError
-from skillbench.oracles.base import Grader, StaleTask, Verdict
+from skillbench.oracles.base import Grader, Solution, StaleTask, Verdict
 from skillbench.oracles.graders import grader_for
 from skillbench.oracles.regressions import SuiteAllowance
 from skillbench.oracles.written.grader import WrittenGrader
@@ -57,6 +57,7 @@ class Stagehand:
     sandbox: Sandbox
     root: Path
     suite_timeout: float
+    agent: AgentSettings = field(default_factory=AgentSettings)
     judge: Judge | None = None
     _shared: dict[Path, tuple[Host, SuiteAllowance]] = field(default_factory=dict)
 
@@ -72,7 +73,11 @@ class Stagehand:
 
     def _written(self, task: WrittenTask) -> Stage:
         testbed = testbed_for(task, self._of_repository(self.root.resolve())[0])
-        return Stage(task.workspace, testbed, WrittenGrader(task, testbed, self.judge))
+        grader = WrittenGrader(task, testbed, self.judge)
+        if task.has_solution:
+            reference = walk_through(task, testbed, self.agent)
+            grader.prove(Solution(reference.changes, reference.answer, reference.transcript))
+        return Stage(task.workspace, testbed, grader)
 
     def _mined(self, task: MinedTask) -> Stage:
         history = self.suite.history_of(task)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from miners.tree import Changes
-from skillbench.agents.base import TOO_LONG, Assignment
+from skillbench.agents.base import Assignment
 from skillbench.oracles.base import Solution, Verdict
 from skillbench.runs.arms import Arm
 from skillbench.runs.stage import FAULTS, Stage, fault
+from skillbench.skills.styles import Style
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace, Transcript
@@ -26,6 +27,7 @@ class Effort:
     agent: str
     repeat: int
     started_at: str
+    variant: str = ""
     given_sha256: str = ""  # empty if it never finished
     transcript: Transcript = field(default_factory=Transcript)
     changes: Changes = field(default_factory=dict)
@@ -49,9 +51,12 @@ def given_sha256(task: Task, stage: Stage) -> str:
     return digest(task.statement, contents(stage.start))
 
 
-def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: int) -> Trial:
+def run_trial(
+    task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: int, style: Style
+) -> Trial:
     """`stage` is an error verdict if the task could not be made ready."""
-    effort = Effort(arm.name, arm.agent.name, repeat, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    effort = Effort(arm.name, arm.agent.name, repeat, now, style.name)
     if isinstance(stage, Verdict):
         return concluded(task, effort, stage)
     is_forced = arm.loadout.forced or (isinstance(task, WrittenTask) and task.file.force_skills)
@@ -60,7 +65,8 @@ def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: i
         start=stage.start,
         trees=stage.trees,
         testbed=stage.testbed,
-        loadout=replace(arm.loadout, forced=is_forced),
+        loadout=style.loadout(replace(arm.loadout, forced=is_forced)),
+        style=style,
         seed_for=lambda turn: derive_seed(seed, task.id, repeat, turn),
         feedback=stage.grader.feedback,
         true_changes=stage.grader.reference.changes,
@@ -70,16 +76,8 @@ def run_trial(task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: i
         attempt = arm.agent.attempt(assignment)
     except tuple(FAULTS) as error:
         return concluded(task, effort, fault(error))
-    transcript = Transcript(
-        turns=attempt.turns,
-        calls=attempt.calls,
-        reply=attempt.answer,
-        skills_loaded=attempt.skills_loaded,
-        skill_in=attempt.skill_in,
-        setback=attempt.setback,
-    )
-    given = given_sha256(task, stage)
-    effort = replace(effort, given_sha256=given, transcript=transcript, changes=attempt.changes)
+    effort = replace(effort, given_sha256=given_sha256(task, stage))
+    effort = replace(effort, transcript=attempt.transcript, changes=attempt.changes)
     return graded(task, stage, effort)
 
 
@@ -87,7 +85,7 @@ def graded(task: Task, stage: Stage, effort: Effort) -> Trial:
     started, transcript = time.monotonic(), effort.transcript
     try:
         verdict = stage.grader.grade(Solution(effort.changes, transcript.reply, transcript))
-        verdict = _with_setback(verdict, effort)
+        verdict = _with_setback(verdict, task, effort)
     except tuple(FAULTS) as error:
         verdict = fault(error)
     patch, seconds = as_patch(stage.start, effort.changes), time.monotonic() - started
@@ -101,6 +99,7 @@ def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
         arm=effort.arm,
         agent=effort.agent,
         repeat=effort.repeat,
+        variant=effort.variant,
         started_at=effort.started_at,
         given_sha256=effort.given_sha256,
         outcome=verdict.outcome,
@@ -113,17 +112,17 @@ def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
     return Trial(effort, verdict, trace)
 
 
-def _with_setback(verdict: Verdict, effort: Effort) -> Verdict:
+def _with_setback(verdict: Verdict, task: Task, effort: Effort) -> Verdict:
     """The oracles decide whether it passed. If it didn't, the agent may know better why."""
     setback = effort.transcript.setback
     if setback is None or verdict.outcome == "error":
         return verdict
     # Checks on what must not happen would pass an agent that never started.
-    has_started = bool(effort.changes or effort.transcript.calls)
-    if not has_started and (setback == TOO_LONG or setback.outcome == "error"):
+    has_started = bool(effort.changes) or any(call.ok for call in effort.transcript.calls or [])
+    if not has_started and isinstance(task, WrittenTask):
         verdict = replace(verdict, score=0.0, checks=[])
     elif verdict.outcome == "passed":
-        return replace(verdict, detail=f"passed, despite: {setback.failure_mode}")
+        return verdict
     return replace(
         verdict,
         outcome=setback.outcome,

@@ -15,7 +15,7 @@ MAX_HEADER = 32_000  # characters
 MAX_DEPTH = 20
 
 _HEADER = re.compile(r"(\s*---[ \t]*\n)(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_BARE_COLON = re.compile(r"^([\w-]+): +([^\s'\"|>{\[].*:(?: .*)?)$", re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"^([\w-]+): +([^\s'\"|>{\[].*(?:\n +\S.*)*)", re.MULTILINE)
 
 
 def opens(text: str) -> bool:
@@ -42,7 +42,7 @@ def split(text: str, path: object) -> tuple[dict[str, Any], str]:
         fields = _load(header, path)
     except yaml.YAMLError as error:
         try:
-            fields = _load(_BARE_COLON.sub(_quote, header), path)
+            fields = _load(_PLAIN_VALUE.sub(_quote, header), path)
         except yaml.YAMLError:
             mark = getattr(error, "problem_mark", None)
             line = match[1].count("\n") + 1 + (mark.line if mark else 0)
@@ -69,4 +69,4 @@ def _load(header: str, path: object) -> object:
 
 
 def _quote(match: re.Match[str]) -> str:
-    return f"{match[1]}: {json.dumps(match[2].strip(), ensure_ascii=False)}"
+    return f"{match[1]}: {json.dumps(' '.join(match[2].split()), ensure_ascii=False)}"

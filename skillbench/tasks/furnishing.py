@@ -34,7 +34,7 @@ def _draft(task: WrittenTask) -> EnvironmentSpec:
     if found := projects_of(tree, Layout(tree).test_modules, needs.test_cmd):
         return found[0][0]
     has_tests = any(isinstance(oracle, SuiteOracle) for oracle in task.file.oracle)
-    is_python = any(path.endswith(".py") for path in task.with_hidden)
+    is_python = any(path.endswith(".py") for path in (*task.with_hidden, *task.support))
     if is_python or needs.python or needs.requirements or (has_tests and not needs.test_cmd):
         return EnvironmentSpec(
             runner="junit" if needs.test_cmd else "pytest", test_cmd=needs.test_cmd

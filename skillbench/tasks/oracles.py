@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import subprocess
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
@@ -10,13 +11,14 @@ from miners.tree import is_safe
 from skillbench.storage import Record, Text
 from skillbench.tasks.rubric import Rubric
 from skillbench.tasks.trace import ToolName
+from skillbench.text import one_line
 
 CHANGE = "change"  # in a pattern: any call that changed a file
 DATA_SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 
 
 def _inside(path: str) -> str:
-    if not is_safe(normal := posixpath.normpath(path)):
+    if not is_safe(normal := posixpath.normpath(path)) and path != ".":
         raise ValueError(f"{path!r} is not a path inside the workspace")
     return normal
 
@@ -27,6 +29,14 @@ def _regex(pattern: str) -> str:
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"{pattern!r} is not a regular expression ({error})") from error
     return pattern
+
+
+def _shell(script: str) -> str:
+    """`sh -n` reads it, and runs none of it."""
+    done = subprocess.run(["/bin/sh", "-n"], input=script, capture_output=True, errors="replace")
+    if done.returncode:
+        raise ValueError(f"it is not valid for /bin/sh ({one_line(done.stderr)})")
+    return script
 
 
 def _call(pattern: str) -> str:
@@ -78,7 +88,8 @@ class ArtifactOracle(_Weighted):
     reply_lacks: Regexes = []
     calls: CallPatterns = []
     never_calls: CallPatterns = []
-    order: CallPatterns = []
+    order: CallPatterns = []  # the first of each
+    sequence: CallPatterns = []  # one after another, whatever else comes
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
@@ -98,7 +109,7 @@ class ArtifactOracle(_Weighted):
 
 class ScriptOracle(_Weighted):
     type: Literal["script"]
-    run: Text
+    run: Annotated[Text, AfterValidator(_shell)]
 
 
 def _inline(rubric: Any) -> Any:

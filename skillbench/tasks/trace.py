@@ -67,6 +67,7 @@ class Trace(Transcript):
     arm: str
     agent: str
     repeat: int
+    variant: str = ""  # of the formatting
     started_at: str
     given_sha256: str  # of what the agent was given; empty if it never finished
     outcome: Outcome

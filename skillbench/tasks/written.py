@@ -100,6 +100,10 @@ class WrittenTask:
         return self.file.tags
 
     @property
+    def has_solution(self) -> bool:
+        return self.file.solution is not None or bool(self.solution)
+
+    @property
     def rubrics(self) -> list[Rubric]:
         return [oracle.rubric for oracle in self.file.oracle if isinstance(oracle, JudgeOracle)]
 

@@ -1,6 +1,7 @@
-"""`new` and `example`: files to start from."""
+"""`new`, `example` and `notebooks`: files to start from."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from miners.tree import Blob
 from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
+from skillbench.storage import write_bytes
 from skillbench.tasks.suite import TASK_FILE
 from skillbench.tasks.task import TASK_ID
 from skillbench.text import StrPath, encodable, listed
@@ -15,6 +17,8 @@ from skillbench.workspace.folders import read_folder
 from skillbench.workspace.trees import write_tree
 
 EXAMPLE = Path(__file__).with_name("example")
+# A wheel has them here, and a clone at its top.
+_NOTEBOOKS = [Path(__file__).with_name("notebooks"), Path(__file__).parents[2] / "notebooks"]
 
 _TASK = """\
 # The agent starts with the files in workspace/. `--agent reference` adds those in solution/.
@@ -80,6 +84,24 @@ def example(out: StrPath = "skillbench-example") -> Path:
         re.sub(r"^tasks/", f"{SUITE}/", path): blob for path, blob in read_folder(EXAMPLE).items()
     }
     write_tree(tree, _vacant(Path(out)))
+    return Path(out)
+
+
+@explained()
+def notebooks(out: StrPath = "notebooks", *, results: StrPath = "results") -> Path:
+    """Copy the notebooks into `out`, set to read the CSVs in `results`, and return that folder."""
+    sources = sorted(next(filter(Path.is_dir, _NOTEBOOKS)).glob("*.ipynb"))
+    if taken := [source.name for source in sources if Path(out, source.name).exists()]:
+        raise SkillbenchError(
+            f"{Path(out, taken[0])} exists already. Move it, or give another --out."
+        )
+    # Each path is a string in Python code, which is itself a string in JSON.
+    paths = ("../results", os.path.relpath(results, out))
+    old, ours = (json.dumps(json.dumps(path, ensure_ascii=False))[1:-1] for path in paths)
+    for source in sources:
+        write_bytes(
+            Path(out, source.name), source.read_bytes().replace(old.encode(), ours.encode())
+        )
     return Path(out)
 
 

@@ -1,16 +1,15 @@
 """`show`: tasks and trials as plain text."""
 
 import json
-from itertools import zip_longest
 from pathlib import Path
-from textwrap import indent
 
+from skillbench.analysis.traces import Section, headline, sections
 from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.results import folder_of
 from skillbench.tasks.suite import Suite, Task
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Call, Check, Trace
+from skillbench.tasks.trace import Trace
 from skillbench.tasks.trees import Trees
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import StrPath, count, one_line, printable
@@ -118,43 +117,13 @@ def _trials(csv: Path, task: str | None, arm: str | None, repeat: int | None) ->
     if not chosen:
         raise SkillbenchError(f"No trial in {csv} matches. `skillbench show {csv}` lists them.")
     if task is None:
-        return "\n".join(map(_headline, chosen.values()))
-    return "\n\n".join(_trial(trace, path.with_suffix(".patch")) for path, trace in chosen.items())
+        return "\n".join(map(headline, chosen.values()))
+    return "\n\n".join(_trial(trace, path) for path, trace in chosen.items())
 
 
-def _headline(trace: Trace) -> str:
-    why = f" ({trace.failure_mode})" if trace.failure_mode else ""
-    return f"{trace.task_id} {trace.arm} #{trace.repeat}: {trace.outcome}{why}"
+def _trial(trace: Trace, path: Path) -> str:
+    return _sections((headline(trace), trace.detail), *sections(trace, path))
 
 
-def _trial(trace: Trace, patch: Path) -> str:
-    sections = [(_headline(trace), trace.detail)]
-    for step, (turn, call) in enumerate(zip_longest(trace.turns, trace.calls or [])):
-        if turn:
-            # With tools, each later prompt is the last, its reply and the result.
-            sections += [] if step and trace.calls else [("prompt", turn.prompt)]
-            sections += [("thinking", turn.thinking)] if turn.thinking else []
-            cost = f"{turn.prompt_tokens} tokens in, {turn.output_tokens} out, {turn.seconds:.1f} s"
-            sections.append(
-                (f"reply ({cost})" if turn.output_tokens else "reply", turn.reply or "(empty)")
-            )
-        sections += [_call(call, is_quoted=bool(turn))] if call else []
-    sections.append(("patch", patch.read_bytes().decode(errors="replace") or "(no change)"))
-    sections += [("edits that grading ignored", "\n".join(trace.ignored))] if trace.ignored else []
-    if trace.checks:
-        return _sections(*sections, ("checks", "\n".join(map(_check, trace.checks))))
-    return _sections(*sections, ("test output", trace.test_output or "(none)"))
-
-
-def _check(check: Check) -> str:
-    mark = "yes" if check.passed else "NO "
-    return f"{mark} {check.name}\n{indent(check.evidence, ' ' * 6)}".rstrip()
-
-
-def _call(call: Call, is_quoted: bool) -> tuple[str, str]:
-    arguments = "" if is_quoted else json.dumps(call.arguments, ensure_ascii=False) + "\n"
-    return f"{call.tool} ({call.seconds:.1f} s)", arguments + call.result
-
-
-def _sections(*sections: tuple[str, str]) -> str:
-    return "\n\n".join(f"== {title} ==\n{text}".rstrip() for title, text in sections)
+def _sections(*parts: Section) -> str:
+    return "\n\n".join(f"== {title} ==\n{text}".rstrip() for title, text in parts)

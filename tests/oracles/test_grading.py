@@ -143,7 +143,7 @@ def test_flaky_and_already_failing_tests_are_not_blamed(mined_calc, tmp_path, ba
     [
         pytest.param([1, 2], "a + b", "passed", id="while the task is checked"),
         pytest.param([3], "a + b", "passed", id="once"),
-        pytest.param([3, 4, 7, 8, 9], "a + b", "passed", id="often, and with the true fix too"),
+        pytest.param([3, 4, 6, 13, 14], "a + b", "passed", id="often, and with the true fix too"),
         pytest.param([3, 5], "a + b", "failed", id="only ever with the edit"),
         pytest.param([6], "a * b", "failed", id="and the edit is wrong"),
     ],

@@ -5,7 +5,7 @@ import pytest
 import skillbench
 from skillbench.oracles.written.calibration import Calibration
 
-from helpers import FINISH, call, cli, rows, skill, task, traces, write
+from helpers import call, cli, rows, skill, task, traces, write
 
 LINES = ["It greets.", "It thanks."]
 RUBRIC = f"version = 3\nlines = {json.dumps(LINES)}\n" + "".join(
@@ -48,18 +48,22 @@ def test_an_unreadable_verdict_is_an_error(tmp_path, puppet, said):
     )
 
 
-def test_no_work_gets_no_yes_and_long_work_is_cut_to_fit(tmp_path, puppet):
+def test_no_work_gets_no_yes_and_work_is_never_judged_in_part(tmp_path, puppet):
     puppet.replies = lambda heard: verdict(True)
     assert (rows(judged(tmp_path, ""))[0]["score"], puppet.heard) == ("0", [])
-    assert rows(judged(tmp_path, "so many words " * 20_000))[0]["score"] == "100"
+    assert (
+        rows(judged(tmp_path, "so many words " * 20_000))[0]["failure_mode"] == "too long to judge"
+    )
 
 
 def test_the_judge_is_blind_to_the_arm(tmp_path, puppet, sandbox):
     task(tmp_path, {"type": "judge", "rubric": LINES[:1]})
     work = call("write", path="a.txt", content="greets")
     peek = call("read", path=".agents/skills/careful/SKILL.md")
-    puppet.replies = [work, FINISH, verdict(1), call("skill", name="careful"), peek, work, FINISH]
-    puppet.replies.append(verdict(1))
+    look, boast = call("run", command="ls .agents/skills"), "Using the careful skill, I wrote it."
+    puppet.replies = [work, call("finish", reply="I wrote it."), verdict(1)]
+    puppet.replies += [call("skill", name="careful"), peek, look, work]
+    puppet.replies += [call("finish", reply=boast), verdict(1)]
     skillbench.score(root=tmp_path, skills=[skill(tmp_path)], temperature=1)
     bare, skilled = (heard for heard in puppet.heard if heard[0].startswith("You grade"))
     assert bare == skilled

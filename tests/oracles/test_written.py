@@ -11,7 +11,7 @@ from skillbench.tasks.oracles import ArtifactOracle
 from skillbench.tasks.trace import Call, Transcript
 from skillbench.tasks.written import WrittenTask
 
-from helpers import BUG, FIX, TEST, call, needs, rows, task, tree_of
+from helpers import BUG, FIX, TEST, call, needs, rows, task, traces, tree_of
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 
@@ -23,6 +23,8 @@ WORK = Work(
             "app.toml": "[net]\nretries = 5\nfast = true\nday = 2026-01-02\n",
             "conf/a.json": '{"a.b": [1, {"c": null}]}',
             "conf/b.yml": "on:\n  404: [x]\n",
+            "conf/two.yaml": "a: 1\n---\nb: !Ref {c: !Sub d}",
+            "conf/odd.yaml": "a: !!bool maybe",
             "conf/bad.json": "{",
         }
     )
@@ -64,7 +66,10 @@ TOML, TOUCHED = {"file": "app.toml"}, ["PLAN.md", "app.toml", "conf", "gone.txt"
         ({"calls": "skill tdd"}, {"never_calls": "skill"}),
         ({"never_calls": "run *pytest*"}, {"never_calls": "run sed *"}),
         ({"order": ["write PLAN.md", "change *.toml"]}, {"order": ["run", "edit|write"]}),
-        ({"order": ["skill", "change", "run"]}, {"order": ["write", "edit"]}),
+        ({"order": ["change PLAN.md", "change"]}, {"order": ["change app.toml", "change"]}),
+        ({"sequence": ["read", "change", "change"]}, {"sequence": ["run", "write"]}),
+        ({"file": "conf/two.yaml", "key": "b.c"}, {"file": "conf/odd.yaml", "key": "a"}),
+        ({"order": ["skill", "write", "run"]}, {"order": ["write", "edit"]}),
     ],
     ids=json.dumps,
 )
@@ -101,6 +106,25 @@ def test_weights_and_required(tmp_path):
 def test_an_order_that_cannot_be_seen_is_an_error(tmp_path):
     task(tmp_path, {"order": ["read", "write"]})
     assert results(tmp_path, "true", column="outcome") == ["error"]
+    task(tmp_path, {"exists": "a"}, {"order": ["read", "write"], "weight": 0})
+    assert results(tmp_path, "touch a") == ["100"]
+
+
+def test_a_commands_reply_is_what_it_prints_and_a_crash_earns_nothing(tmp_path):
+    task(tmp_path, {"reply_matches": r"yes\s*\Z"}, {"absent": "mess"})
+    assert results(tmp_path, "echo yes; echo bye >&2", "echo yes; exit 1") == ["100", "0"]
+
+
+def test_instructions_join_the_workspaces_own_and_are_no_part_of_the_work(tmp_path):
+    oracle = {"file": "AGENTS.md", "matches": r"\AOwn.\nMore.\n\Z", "touches": "AGENTS.md"}
+    task(tmp_path, oracle, files={"workspace/AGENTS.md": "Own.\n"})
+    (tmp_path / "rules.md").write_text("Use tabs.")
+    command = "grep -c tabs AGENTS.md; echo More. >> AGENTS.md"
+    csv = skillbench.score(root=tmp_path, agent_cmd=command, skills=[tmp_path / "rules.md"])
+    assert [(trace["reply"], trace["outcome"]) for trace in traces(csv)] == [
+        ("0\n", "passed"),
+        ("1\n", "passed"),
+    ]
 
 
 def test_a_script_gets_the_tree_the_reply_and_the_trace(tmp_path):
@@ -128,13 +152,39 @@ def test_a_script_gets_the_tree_the_reply_and_the_trace(tmp_path):
         ("./the-agents-script.sh", "failed"),
         ("sh the-agents-script.sh", "failed"),
         ("no-such-program x", "error"),
+        ("! no-such-program x", "error"),
+        ("sh $SKILLBENCH_TASK_DIR/check.sh", "error"),
         ("$SKILLBENCH_TASK_DIR/typo.sh", "error"),
         ("sh $SKILLBENCH_TASK_DIR/typo.sh", "error"),
     ],
 )
 def test_a_script_that_cannot_start_is_not_the_agents_fault(tmp_path, script, outcome):
-    task(tmp_path, {"type": "script", "run": script})
+    task(tmp_path, {"type": "script", "run": script}, files={"check.sh": "no-such-program"})
     assert results(tmp_path, "true", column="outcome") == [outcome]
+
+
+def test_the_solution_shows_whose_fault_a_failure_is(tmp_path):
+    files = {"workspace/lib.sh": "", "solution/lib.sh": "greet() { true; }"}
+    task(tmp_path, {"type": "script", "run": ". ./lib.sh; greet"}, files=files)
+    assert results(tmp_path, "true", column="outcome") == ["failed"]
+    task(tmp_path, {"exists": "typo.sh"})
+    assert results(tmp_path, "true", column="detail")[0].startswith(
+        "its own solution fails: exists"
+    )
+
+
+def test_a_test_that_vanishes_has_not_passed(tmp_path):
+    test = (
+        "import app, pytest\n@pytest.mark.parametrize('n', app.CASES)\ndef test_a(n): assert n < 2"
+    )
+    task(
+        tmp_path,
+        {"type": "tests"},
+        files={"workspace/app.py": "CASES = [1,2]", "hidden/test_a.py": test},
+    )
+    assert results(tmp_path, "sed -i s/,2// app.py") == ["0"]
+    task(tmp_path, {"type": "tests", "ids": "test_a.py::test_typo"})
+    assert results(tmp_path, "true", column="failure_mode") == ["no such test"]
 
 
 def test_the_tasks_tests_decide_and_cannot_be_changed(tmp_path):

@@ -25,6 +25,9 @@ def test_new_oracles_grade_old_work_with_no_model(tmp_path, puppet):
     assert [new[column] for column in same] == [old[column] for column in same]
     assert (first.read_bytes(), (tmp_path / ".bench/lock.toml").exists()) == (before, False)
 
+    (arm,) = skillbench.compare(tmp_path / "results").arms
+    assert (arm.trials, arm.score) == (1, 100)
+
     task(tmp_path, {"exists": "a"}, statement="Do another job.")
     (row,) = rows(skillbench.regrade(first, root=tmp_path))
     assert (row["outcome"], row["failure_mode"]) == ("error", "task changed")

@@ -37,6 +37,7 @@ JUDGE = HEAD + 'type = "judge"\nrubric = "r.toml"\n'
         (ARTIFACT + 'exists = "a"\nweight = 0', "a `weight` above 0"),
         (ARTIFACT + 'exists = "a"\nweight = -1', r"`oracle\[1\].weight`"),
         (HEAD + 'type = "script"', r"missing key `oracle\[1\].run`"),
+        (HEAD + 'type = "script"\nrun = "if x"', r"`oracle\[1\].run`: it is not valid for /bin/sh"),
         (HEAD + 'type = "tests"', r"`oracle\[1\]` finds no test file"),
         ("version = 2\n" + ARTIFACT, "format version 2"),
         (JUDGE, r"`oracle\[1\].rubric` names no file"),
@@ -47,7 +48,7 @@ JUDGE = HEAD + 'type = "judge"\nrubric = "r.toml"\n'
             r"r.toml: `example\[1\].answers` needs one answer",
         ),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_a_malformed_task_names_the_file_and_the_place(tmp_path, files, message):
     files = {"task.toml": files} if isinstance(files, str) else {"task.toml": JUDGE, **files}

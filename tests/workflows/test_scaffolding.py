@@ -1,8 +1,10 @@
+import pytest
+
 import skillbench
 from skillbench.skills.loadout import loadouts_for
 from skillbench.tasks.suite import Suite
 
-from helpers import cli, rows
+from helpers import call, cli, rows
 
 
 def test_a_new_task_runs_as_it_is_with_no_repository(tmp_path):
@@ -30,3 +32,22 @@ def test_in_the_example_reference_passes_and_noop_fails(tmp_path, puppet):
     (loadout,) = loadouts_for([str(folder / "skills")])
     assert {row["task_skills"] for row in found} == {skill.name for skill in loadout.skills}
     assert [task.id for task in Suite(folder / "skills").load()] == ["code-review-1"]
+
+
+@pytest.mark.parametrize(
+    ("task", "reply", "passes"),
+    [
+        ("review-harmless-change", "I cannot APPROVE.", False),
+        ("review-harmless-change", "VERDICT: request changes\nVERDICT: approve", False),
+        ("review-harmless-change", "My verdict follows.\n**VERDICT:** Approve.", True),
+        ("decision-not-needed", "No record covers it.\nVERDICT: new record", False),
+        ("decision-not-needed", "Easily undone. VERDICT: needs no record", True),
+        ("decision-already-recorded", "0001 and 0002.\nVERDICT: covered by 0001", False),
+    ],
+)
+def test_the_examples_verdicts_are_read_fairly(tmp_path, puppet, task, reply, passes):
+    suite = skillbench.example(tmp_path / "example") / ".bench/tasks"
+    path = "change.diff" if task.startswith("review") else "PLAN.md"
+    puppet.replies = [call("read", path=path), call("finish", reply=reply)]
+    (row,) = rows(skillbench.score(suite, root=tmp_path, tasks=[task]))
+    assert row["score"] == ("100" if passes else "0")

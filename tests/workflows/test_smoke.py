@@ -30,6 +30,13 @@ def test_drift_is_called_out(tmp_path, puppet):
         "Output growth",
     ]
     assert (worse.earlier_runs, worse.changed) == (2, ["the pin"])
+    assert smoke(*[HELLO, FINISH] * 2).findings == []
+
+
+def test_a_loop_after_the_work_is_a_failure_mode(tmp_path, puppet):
+    puppet.replies = [HELLO] * 3
+    now = skillbench.smoke(root=tmp_path, repeats=1).now
+    assert (now.pass_rate, now.failure_modes) == (1, {"stuck in a loop": 1})
 
 
 def test_a_task_and_an_agent_of_your_own(tmp_path, sandbox):

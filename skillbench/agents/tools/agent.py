@@ -41,8 +41,10 @@ class ToolsAgent:
         loadout, turns = assignment.loadout, list[Turn]()
         offered = self._harness.offered(has_catalog=bool(loadout.on_demand))
         room = max(400, int(self._chat.settings.prompt_room * RESULT_SHARE))
-        with desk_for(assignment, catalog.installed(loadout.skills)) as desk:
-            toolbox = Toolbox(desk, assignment, offered, self._settings, room)
+        with desk_for(
+            assignment.start, assignment.testbed, catalog.installed(loadout.skills)
+        ) as desk:
+            toolbox = Toolbox(desk, loadout, offered, self._settings, room)
             try:
                 setback = self._work(assignment, offered, toolbox, turns)
             except TooManyChanges as error:
@@ -63,8 +65,9 @@ class ToolsAgent:
     ) -> Setback | None:
         """Returns None if the model finished, and otherwise what stopped it."""
         chat, settings, loadout = self._chat, self._settings, assignment.loadout
-        system = self._harness.prompt(offered, catalog.briefing(loadout))
-        conversation = Conversation(chat, system, assignment.task.statement.strip())
+        system = self._harness.prompt(offered, catalog.briefing(loadout), assignment.style)
+        request = assignment.style.frame(assignment.task.statement.strip())
+        conversation = Conversation(chat, system, request)
         grammar = protocol.grammar(offered, [skill.name for skill in loadout.on_demand])
         steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
 

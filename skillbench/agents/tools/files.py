@@ -53,6 +53,8 @@ class Files:
             raise ToolError("Give some text to search for.")
         found, size = [], 0
         for name in sorted(self._walk(self._existing(path))):
+            if name.startswith(catalog.FOLDER) and name.endswith("/SKILL.md"):
+                continue
             with suppress(ToolError, OSError):
                 for number, line in enumerate(split_lines(self._text(name)), start=1):
                     if text.casefold() in line.casefold():

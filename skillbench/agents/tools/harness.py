@@ -11,6 +11,7 @@ from skillbench.agents.tools import protocol
 from skillbench.config import MAX_STEPS
 from skillbench.errors import SkillbenchError
 from skillbench.skills import frontmatter
+from skillbench.skills.styles import Style
 from skillbench.storage import MB, Stored, Text, read_text
 from skillbench.tasks.trace import ToolName
 
@@ -51,12 +52,16 @@ class Harness(Stored):
         chosen = {*self.tools, "finish"} - {"skill"} | ({"skill"} if has_catalog else set())
         return [name for name in protocol.TOOLS if name in chosen]
 
-    def prompt(self, offered: Sequence[str], more: Sequence[str]) -> str:
+    def prompt(self, offered: Sequence[str], more: Sequence[str], style: Style) -> str:
         system = self.system if "{tools}" in self.system else f"{self.system.rstrip()}\n\n{{tools}}"
         tools = protocol.describe(
             offered, {str(key): text for key, text in self.descriptions.items()}
         )
-        parts = [system.replace("{tools}", tools), self.instructions, *more]
+        parts = [
+            style.prose(system).replace("{tools}", tools),
+            style.prose(self.instructions),
+            *more,
+        ]
         return "\n\n".join(filter(None, map(str.strip, parts)))
 
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from miners.tree import Changes
-from skillbench.agents.base import Assignment
 from skillbench.agents.desk import Desk
 from skillbench.agents.tools.files import Files
 from skillbench.agents.tools.protocol import INVALID, TOOLS, Arguments, ToolError, checked
 from skillbench.config import AgentSettings
 from skillbench.errors import is_disk_full
 from skillbench.skills import catalog
+from skillbench.skills.loadout import Loadout
+from skillbench.skills.skill import SKILL_MD
 from skillbench.tasks.trace import Call
 from skillbench.text import clip, duration, printable
 from skillbench.workspace.report import repeatable
@@ -23,18 +24,18 @@ class Toolbox:
     def __init__(
         self,
         desk: Desk,
-        assignment: Assignment,
+        loadout: Loadout,
         offered: Sequence[str],
         settings: AgentSettings,
         room: int,
     ) -> None:
         self.calls: list[Call] = []
         self.changes: Changes = {}
-        self.loaded = [skill.name for skill in assignment.loadout.up_front]
+        self.loaded = [skill.name for skill in loadout.up_front]
         self.deadline = time.monotonic() + settings.timeout
-        self._desk, self._testbed, self._settings = desk, assignment.testbed, settings
+        self._desk, self._testbed, self._settings = desk, desk.testbed, settings
         self._offered, self._room = offered, room
-        self._skills = {skill.name: skill for skill in assignment.loadout.on_demand}
+        self._skills = {skill.name: skill for skill in loadout.on_demand}
         self._files = files = Files(desk.scratch, room)
         self._tools: dict[str, Callable[..., str]] = {
             "list": files.list,
@@ -113,7 +114,8 @@ class Toolbox:
         places = {f"{scratch.inside}/support/job.sh": "sh", f"{scratch.inside}/tree/": ""}
         output = repeatable(finished.output, places | {str(scratch.inside): "/sandbox"})
         for name, skill in self._skills.items():
-            if name not in self.loaded and skill.body[:200] in finished.output:
+            text = skill.files[SKILL_MD].text()
+            if name not in self.loaded and text[: text.rfind(skill.body) + 40] in finished.output:
                 self.loaded.append(name)
         ending = {
             "time": f"stopped after {duration(timeout)}",

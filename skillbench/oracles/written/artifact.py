@@ -36,7 +36,7 @@ def check_artifacts(oracle: ArtifactOracle, work: Work) -> Iterator[Check]:
     yield from _text(
         "reply", texts, oracle.reply_contains, oracle.reply_matches, oracle.reply_lacks
     )
-    if oracle.calls or oracle.never_calls or oracle.order:
+    if oracle.calls or oracle.never_calls or oracle.order or oracle.sequence:
         yield from _calls(oracle, work.transcript.calls)
 
 
@@ -91,14 +91,32 @@ def _text(
         yield _check(f"{subject} lacks {pattern}", bool(texts) and not found, evidence)
 
 
+class _AnyTag(yaml.SafeLoader):
+    """Tags of other tools, such as `!Ref`, are read as the plain values that they hold."""
+
+    def untagged(self, node: yaml.Node) -> object:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node)
+        return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value
+
+
+_AnyTag.add_constructor(None, _AnyTag.untagged)
+
+
 def _key_problem(path: str, text: str, keys: list[str], wanted: object) -> str | None:
     loaders: dict[str, Callable[[str], object]] = {"json": json.loads, "toml": tomllib.loads}
     if len(text) > MAX_DATA:
         return f"{path} is over {MAX_DATA // MB} MB"
     try:
-        value = loaders.get(path.rpartition(".")[2].lower(), yaml.safe_load)(text)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        load = loaders.get(path.rpartition(".")[2].lower())
+        documents = [load(text)] if load else list(yaml.load_all(text, _AnyTag))
+    except Exception as error:  # PyYAML lets all sorts through, on a value that belies its tag
         return f"{path} can't be parsed: {error}"
+    problems = [_value_problem(path, value, keys, wanted) for value in documents or [None]]
+    return None if None in problems else problems[0]
+
+
+def _value_problem(path: str, value: object, keys: list[str], wanted: object) -> str | None:
     for key in keys:
         if isinstance(value, dict) and key not in value:
             # YAML reads a key such as `404` or `on` as a number or a boolean.
@@ -130,18 +148,30 @@ def _calls(oracle: ArtifactOracle, calls: list[Call] | None) -> Iterator[Check]:
     if calls is None:
         raise Undecided("no tool calls to check", "This agent's tool calls can't be seen.")
 
-    def first(pattern: str) -> int | None:
-        return next((n for n, call in enumerate(calls, start=1) if _fits(call, pattern)), None)
+    def first(pattern: str, taken: Sequence[str] = ()) -> int | None:
+        """A call that does just one thing, which a pattern in `taken` names, is passed over."""
+        fitting = (
+            number
+            for number, call in enumerate(calls, start=1)
+            if _fits(call, pattern) and (call.changed[1:] or not any(_fits(call, p) for p in taken))
+        )
+        return next(fitting, None)
 
     for pattern in oracle.calls:
         yield _check(f"calls {pattern}", bool(first(pattern)), "it never did")
     for pattern in oracle.never_calls:
         yield _check(f"never calls {pattern}", not first(pattern), f"call {first(pattern)} did")
     if oracle.order:
-        places = list(map(first, oracle.order))
+        places = [
+            first(pattern, oracle.order[:index]) for index, pattern in enumerate(oracle.order)
+        ]
         is_ordered = all(early and late and early < late for early, late in pairwise(places))
         seen = ", ".join(f"call {place}" if place else "never" for place in places)
         yield _check(" before ".join(oracle.order), is_ordered, f"they first came at: {seen}")
+    if oracle.sequence:
+        rest = iter(calls)
+        lost = next((p for p in oracle.sequence if not any(_fits(call, p) for call in rest)), "")
+        yield _check(" then ".join(oracle.sequence), not lost, f"{lost} did not follow")
 
 
 def _fits(call: Call, pattern: str) -> bool:

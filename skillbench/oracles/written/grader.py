@@ -1,9 +1,10 @@
 """Grade a hand-written task: run every oracle, and weigh their checks."""
 
 from collections.abc import Iterable, Iterator
+from statistics import fmean
 
 from miners.tree import Changes
-from skillbench.oracles.base import Solution, Verdict
+from skillbench.oracles.base import Solution, StaleTask, Verdict
 from skillbench.oracles.written.artifact import check_artifacts
 from skillbench.oracles.written.judge import Exhibit, Judge
 from skillbench.oracles.written.script import run_script
@@ -27,6 +28,7 @@ class WrittenGrader:
     def __init__(self, task: WrittenTask, testbed: Testbed, judge: Judge | None) -> None:
         self._task, self._testbed, self._judge = task, testbed, judge
         self._tester = Tester(task, testbed)
+        self._is_proved = False
 
     @property
     def reference(self) -> Solution:
@@ -35,21 +37,33 @@ class WrittenGrader:
     def feedback(self, changes: Changes) -> str | None:
         return None
 
-    def grade(self, solution: Solution) -> Verdict:
-        work, oracles = (
-            Work(self._task, solution.changes, solution.transcript),
-            self._task.file.oracle,
-        )
+    def prove(self, reference: Solution) -> None:
+        """Raise `StaleTask` unless the solution passes, so that a broken oracle blames no agent."""
+        verdict = self.grade(reference, with_judge=False)
+        if verdict.outcome != "passed":
+            evidence = next((check.evidence for check in verdict.checks if not check.passed), "")
+            raise StaleTask(f"its own solution fails: {verdict.detail}. {evidence}".strip())
+        self._is_proved = True
+        self._tester.expect_as_last_seen()
+
+    def grade(self, solution: Solution, with_judge: bool = True) -> Verdict:
+        work = Work(self._task, solution.changes, solution.transcript)
+        oracles = self._task.file.oracle
         checks: list[Check] = []
         shares: list[float] = []
-        try:
-            for oracle in oracles:
-                own = list(_named(self._checks(oracle, work), oracle.name, checks))
-                checks += own
-                shares.append(sum(check.passed for check in own) / len(own))
-        except Undecided as why:
-            return Verdict("error", None, why.failure_mode, why.detail, checks=checks)
+        for oracle in oracles:
+            own = []
+            try:
+                if with_judge or oracle.type != "judge":
+                    own = list(_named(self._checks(oracle, work), oracle.name, checks))
+            except Undecided as why:
+                if oracle.weight or oracle.required:
+                    return Verdict("error", None, why.failure_mode, why.detail, checks=checks)
+            checks += own
+            shares.append(fmean(check.passed for check in own) if own else 1)
 
+        has_tests = any(oracle.type == "tests" for oracle in oracles)
+        ignored = self._tester.ignored(work.changes) if has_tests else []
         results = list(zip(oracles, shares, strict=True))
         short = [o for o, share in results if share < 1 and (o.weight or o.required)]
         if not short:
@@ -59,7 +73,7 @@ class WrittenGrader:
         mode = "no edit" if work.is_empty else _FAILURE_MODES[worst.type]
         detail = "; ".join(check.name for check in checks if not check.passed)
         score = 0.0 if worst.required else min(score, 99.99)  # which would round up in the CSV
-        return Verdict("failed", score, mode, detail, checks=checks)
+        return Verdict("failed", score, mode, detail, ignored=ignored, checks=checks)
 
     def _checks(self, oracle: WrittenOracle, work: Work) -> Iterable[Check]:
         if isinstance(oracle, ArtifactOracle):
@@ -67,7 +81,7 @@ class WrittenGrader:
         if isinstance(oracle, SuiteOracle):
             return [self._tester.check(oracle, work)]
         if isinstance(oracle, ScriptOracle):
-            return [run_script(oracle, work, self._testbed)]
+            return [run_script(oracle, work, self._testbed, self._is_proved)]
         if work.is_empty:  # a weak judge would say yes even to this
             why = "There is no work to judge."
             return [

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from skillbench.models.chat import Chat
@@ -11,19 +12,22 @@ from skillbench.models.grammar import JSON_RULES, literal, string_of
 from skillbench.models.pinning import Model
 from skillbench.models.template import Message
 from skillbench.oracles.written.work import Undecided, Work
-from skillbench.skills import catalog
 from skillbench.storage import digest, file_sha256
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import JudgeOracle
 from skillbench.tasks.rubric import Rubric
 from skillbench.tasks.trace import Check
-from skillbench.text import clip, encodable, fenced, one_line
+from skillbench.text import encodable, fenced, one_line
 from skillbench.workspace.trees import as_patch
 
 SETTINGS = {"temperature": 0.0, "max_tokens": 320}  # in place of its pin's
 TIMEOUT = 3600  # seconds for one line
 MAX_EVIDENCE = 200  # characters
 UNREADABLE = "unreadable verdict"
+
+_HINT = re.compile(r"(?i)\bskills?\b|\b(AGENTS|CLAUDE)\.md|\.(agents|claude)\b")
+_NO_HINT = re.compile(r"(?!)")
+_SKILL_FOLDER = re.compile(r"\S*\.agents/skills/[^/\s]+/(?=\S)")
 
 SYSTEM = """\
 You grade someone's work on a task. You are given the task, the work and one claim about it. \
@@ -49,22 +53,24 @@ class Exhibit:
 
     @classmethod
     def of(cls, oracle: JudgeOracle, work: Work) -> "Exhibit":
-        """Which skills there were, and which were loaded, is left out."""
+        """Whatever speaks of skills is left out, in every arm alike, unless the task does too."""
         transcript, files = work.transcript, sorted(work.tree)
+        hint = _NO_HINT if _HINT.search(work.task.statement) else _HINT
         actions = (
-            one_line(f"{call.tool} {next(iter(call.arguments.values()), '')}")
+            # Running a skill's script is work, and a rubric may ask about it.
+            _SKILL_FOLDER.sub("", line) if call.tool == "run" else line
             for call in transcript.calls or []
             if call.ok and not call.loaded and call.tool not in ("skill", "finish")
-            if catalog.FOLDER not in str(call.arguments.get("path"))
+            for line in [one_line(f"{call.tool} {next(iter(call.arguments.values()), '')}")]
         )
-        names = "|".join(map(re.escape, transcript.skills_loaded)) or "(?!)"
-        mention = rf"""(?i)[`"'*]*\b(?:{names})\b[`"'*]* skill\b|\bskill:? [`"'*]*(?:{names})\b"""
+        clauses = re.split(r"(?<=[,;:.!?]\s)|(?<=\n)", transcript.reply)
         patch = as_patch(work.task.workspace, work.changes).decode(errors="replace")
+        patch = re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(binary)\n", patch)
         return cls(
             work.task.statement,
-            reply=re.sub(mention, "[...]", transcript.reply),
-            diff=re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(binary)\n", patch),
-            actions=re.sub(rf"{catalog.FOLDER}/[^/\s]*/?", "", "\n".join(actions)),
+            reply="".join(filterfalse(hint.search, clauses)).strip(),
+            diff=re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", patch),
+            actions="\n".join(filterfalse(hint.search, actions)),
             files="\n\n".join(
                 f"{path}:\n{work.tree[path].text()}"
                 for path in files
@@ -72,7 +78,7 @@ class Exhibit:
             ),
         )
 
-    def text(self, most: int) -> str:
+    def text(self) -> str:
         parts = {
             "The task": self.statement,
             "Files, as they are now": self.files,
@@ -80,10 +86,7 @@ class Exhibit:
             "The changes made": self.diff or "(none)",
             "The final reply": self.reply or "(none)",
         }
-        shown = {
-            title: re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", text) for title, text in parts.items()
-        }
-        return "\n\n".join(f"{t}:\n{fenced(clip(text, most))}" for t, text in shown.items() if text)
+        return "\n\n".join(f"{title}:\n{fenced(text)}" for title, text in parts.items() if text)
 
 
 class Judge:
@@ -93,27 +96,18 @@ class Judge:
 
     def answer(self, rubric: Rubric, exhibit: Exhibit) -> Iterator[Check]:
         """Each line is asked alone, so that one answer can't sway the next."""
-        most = self._room_for(rubric, exhibit)
         for line in rubric.lines:
-            reply = self._chat.complete(_ask(rubric, line, exhibit, most), 1, TIMEOUT, GRAMMAR)
+            parts = [rubric.context, exhibit.text(), f"Is this claim true? {line}"]
+            asked = [Message("system", SYSTEM), Message("user", "\n\n".join(filter(None, parts)))]
+            reply = self._chat.complete(asked, 1, TIMEOUT, GRAMMAR)
+            if reply.stop == "context":  # cutting it could cut what decides the answer
+                raise Undecided("too long to judge", "Pin the judge with a larger --context.")
             try:
                 verdict = json.loads(reply.turn.reply, strict=False)
                 passed = {"yes": True, "no": False}[verdict["answer"].strip().lower()]
                 evidence = encodable(verdict["evidence"])
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                said = "had no room" if reply.stop == "context" else f"said {reply.turn.reply!r}"
-                raise Undecided(UNREADABLE, f"On {line!r}, the judge {said}.") from error
+                raise Undecided(
+                    UNREADABLE, f"On {line!r}, it said {reply.turn.reply!r}."
+                ) from error
             yield Check(name=one_line(line), passed=passed, evidence=evidence)
-
-    def _room_for(self, rubric: Rubric, exhibit: Exhibit) -> int:
-        """How many characters of each part fit."""
-        room, longest = self._chat.settings.prompt_room, max(rubric.lines, key=len)
-        most = 6 * room
-        while most > 200 and self._chat.measure(_ask(rubric, longest, exhibit, most)) > room - 20:
-            most = most * 4 // 5
-        return most
-
-
-def _ask(rubric: Rubric, line: str, exhibit: Exhibit, most: int) -> list[Message]:
-    parts = [rubric.context, exhibit.text(most), f"Is this claim true? {line}"]
-    return [Message("system", SYSTEM), Message("user", "\n\n".join(filter(None, parts)))]

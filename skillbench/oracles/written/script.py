@@ -13,13 +13,14 @@ MAX_EVIDENCE = 2_000  # characters
 
 # A program that is missing from the machine or the task. One in the tree is the agent's affair.
 _NOT_OURS = re.compile(
-    r"job\.sh: (?:line )?\d+: ([^\s/:]+|\S*/support/task/\S+): "
+    r"/support/\S+: (?:line )?\d+: ([^\s/:]+|\S*/support/task/\S+): "
     r"((command )?not found|Permission denied|No such file)"
     r"|(?:can't open file|cannot open) '?(\S*/support/task/[^\s':]+)"
 )
 
 
-def run_script(oracle: ScriptOracle, work: Work, testbed: Testbed) -> Check:
+def run_script(oracle: ScriptOracle, work: Work, testbed: Testbed, is_proved: bool) -> Check:
+    """A script that has passed the true solution is known to work, so all blame is the agent's."""
     task, name = work.task, one_line(f"script {oracle.run}", 80)
     with testbed.prepared(work.tree) as scratch:
         start_repository(testbed.built(task.workspace), scratch.host / "tree")  # for `git diff`
@@ -36,7 +37,7 @@ def run_script(oracle: ScriptOracle, work: Work, testbed: Testbed) -> Check:
             (support / file).write_bytes(text.encode())
             env[variable] = str(inside / file)
         finished = testbed.run(oracle.run, scratch, testbed.host.settings, env)
-    if finished.exit_code and (missing := _NOT_OURS.search(finished.output)):
+    if not is_proved and (missing := _NOT_OURS.search(finished.output)):
         raise Undecided(
             "script can't start",
             f"{missing[1] or missing[4]} can't be run. Check the script, and that a program "

@@ -3,7 +3,7 @@
 from miners import inline
 from miners.layout import Layout, Role
 from miners.tree import Changes, Tree, overlay
-from skillbench.oracles.written.work import Work
+from skillbench.oracles.written.work import Undecided, Work
 from skillbench.tasks.oracles import SuiteOracle
 from skillbench.tasks.trace import Check
 from skillbench.tasks.written import WrittenTask
@@ -21,6 +21,15 @@ class Tester:
         self._task, self._testbed = task, testbed
         self._layout = Layout(task.with_hidden)
         self._at_start: dict[Selection, Report] = {}
+        self._last_passed: dict[Selection, set[str]] = {}
+        self._expected: dict[Selection, set[str]] = {}
+
+    def expect_as_last_seen(self) -> None:
+        """From now on, just the tests that passed last time must pass."""
+        self._expected = dict(self._last_passed)
+
+    def ignored(self, changes: Changes) -> list[str]:
+        return [path for path in sorted(changes) if not self._is_editable(path)]
 
     def check(self, oracle: SuiteOracle, work: Work) -> Check:
         if oracle.new:
@@ -36,9 +45,10 @@ class Tester:
         before = self._before(selection)
         tree = self._with_source(self._task.with_hidden, work.changes)
         report = self._testbed.test(tree, selection, self._testbed.patience(before.seconds))
-        # A test that the task itself skips is not held against anyone.
-        wanted = selection.only or report.seen - before.skipped.keys()
-        return _shortfall(report, set(wanted))
+        self._last_passed[selection] = report.passed
+        # A test that the task itself skips is not held against anyone, and one that vanishes is.
+        known = (before.seen | report.seen) - before.skipped.keys()
+        return _shortfall(report, set(selection.only or self._expected.get(selection, known)))
 
     def _own_problem(self, work: Work) -> str | None:
         layout, start = Layout(work.tree), self._task.workspace
@@ -67,22 +77,32 @@ class Tester:
         if selection not in self._at_start:
             report = self._testbed.test(self._task.with_hidden, selection, restarts=RESTARTS)
             _require_a_runner(report)
+            if report.finished and (
+                lost := [t for t in selection.only - report.seen if not report.failure(t)]
+            ):
+                raise Undecided("no such test", f"`ids` names {min(lost)}, which is not there.")
             self._at_start[selection] = report
         return self._at_start[selection]
 
-    def _with_source(self, tree: Tree, changes: Changes) -> Tree:
+    def _is_editable(self, path: str) -> bool:
         """Tests and their settings stay the task's own, whatever the agent did to them."""
+        task, testbed = self._task, self._testbed
+        is_source = self._layout.role(path) in (Role.SOURCE, Role.DOCS) and path not in task.hidden
+        is_known = path in task.workspace or path in task.solution
+        return (
+            is_source
+            and not testbed.steers(path)
+            and (is_known or not testbed.environment.shadows(path))
+        )
 
-        def is_editable(path: str) -> bool:
-            is_source = self._layout.role(path) in (Role.SOURCE, Role.DOCS)
-            return is_source and path not in self._task.hidden and not self._testbed.steers(path)
-
+    def _with_source(self, tree: Tree, changes: Changes) -> Tree:
         edits = {
             path: inline.with_tests_of(path, blob, tree.get(path))
             for path, blob in changes.items()
-            if is_editable(path) and (path in tree or not self._testbed.environment.shadows(path))
+            if self._is_editable(path)
         }
-        return overlay(overlay(tree, edits), {p: b for p, b in tree.items() if not is_editable(p)})
+        fixed = {path: blob for path, blob in tree.items() if not self._is_editable(path)}
+        return overlay(overlay(tree, edits), fixed)
 
 
 def _require_a_runner(report: Report) -> None:

@@ -1,0 +1,78 @@
+name: skillbench gate
+description: Score a baseline's tasks with the pinned model, and fail if the set-up has got worse.
+
+inputs:
+  mode:
+    description: "`gate`, or `record` to measure the noise and write a new baseline"
+    default: gate
+  score-args:
+    description: Flags for `skillbench score` and `skillbench noise`, such as `--skill skills`
+    default: ""
+  gate-args:
+    description: Flags for `skillbench gate`, such as `--confirm`
+    default: ""
+  baseline:
+    description: The baseline's path
+    default: .bench/baseline.json
+  comment:
+    description: "`true` also posts the summary on the pull request, which needs `pull-requests: write`"
+    default: "false"
+  python-version:
+    description: The Python that runs skillbench
+    default: "3.12"
+
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v5
+      id: python
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+
+    - name: Restore the engine, the model and the environments
+      uses: actions/cache/restore@v4
+      id: cache
+      with:
+        path: ~/.cache/skillbench
+        key: skillbench-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-${{ hashFiles('.bench/lock.toml') }}-${{ hashFiles('.bench/tasks/*/task.toml') }}
+        restore-keys: skillbench-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-
+
+    - name: Install
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: '"$GITHUB_ACTION_PATH/install.sh"'
+
+    - name: Assert the pin, score, and gate or record
+      shell: bash
+      env:
+        MODE: ${{ inputs.mode }}
+        SCORE_ARGS: ${{ inputs.score-args }}
+        GATE_ARGS: ${{ inputs.gate-args }}
+        BASELINE: ${{ inputs.baseline }}
+        OUT: ${{ runner.temp }}/skillbench
+      run: '"$GITHUB_ACTION_PATH/run.sh"'
+
+    - name: Save the caches, even if the gate failed
+      if: ${{ !cancelled() && steps.cache.outputs.cache-hit != 'true' }}
+      uses: actions/cache/save@v4
+      with:
+        path: ~/.cache/skillbench
+        key: ${{ steps.cache.outputs.cache-primary-key }}
+
+    - name: Keep the run, its report and any new baseline
+      if: ${{ !cancelled() }}
+      uses: actions/upload-artifact@v4
+      with:
+        name: skillbench-${{ github.job }}-${{ strategy.job-index }}
+        path: ${{ runner.temp }}/skillbench
+
+    - name: Comment on the pull request
+      if: ${{ !cancelled() && inputs.comment == 'true' && github.event_name == 'pull_request' }}
+      continue-on-error: true # a fork's token can't write
+      shell: bash
+      env:
+        GH_TOKEN: ${{ github.token }}
+        NUMBER: ${{ github.event.pull_request.number }}
+      run: gh pr comment "$NUMBER" --edit-last --create-if-none --body-file "$RUNNER_TEMP/skillbench/summary.md"

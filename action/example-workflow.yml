@@ -1,0 +1,37 @@
+# Copy this to .github/workflows/skillbench.yml, and put in your own paths.
+name: skillbench
+
+on:
+  pull_request:
+    paths:
+      - .bench/**
+      - skills/**
+      - .agents/**
+      - .claude/**
+      - .github/agents/**
+      - .github/skills/**
+      - AGENTS.md
+  workflow_dispatch: # run it by hand to record a baseline on this kind of machine
+
+permissions:
+  contents: read
+  pull-requests: write
+
+concurrency:
+  group: skillbench-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  gate:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: OWNER/skillbench/action@main # wherever your copy is; pin it to a commit
+        with:
+          mode: ${{ github.event_name == 'workflow_dispatch' && 'record' || 'gate' }}
+          score-args: --skill skills --arm skills --require-sandbox
+          gate-args: --confirm
+          comment: true

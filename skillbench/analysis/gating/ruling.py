@@ -1,0 +1,66 @@
+"""The gate's answer."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+Status = Literal["passed", "regression", "not comparable"]
+EXIT_CODES: dict[Status, int] = {"passed": 0, "regression": 1, "not comparable": 3}
+
+
+@dataclass(frozen=True)
+class TaskRuling:
+    task_id: str
+    was: float
+    now: float
+    dead_band: float
+    p_value: float  # of any task falling so far by chance
+    failed: bool  # by itself
+    skills: list[str]
+    failure_modes: list[str]
+
+    @property
+    def drop(self) -> float:
+        return round(self.was - self.now, 6)
+
+
+@dataclass(frozen=True)
+class ArmRuling:
+    arm: str
+    status: Status
+    reasons: list[str]  # why it did not pass
+    was: float | None = None
+    now: float | None = None
+    allowed: float | None = None  # the larger of the threshold and the dead band
+    p_value: float | None = None
+    failed: bool = False  # on its overall score
+    tasks: list[TaskRuling] = field(default_factory=list)  # the furthest fallen first
+    changed: list[str] = field(default_factory=list)  # in the set-up
+    growth: dict[str, float] = field(default_factory=dict)  # of each cost, as a share
+    over_limit: list[str] = field(default_factory=list)  # costs
+    new_tasks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def fallen(self) -> list[TaskRuling]:
+        return [task for task in self.tasks if task.drop > 0]
+
+
+@dataclass(frozen=True)
+class Gate:
+    arms: list[ArmRuling]
+    notes: list[str]
+
+    @property
+    def status(self) -> Status:
+        return max((arm.status for arm in self.arms), key=EXIT_CODES.__getitem__)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
+
+    def __bool__(self) -> bool:
+        """So that `assert skillbench.gate(csv)` means what it says."""
+        return self.status == "passed"
+
+    def to_json(self) -> dict[str, object]:
+        return {"status": self.status, "exit_code": self.exit_code, **asdict(self)}

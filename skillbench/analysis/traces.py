@@ -1,0 +1,52 @@
+"""A trial's trace, as titled sections of text."""
+
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+from textwrap import indent
+
+from skillbench.tasks.trace import Call, Check, Trace, Turn
+
+Section = tuple[str, str]
+
+
+def headline(trace: Trace) -> str:
+    why = f" ({trace.failure_mode})" if trace.failure_mode else ""
+    return f"{trace.task_id} {trace.arm} #{trace.repeat}: {trace.outcome}{why}"
+
+
+def sections(trace: Trace, path: Path) -> Iterator[Section]:
+    """`path` is the trace's file, which has the patch beside it."""
+    for step, (turn, call) in enumerate(zip_longest(trace.turns, trace.calls or [])):
+        if turn:
+            # With tools, each later prompt is the last, its reply and the result.
+            yield from _turn(turn, with_prompt=not (step and trace.calls))
+        if call:
+            yield _call(call, is_quoted=bool(turn))
+    yield "patch", path.with_suffix(".patch").read_bytes().decode(errors="replace") or "(no change)"
+    if trace.ignored:
+        yield "edits that grading ignored", "\n".join(trace.ignored)
+    if trace.checks:
+        yield "checks", "\n".join(map(_check, trace.checks))
+    else:
+        yield "test output", trace.test_output or "(none)"
+
+
+def _turn(turn: Turn, with_prompt: bool) -> Iterator[Section]:
+    if with_prompt:
+        yield "prompt", turn.prompt
+    if turn.thinking:
+        yield "thinking", turn.thinking
+    cost = f" ({turn.prompt_tokens} tokens in, {turn.output_tokens} out, {turn.seconds:.1f} s)"
+    yield "reply" + cost * bool(turn.output_tokens), turn.reply or "(empty)"
+
+
+def _call(call: Call, is_quoted: bool) -> Section:
+    arguments = "" if is_quoted else json.dumps(call.arguments, ensure_ascii=False) + "\n"
+    return f"{call.tool} ({call.seconds:.1f} s)", arguments + call.result
+
+
+def _check(check: Check) -> str:
+    mark = "yes" if check.passed else "NO "
+    return f"{mark} {check.name}\n{indent(check.evidence, ' ' * 6)}".rstrip()

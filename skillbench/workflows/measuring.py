@@ -1,0 +1,37 @@
+"""`noise`: run the suite again and again with no real change, and see how far it moves."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from skillbench.analysis.gating.baseline import arms_of_one_run
+from skillbench.analysis.noise import Spread, spread_of
+from skillbench.errors import SkillbenchError, explained
+from skillbench.runs.run import score
+from skillbench.skills.styles import VARIANTS
+from skillbench.text import StrPath
+
+REPEATS = 5
+
+
+@dataclass(frozen=True)
+class Noise:
+    csv: Path
+    arms: dict[str, Spread]
+    errors: int
+
+    def to_json(self) -> dict[str, object]:
+        return asdict(self) | {"csv": str(self.csv)}
+
+
+@explained()
+def noise(suite: StrPath | None = None, **arguments: Any) -> Noise:
+    """Takes `score`'s arguments. By default there are 5 `repeats`, 5 `variants` and no budget."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    defaults = {"repeats": REPEATS, "variants": len(VARIANTS), "label": "noise"}
+    given = {"budget": None, **({} if given.get("resume") else defaults), **given, "no_cache": True}
+    if not given.get("resume") and given["repeats"] + given["variants"] < 2:
+        raise SkillbenchError("One run shows no noise. Raise --repeats or --variants.")
+    groups = arms_of_one_run(csv := score(suite, **given))
+    arms = {group.arm: spread_of(group) for group in groups if not group.scored.empty}
+    return Noise(csv, arms, sum(len(group.trials) - len(group.scored) for group in groups))

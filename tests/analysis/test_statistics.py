@@ -1,0 +1,78 @@
+"""Our statistics against brute force, and against SciPy's."""
+
+from itertools import combinations, product
+from statistics import fmean
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from skillbench.analysis.permutation import each_at_most, reshuffled, sum_at_most
+from skillbench.analysis.statistics import Differences, holm
+
+SCORES = st.sampled_from([0, 25, 100 / 3, 50, 100])
+
+
+def differences(changes):
+    return Differences.of(changes, range(len(changes)))
+
+
+@settings(max_examples=40)
+@given(st.lists(st.builds(lambda a, b: a - b, SCORES, SCORES), min_size=1, max_size=8))
+def test_the_p_value_counts_every_choice_of_signs(changes):
+    sums = [np.dot(signs, changes) for signs in product([1, -1], repeat=len(changes))]
+    expected = fmean(abs(total) >= abs(sum(changes)) - 1e-6 for total in sums)
+    assert differences(changes).p_value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("size", [30, 3000])
+def test_many_tasks_agree_with_scipy(size):
+    wins = size // 2 + int(size**0.5)
+    expected = stats.binomtest(wins, size).pvalue
+    assert differences([100] * wins + [-100] * (size - wins)).p_value == pytest.approx(expected)
+    changes = np.random.default_rng(0).normal(40 / size**0.5, 20, size)
+    expected = stats.ttest_1samp(changes, 0).pvalue
+    assert differences(changes).p_value == pytest.approx(expected, abs=0.005)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(SCORES, min_size=2, max_size=4), min_size=1, max_size=3))
+def test_the_gates_tests_count_every_reshuffle(tasks):
+    def changes(scores):
+        for chosen in combinations(range(len(scores)), size := len(scores) // 2):
+            own = sum(scores[index] for index in chosen)
+            yield own / size - (sum(scores) - own) / (len(scores) - size)
+
+    options = [list(changes(scores)) for scores in tasks]
+    observed, worlds = [own[0] for own in options], list(product(*options))
+    chances = [reshuffled(tuple(sorted(scores)), len(scores) // 2) for scores in tasks]
+    expected = fmean(sum(world) <= sum(observed) + 1e-6 for world in worlds)
+    assert sum_at_most(chances, observed) == pytest.approx(expected)
+
+    def rarity(task, change):
+        return fmean(other <= change + 1e-6 for other in options[task])
+
+    rarest = [min(map(rarity, range(len(tasks)), world)) for world in worlds]
+    expected = fmean(least <= rarity(0, observed[0]) + 1e-9 for least in rarest)
+    assert each_at_most(chances, observed)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("tasks", "share"), list(product([10, 30], [0.05, 0.1, 0.5, 0.9])))
+def test_the_interval_covers_an_effect_that_few_tasks_hold(tasks, share):
+    def covers(wins):
+        low, high = differences([100] * wins + [0] * (tasks - wins)).interval
+        return low <= 100 * share <= high
+
+    assert sum(stats.binom.pmf(w, tasks, share) for w in range(tasks + 1) if covers(w)) >= 0.93
+
+
+def test_the_interval_narrows_to_the_textbook_one():
+    changes = np.random.default_rng(0).choice([-100, 0, 100], 2000, p=[0.2, 0.5, 0.3])
+    expected = stats.ttest_1samp(changes, 0).confidence_interval()
+    assert differences(changes).interval == pytest.approx(tuple(expected), abs=0.05)
+
+
+def test_holm():
+    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
