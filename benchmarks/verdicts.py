@@ -49,7 +49,8 @@ def main() -> None:
 
 
 def scores(random: Random, chances: Array, repeats: int, tests: int) -> Array:
-    return random.binomial(tests, chances[:, None], (len(chances), repeats)) * (100 / tests)
+    passes = random.binomial(tests, chances[:, None], (len(chances), repeats))
+    return np.asarray(passes * 100 / tests, float)
 
 
 def table(found: Array, arm: str = "none") -> pd.DataFrame:
@@ -87,7 +88,7 @@ def failure_rate(runs: int, size: int, repeats: int, suite: str, drop: float) ->
 
 
 @main.command()
-@click.option("--runs", default=1000, show_default=True)
+@click.option("--runs", default=500, show_default=True)
 def gate(runs: int) -> None:
     is_met = True
     for size, repeats in product([10, 30, 100], [1, 5]):

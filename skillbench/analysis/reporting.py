@@ -70,12 +70,12 @@ def report(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     page = environment.get_template("report.html.jinja").render(
         comparison=comparison,
         tables=tables_of(comparison),
-        reach=10 * (max(ends, default=0) // 10 + 1),
+        reach=min(10 * (max(ends, default=0) // 10 + 1), 100),
         charts={kind: _chart(comparison, kind) for kind in kinds},
         grid={task: [None if pd.isna(x) else x for x in grid.loc[task]] for task in tasks},
         more_tasks=len(grid) - len(tasks),

@@ -29,8 +29,8 @@ def sections(trace: Trace, path: Path) -> Iterator[Section]:
         yield "edits that grading ignored", "\n".join(trace.ignored)
     if trace.checks:
         yield "checks", "\n".join(map(_check, trace.checks))
-    else:
-        yield "test output", trace.test_output or "(none)"
+    if trace.test_output:
+        yield "test output", trace.test_output
 
 
 def _turn(turn: Turn, with_prompt: bool) -> Iterator[Section]:

@@ -38,7 +38,8 @@ def test_the_report_in_a_browser(runs):
         page.goto(path.as_uri())
         assert requests == [path.as_uri()]
         assert page.locator("h2").first.inner_text() == "Verdict"
-        assert page.locator(".verdict.helps strong").inner_text() == f"{HOSTILE}@02: helps"
+        assert f"{HOSTILE}@02 helps: +100.0 points" in page.locator(".helps").inner_text()
+        assert page.locator("#figures caption").first.inner_text() == "Arms"
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
 
         page.get_by_role("link", name="job").click()

@@ -85,7 +85,7 @@ class ToolsAgent:
             if call.tool == "finish" and call.ok:
                 return None
             if (lap := laps(toolbox.calls)) >= MAX_LAPS:
-                return Setback("limit", "stuck in a loop", clip(call.result, 200))
+                return Setback("limit", "stuck in a loop", f"Its last call was {call.tool}.")
             said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
             result = _RESULT.format(call.result, _AGAIN if lap > 1 else _GO_ON)
             conversation.add(said, result, is_skill=bool(call.loaded))
