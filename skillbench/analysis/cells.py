@@ -44,7 +44,7 @@ class Reader(dict[str, object]):
             raise ValueError(f"{self._column} must be filled in")
         if self._column == "outcome" and (text := text.lower()) not in get_args(Outcome):
             choices = ", ".join(get_args(Outcome))
-            raise ValueError(f"the outcome {one_line(text, 40)!r} is not one of {choices}")
+            raise ValueError(f"the outcome {text[:40]!r} is not one of {choices}")
         if self._column == "cached":
             return text.lower() in _TRUE
         return _number(self._column, text) if self._column in NUMBERS else text

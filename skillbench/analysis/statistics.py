@@ -1,4 +1,4 @@
-"""What a set of paired differences shows. docs/statistics.md gives the reasons."""
+"""What a set of paired differences shows. docs/comparing.md gives the reasons."""
 
 import math
 from bisect import bisect_left
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads its parts on first use, so a run with no pairs doesn't wait for them
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import gammaincinv, ndtri, stdtrit
 
 from skillbench.analysis.permutation import either_sign, sum_at_most
 
@@ -51,7 +51,7 @@ class Differences:
         sizes = np.append(self.sizes, [typical, typical])
         centre = sums.sum() / sizes.sum()
         error = math.sqrt(np.square(sums - centre * sizes).sum()) / sizes.sum()
-        reach = float(stdtrit(len(sums) - 1, (1 + CONFIDENCE) / 2)) * error
+        reach = float(scipy.special.stdtrit(len(sums) - 1, (1 + CONFIDENCE) / 2)) * error
         return max(float(centre - reach), -SPAN), min(float(centre + reach), SPAN)
 
     def detectable(self, alpha: float, clusters: int | None = None) -> float | None:
@@ -62,9 +62,11 @@ class Differences:
             return None
         size = self.sizes.mean()
         variance = np.square((self.sums - self.mean * self.sizes) / size).mean()
-        by_spread = (ndtri(1 - alpha / 2) + ndtri(POWER)) * math.sqrt(variance / (clusters - 1))
+        errors = scipy.special.ndtri([1 - alpha / 2, POWER]).sum()
+        by_spread = errors * math.sqrt(variance / (clusters - 1))
         moved = np.abs(self.sums / self.sizes)[self.sums != 0]
-        by_count = (moved.mean() if moved.size else SPAN) * gammaincinv(fewest, POWER) / clusters
+        expected = scipy.special.gammaincinv(fewest, POWER)  # so that `fewest` usually turn up
+        by_count = (moved.mean() if moved.size else SPAN) * expected / clusters
         return float(min(max(by_spread, by_count), SPAN))
 
     def tasks_needed(self, difference: float, alpha: float) -> int:

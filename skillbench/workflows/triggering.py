@@ -1,10 +1,12 @@
 """`triggers`: is each skill loaded for the requests that it is meant for, and only those?"""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from miners.tree import Tree
 from skillbench.analysis.loading import load_trials
 from skillbench.config import RESULTS
 from skillbench.errors import SkillbenchError, explained
@@ -75,62 +77,68 @@ def triggers(
     if agent in ("edit", "reference", "noop"):
         raise SkillbenchError(f"`{agent}` never chooses a skill. Use `tools`, or an agent's file.")
     (loadout,) = loadouts_for([os.path.abspath(skill)])
-    asked = list(_queries(loadout, Path(queries) if queries else None))
+    if not loadout.on_demand:
+        raise SkillbenchError(f"{loadout.label} is always loaded, so nothing can trigger it.")
+    found = _queries(loadout, Path(queries)) if queries else _own_queries(loadout)
+    asked = {f"query-{digest(query.skill, query.query)[:10]}": query for query in found}
     if not asked:
         raise SkillbenchError(
             f"There are no queries for {loadout.label}. Write {QUERIES} in the skill's folder, or "
             'give --queries: a JSON list of {"query": "...", "should_trigger": true}.'
         )
     files = read_folder(Path(workspace)) if workspace else {}
-    tasks = {}
-    for name, query in asked:
-        patterns = {"calls" if query.should_trigger else "never_calls": f"skill {name}"}
-        oracle = ArtifactOracle.parse({"type": "artifact", **patterns}, "triggers")
-        file = TaskFile(
-            statement=query.query, skills=[name] * query.should_trigger, oracle=[oracle]
-        )
-        task = WrittenTask(f"query-{digest(name, query.query)[:10]}", file, files)
-        tasks[task.id] = task, name, query
+    tasks = [_task(name, query, files) for name, query in asked.items()]
     given = {"models": [str(model)] if model else [], "agents": agent_names([agent])}
     numbers = {"repeats": repeats, "seed": seed, "max_steps": max_steps}
     fixed = {"suite": "", "control": False, "settings": model_settings(settings, "triggers")}
     options = Options.parse({**given, **numbers, **fixed}, "triggers")
-    folder, chosen = Path(out or Path(root) / RESULTS), [task for task, _, _ in tasks.values()]
-    run = Run(
-        options, Suite(folder), chosen, Path(root), folder, require_sandbox, unsandboxed_shell
-    )
+    folder, consent = Path(out or Path(root) / RESULTS), (require_sandbox, unsandboxed_shell)
+    run = Run(options, Suite(folder), tasks, Path(root), folder, *consent)
     csv = run.execute([loadout], budget=None, label=f"triggers-{loadout.label}")
-    return Triggers(csv, list(_tally(csv, {key: value[1:] for key, value in tasks.items()})))
+    return Triggers(csv, list(_tally(csv, asked)))
 
 
-def _queries(loadout: Loadout, file: Path | None) -> Iterator[tuple[str, Query]]:
+def _queries(loadout: Loadout, file: Path) -> Iterator[Query]:
     names = [skill.name for skill in loadout.on_demand]
-    if not names:
-        raise SkillbenchError(f"{loadout.label} is always loaded, so nothing can trigger it.")
-    for number, query in enumerate(read_queries(file) if file else [], start=1):
+    for number, query in enumerate(read_queries(file), start=1):
         if (name := query.skill or (None if names[1:] else names[0])) not in names:
             raise SkillbenchError(f"{file}: give query {number} a `skill`: {', '.join(names)}.")
-        yield str(name), query
-    for skill in [] if file else loadout.on_demand:
-        for path in (skill.folder / name for name in (QUERIES, EVALS) if skill.folder):
-            yield from (
-                (skill.name, query) for query in (read_queries(path) if path.exists() else [])
-            )
+        yield query.model_copy(update={"skill": name})
 
 
-def _tally(csv: Path, asked: dict[str, tuple[str, Query]]) -> Iterator[Triggering]:
-    trials = load_trials(csv).to_dict("records")
-    for skill in dict.fromkeys(name for name, _ in asked.values()):
-        cases: dict[tuple[bool, bool], list[str]] = {
-            (a, b): [] for a in (True, False) for b in (True, False)
-        }
-        own = [trial for trial in trials if asked[trial["task_id"]][0] == skill]
-        for trial in own:
-            query, loaded = asked[trial["task_id"]][1], skill in trial["skills_loaded"].split(";")
-            has_chosen = set(trial["tool_sequence"].split()) - {"invalid"}
-            if loaded or (has_chosen and trial["outcome"] != "error"):
-                cases[query.should_trigger, loaded].append(query.query)
-        hits, misses, false_alarms, quiet = map(len, cases.values())
-        missed, wrong = (list(dict.fromkeys(cases[key])) for key in ((True, False), (False, True)))
-        undecided = len(own) - hits - misses - false_alarms - quiet
-        yield Triggering(skill, hits, misses, false_alarms, quiet, undecided, missed, wrong)
+def _own_queries(loadout: Loadout) -> Iterator[Query]:
+    for skill in loadout.on_demand:
+        paths = [skill.folder / name for name in (QUERIES, EVALS) if skill.folder]
+        for path in filter(Path.exists, paths):
+            yield from (q.model_copy(update={"skill": skill.name}) for q in read_queries(path))
+
+
+def _task(name: str, query: Query, files: Tree) -> WrittenTask:
+    key = "calls" if query.should_trigger else "never_calls"
+    oracle = ArtifactOracle.parse({"type": "artifact", key: f"skill {query.skill}"}, name)
+    skills = [str(query.skill)] if query.should_trigger else []
+    return WrittenTask(name, TaskFile(statement=query.query, skills=skills, oracle=[oracle]), files)
+
+
+def _tally(csv: Path, asked: dict[str, Query]) -> Iterator[Triggering]:
+    cases: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for trial in load_trials(csv).to_dict("records"):
+        query = asked[trial["task_id"]]
+        if query.skill in trial["skills_loaded"].split(";"):
+            case = "hits" if query.should_trigger else "false_alarms"
+        elif trial["outcome"] != "error" and set(trial["tool_sequence"].split()) - {"invalid"}:
+            case = "misses" if query.should_trigger else "quiet"
+        else:
+            case = "undecided"
+        cases[str(query.skill)][case].append(query.query)
+    for skill, own in cases.items():
+        yield Triggering(
+            skill=skill,
+            hits=len(own["hits"]),
+            misses=len(own["misses"]),
+            false_alarms=len(own["false_alarms"]),
+            quiet=len(own["quiet"]),
+            undecided=len(own["undecided"]),
+            missed=list(dict.fromkeys(own["misses"])),
+            wrongly_loaded=list(dict.fromkeys(own["false_alarms"])),
+        )
