@@ -39,6 +39,7 @@ runs:
         restore-keys: skillbench-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-
 
     - name: Install
+      id: install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
@@ -55,7 +56,7 @@ runs:
       run: '"$GITHUB_ACTION_PATH/run.sh"'
 
     - name: Save the caches, even if the gate failed
-      if: ${{ !cancelled() && steps.cache.outputs.cache-hit != 'true' }}
+      if: ${{ !cancelled() && steps.install.outcome == 'success' && steps.cache.outputs.cache-hit != 'true' }}
       uses: actions/cache/save@v4
       with:
         path: ~/.cache/skillbench
@@ -75,4 +76,13 @@ runs:
       env:
         GH_TOKEN: ${{ github.token }}
         NUMBER: ${{ github.event.pull_request.number }}
-      run: gh pr comment "$NUMBER" --edit-last --create-if-none --body-file "$RUNNER_TEMP/skillbench/summary.md"
+      run: |
+        marker="<!-- skillbench $GITHUB_JOB -->"
+        body=$(echo "$marker" && cat "$RUNNER_TEMP/skillbench/summary.md")
+        issues="repos/$GITHUB_REPOSITORY/issues"
+        own=$(gh api --paginate "$issues/$NUMBER/comments" --jq ".[] | select(.body | startswith(\"$marker\")) | .id" | tail -n 1)
+        if [ -n "$own" ]; then
+          gh api --silent --method PATCH "$issues/comments/$own" --raw-field body="$body"
+        else
+          gh api --silent "$issues/$NUMBER/comments" --raw-field body="$body"
+        fi

@@ -3,14 +3,11 @@ name: skillbench
 
 on:
   pull_request:
-    paths:
+    paths: # and any other skill or agent file that score-args names
       - .bench/**
       - skills/**
-      - .agents/**
-      - .claude/**
       - .github/agents/**
-      - .github/skills/**
-      - AGENTS.md
+      - .github/workflows/skillbench.yml
   workflow_dispatch: # run it by hand to record a baseline on this kind of machine
 
 permissions:

@@ -10,7 +10,10 @@ if [ "$RUNNER_OS" = Linux ] && [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
   sudo sysctl -qew kernel.apparmor_restrict_unprivileged_userns=0
 fi
 
-engine=$(sed -n 's/^engine = "llama-cpp-python \([0-9.]*\)".*/\1/p' .bench/lock.toml | head -n 1)
+engine=
+if [ -f .bench/lock.toml ]; then
+  engine=$(sed -n '/^engine = /{s/.*llama-cpp-python \([0-9.]*\).*/\1/p;q;}' .bench/lock.toml)
+fi
 cache=$HOME/.cache/skillbench venv=$RUNNER_TEMP/skillbench-venv
 "$PYTHON" -m venv "$venv"
 # Runners differ in processor. A build for just one would crash on another, or round differently.

@@ -2,6 +2,9 @@
 # The action's work, which runs in any CI that has skillbench. It exits as `skillbench gate` does.
 set -euo pipefail
 : "${MODE:=gate}" "${BASELINE:=.bench/baseline.json}" "${OUT:=results}"
+mkdir -p "$OUT"
+echo "## skillbench: stopped before a verdict. The job's log says why." >"$OUT/summary.md"
+trap 'cat "$OUT/summary.md" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"' EXIT
 
 # Split flags as a shell would, quotes included, but run nothing that is in them.
 words() { xargs -r printf '%s\0' <<<"$1"; }
@@ -12,8 +15,7 @@ mapfile -d '' gate_args < <(words "${GATE_ARGS:-}")
 if [ "$(git rev-parse --is-shallow-repository 2>/dev/null)" = true ]; then
   git fetch --quiet --unshallow || exit 2 # mined tasks name old commits
 fi
-skillbench pin --check
-mkdir -p "$OUT"
+[ ! -f .bench/lock.toml ] || skillbench pin --check || exit 3
 
 status=0
 case $MODE in
@@ -36,6 +38,5 @@ record)
   ;;
 esac
 
-[ ! -f "$OUT/summary.md" ] || cat "$OUT/summary.md" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"
 skillbench report "$csv" --out "$OUT/report.html" || true # the verdict stands without it
 exit "$status"

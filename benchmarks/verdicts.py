@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -23,8 +24,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skillbench.analysis.gating.baseline import ArmRecord, Baseline
+from skillbench.analysis.gating.confirming import RERUNS, second_scores, suspects
 from skillbench.analysis.gating.decision import Hearing, Limits
-from skillbench.analysis.grouping import IDENTITY, VERSION, Group
+from skillbench.analysis.grouping import group_arms
 from skillbench.analysis.loading import load_trials
 from skillbench.analysis.statistics import Differences
 from skillbench.runs.columns import COLUMNS
@@ -62,43 +64,72 @@ def table(found: Array, arm: str = "none") -> pd.DataFrame:
     )
 
 
-def failure_rate(runs: int, size: int, repeats: int, suite: str, drop: float) -> float:
+@dataclass(frozen=True)
+class Design:
+    tasks: int
+    repeats: int
+    arms: int = 1  # of which only the first drops
+    greedy: bool = False  # then each repeat is another formatting
+    confirm: bool = False
+
+    def __str__(self) -> str:
+        kind = "formattings" if self.greedy else "repeats"
+        more = [f"{self.arms} arms"] if self.arms > 1 else []
+        return ", ".join(
+            [f"{self.tasks} tasks x {self.repeats} {kind}", *more, *["confirmed"] * self.confirm]
+        )
+
+
+def failure_rate(runs: int, design: Design, suite: str, drop: float) -> float:
     """Of the whole gate, from rows to ruling. Only reading the CSV is done once."""
-    random, (draw, tests), failures = np.random.default_rng([size, repeats]), SUITES[suite], 0
+    size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES[suite]
+    random, failures = np.random.default_rng([size, repeats]), 0
     with tempfile.TemporaryDirectory() as folder:
-        table(np.zeros((size, repeats))).to_csv(path := Path(folder, "run.csv"), index=False)
+        blank = pd.concat(table(np.zeros((size, repeats)), f"a{n}") for n in range(design.arms))
+        if design.greedy:
+            blank = blank.assign(
+                temperature=0, variant=blank["repeat"].astype(str).replace("1", "")
+            )
+        blank.to_csv(path := Path(folder, "run.csv"), index=False)
         rows = load_trials(path)
 
-    def run(chances: Array) -> Group:
-        found = scores(random, chances, repeats, tests).ravel()
-        own = rows.assign(score=found, outcome=np.where(found == 100, "passed", "failed"))
-        return Group("none", "none", dict.fromkeys([*IDENTITY, *VERSION], ""), [("", "")], [own])
+    def run(*arms: Array) -> pd.DataFrame:
+        found = np.concatenate(
+            [scores(random, chances, repeats, tests).ravel() for chances in arms]
+        )
+        return rows.assign(score=found, outcome=np.where(found == 100, "passed", "failed"))
 
     for _ in range(runs):
-        after = (
-            draw(random, size) * (1 - drop)
-            if suite != "coin tosses"
-            else draw(random, size) - drop / 2
-        )
-        baseline = Baseline(arms=[ArmRecord.of(run(after + drop))])
-        status = Hearing(baseline, [run(after)], Limits()).decide().status
-        assert status != "not comparable"
-        failures += status == "regression"
+        after = draw(random, size) * (1 - drop)
+        others = [after] * (design.arms - 1)
+        groups = group_arms(run(after + drop, *others))
+        baseline = Baseline(arms=list(map(ArmRecord.of, groups)))
+        hearing = Hearing(baseline, run(after, *others), Limits())
+        gate = hearing.decide()
+        assert gate.status != "not comparable"
+        if design.confirm and not gate:
+            base, again = baseline.arms[0], scores(random, after, max(repeats, RERUNS), tests)
+            own = {name: list(again[int(name[1:])]) for name in suspects(base, gate.arms[0])}
+            gate = replace(hearing, reruns={base.arm: second_scores(base, own)}).decide()
+        failures += not gate
     return failures / runs
 
 
 @main.command()
-@click.option("--runs", default=500, show_default=True)
+@click.option("--runs", default=400, show_default=True)
 def gate(runs: int) -> None:
+    more = [Design(30, 5, arms=2), Design(30, 6, greedy=True), Design(30, 5, confirm=True)]
     is_met = True
-    for size, repeats in product([10, 30, 100], [1, 5]):
-        rates = {suite: failure_rate(runs, size, repeats, suite, 0) for suite in SUITES}
-        print(f"false alarms, {size} tasks x {repeats}: {_shares(rates)}", flush=True)
+    for design in [*(Design(*size) for size in product([10, 30, 100], [1, 5])), *more]:
+        suites = list(SUITES)[:1] if design in more else SUITES
+        rates = {suite: failure_rate(runs, design, suite, 0) for suite in suites}
+        print(f"false alarms, {design}: {_shares(rates)}", flush=True)
         is_met &= max(rates.values()) <= MAX_FALSE_ALARMS
-    for size, repeats in [(30, 5), (30, 1), (10, 5)]:
-        rates = {suite: failure_rate(runs, size, repeats, suite, 0.25) for suite in SUITES}
-        print(f"a 25-point drop caught, {size} tasks x {repeats}: {_shares(rates)}", flush=True)
-        is_met &= (size, repeats) != (30, 5) or min(rates.values()) >= MIN_POWER
+    for design in [Design(30, 5), Design(30, 1), Design(10, 5), *more]:
+        suites = SUITES if design == Design(30, 5) else list(SUITES)[:1]
+        rates = {suite: failure_rate(runs, design, suite, 0.25) for suite in suites}
+        print(f"a 25-point drop caught, {design}: {_shares(rates)}", flush=True)
+        is_met &= design != Design(30, 5) or min(rates.values()) >= MIN_POWER
     sys.exit(0 if is_met else 1)
 
 

@@ -66,4 +66,5 @@ def test_a_skill_edit_that_makes_the_real_model_worse_fails_the_gate(repo, tiny,
 
     lock = clone / ".bench/lock.toml"
     lock.write_text(lock.read_text().replace(tiny.pin.engine, "llama-cpp-python 0.0.1"))
-    assert action("gate") == 2
+    assert action("gate") == 3
+    assert summary.read_text().endswith("The job's log says why.\n")

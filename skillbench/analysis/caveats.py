@@ -70,16 +70,18 @@ def caveats(trials: pd.DataFrame, groups: list[Group], pairs: Sequence[Pair]) ->
 
 
 def _confounds(trials: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[str]:
-    sides = [(pair.arm, pair.against, pair.differs_in) for pair in pairs if pair.differs_in[1:]]
+    sides = [(p.arm, p.against, p.differs_in) for p in pairs if p.differs_in != ("skills",)]
     if not pairs and 1 < trials["file"].nunique() <= MAX_RUNS:
         runs = ((Path(str(file)).name, rows) for file, rows in trials.groupby("file", sort=False))
         sides = [(a, b, tuple(differences_between(x, y))) for (a, x), (b, y) in pairwise(runs)]
     for one, other, facets in sides:
-        warning = (
-            " That is more than one thing, so no one of them can take the credit or the blame."
-        )
-        if facets:
-            yield f"{one} and {other} differ in: {', '.join(facets)}.{warning * bool(facets[1:])}"
+        if len(facets) == 1:
+            yield f"{one} and {other} differ only in: {facets[0]}."
+        elif facets:
+            yield (
+                f"{one} and {other} differ in: {', '.join(facets)}. That is more than one thing, "
+                "so no one of them can take the credit or the blame."
+            )
 
 
 def _unloaded(groups: list[Group]) -> Iterator[str]:

@@ -25,6 +25,9 @@ WHOLE = (
 )
 NUMBERS = (*WHOLE, "score", "seconds", "grade_seconds", "temperature", "fix_bits")
 
+_GROUPED = re.compile(
+    r"[1-9]\d{0,2}(?P<mark>[.,'\u2019])\d{3}(\1\d{3})*(?P<decimals>(?!\1)[.,]\d+)?"
+)
 _TRUE = ("true", "1", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro")
 
 
@@ -54,13 +57,13 @@ def _number(name: str, cell: str) -> float:
     text = cell.replace(" ", "")
     if text.lower() in ("", "na", "n/a", "#n/a", "nan", "null", "-") and name != "repeat":
         return math.nan
-    # Tokens are whole, so there `1,234` is a thousand. Elsewhere a lone separator is decimal.
-    *groups, last = re.split(r"[.,'\u2019]", text)
-    if len(last) == 3 and (name in WHOLE or len(set(re.findall(r"\D", text))) == 1 < len(groups)):
-        groups, last = [*groups, last], "0"
     value = math.nan
+    grouped = _GROUPED.fullmatch(text)
+    # Tokens are whole, so there `1,234` is a thousand. Elsewhere a lone separator is decimal.
+    if grouped and (name in WHOLE or grouped["decimals"] or text.count(grouped["mark"]) > 1):
+        text = text.replace(grouped["mark"], "")
     with suppress(ValueError):
-        value = float(f"{''.join(groups)}.{last}" if groups else last)
+        value = float(text.replace(",", "."))
     if not 0 <= value < 1e15 or (name == "repeat" and value % 1):
         raise ValueError(f"{name} is {one_line(cell, 40)!r}; write it as a plain number, 0 or more")
     return value

@@ -56,6 +56,11 @@ class Group:
         is_none = self.arm.rpartition("/")[2] == "none"
         return bool(self.facts["skills"]) or not (self.facts["agent_sha256"] or is_none)
 
+    @property
+    def names(self) -> set[str]:
+        """It may have another in each run."""
+        return {str(frame["arm"].iloc[0]) for frame in self.frames}
+
     def first(self, column: str) -> str:
         return str(self.frames[0][column].iloc[0])
 
@@ -86,6 +91,7 @@ def group_arms(trials: pd.DataFrame, keep_runs_apart: bool = False) -> list[Grou
             if keep_runs_apart or not facts["agent_sha256"] or is_taken:
                 key += (arm, run)
             group = groups.setdefault(key, Group(arm, arm, facts, [], []))
+            group.label = group.arm = min(arm, group.arm, key=lambda name: (len(name), name))
             group.runs.append(run)
             group.frames.append(frame)
     _tell_apart(list(groups.values()))

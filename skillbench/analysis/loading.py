@@ -124,6 +124,9 @@ def _require_sense(trials: pd.DataFrame, path: Path, lines: list[int]) -> None:
         "the score is not a number from 0 to 100": (
             (trials["outcome"] != "error") & ~trials["score"].between(0, 100)
         ),
+        "a pass scores 1 or less, but scores go from 0 to 100": (
+            (trials["outcome"] == "passed") & (trials["score"] <= 1) & (trials["score"].max() <= 1)
+        ),
         "this task, arm and repeat is there twice; keep one of them": (
             trials.duplicated(["run_id", "task_id", "arm", "repeat"])
         ),
@@ -136,15 +139,17 @@ def _require_sense(trials: pd.DataFrame, path: Path, lines: list[int]) -> None:
 def _records(
     file: TextIO, path: Path, start: int, delimiter: str, header: list[str]
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(file, delimiter=delimiter, strict=True)
-    needed, width = max(map(header.index, REQUIRED)) + 1, len(header)
+    line = ""
+    reader = csv.reader((line := text for text in file), delimiter=delimiter, strict=True)
+    last, width = max(map(header.index, REQUIRED)), len(header)
     try:
         for cells in reader:
-            if not any(map(str.strip, cells)) or (
-                cells[needed - 1 : needed] == [header[needed - 1]] and _names(cells) == header
-            ):
-                continue  # blank, or the header again where two files were joined
-            if len(cells) < needed or any(cells[width:]):
+            # Where two files were joined, the header comes again.
+            is_header = header[last] in cells and _names(cells) == header
+            if is_header or not any(map(str.strip, cells)):
+                continue
+            is_torn = len(cells) < width and not line.endswith("\n")
+            if is_torn or len(cells) <= last or any(cells[width:]):
                 raise csv.Error(f"{len(cells)} cells, where the header has {width}")
             yield start + reader.line_num, cells[:width] + [""] * (width - len(cells))
     except csv.Error as error:

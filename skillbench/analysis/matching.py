@@ -14,9 +14,13 @@ Match = tuple[Group, Group]  # an arm, and its base
 def match_arms(trials: pd.DataFrame, against: str | None) -> tuple[list[Group], list[Match]]:
     """`against` is an arm, a model or a CSV. By default each skill meets its own `none`."""
     groups = group_arms(trials)
+    if len({frozenset(group.trials["variant"]) for group in groups}) > 1:
+        # Formatting can move a score, so it must not be varied in some arms alone.
+        trials = trials[trials["variant"] == ""]
+        groups = group_arms(trials)
     if against is None:
         return groups, [match for g in groups if g.has_skill for match in _with_controls(g, groups)]
-    named = [g for g in groups if g.label == against] or [g for g in groups if g.arm == against]
+    named = [g for g in groups if g.label == against] or [g for g in groups if against in g.names]
     if len(named) == 1:
         return groups, [(group, named[0]) for group in groups if group is not named[0]]
     files = {f for f in trials["file"].unique() if Path(f).resolve() == Path(against).resolve()}

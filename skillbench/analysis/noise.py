@@ -12,7 +12,7 @@ CONTROLS = ("reference", "noop")
 
 @dataclass(frozen=True)
 class Spread:
-    """A dead band is the furthest that a run fell below the mean: a drop that means nothing."""
+    """A dead band is the furthest that a repeat fell below the mean: a drop that means nothing."""
 
     greedy: bool
     repeatable: bool  # greedy, and no task moved between repeats of one formatting
@@ -23,38 +23,42 @@ class Spread:
     unchanged_band: float  # from the repeats with no change of formatting
 
 
-def is_greedy(trials: pd.DataFrame) -> bool:
-    """An unknown temperature may be any."""
-    return bool(((trials["temperature"] == 0) | trials["agent"].isin(CONTROLS)).all())
-
-
 def spread_of(group: Group, may_repeat: bool = True) -> Spread:
-    """A greedy run that repeats exactly has shown one result, however often it was run."""
     trials = group.scored.sort_values(["task_id", "repeat"])
-    greedy = is_greedy(trials)
-    agrees = trials.groupby(["task_id", "variant"])["score"].nunique().le(1).all()
-    if repeatable := bool(greedy and agrees and may_repeat):
-        evidence = trials.drop_duplicates(["task_id", "variant"])
-    else:
-        evidence = trials
+    # An unknown temperature may be any.
+    greedy = bool(((trials["temperature"] == 0) | trials["agent"].isin(CONTROLS)).all())
+    agrees = trials.groupby(["task_id", "variant"])["score"].transform("nunique") == 1
+    repeatable = bool(greedy and may_repeat and agrees.all())
+    is_plain = trials["variant"] == ""
+    if greedy:
+        # A reply that repeats exactly has shown one result, however often it was run. What else
+        # a harmless edit could have given is then known only from the variants.
+        is_copy = trials.duplicated(
+            ["task_id", "variant", "output_sha256"][: 2 if repeatable else 3]
+        )
+        evidence = trials[~(is_copy & agrees & (repeatable | (trials["output_sha256"] != "")))]
+    else:  # a variant may really score higher or lower, so it only widens the bands
+        evidence = trials[is_plain | ~is_plain.groupby(trials["task_id"]).transform("any")]
     scores = {
         str(task): list(map(float, own)) for task, own in evidence.groupby("task_id")["score"]
     }
     means = pd.Series({task: fmean(own) for task, own in scores.items()})
+
     # A task that a repeat lacks counts at its mean, so that leaving it out isn't taken for noise.
     offsets = trials["score"] - trials["task_id"].map(means)
-    runs = offsets.groupby([trials["repeat"], trials["variant"]]).sum() / len(means) + means.mean()
-    unchanged = [score for (_, variant), score in zip(runs.index, runs, strict=True) if not variant]
+    runs = offsets.groupby([trials["repeat"], is_plain]).sum() / len(means) + means.mean()
+    unchanged = [score for (_, plain), score in zip(runs.index, runs, strict=True) if plain]
+    lowest = trials.groupby("task_id")["score"].min()
     return Spread(
         greedy=greedy,
         repeatable=repeatable,
         scores=scores,
-        dead_bands={task: _below(fmean(own), own) for task, own in scores.items()},
+        dead_bands={task: _below(means[task], lowest[task]) for task in scores},
         runs=[round(score, 4) for score in runs],
-        dead_band=_below(means.mean(), list(runs)),
-        unchanged_band=_below(fmean(unchanged), unchanged) if unchanged else 0.0,
+        dead_band=_below(means.mean(), runs.min()),
+        unchanged_band=_below(fmean(unchanged), min(unchanged)) if unchanged else 0.0,
     )
 
 
-def _below(mean: float, scores: list[float]) -> float:
-    return max(0.0, round(float(mean - min(scores)), 4))
+def _below(mean: float, lowest: float) -> float:
+    return max(0.0, round(float(mean - lowest), 4))

@@ -8,12 +8,14 @@ import pandas as pd
 
 from skillbench.analysis.behaviour import Habit, habits
 from skillbench.analysis.changes import differences_between
+from skillbench.analysis.grouping import TASK
 from skillbench.analysis.matching import Match
 from skillbench.analysis.statistics import SIGNIFICANCE, Differences, holm
 from skillbench.text import count
 
 SLIGHT = 5  # points; a smaller difference isn't worth more tasks
-NO_GAIN = 15  # points, which the interval must stay below
+NO_GAIN, NO_LARGE_GAIN = 2, 15  # points: for the difference, and for the top of its interval
+MAX_LOST = 0.25  # of the tasks, to errors: the rest may be the easy ones
 DEARER = 0.1  # more tokens, as a share
 
 Verdict = Literal[
@@ -86,7 +88,15 @@ def pair_up(matches: Sequence[Match]) -> list[Pair]:
             time_growth=_growth(table, "seconds"),
             habits=habits(arm, base),
         )
-        pairs.append(_decided(pair, change, table, alpha))
+        tried = len(arm.trials[TASK].drop_duplicates().merge(base.trials[TASK].drop_duplicates()))
+        pair = _decided(pair, change, table, alpha)
+        if (lost := tried - len(table)) > MAX_LOST * tried:
+            why = (
+                f"errors left {lost} of its {tried} tasks unpaired. Mend them, and resume the run."
+            )
+            pair = replace(pair, verdict="can't tell yet", tasks_needed=None)
+            pair = replace(pair, summary=f"Can't tell yet whether {pair.arm} helps: {why}")
+        pairs.append(pair)
     return pairs
 
 
@@ -106,7 +116,7 @@ def is_level(pair: Pair) -> bool:
     """Whether the arms are near enough to each other to rule out a large difference."""
     if pair.difference is None or pair.low is None or pair.high is None:
         return False
-    return abs(pair.difference) < SLIGHT and max(-pair.low, pair.high) < NO_GAIN
+    return abs(pair.difference) <= NO_GAIN and max(-pair.low, pair.high) < NO_LARGE_GAIN
 
 
 def _decided(pair: Pair, change: Differences, table: pd.DataFrame, alpha: float) -> Pair:
@@ -124,9 +134,9 @@ def _decided(pair: Pair, change: Differences, table: pd.DataFrame, alpha: float)
     needed = None
     if pair.p_adjusted < SIGNIFICANCE:
         verdict = "helps" if mean > 0 else "hurts"
-        rare = " The interval also allows for rare, large changes that these tasks could miss."
+        rare = " That holds for these tasks. The interval allows for others that differ."
         summary = f"{pair.arm} {verdict}: {figures}.{rare if low < 0 < high else ''}"
-    elif is_dearer and mean < SLIGHT and high < NO_GAIN and not is_stuck:
+    elif is_dearer and mean <= NO_GAIN and high < NO_LARGE_GAIN and not is_stuck:
         verdict = "costs more for no gain"
         summary = f"{pair.arm} {verdict}: {figures}."
     elif max(-low, high) < SLIGHT and not is_stuck:
@@ -138,5 +148,7 @@ def _decided(pair: Pair, change: Differences, table: pd.DataFrame, alpha: float)
         if not is_stuck:
             needed = change.tasks_needed(sought, alpha)
             advice = f"It would take about {needed:,} tasks to show a true {sought:.0f} points."
+        if not low <= 0 <= high:
+            advice = f"Too few tasks differ to rule out chance. {advice}"
         summary = f"Can't tell yet whether {pair.arm} helps: {figures}. {advice}"
     return replace(pair, verdict=verdict, summary=summary, tasks_needed=needed)

@@ -86,18 +86,21 @@ def sum_at_most(chances: Sequence[Chance], observed: Sequence[float]) -> float:
 
 
 def each_at_most(chances: Sequence[Chance], observed: Sequence[float]) -> list[float]:
-    """For each term: how often any of them would be as unusually low as it was.
+    """Each term's p-value, corrected for there being many: Simes's rule, in Heyse's form.
 
-    Unlike Bonferroni's correction, this pays nothing for terms that could not have been.
+    It sets how many terms would be so unusually low by chance against how many were. Unlike
+    Bonferroni's, it pays nothing for terms that could not have been, and one low term is no
+    excuse for another.
     """
     kinds = Counter(chances)
 
-    def in_any(p_value: float) -> float:
-        reachable = (
-            (kind.cumulative[kind.cumulative <= p_value + _TIE], n) for kind, n in kinds.items()
-        )
-        return 1 - math.prod(float(1 - below.max(initial=0)) ** n for below, n in reachable)
+    def expected(p_value: float) -> float:
+        reachable = ((k.cumulative[k.cumulative <= p_value + _TIE], n) for k, n in kinds.items())
+        return sum(float(below.max(initial=0)) * times for below, times in reachable)
 
     own = [chance.at_most(value) for chance, value in zip(chances, observed, strict=True)]
-    adjusted = {p_value: in_any(p_value) for p_value in set(own)}
-    return [adjusted[p_value] for p_value in own]
+    ordered, corrected, least = sorted(own), {}, 1.0
+    for p_value in sorted(set(own), reverse=True):
+        least = min(least, expected(p_value) / bisect_right(ordered, p_value + _TIE))
+        corrected[p_value] = least
+    return [corrected[p_value] for p_value in own]

@@ -17,7 +17,7 @@ def flags(repeats: int, variants: int, budget: str) -> Callable[[Command], Comma
         options.kinds("all", "written"),
         options.tags,
         options.paths,
-        option("--baseline", metavar="FILE", help="Only this baseline's tasks."),
+        option("--baseline", metavar="FILE", help="Only its tasks, and as many times."),
         option(
             *("--model", "models"),
             multiple=True,

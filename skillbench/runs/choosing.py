@@ -2,13 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 from miners.manifests import table, tables
 from skillbench.errors import SkillbenchError
 from skillbench.runs.options import Manifest, Options
 from skillbench.skills.loadout import Loadout
-from skillbench.storage import read_versioned
 from skillbench.tasks.filters import Filter
 from skillbench.tasks.suite import Suite, Task
 from skillbench.tasks.task import MinedTask
@@ -46,13 +44,13 @@ def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> li
     return sound
 
 
-def within_baseline(tasks: list[Task], path: Path) -> list[Task]:
+def within_baseline(tasks: list[Task], baseline: dict[str, object]) -> list[Task]:
     """One that the suite lacks is left for the gate to report."""
-    arms = tables(read_versioned(path, is_json=True).get("arms"))
+    arms = tables(baseline.get("arms"))
     names = {name for arm in arms for name in table(arm, "tasks")}
     if new := [task.id for task in tasks if task.id not in names]:
         if len(new) == len(tasks):
-            raise SkillbenchError(f"{path} has none of these tasks. Record a new baseline.")
+            raise SkillbenchError("The baseline has none of these tasks. Record a new one.")
         log.info("Not in the baseline, and so not run: %s.", some(new))
     return [task for task in tasks if task.id in names]
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints
 
 from skillbench.config import MAX_STEPS
 from skillbench.models.lock import Settings
@@ -34,19 +34,13 @@ class Options(Record):
     judge: str | None = None
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     arms: list[str] = []  # the only ones to run, by name
-    repeats: int = Field(1, ge=0, le=MAX_REPEATS)
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     variants: int = Field(0, ge=0, le=len(VARIANTS))  # further repeats, each formatted otherwise
     no_cache: bool = False
     seed: int = 0
     repair: bool = False
     python: str | None = None
     settings: dict[str, bool | int | float] = Field(default_factory=dict)  # override the pins
-
-    @model_validator(mode="after")
-    def _runs_something(self) -> Self:
-        if not self.repeats + self.variants:
-            raise ValueError("`repeats` must be at least 1")
-        return self
 
 
 class Manifest(Stored):

@@ -12,6 +12,8 @@ from skillbench.runs.execution import Run
 from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.results import manifest_of
 from skillbench.skills.loadout import loadouts_for
+from skillbench.skills.styles import VARIANTS
+from skillbench.storage import read_versioned
 from skillbench.tasks.suite import Suite
 from skillbench.text import StrPath, listed
 
@@ -86,27 +88,35 @@ def score(
     earlier = manifest_of(Path(resume)) if resume else None
     given = {key: value for key, value in given.items() if value not in (None, [], {})}
     defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
-    options = Options.parse(defaults.model_dump() | given, "score")
+    accepted = read_versioned(Path(baseline), is_json=True) if baseline else {}
+    design = {key: accepted[key] for key in ("repeats", "variants") if key in accepted}
+    options = Options.parse(defaults.model_dump() | design | given, "score")
     loadouts = loadouts_for(options.skills, options.force_skills)
     if not (suite or earlier):
         options = _with_evals(options)
     folder = Suite(Path(options.suite))
     chosen = choose_tasks(folder, options, earlier)
-    chosen = within_baseline(chosen, Path(baseline)) if baseline else chosen
+    chosen = within_baseline(chosen, accepted) if baseline else chosen
     out = Path(resume).parent if resume else Path(out or root / RESULTS)
     run = Run(options, folder, chosen, root, out, require_sandbox, unsandboxed_shell, earlier)
     return run.execute(loadouts, seconds, label, Path(resume) if resume else None)
 
 
 def rerun(
-    csv: Path, arm: str, tasks: Sequence[str], times: int, reformat: bool, root: Path
+    csv: Path,
+    arm: str,
+    tasks: Sequence[str],
+    repeats: int,
+    reformat: bool,
+    confined: bool,
+    root: Path,
 ) -> Path:
-    """Some of a run's trials again, with other seeds, and with `reformat` other formatting."""
+    """Some of a run's trials again, with other seeds, and with `reformat` in every formatting."""
     earlier = manifest_of(csv)
     changes = {"tasks": tasks, "arms": [arm], "seed": earlier.options.seed + 1, "no_cache": True}
-    changes |= {"repeats": 0, "variants": times} if reformat else {"repeats": times, "variants": 0}
+    changes |= {"repeats": repeats, "variants": len(VARIANTS) if reformat else 0}
     options, suite = earlier.options.model_copy(update=changes), Suite(Path(earlier.options.suite))
-    run = Run(options, suite, suite.load(tasks), root, csv.parent)
+    run = Run(options, suite, suite.load(tasks), root, csv.parent, require_sandbox=confined)
     again = run.execute(loadouts_for(options.skills, options.force_skills), None, "confirm")
     now = manifest_of(again)
     if any(a not in earlier.arms for a in now.arms) or now.tasks.items() - earlier.tasks.items():

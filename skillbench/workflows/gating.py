@@ -3,22 +3,25 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
-from skillbench.analysis.gating.baseline import ArmRecord, Baseline, arms_of_one_run
-from skillbench.analysis.gating.decision import Hearing, Limits, Reruns
+import pandas as pd
+
+from skillbench.analysis.gating.baseline import ArmRecord, Baseline, one_run
+from skillbench.analysis.gating.confirming import RERUNS, second_scores, suspects
+from skillbench.analysis.gating.decision import Hearing, Limits
+from skillbench.analysis.gating.drops import Scores
 from skillbench.analysis.gating.outputs import FORMATS
 from skillbench.analysis.gating.ruling import ArmRuling, Gate
-from skillbench.analysis.noise import is_greedy
+from skillbench.analysis.grouping import Group, group_arms
+from skillbench.analysis.noise import spread_of
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
+from skillbench.runs.columns import COLUMNS
 from skillbench.runs.run import rerun
 from skillbench.storage import write_bytes
 from skillbench.text import StrPath, count
 
 log = logging.getLogger(__name__)
-
-RERUNS = 3
 
 
 @explained()
@@ -52,37 +55,32 @@ def gate(
         for path in outputs.values()
     ):
         raise SkillbenchError("An output would replace the run or the baseline. Name another file.")
-    groups = [] if csv.is_file() and not csv.stat().st_size else arms_of_one_run(csv)
-    hearing = Hearing(Baseline.load(accepted), groups, limits, arm)
+    is_blank = csv.is_file() and not csv.stat().st_size
+    trials = pd.DataFrame(columns=COLUMNS) if is_blank else one_run(csv)
+    hearing = Hearing(Baseline.load(accepted), trials, limits, arm)
     result = hearing.decide()
     if confirm and result.status == "regression":
-        cleared = {
-            base.arm: _recovered(csv, base, ruling, is_greedy(group.scored), limits, root)
-            for (base, group), ruling in zip(hearing.cases, result.arms, strict=True)
-            if group and (ruling.failed or any(task.failed for task in ruling.tasks))
+        reruns = {
+            base.arm: _second_opinion(csv, base, group, ruling, root)
+            for (base, group), ruling in zip(hearing.cases(), result.arms, strict=True)
+            if group and suspects(base, ruling)
         }
-        result = replace(hearing, cleared=cleared).decide()
+        result = replace(hearing, reruns=reruns).decide()
     for name, path in outputs.items():
         if path:
             write_bytes(Path(path), FORMATS[name](result).encode())
     return result
 
 
-def _recovered(
-    csv: Path, base: ArmRecord, ruling: ArmRuling, greedy: bool, limits: Limits, root: Path
-) -> Reruns:
-    """The suspects that come back to their baseline, with their new scores.
-
-    A greedy model would only repeat itself, so it gets other formatting. Then one success is
-    enough, since it shows that a harmless edit undoes the drop.
-    """
-    suspects = [task.task_id for task in ruling.fallen if ruling.failed or task.failed]
-    how = "other formatting" if greedy else "other seeds"
-    log.info("Running %s of %s again, with %s.", count(len(suspects), "task"), ruling.arm, how)
-    (group,) = arms_of_one_run(rerun(csv, ruling.arm, suspects, RERUNS, greedy, root))
-    found = {}
-    for name, own in group.scored.groupby("task_id")["score"]:
-        scores, old = [float(own.max())] if greedy else list(map(float, own)), base.tasks[str(name)]
-        if old.score - fmean(scores) <= limits.threshold:
-            found[str(name)] = scores
-    return found
+def _second_opinion(
+    csv: Path, base: ArmRecord, group: Group, ruling: ArmRuling, root: Path
+) -> Scores:
+    """A greedy model would only repeat itself, so it gets other formatting as well as seeds."""
+    first, tasks = spread_of(group), suspects(base, ruling)
+    how = "other formatting" if first.greedy else "other seeds"
+    log.info("Running %s of %s again, with %s.", count(len(tasks), "task"), ruling.arm, how)
+    repeats = 1 if first.greedy else max(RERUNS, *map(len, first.scores.values()))
+    is_confined = "none" not in set(group.trials["sandbox"])
+    again = rerun(csv, ruling.arm, tasks, repeats, first.greedy, is_confined, root)
+    (second,) = group_arms(one_run(again))
+    return {} if second.scored.empty else second_scores(base, spread_of(second).scores)

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from skillbench.analysis.gating.baseline import arms_of_one_run
+from skillbench.analysis.gating.baseline import one_run
+from skillbench.analysis.grouping import group_arms
 from skillbench.analysis.noise import Spread, spread_of
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.run import score
@@ -32,6 +33,6 @@ def noise(suite: StrPath | None = None, **arguments: Any) -> Noise:
     given = {"budget": None, **({} if given.get("resume") else defaults), **given, "no_cache": True}
     if not given.get("resume") and given["repeats"] + given["variants"] < 2:
         raise SkillbenchError("One run shows no noise. Raise --repeats or --variants.")
-    groups = arms_of_one_run(csv := score(suite, **given))
+    groups = group_arms(one_run(csv := score(suite, **given)))
     arms = {group.arm: spread_of(group) for group in groups if not group.scored.empty}
     return Noise(csv, arms, sum(len(group.trials) - len(group.scored) for group in groups))

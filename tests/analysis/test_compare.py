@@ -43,6 +43,7 @@ def test_repeats_are_averaged_within_a_task(tmp_path):
         ({"none": [0] * 6, "a": [100] * 6, "b": [0] * 6}, "can't tell yet"),
         ({"none": [0, 100] * 50, "a": [0, 100] * 50}, "no difference"),
         ({"none": [0] * 100, "a": [0] * 100}, "can't tell yet"),
+        ({"none": [0] * 40, "a": [100] * 8 + [None] * 32}, "can't tell yet"),
         ({"none": [None, 0], "a": [0, None]}, "no task in common"),
     ],
 )
@@ -126,7 +127,7 @@ def test_what_differs_between_runs_is_said(tmp_path):
         ("none@one", "none@old", 0, ("engine",)),
         ("a@one", "a@old", 100, ("engine",)),
     ]
-    assert not any("more than one" in note for note in result.notes)
+    assert "a@one and a@old differ only in: engine." in result.notes
     notes = compare([old, two], against=old).notes
     assert any("engine, harness. That is more than one thing" in note for note in notes)
 
@@ -139,6 +140,27 @@ def test_against_a_model_pairs_like_with_like(tmp_path):
     }
     pairs = compare(run(tmp_path / "a.csv", scores, **columns), against="y").pairs
     assert [(p.arm, p.against) for p in pairs] == [("x/none", "y/none"), ("x/a", "y/a")]
+
+
+def test_formatting_that_only_one_arm_had_is_left_out(tmp_path):
+    run(tmp_path / "a.csv", {"none": [100] * 9, "a": [100] * 9})
+    run(tmp_path / "noise.csv", {"a": [[100, 0]] * 9}, variant=lambda a, t, r: "x" * (r - 1))
+    assert compare(tmp_path).pairs[0].difference == 0
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "value"),
+    [
+        ("output_tokens", "1.240", 1240),
+        ("output_tokens", "1240,000", 1240),
+        ("output_tokens", "1 240 000", 1_240_000),
+        ("seconds", "1,240", 1.24),
+        ("seconds", "1.240,5", 1240.5),
+        ("seconds", "1,240,000.5", 1_240_000.5),
+    ],
+)
+def test_numbers_as_spreadsheets_spell_them(tmp_path, column, cell, value):
+    assert list(load(run(tmp_path / "a.csv", {"none": [0]}, **{column: cell}))[column]) == [value]
 
 
 def test_a_folder_gives_its_runs_and_nothing_else(tmp_path):
@@ -183,6 +205,7 @@ def test_across_runs_arms_match_by_set_up_and_not_by_name(tmp_path):
     other = run(tmp_path / "other.csv", {"none": [0]}, model="big")
     arms = compare([first, renamed, other]).arms
     assert [(arm.arm, arm.trials) for arm in arms] == [("m/none", 2), ("big/none", 1)]
+    assert compare([renamed, first]).arms == compare([first, renamed]).arms
 
 
 def test_two_versions_of_an_arm_are_kept_apart(tmp_path):
@@ -229,6 +252,9 @@ def test_a_csv_saved_again_reads_the_same(delimiter, encoding, title, order, poi
         (HEADER + "a,b,1,failed,\n", "line 2: the score is not"),
         (HEADER + "a,b,1,failed,101\n", "from 0 to 100"),
         (HEADER + "a,b,1,failed,0\na,b\n", "line 3: 2 cells"),
+        (HEADER + "a,b,1,failed,1.2.3\n", "score is '1.2.3'"),
+        (HEADER + "a,b,1,passed,1\nb,b,1,failed,0.5\n", "scores go from 0 to 100"),
+        (HEADER[:-1] + ",model\na,b,1,passed,10", "line 2: 5 cells"),
         (HEADER + "a,b,1,failed,0\n" * 2, "there twice"),
     ],
 )

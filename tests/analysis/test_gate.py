@@ -73,8 +73,9 @@ def test_formatting_that_moves_every_task_widens_the_band(gate):
         (TEN, {"task_sha256": "2"}, "10 tasks changed"),
         (TEN, {"judge_sha256": "2"}, "another judge"),
         ([None] * 2 + TEN[2:], {}, "Too many trials ended in an error: 2 of 10"),
+        (TEN, {"model": "", "agent": "reference", "pin_sha256": ""}, "pin differs in: model"),
         ([None] * 10, {}, "Every trial ended in an error"),
-        ({"other": TEN}, {}, "no one arm like this"),
+        ({"other": TEN}, {}, "no arm like this"),
     ],
 )
 def test_what_cannot_be_compared(gate, after, now, reason):
@@ -90,6 +91,35 @@ def test_new_tasks_and_a_few_errors_are_reported_and_do_not_fail(gate):
         ["t10"],
         ["Not checked, for errors: t0."],
     )
+
+
+def test_errors_on_the_few_tasks_that_scored_are_too_many(gate):
+    assert gate([100] + [0] * 29, [None] + [0] * 29).exit_code == 3
+
+
+def test_a_new_task_for_another_agent_changes_nothing(gate):
+    agents = {"agent": lambda arm, task, _: "tools" if task == 10 else "edit"}
+    (arm,) = gate(TEN, {"m/tdd": [*TEN, 0]}, GREEDY | agents | {"skills": "tdd"}).arms
+    assert (arm.status, arm.changed, arm.against) == ("passed", [], "tdd")
+
+
+def test_more_broken_tasks_are_no_excuse_for_one(gate):
+    before = [SHAKY] * 20 + [STEADY] * 180
+    for broken in (1, 6, 12):
+        assert not gate(before, before[:-broken] + [[0] * 5] * broken, SAMPLED)
+
+
+def test_a_gate_that_could_not_fail_says_so(gate):
+    def says_so(*arguments):
+        return "Even a score of zero" in " ".join(gate(*arguments).arms[0].notes)
+
+    assert (says_so(TEN[:5], TEN[:5], SAMPLED), says_so(TEN, TEN, SAMPLED)) == (True, False)
+
+
+def test_variants_of_a_sampled_model_only_widen_the_band(gate):
+    variants = {"variant": lambda arm, task, repeat: "" if repeat <= 5 else repeat}
+    (arm,) = gate([[50] * 5 + STEADY] * 30, [[50] * 5] * 30, SAMPLED | variants).arms
+    assert (arm.was, arm.status) == (50, "passed")
 
 
 def test_arms_are_matched_by_what_they_are(gate):
@@ -140,7 +170,11 @@ def test_the_command_names_what_fell_and_text_stays_text(gate, tmp_path):
     files = ["--markdown", "a.md", "--junit", "a.xml", "--svg", "a.svg"]
     said = cli(tmp_path, "gate", "new.csv", *files, code=1).stdout
     assert "FAIL 000: 100 to 0" in said
-    assert ("(skills: <b>" in said, "baseline: skills." in said, "\x1b" in said) == (
+    assert (
+        "<b>|[a](http://x)" in said.partition("(skills:")[2],
+        "baseline: skills." in said,
+        "\x1b" in said,
+    ) == (
         True,
         True,
         False,
@@ -158,7 +192,7 @@ def test_exit_codes(tmp_path):
     (tmp_path / "empty.csv").write_text("task_id,arm,repeat,outcome,score\n")
     (tmp_path / "a.csv").write_text("task_id,arm,repeat,outcome,score\n1e3,none,1,passed,100\n")
     assert "skillbench baseline CSV" in cli(tmp_path, "gate", "a.csv", code=2).stderr
-    assert "no scored trial" in cli(tmp_path, "baseline", "empty.csv", code=2).stderr
+    assert "few or no scored trials" in cli(tmp_path, "baseline", "empty.csv", code=2).stderr
     cli(tmp_path, "baseline", "a.csv")
     result = json.loads(cli(tmp_path, "gate", "a.csv", "--json").stdout)
     assert (result["status"], result["arms"][0]["tasks"][0]["task_id"]) == ("passed", "1e3")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from skillbench.analysis.permutation import each_at_most, reshuffled, sum_at_most
+from skillbench.analysis.permutation import Chance, each_at_most, reshuffled, sum_at_most
 from skillbench.analysis.statistics import Differences, holm
 
 SCORES = st.sampled_from([0, 25, 100 / 3, 50, 100])
@@ -39,7 +39,7 @@ def test_many_tasks_agree_with_scipy(size):
 
 @settings(max_examples=25)
 @given(st.lists(st.lists(SCORES, min_size=2, max_size=4), min_size=1, max_size=3))
-def test_the_gates_tests_count_every_reshuffle(tasks):
+def test_the_gates_test_counts_every_reshuffle(tasks):
     def changes(scores):
         for chosen in combinations(range(len(scores)), size := len(scores) // 2):
             own = sum(scores[index] for index in chosen)
@@ -51,12 +51,14 @@ def test_the_gates_tests_count_every_reshuffle(tasks):
     expected = fmean(sum(world) <= sum(observed) + 1e-6 for world in worlds)
     assert sum_at_most(chances, observed) == pytest.approx(expected)
 
-    def rarity(task, change):
-        return fmean(other <= change + 1e-6 for other in options[task])
 
-    rarest = [min(map(rarity, range(len(tasks)), world)) for world in worlds]
-    expected = fmean(least <= rarity(0, observed[0]) + 1e-9 for least in rarest)
-    assert each_at_most(chances, observed)[0] == pytest.approx(expected)
+def test_simes_rule_agrees_with_scipy_where_every_p_value_can_occur():
+    uniform = Chance(tuple(range(1, 101)), (0.01,) * 100)
+    observed = [1, 40, 2, 2, 90]
+    expected = stats.false_discovery_control([value / 100 for value in observed])
+    assert each_at_most([uniform] * 5, observed) == pytest.approx(list(expected))
+    steady = Chance((0,), (1,))
+    assert each_at_most([uniform, steady], [1, 0]) == pytest.approx([0.01, 1])
 
 
 @pytest.mark.parametrize(("tasks", "share"), list(product([10, 30], [0.05, 0.1, 0.5, 0.9])))

@@ -59,6 +59,15 @@ def test_the_dead_band_covers_formatting(tmp_path, puppet):
     assert spread.scores == {"job": [100, 0, 100, 0, 100, 100]}
     assert (spread.unchanged_band, round(spread.dead_band)) == (0, 67)
 
+    task(tmp_path, name="later")
+    accepted = skillbench.baseline(noise.csv, root=tmp_path)
+    again = rows(skillbench.score(root=tmp_path, baseline=accepted))
+    assert [(row["task_id"], row["variant"]) for row in again[:2]] == [
+        ("job", ""),
+        ("job", "markers"),
+    ]
+    assert len(again) == 6
+
 
 def test_noise_runs_the_tests_each_time(calc, tmp_path):
     done = cli(
@@ -69,21 +78,23 @@ def test_noise_runs_the_tests_each_time(calc, tmp_path):
 
 
 @pytest.mark.parametrize("recovers", [True, False])
-def test_confirming_clears_only_a_drop_that_reformatting_undoes(tmp_path, puppet, recovers):
+def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, puppet, recovers):
     task(tmp_path)
     task(tmp_path, {"reply_contains": "Done"}, name="steady")
-    puppet.replies = fussy
 
     def score(body):
         folder = skill(tmp_path, body=body)
         return skillbench.score(root=tmp_path, skills=[folder], force_skills=True)
 
+    puppet.replies = lambda heard: fussy(
+        [heard[0].replace("* First", "- First") if recovers else heard[0], *heard[1:]]
+    )
     skillbench.baseline(score("- First. Then the rest."), root=tmp_path)
-    csv = score("- First.\n  Then the rest." if recovers else "Do nothing.")
+    csv = score("- First.\n  Then the rest." if recovers else "* First. Then the rest.")
     assert not skillbench.gate(csv, root=tmp_path)
     assert bool(skillbench.gate(csv, root=tmp_path, confirm=True)) == recovers
     (again,) = csv.parent.glob("*-confirm.csv")
-    assert [(row["task_id"], row["arm"]) for row in rows(again)] == [("job", "careful")] * 3
+    assert [(row["task_id"], row["arm"]) for row in rows(again)] == [("job", "careful")] * 6
 
     skill(tmp_path, body="- First. Then the rest.")
     with pytest.raises(skillbench.SkillbenchError, match="set-up has changed"):
@@ -103,4 +114,4 @@ def test_a_sampled_run_is_confirmed_with_other_seeds(tmp_path, sandbox):
     )
     skillbench.baseline(first, root=tmp_path)
     assert not skillbench.gate(second, root=tmp_path)
-    assert re.search("Recovered.*job", cli(tmp_path, "gate", second, "--confirm").stdout)
+    assert re.search("Run again.*job", cli(tmp_path, "gate", second, "--confirm").stdout)

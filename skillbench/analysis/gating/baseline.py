@@ -6,9 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated
 
+import pandas as pd
 from pydantic import Field
 
 from skillbench.analysis.changes import setup_of
+from skillbench.analysis.gating.drops import can_fail
 from skillbench.analysis.grouping import Group, group_arms
 from skillbench.analysis.loading import load_trials
 from skillbench.analysis.noise import spread_of
@@ -99,6 +101,9 @@ class ArmRecord(Record):
 
 class Baseline(Stored):
     run: str = ""
+    # How to score against it, so that each side has as much evidence. `score --baseline` does so.
+    repeats: int = Field(1, ge=1)
+    variants: int = Field(0, ge=0)
     arms: list[ArmRecord] = Field(min_length=1)
 
     @classmethod
@@ -121,15 +126,15 @@ class Baseline(Stored):
                 for name, task in arm.tasks.items()
             )
             arms.append(f'{head[:-2]},\n "tasks": {{\n{tasks}\n }}\n}}')
-        top = f'{{"version": {self.version}, "run": {line(self.run)}, "arms": [\n'
+        top = line(self.model_dump(exclude={"arms"}))[:-1] + ', "arms": [\n'
         write_bytes(path, (top + ",\n".join(arms) + "\n]}\n").encode())
 
 
-def arms_of_one_run(csv: Path) -> list[Group]:
+def one_run(csv: Path) -> pd.DataFrame:
     trials = load_trials(csv)
     if trials["run"].nunique() > 1:
         raise SkillbenchError(f"{csv} holds several runs, by its `run_id`. Give just one.")
-    return group_arms(trials)
+    return trials
 
 
 @explained()
@@ -137,15 +142,17 @@ def baseline(
     csv: StrPath, *, out: StrPath | None = None, arm: str | None = None, root: StrPath = "."
 ) -> Path:
     """Accept a run, or one of its arms, as good. Returns the path of the file written."""
-    groups = arms_of_one_run(Path(csv))
+    groups = group_arms(one_run(Path(csv)))
     if len({group.arm for group in groups}) < len(groups):
         raise SkillbenchError(f"In {csv}, an arm has several pins or versions. Run it again.")
     chosen = [group for group in groups if arm in (None, group.arm)]
     if groups and not chosen:
         names = ", ".join(group.arm for group in groups)
         raise SkillbenchError(f"{csv} has no arm {arm!r}. Give --arm one of: {names}.")
-    if not chosen or any(group.scored.empty for group in chosen):
-        raise SkillbenchError(f"{csv} has an arm with no scored trial, so it can't be a baseline.")
+    if not chosen or any(2 * len(group.scored) < len(group.trials) for group in chosen):
+        raise SkillbenchError(
+            f"{csv} has an arm with few or no scored trials. Mend its errors first."
+        )
     records = list(map(ArmRecord.of, chosen))
     for group, record in zip(chosen, records, strict=True):
         if lost := sorted(set(group.trials["task_id"]) - record.tasks.keys()):
@@ -163,11 +170,17 @@ def baseline(
         raise SkillbenchError(
             f"A baseline is JSON, and would replace {path}. Choose another --out."
         )
-    Baseline(run=chosen[0].runs[0][1], arms=records).write(path)
+    trials = pd.concat(group.scored for group in chosen)
+    repeats = trials.loc[trials["variant"] == "", "repeat"].nunique() or 1
+    variants = len(set(trials["variant"]) - {""}) if all(r.greedy for r in records) else 0
+    repeats = 1 if all(record.repeatable for record in records) else repeats
+    Baseline(run=chosen[0].runs[0][1], repeats=repeats, variants=variants, arms=records).write(path)
     return path
 
 
 def _advice(record: ArmRecord) -> str:
+    if not can_fail(record, {name: task.scores for name, task in record.tasks.items()}, 0):
+        return "No run like it could fail: it has too few passes, tasks or repeats for its noise."
     if max(len(task.scores) for task in record.tasks.values()) > 1:
         return "It shows no noise, so any task's drop will fail." if record.is_exact else ""
     if record.is_exact:

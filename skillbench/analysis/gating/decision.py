@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pandas as pd
 from pydantic import Field
 
 from skillbench.analysis.changes import differences
-from skillbench.analysis.gating.baseline import SETTINGS, ArmRecord, Baseline
-from skillbench.analysis.gating.drops import Drop, find_drops
+from skillbench.analysis.gating.baseline import ArmRecord, Baseline
+from skillbench.analysis.gating.comparability import counterpart, obstacles, why_absent
+from skillbench.analysis.gating.drops import Drop, Scores, can_fail, find_drops
 from skillbench.analysis.gating.ruling import ArmRuling, Gate, TaskRuling
-from skillbench.analysis.grouping import IDENTITY, Group
+from skillbench.analysis.grouping import Group
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record
 from skillbench.text import count, some
 
-PIN = ("model", "engine", "back end", "model settings")
-_COSTS = {"tokens": "max_token_growth", "seconds": "max_time_growth", "calls": "max_call_growth"}
-
-Reruns = Mapping[str, Sequence[float]]  # scores by task, to stand in for the run's
+COSTS = ("tokens", "seconds", "calls")
+_TOOTHLESS = "Even a score of zero would have passed. Add tasks or repeats, or lessen the noise."
 
 
 class Limits(Record):
@@ -29,82 +29,71 @@ class Limits(Record):
     max_time_growth: float | None = Field(None, ge=0)
     max_call_growth: float | None = Field(None, ge=0)
 
+    @property
+    def growth(self) -> dict[str, float]:
+        given = (self.max_token_growth, self.max_time_growth, self.max_call_growth)
+        return {cost: most for cost, most in zip(COSTS, given, strict=True) if most is not None}
+
 
 @dataclass(frozen=True)
 class Hearing:
     baseline: Baseline
-    groups: list[Group]
+    trials: pd.DataFrame
     limits: Limits
-    arm: str | None = None
-    cleared: Mapping[str, Reruns] = field(default_factory=dict)  # by the baseline's arm
+    arm: str | None = None  # its name in the run, or in the baseline
+    reruns: Mapping[str, Scores] = field(default_factory=dict)  # by the baseline's arm
 
-    @property
     def cases(self) -> list[tuple[ArmRecord, Group | None]]:
-        """Each of the baseline's arms, with the run's. `arm` may be its name in either."""
-        cases = [(base, self._counterpart(base)) for base in self.baseline.arms]
+        """Each of the baseline's arms, with the run's."""
+        cases = [
+            (base, counterpart(base, self.baseline, self.trials)) for base in self.baseline.arms
+        ]
         if self.arm is None:
             return cases
         chosen = [case for case in cases if case[1] and case[1].arm == self.arm]
         chosen = chosen or [case for case in cases if case[0].arm == self.arm]
-        own = [group for group in self.groups if group.arm == self.arm]
-        if not chosen and own and not cases[1:]:  # another skill, against the only one there is
-            chosen = [(cases[0][0], own[0])]
         if not chosen:
             names = ", ".join(base.arm for base in self.baseline.arms)
             raise SkillbenchError(f"The baseline has no arm {self.arm!r}. It has: {names}.")
         return chosen
 
     def decide(self) -> Gate:
-        cases = self.cases
-        others = [g.arm for g in self.groups if all(g is not group for _, group in cases)]
+        cases = self.cases()
+        others = sorted(set(self.trials["arm"]) - {group.arm for _, group in cases if group})
         notes = [f"Not in the baseline: {some(others)}."] if others and not self.arm else []
         return Gate([self._rule(base, group, len(cases)) for base, group in cases], notes)
 
-    def _counterpart(self, base: ArmRecord) -> Group | None:
-        alike = [
-            g for g in self.groups if all(g.facts[f] == base.setup.get(f, "") for f in IDENTITY)
-        ]
-        namesakes = [group for group in alike or self.groups if group.arm == base.arm]
-        is_told_apart = any(base.setup.get(fact) for fact in IDENTITY) and (
-            sum(
-                all(a.setup.get(f) == base.setup.get(f) for f in IDENTITY)
-                for a in self.baseline.arms
-            )
-            == 1
-        )
-        found = alike if is_told_apart and len(alike) == 1 else namesakes
-        is_whole = len(found) == 1 and sum(g.arm == found[0].arm for g in self.groups) == 1
-        return found[0] if is_whole else None
-
     def _rule(self, base: ArmRecord, group: Group | None, arms: int) -> ArmRuling:
         if group is None or group.scored.empty:
-            return ArmRuling(base.arm, "not comparable", [self._why_absent(base, group)])
-        run = ArmRecord.of(group, may_repeat=base.repeatable)
-        changed = differences(base.setup, run.setup)
-        new = sorted(set(group.trials["task_id"]) - base.tasks.keys())
-        shared = [name for name in base.tasks if name in run.tasks]
-        growth = _growth(base, run, shared)
-        if obstacles := list(self._obstacles(base, run, group, changed, growth)):
-            return ArmRuling(group.arm, "not comparable", obstacles, changed=changed, new_tasks=new)
+            why = why_absent(base, group, self.trials)
+            return ArmRuling(base.arm, base.arm, "not comparable", [why])
+        run, limits = ArmRecord.of(group, may_repeat=base.repeatable), self.limits
+        changed, growth = differences(base.setup, run.setup), _growth(base, run)
+        tasks_run = self.trials.loc[self.trials["arm"] == group.arm, "task_id"]
+        new = sorted(set(tasks_run) - base.tasks.keys())
+        problems = list(obstacles(base, run, group, limits.max_errors))
+        for cost in sorted(limits.growth.keys() - growth.keys()):
+            problems.append(
+                f"There is a limit on {cost}, but the baseline or the run records none."
+            )
+        if problems:
+            return ArmRuling(
+                group.arm, base.arm, "not comparable", problems, changed=changed, new_tasks=new
+            )
 
-        cleared = self.cleared.get(base.arm, {})
-        scores = {name: cleared.get(name, run.tasks[name].scores) for name in shared}
-        suite, drops = find_drops(base, scores, self.limits.threshold, arms)
-        tasks = sorted(
-            _task_rulings(base, group, drops), key=lambda task: (-task.drop, task.task_id)
-        )
-        limits = {cost: getattr(self.limits, name) for cost, name in _COSTS.items()}
-        over = [
-            c for c, most in limits.items() if most is not None and growth[c] * 100 > most + 1e-6
-        ]
-        reasons = [f"The score fell from {suite.was:.1f} to {suite.now:.1f}."] * suite.failed
-        if failed := [task.task_id for task in tasks if task.failed]:
-            reasons.append(f"{count(len(failed), 'task')} fell beyond noise: {some(failed)}.")
-        reasons += (
-            f"Growth in {c} is {growth[c]:.0%}, past the limit of {limits[c]:g}%." for c in over
-        )
+        reruns = self.reruns.get(base.arm, {})
+        scores = {name: reruns.get(name, task.scores) for name, task in run.tasks.items()}
+        suite, drops = find_drops(base, scores, limits.threshold, arms)
+        tasks = sorted(_task_rulings(base, group, drops), key=lambda t: (-t.drop, t.task_id))
+        over = [cost for cost, most in limits.growth.items() if 100 * growth[cost] > most + 1e-6]
+        reasons = list(_reasons(suite, tasks))
+        reasons += (f"Growth in {cost} is {growth[cost]:.0%}, past its limit." for cost in over)
+        notes = list(_notes(base, run, suite, list(reruns)))
+        if not reasons and not can_fail(base, scores, limits.threshold, arms):
+            notes.append(_TOOTHLESS)
         return ArmRuling(
             arm=group.arm,
+            against=base.arm,
             status="regression" if reasons else "passed",
             reasons=reasons,
             was=suite.was,
@@ -117,58 +106,14 @@ class Hearing:
             growth=growth,
             over_limit=over,
             new_tasks=new,
-            notes=list(_notes(base, run, suite, cleared)),
+            notes=notes,
         )
 
-    def _why_absent(self, base: ArmRecord, group: Group | None) -> str:
-        if not self.groups:
-            return "The run holds no trials."
-        if group:
-            return f"Every trial ended in an error, such as: {group.first('failure_mode') or '?'}."
-        wanted = ", ".join(f"{f} {base.setup[f]}" for f in IDENTITY if f in base.setup)
-        found = some([group.arm for group in self.groups])
-        return f"The run has no one arm like this{wanted and f' ({wanted})'}. It has: {found}."
 
-    def _obstacles(
-        self,
-        base: ArmRecord,
-        run: ArmRecord,
-        group: Group,
-        changed: list[str],
-        growth: dict[str, float],
-    ) -> Iterator[str]:
-        pin = [facet for facet in changed if facet in PIN]
-        pin += [s for s in SETTINGS if len({base.setup.get(s), run.setup.get(s)} - {None}) > 1]
-        if pin:
-            yield f"The pin differs in: {', '.join(pin)}. Restore it, or record a new baseline."
-        if missing := sorted(base.tasks.keys() - set(group.trials["task_id"])):
-            yield (
-                f"The run lacks {count(len(missing), 'task')}: {some(missing)}. "
-                "`skillbench score --baseline` runs them all."
-            )
-        for column, what in (("sha256", "changed"), ("judge_sha256", "got another judge")):
-            versions = {
-                n: {getattr(side.tasks[n], column) for side in (base, run)}
-                for n in base.tasks.keys() & run.tasks.keys()
-            }
-            if edited := sorted(
-                name for name, hashes in versions.items() if len(hashes - {""}) > 1
-            ):
-                yield f"{count(len(edited), 'task')} {what}: {some(edited)}. Record a new baseline."
-        trials = group.trials[group.trials["task_id"].isin(base.tasks.keys())]
-        if (
-            errors := int((trials["outcome"] == "error").sum())
-        ) * 100 > self.limits.max_errors * len(trials):
-            yield f"Too many trials ended in an error: {errors} of {len(trials)}."
-        for cost, name in _COSTS.items():
-            if getattr(self.limits, name) is not None and cost not in growth and not missing:
-                yield f"There is a limit on {cost}, but the baseline or the run records none."
-
-
-def _growth(base: ArmRecord, run: ArmRecord, tasks: list[str]) -> dict[str, float]:
+def _growth(base: ArmRecord, run: ArmRecord) -> dict[str, float]:
     found = {}
-    for cost in _COSTS:
-        pairs = [[getattr(side.tasks[name], cost) for side in (base, run)] for name in tasks]
+    for cost in COSTS:
+        pairs = [[getattr(side.tasks[name], cost) for side in (base, run)] for name in run.tasks]
         known = [pair for pair in pairs if None not in pair]
         if before := sum(old for old, _ in known):
             found[cost] = sum(new for _, new in known) / before - 1
@@ -176,29 +121,37 @@ def _growth(base: ArmRecord, run: ArmRecord, tasks: list[str]) -> dict[str, floa
 
 
 def _task_rulings(base: ArmRecord, group: Group, drops: dict[str, Drop]) -> Iterator[TaskRuling]:
-    trials = (
-        group.scored.groupby("task_id")[["failure_mode", "skills_loaded"]].agg(set).to_dict("index")
-    )
+    modes: dict[str, set[str]] = {name: set() for name in drops}
+    skills = {name: set(base.tasks[name].skills.split(";")) for name in drops}
+    for name, mode, loaded in group.scored[["task_id", "failure_mode", "skills_loaded"]].to_numpy():
+        modes[name].add(mode)
+        skills[name].update(loaded.split(";"))
     for name, drop in drops.items():
-        modes, loaded = trials[name].values()
-        named = ";".join([base.tasks[name].skills, *sorted(loaded)]).split(";")
-        skills = list(dict.fromkeys(filter(None, named))) or list(
-            filter(None, [group.facts["skills"]])
-        )
-        dead_band, failures = base.tasks[name].dead_band, sorted(modes - {""})
         yield TaskRuling(
-            name, drop.was, drop.now, dead_band, drop.p_value, drop.failed, skills, failures
+            task_id=name,
+            was=drop.was,
+            now=drop.now,
+            dead_band=base.tasks[name].dead_band,
+            p_value=drop.p_value,
+            failed=drop.failed,
+            skills=sorted(skills[name] - {""} or {group.facts["skills"]} - {""}),
+            failure_modes=sorted(modes[name] - {""}),
         )
 
 
-def _notes(base: ArmRecord, run: ArmRecord, suite: Drop, cleared: Reruns) -> Iterator[str]:
+def _reasons(suite: Drop, tasks: Sequence[TaskRuling]) -> Iterator[str]:
+    if suite.failed:
+        yield f"The score fell from {suite.was:.1f} to {suite.now:.1f}."
+    if failed := [task.task_id for task in tasks if task.failed]:
+        yield f"{count(len(failed), 'task')} fell beyond noise: {some(failed)}."
+
+
+def _notes(base: ArmRecord, run: ArmRecord, suite: Drop, rerun: list[str]) -> Iterator[str]:
     if unchecked := sorted(base.tasks.keys() - run.tasks.keys()):
         yield f"Not checked, for errors: {some(unchecked)}."
-    if cleared:
-        yield f"Recovered when run again, and counted so: {some(sorted(cleared))}."
-    if not suite.was:
-        yield "The baseline scores zero, so no score can fall below it."
-    elif not suite.failed and suite.was - suite.now > suite.allowed:
+    if rerun:
+        yield f"Run again, and judged on that: {some(rerun)}."
+    if suite.is_large and not suite.failed:
         yield f"Chance could explain this drop (p = {suite.p_value:.2g}). More repeats would tell."
-    if base.setup.get("pin_sha256") and not run.setup.get("pin_sha256"):
+    if "pin_sha256" in base.setup and "pin_sha256" not in run.setup:
         yield "The run records no pin, so that was not checked."

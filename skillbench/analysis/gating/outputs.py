@@ -38,6 +38,8 @@ def _figures(arm: ArmRuling) -> str:
 
 def _remarks(arm: ArmRuling) -> Iterator[str]:
     yield from arm.reasons
+    if arm.against != arm.arm:
+        yield f"In the baseline, this arm is {arm.against}."
     if arm.changed or arm.tasks:
         yield f"Changed since the baseline: {', '.join(arm.changed) or 'nothing that is recorded'}."
     if arm.growth:
@@ -101,9 +103,10 @@ def as_junit(gate: Gate) -> str:
     for arm in gate.arms:
         suite, name = SubElement(root, "testsuite", name=_plain(arm.arm)), _plain(arm.arm)
         why = " ".join(arm.reasons)
-        cases = [("overall score", "error" if not arm.tasks else "failure" * arm.failed, why)]
+        overall = "error" if not arm.tasks else "failure" if arm.failed else ""
+        cases = [("overall score", overall, why)]
         cases += ((f"growth in {cost}", "failure", why) for cost in arm.over_limit)
-        cases += ((task.task_id, "failure" * task.failed, _fall(task)) for task in arm.tasks)
+        cases += ((t.task_id, "failure" if t.failed else "", _fall(t)) for t in arm.tasks)
         cases += ((task, "skipped", "It is not in the baseline.") for task in arm.new_tasks)
         for title, problem, message in cases:
             case = SubElement(suite, "testcase", classname=name, name=_plain(title))

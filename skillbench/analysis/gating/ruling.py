@@ -13,7 +13,7 @@ class TaskRuling:
     was: float
     now: float
     dead_band: float
-    p_value: float  # of any task falling so far by chance
+    p_value: float  # corrected for the number of tasks
     failed: bool  # by itself
     skills: list[str]
     failure_modes: list[str]
@@ -26,6 +26,7 @@ class TaskRuling:
 @dataclass(frozen=True)
 class ArmRuling:
     arm: str
+    against: str  # its name in the baseline
     status: Status
     reasons: list[str]  # why it did not pass
     was: float | None = None
