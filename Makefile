@@ -10,8 +10,7 @@ demo: install
 # Tests start the command hundreds of times, which is slow where Python may not write bytecode.
 test: install
 	$(BIN)/python -m compileall -q skillbench miners
-	$(BIN)/python -m pytest --numprocesses=auto -m "not all_cores"
-	$(BIN)/python -m pytest -m all_cores
+	$(BIN)/python -m pytest --numprocesses=auto --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from skillbench.errors import SkillbenchError
+
 
 def usable_cpus() -> int:
     """Physical cores, held to the affinity mask and the container's quota."""
@@ -17,3 +19,12 @@ def usable_cpus() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         limits.append(math.ceil(int(quota) / int(period)))
     return max(1, min(limits))
+
+
+def model_threads() -> int:
+    """The engine's threads wait on each other, so on busy cores fewer are many times faster."""
+    if not (chosen := os.environ.get("SKILLBENCH_THREADS")):
+        return usable_cpus()
+    if not (chosen.isdecimal() and len(chosen) < 5 and int(chosen)):
+        raise SkillbenchError(f"SKILLBENCH_THREADS is {chosen!r}. Make it a number from 1.")
+    return min(int(chosen), usable_cpus())

@@ -20,6 +20,8 @@ from helpers import Repo
 
 # Kept between runs, since it holds the real model, but apart from the developer's own cache.
 os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillbench-tests"))
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("SKILLBENCH_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 import skillbench
@@ -35,7 +34,6 @@ def test_actionlint_accepts_the_workflow_and_the_actions_steps(repo):
     assert (done.returncode, done.stdout) == (0, "")
 
 
-@pytest.mark.all_cores
 def test_a_skill_edit_that_makes_the_real_model_worse_fails_the_gate(repo, tiny, tmp_path):
     oracle = {"reply_matches": "(?i)zebra"}
     task(

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import llama_cpp
 
-from skillbench.cpus import usable_cpus
+from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
 from skillbench.models.chat import Completion, EngineError, Stop
 from skillbench.models.lock import Settings
@@ -138,8 +138,8 @@ class Engine:
                     n_ctx=self.settings.context,
                     n_batch=CHUNK,
                     n_ubatch=CHUNK,
-                    n_threads=usable_cpus(),
-                    n_threads_batch=usable_cpus(),
+                    n_threads=model_threads(),
+                    n_threads_batch=model_threads(),
                     n_gpu_layers=0 if self.model.backend.startswith("cpu") else -1,
                     flash_attn=False,  # faster, but its logits depend on the number of threads
                     verbose=False,

@@ -11,8 +11,6 @@ from skillbench.agents.tools import protocol
 from skillbench.models.engine import Engine
 from skillbench.models.template import Message
 
-pytestmark = pytest.mark.all_cores
-
 QUESTION = [Message("user", "What is the capital of France?")]
 THINKER = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -142,6 +140,17 @@ def test_any_model_keeps_to_a_grammar(request, kind, temperature):
     assert protocol.parse(completion.turn.reply) in [
         ("skill", {"name": n}) for n in ("café", "tdd")
     ]
+
+
+def test_the_number_of_threads_changes_no_reply(tiny, monkeypatch):
+    def reply(threads):
+        monkeypatch.setenv("SKILLBENCH_THREADS", threads)
+        with engine_for(tiny, temperature=1.5, max_tokens=3) as engine:
+            return engine.complete(QUESTION, 1, 600).turn.reply
+
+    assert reply("1") == reply("2")
+    with pytest.raises(skillbench.SkillbenchError, match="a number from 1"):
+        reply("all")
 
 
 def test_a_grammar_binds_the_answer_and_not_the_thinking(tiny):

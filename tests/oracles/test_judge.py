@@ -106,7 +106,6 @@ def test_fishers_test_against_the_tea_tasting_figures():
     assert [p_value(4), p_value(3), p_value(0)] == pytest.approx([1 / 70, 17 / 70, 1])
 
 
-@pytest.mark.all_cores
 def test_the_real_model_gives_a_readable_verdict_that_repeats(tmp_path, tiny):
     task(tmp_path, {"type": "judge", "rubric": LINES[:1]}, solution={"reply": "Hello!"})
     score = ["score", "--agent", "reference", "--judge", tiny.name, "--repeats", "2"]

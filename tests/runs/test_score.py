@@ -39,7 +39,6 @@ def test_reference_passes_and_noop_fails(calc):
     assert "Forecast" in done.stderr
 
 
-@pytest.mark.all_cores
 def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
     score = ["score", "--model", tiny.name, "--skill", skill(tmp_path), "--max-tokens", "24"]
     score += ["--temperature", "1.2", "--seed", "5"]

@@ -5,7 +5,6 @@ import skillbench
 from helpers import cli, git, rows, write
 
 
-@pytest.mark.all_cores
 def test_the_demo_on_the_real_model(tiny, tmp_path):
     done = cli(tmp_path, "demo", "--out", "demo", "--model", tiny.name)
     found, sample = rows(done), tmp_path / "demo/pantry"

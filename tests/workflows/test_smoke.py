@@ -1,5 +1,3 @@
-import pytest
-
 import skillbench
 
 from helpers import FINISH, call, cli, rows, task
@@ -49,7 +47,6 @@ def test_a_task_and_an_agent_of_your_own(tmp_path, sandbox):
     assert "match 'typo'" in cli(tmp_path, *smoke, "true", "--task", "typo", code=2).stderr
 
 
-@pytest.mark.all_cores
 def test_the_real_model_makes_well_formed_calls_that_repeat(tmp_path, tiny):
     done = cli(tmp_path, "smoke", "--model", tiny.name, "--repeats", "2", "--max-tokens", "80")
     first, second = rows(done)
