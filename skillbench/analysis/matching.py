@@ -33,13 +33,8 @@ def match_arms(trials: pd.DataFrame, against: str | None) -> tuple[list[Group], 
         others = [group for group in groups if group not in bases]
         matches = [_counterpart(group, bases, ("agent", "skills")) for group in others]
     if not any(matches):
-        problem = (
-            "Several arms are"
-            if named
-            else "No arm with a counterpart is"
-            if bases
-            else "No arm is"
-        )
+        problem = "No arm with a counterpart is" if bases else "No arm is"
+        problem = "Several arms are" if named else problem
         labels = ", ".join(group.label for group in named or groups)
         raise SkillbenchError(
             f"{problem} named {against!r}. Give --against a CSV, a model, or one of: {labels}."

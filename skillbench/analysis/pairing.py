@@ -149,6 +149,6 @@ def _decided(pair: Pair, change: Differences, table: pd.DataFrame, alpha: float)
             needed = change.tasks_needed(sought, alpha)
             advice = f"It would take about {needed:,} tasks to show a true {sought:.0f} points."
         if not low <= 0 <= high:
-            advice = f"Too few tasks differ to rule out chance. {advice}"
+            advice = f"The test, which is stricter, does not rule out chance. {advice}"
         summary = f"Can't tell yet whether {pair.arm} helps: {figures}. {advice}"
     return replace(pair, verdict=verdict, summary=summary, tasks_needed=needed)

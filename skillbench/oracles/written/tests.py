@@ -21,12 +21,12 @@ class Tester:
         self._task, self._testbed = task, testbed
         self._layout = Layout(task.with_hidden)
         self._at_start: dict[Selection, Report] = {}
-        self._last_passed: dict[Selection, set[str]] = {}
-        self._expected: dict[Selection, set[str]] = {}
+        self._last: dict[Selection, Report] = {}
+        self._reference: dict[Selection, Report] = {}
 
     def expect_as_last_seen(self) -> None:
-        """From now on, just the tests that passed last time must pass."""
-        self._expected = dict(self._last_passed)
+        """From now on, just the tests that passed last time must pass, in about that time."""
+        self._reference = dict(self._last)
 
     def ignored(self, changes: Changes) -> list[str]:
         return [path for path in sorted(changes) if not self._is_editable(path)]
@@ -42,13 +42,14 @@ class Tester:
     def _problem(self, oracle: SuiteOracle, work: Work) -> str | None:
         selection = Selection(tuple(self._task.test_files(oracle)))
         selection = Selection.of(oracle.ids) if oracle.ids else selection
-        before = self._before(selection)
+        before, reference = self._before(selection), self._reference.get(selection)
+        is_reference = self._task.has_solution and not reference
+        timeout = None if is_reference else self._testbed.patience((reference or before).seconds)
         tree = self._with_source(self._task.with_hidden, work.changes)
-        report = self._testbed.test(tree, selection, self._testbed.patience(before.seconds))
-        self._last_passed[selection] = report.passed
+        self._last[selection] = report = self._testbed.test(tree, selection, timeout)
         # A test that the task itself skips is not held against anyone, and one that vanishes is.
         known = (before.seen | report.seen) - before.skipped.keys()
-        return _shortfall(report, set(selection.only or self._expected.get(selection, known)))
+        return _shortfall(report, set(selection.only or (reference.passed if reference else known)))
 
     def _own_problem(self, work: Work) -> str | None:
         layout, start = Layout(work.tree), self._task.workspace
@@ -77,9 +78,8 @@ class Tester:
         if selection not in self._at_start:
             report = self._testbed.test(self._task.with_hidden, selection, restarts=RESTARTS)
             _require_a_runner(report)
-            if report.finished and (
-                lost := [t for t in selection.only - report.seen if not report.failure(t)]
-            ):
+            lost = [test for test in selection.only - report.seen if not report.failure(test)]
+            if lost and report.finished:
                 raise Undecided("no such test", f"`ids` names {min(lost)}, which is not there.")
             self._at_start[selection] = report
         return self._at_start[selection]
