@@ -72,9 +72,8 @@ def review_smoke(csv: Path, others: Sequence[Path]) -> Smoke:
 
 def _vitals(trials: pd.DataFrame) -> Vitals:
     scored = trials[trials["outcome"] != "error"]
-    despite = scored.loc[
-        scored["outcome"] == "passed", "setback"
-    ]  # as when it loops after the work
+    # A trial can pass and still go wrong, as when the agent loops after doing the work.
+    despite = Counter(filter(None, scored.loc[scored["outcome"] == "passed", "setback"]))
     figures = [
         (scored["outcome"] == "passed").mean(),
         scored["seconds"].median(),
@@ -84,10 +83,7 @@ def _vitals(trials: pd.DataFrame) -> Vitals:
     ]
     rate, seconds, slowest, tokens, calls = map(number, figures)
     sequences = dict(Counter(scored["tool_sequence"]).most_common())
-    errors, failures = (
-        len(trials) - len(scored),
-        dict(Counter(failure_modes(trials)) + Counter(filter(None, despite))),
-    )
+    errors, failures = len(trials) - len(scored), dict(Counter(failure_modes(trials)) + despite)
     return Vitals(len(trials), errors, rate, seconds, slowest, tokens, calls, sequences, failures)
 
 

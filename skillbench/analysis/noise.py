@@ -33,10 +33,11 @@ def spread_of(group: Group, may_repeat: bool = True) -> Spread:
     if greedy:
         # A reply that repeats exactly has shown one result, however often it was run. What else
         # a harmless edit could have given is then known only from the variants.
-        is_copy = trials.duplicated(
-            ["task_id", "variant", "output_sha256"][: 2 if repeatable else 3]
-        )
-        evidence = trials[~(is_copy & agrees & (repeatable | (trials["output_sha256"] != "")))]
+        replies = trials["output_sha256"]
+        is_copy = trials.duplicated(["task_id", "variant"])
+        if not repeatable:
+            is_copy = trials.duplicated(["task_id", "variant", "output_sha256"]) & (replies != "")
+        evidence = trials[~(is_copy & agrees)]
     else:  # a variant may really score higher or lower, so it only widens the bands
         evidence = trials[is_plain | ~is_plain.groupby(trials["task_id"]).transform("any")]
     scores = {

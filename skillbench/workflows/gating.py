@@ -50,14 +50,17 @@ def gate(
     given |= {"max_time_growth": max_time_growth, "max_call_growth": max_call_growth}
     limits, accepted = Limits.parse(given, "gate"), Path(baseline or root / BASELINE)
     outputs = {"markdown": markdown, "junit": junit, "svg": svg}
-    if any(
-        path and Path(path).resolve() in (csv.resolve(), accepted.resolve())
-        for path in outputs.values()
-    ):
+    written = {Path(path).resolve() for path in outputs.values() if path}
+    if written & {csv.resolve(), accepted.resolve()}:
         raise SkillbenchError("An output would replace the run or the baseline. Name another file.")
     is_blank = csv.is_file() and not csv.stat().st_size
-    trials = pd.DataFrame(columns=COLUMNS) if is_blank else one_run(csv)
-    hearing = Hearing(Baseline.load(accepted), trials, limits, arm)
+    trials, good = (
+        pd.DataFrame(columns=COLUMNS) if is_blank else one_run(csv),
+        Baseline.load(accepted),
+    )
+    if not good.variants:  # then other formatting would be held against the run alone
+        trials = trials[trials["variant"] == ""]
+    hearing = Hearing(good, trials, limits, arm)
     result = hearing.decide()
     if confirm and result.status == "regression":
         reruns = {

@@ -55,6 +55,10 @@ def test_identical_greedy_repeats_are_one_piece_of_evidence(gate):
     assert not gate(before, [0, 0, 0, 100, 100, 100], GREEDY | variants)
 
 
+def test_formatting_that_the_baseline_never_had_is_left_out(gate):
+    assert gate(TEN, [[100, 0]] * 10, GREEDY, {"variant": lambda a, t, repeat: "x" * (repeat - 1)})
+
+
 def test_formatting_that_moves_every_task_widens_the_band(gate):
     variants = {"variant": lambda arm, task, repeat: repeat}
     before = [[100, 100, 100, 100, 50]] * 30

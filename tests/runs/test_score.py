@@ -40,7 +40,7 @@ def test_reference_passes_and_noop_fails(calc):
 
 
 def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
-    score = ["score", "--model", tiny.name, "--skill", skill(tmp_path), "--max-tokens", "24"]
+    score = ["score", "--model", tiny.name, "--skill", skill(tmp_path), "--max-tokens", "12"]
     score += ["--temperature", "1.2", "--seed", "5"]
     done = cli(calc.path, *score)
     found, path = rows(done), done.stdout.splitlines()[-1]

@@ -1,12 +1,16 @@
 import pytest
+from click.testing import CliRunner
 
 import skillbench
+from skillbench.cli import main
 
 from helpers import cli, git, rows, write
 
 
-def test_the_demo_on_the_real_model(tiny, tmp_path):
-    done = cli(tmp_path, "demo", "--out", "demo", "--model", tiny.name)
+def test_the_demo_on_the_real_model(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("skillbench.workflows.demo.MAX_TOKENS", 24)  # this model rambles on
+    done = CliRunner().invoke(main, ["demo", "--out", str(tmp_path / "demo"), "--model", tiny.name])
+    assert done.exit_code == 0, done.output
     found, sample = rows(done), tmp_path / "demo/pantry"
     assert [row["arm"] for row in found] == ["none", "careful-fix"] * 6
     assert not [row for row in found if row["outcome"] == "error"]
