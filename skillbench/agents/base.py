@@ -13,6 +13,7 @@ from skillbench.tasks.trees import Trees
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.testbed import Testbed
 
+TIMED_OUT = Setback("limit", "agent timed out", "Raise `agent.timeout` in the config.")
 TOO_LONG = Setback("limit", "prompt too long", "Raise --context, or shorten the skill.")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from skillbench.agents.base import TOO_LONG, Assignment, Attempt
+from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment, Attempt
 from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.patching import Patcher
 from skillbench.agents.edits.replies import parse_reply
@@ -24,7 +24,7 @@ _BEHAVIOUR += [_HERE.with_name("outline.py"), *sorted(_HERE.glob("edits/*.py"))]
 _STOPS = {
     "context": TOO_LONG,
     "length": Setback("limit", "reply cut off", "The reply ran out of tokens."),
-    "time": Setback("limit", "agent timed out", "Raise `agent.timeout` in the config."),
+    "time": TIMED_OUT,
 }
 _UNSEEN = Setback("limit", "code did not fit", "The change spans more code than was shown.")
 

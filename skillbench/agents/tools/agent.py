@@ -5,7 +5,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from skillbench.agents.base import TOO_LONG, Assignment, Attempt
+from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment, Attempt
 from skillbench.agents.desk import desk_for
 from skillbench.agents.tools import protocol
 from skillbench.agents.tools.conversation import Conversation, laps
@@ -26,7 +26,6 @@ _BEHAVIOUR = [*sorted(Path(__file__).parent.glob("*.py")), Path(catalog.__file__
 _RESULT = "<tool_result>\n{}\n</tool_result>\n{}"
 _GO_ON = "If the task is done, call finish. If not, make the next call."
 _AGAIN = "You have done this before, with the same result. Do something else, or call finish."
-_TIMED_OUT = Setback("limit", "agent timed out", "Raise `agent.timeout` in the config.")
 
 
 class ToolsAgent:
@@ -73,13 +72,13 @@ class ToolsAgent:
 
         for step in range(steps):
             if (left := toolbox.deadline - time.monotonic()) <= 0:
-                return _TIMED_OUT
+                return TIMED_OUT
             if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
                 return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
             reply = chat.complete(conversation.messages(), assignment.seed_for(step), left, grammar)
             turns.append(reply.turn)
             if reply.stop in ("context", "time"):
-                return TOO_LONG if reply.stop == "context" else _TIMED_OUT
+                return TOO_LONG if reply.stop == "context" else TIMED_OUT
 
             call = _act(reply, toolbox)
             if call.tool == "finish" and call.ok:
