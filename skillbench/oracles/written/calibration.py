@@ -60,16 +60,13 @@ class Calibrations(Stored):
 def calibrate(judge: Judge, rubric: Rubric, name: str, root: Path) -> Calibration:
     results: list[tuple[bool, bool]] = []  # the right answer, and whether it was given
     for example in rubric.example:
-        exhibit, given = Exhibit(example.statement, example.reply, example.diff), []
-        for line in rubric.lines:
+        exhibit = Exhibit(example.statement, example.reply, example.diff)
+        for line, right in zip(rubric.lines, example.answers, strict=True):
             try:
                 (check,) = judge.answer(rubric.model_copy(update={"lines": [line]}), exhibit)
-                given.append(check.passed)
+                results.append((right, check.passed == right))
             except Undecided:
-                given.append(not example.answers[len(given)])
-        results += (
-            (right, right == said) for right, said in zip(example.answers, given, strict=True)
-        )
+                results.append((right, False))
     found = Calibration(
         judge=judge.name,
         rubric=name,
