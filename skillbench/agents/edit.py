@@ -8,7 +8,7 @@ from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment, Attempt
 from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.patching import Patcher
 from skillbench.agents.edits.replies import parse_reply
-from skillbench.agents.prompt import REPAIR, Briefing, brief, opening
+from skillbench.agents.prompt import REPAIR, Briefing, brief
 from skillbench.agents.testing import as_test_file
 from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
@@ -43,14 +43,14 @@ class EditAgent:
         assert isinstance(task, MinedTask)  # the true change says which code to show
         assert trees is not None
         briefing = brief(task, trees, self._panel)
-        messages = opening(briefing.request, skills, assignment.style)
+        messages = briefing.messages(self._chat, skills, assignment.style)
         completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
         attempt = _apply([completion], briefing)
         can_repair = completion.stop in ("end", "length") and task.kind != "review"
         if self._repair and can_repair and not _crashed(attempt):
             attempt = self._second_try(attempt, completion, messages, assignment, briefing)
         if skills:
-            place = "system" if self._chat.has_system_role else "user"
+            place = self._chat.settings.skill_in if self._chat.has_system_role else "user"
             attempt = replace(attempt, skill_in=place, skills_loaded=[s.name for s in skills])
         is_unseen = not briefing.excerpt.complete and task.kind != "test"
         if is_unseen and completion.stop != "context" and not _crashed(attempt):

@@ -16,8 +16,7 @@ from skillbench.tasks.trees import Trees
 from skillbench.text import clip, one_line
 
 SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
-# The request is repeated last: a small model otherwise tends to copy the prompt back.
-REQUEST = "{statement}\n\nThe current code:\n\n{code}\n\n{ask}"
+REQUEST = "{statement}\n\nThe current code:\n\n{code}"
 REWRITE = """\
 Answer with whole functions, a unified diff or SEARCH/REPLACE blocks.
 Write a new version of {}"""
@@ -44,29 +43,34 @@ SKILL_RESERVE = 0.25  # of the room, left free in every arm
 class Briefing:
     task: MinedTask
     trees: Trees
-    request: str
+    request: str  # the statement and the code
+    ask: str  # said last: a small model otherwise tends to copy the prompt back
     excerpt: Excerpt
+
+    def messages(
+        self, chat: Chat, skills: Sequence[Skill] = (), style: Style = PLAIN
+    ) -> list[Message]:
+        """An arm's opening messages, laid out as the pin of `chat` says."""
+        return opening(self.request, skills, style, self.ask, chat.settings.skill_in)
 
 
 def brief(task: MinedTask, trees: Trees, panel: Sequence[Chat]) -> Briefing:
     """The request for a task. It is fitted with no skill in view, so every arm gets the same."""
     if task.kind == "review":  # the statement holds the diff, and none of it can be cut
-        return Briefing(task, trees, task.statement.strip(), Excerpt("", {}, [], [], True))
+        return Briefing(task, trees, task.statement.strip(), "", Excerpt("", {}, [], [], True))
     room: float = min(chat.settings.prompt_room for chat in panel)
     reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
     while True:
         excerpt = choose_excerpt(
             trees.visible, _fixed(trees), task.origin.source, int(room * CODE_SHARE)
         )
-        request = REQUEST.format(
-            statement=clip(task.statement.strip(), int(room * STATEMENT_SHARE)),
-            code=excerpt.text,
-            ask=_ask(task, trees, excerpt, reply_room),
-        )
-        bare = opening(request)
+        statement = clip(task.statement.strip(), int(room * STATEMENT_SHARE))
+        request = REQUEST.format(statement=statement, code=excerpt.text)
+        ask = _ask(task, trees, excerpt, reply_room)
+        bare = opening(request, ask=ask)
         fits = (c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
         if all(fits) or room < 200:
-            return Briefing(task, trees, request, excerpt)
+            return Briefing(task, trees, request, ask, excerpt)
         room *= 0.8
 
 
@@ -88,7 +92,19 @@ def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt, reply_room: int) -> st
     return f"{REWRITE.format(names) if can_rewrite else PATCH} that makes this change: {title}"
 
 
-def opening(request: str, skills: Sequence[Skill] = (), style: Style = PLAIN) -> list[Message]:
-    follow = " Follow these skills." if skills[1:] else " Follow this skill." if skills else ""
-    parts = [style.prose(SYSTEM + follow), *(skill.text for skill in skills)]
-    return [Message("system", "\n\n".join(parts)), Message("user", style.frame(request))]
+def opening(
+    request: str,
+    skills: Sequence[Skill] = (),
+    style: Style = PLAIN,
+    ask: str = "",
+    skill_in: str = "user",
+) -> list[Message]:
+    """Skills in the user's message follow the request, so that every arm starts the same."""
+    follow = "Follow these skills." if skills[1:] else "Follow this skill." if skills else ""
+    texts = [skill.text for skill in skills]
+    if skill_in == "system":
+        system, user = [style.prose(f"{SYSTEM} {follow}".strip()), *texts], [request, ask]
+    else:
+        system, user = [style.prose(SYSTEM)], [request, follow, *texts, ask]
+    framed = style.frame("\n\n".join(filter(None, user)))
+    return [Message("system", "\n\n".join(system)), Message("user", framed)]

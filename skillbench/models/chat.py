@@ -35,3 +35,11 @@ class Chat(Protocol):
         self, messages: Sequence[Message], seed: int, timeout: float, grammar: str | None = None
     ) -> Completion:
         """The answer, but not the thinking before it, keeps to `grammar`."""
+
+    def surprise(
+        self, messages: Sequence[Message], reply: str, timeout: float
+    ) -> list[tuple[bytes, float]] | None:
+        """Each token of `reply`, as the answer to `messages` with no thinking, and its bits.
+
+        None if the two don't fit the context. Raises `TimeoutError` after `timeout` seconds.
+        """

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import llama_cpp
+import numpy as np
 
 from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
@@ -19,6 +20,8 @@ from skillbench.tasks.trace import Turn
 
 # Logits depend on the shape of a batch, so prompts are always cut at the same places.
 CHUNK = 256
+# Positions whose logits are held at once. Each takes a megabyte with a large vocabulary.
+SCORED = 32
 # Models stay loaded together only while their weights total less than this.
 MAX_RESIDENT_BYTES = 4 * 2**30
 
@@ -74,6 +77,42 @@ class Engine:
             seconds=seconds,
         )
         return Completion(turn, stop)
+
+    def surprise(
+        self, messages: Sequence[Message], reply: str, timeout: float
+    ) -> list[tuple[bytes, float]] | None:
+        prompt, answer = self.vocabulary.answered(messages, reply)
+        if len(prompt) + len(answer) > self.settings.context:
+            return None
+        llama, bits = self.load(), []
+        deadline = time.monotonic() + timeout
+        *chunks, rest = (prompt[i : i + CHUNK] for i in range(0, len(prompt), CHUNK))
+        fed = [rest[-1], *answer[:-1]]
+        self._rewind(llama, chunks)
+        try:
+            for chunk in chunks[len(self._chunks) :]:
+                llama.eval(chunk)
+                self._chunks.append(chunk)
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            llama.eval(rest[:-1])
+            for start in range(0, len(answer), SCORED):
+                llama._batch.set_batch(fed[start : start + SCORED], llama.n_tokens + start, True)
+                llama._ctx.decode(llama._batch)
+                for row, token in enumerate(answer[start : start + SCORED]):
+                    found = llama_cpp.llama_get_logits_ith(llama.ctx, row)
+                    logits = np.ctypeslib.as_array(found, (llama.n_vocab(),)).astype(float)
+                    logits -= logits.max()
+                    bits.append(float((np.log(np.exp(logits).sum()) - logits[token]) / np.log(2)))
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+        except RuntimeError as error:
+            self._chunks = []
+            raise EngineError(str(error)) from error
+        pieces = list(map(self.vocabulary.piece, answer))
+        if b"".join(pieces) == b" " + reply.encode(errors="replace"):
+            pieces[0] = pieces[0][1:]  # SentencePiece puts a space before any text
+        return list(zip(pieces, bits, strict=True))
 
     def _generate(
         self,

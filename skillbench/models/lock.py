@@ -1,7 +1,7 @@
 """The pin, and `.bench/lock.toml`, which holds one for each model."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -25,6 +25,7 @@ class Settings(Record):
     min_p: float = Field(0.05, ge=0, le=1)
     thinking: bool = False
     thinking_tokens: int = Field(1024, ge=1)
+    skill_in: Literal["user", "system"] = "user"  # for `edit`; `user` is after the task and code
 
     @property
     def thinking_cap(self) -> int:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skillbench.errors import SkillbenchError, explained
@@ -24,6 +24,7 @@ class Model:
     path: Path
     pin: Pin
     backend: str
+    build: str  # a hash of what else on this machine can change a logit
     chat_template: str
 
 
@@ -35,14 +36,14 @@ def pin(
     update: bool = False,
     chat_template: StrPath | None = None,
     root: StrPath = ".",
-    **settings: float | bool | None,
+    **settings: float | bool | str | None,
 ) -> Model:
     """Record `model` in `.bench/lock.toml` and make it the default.
 
-    `settings` are `context`, `max_tokens`, `temperature`, `top_k`, `top_p`, `min_p`, `thinking`
-    and `thinking_tokens`. Pinning again keeps the settings and the hub revision, unless `update`
-    asks for the newest, and accepts the weights and the engine as they now are. `check` instead
-    raises unless the weights, template and engine of `model`, or of the default, are as pinned.
+    `settings` are those of the lock, such as `context`, `max_tokens` and `temperature`. Pinning
+    again keeps the settings and the hub revision, unless `update` asks for the newest, and accepts
+    the weights and the engine as they now are. `check` instead raises unless the weights, template
+    and engine of `model`, or of the default, are as pinned.
     """
     root = Path(root)
     lock = Lock.load(root)
@@ -121,7 +122,7 @@ def _open(model: str, root: Path) -> Model:
             f"{old.sha256[:12]}. Restore the file (a download is fetched again if you delete it), "
             f"or accept the new weights with `skillbench pin {name}`."
         )
-    facts = probe(path)
+    facts = probe(path, actual)
     template = _template(name, facts, old.chat_template_file, root)
     if _sha256(template) != old.chat_template_sha256:
         raise SkillbenchError(
@@ -134,9 +135,8 @@ def _open(model: str, root: Path) -> Model:
             "that ran; `skillbench pin %s` accepts it.",
             *(name, old.engine, facts.engine, name),
         )
-    return Model(
-        name, path, old.model_copy(update={"engine": facts.engine}), facts.backend, template
-    )
+    running = old.model_copy(update={"engine": facts.engine})
+    return Model(name, path, running, facts.backend, facts.build, template)
 
 
 def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
@@ -164,21 +164,22 @@ def _inspect(
     update: bool,
 ) -> Model:
     weights = sources.fetch(source, old.revision if old and not update else None, root)
-    facts = probe(weights.path)
+    sha256 = file_sha256(weights.path)
+    facts = probe(weights.path, sha256)
     template_file = template_file or (old.chat_template_file if old else None)
     template = _template(name, facts, template_file, root)
     context = min(DEFAULT_CONTEXT, facts.trained_context or DEFAULT_CONTEXT)
     defaults = {"context": context, "max_tokens": min(Settings().max_tokens, context // 4)}
     pinned = Pin(
         source=source,
-        sha256=file_sha256(weights.path),
+        sha256=sha256,
         revision=weights.revision,
         engine=facts.engine,
         chat_template_sha256=_sha256(template),
         chat_template_file=template_file,
         settings=_changed(name, old.settings if old else Settings.parse(defaults, name), changes),
     )
-    return Model(name, weights.path, pinned, facts.backend, template)
+    return Model(name, weights.path, pinned, facts.backend, facts.build, template)
 
 
 def _template(name: str, facts: Facts, file: str | None, root: Path) -> str:
@@ -204,8 +205,7 @@ def _changed(name: str, settings: Settings, changes: Mapping[str, object]) -> Se
 
 def _overridden(model: Model, overrides: Mapping[str, object]) -> Model:
     settings = _changed(model.name, model.pin.settings, overrides)
-    applied = model.pin.model_copy(update={"settings": settings})
-    return Model(model.name, model.path, applied, model.backend, model.chat_template)
+    return replace(model, pin=model.pin.model_copy(update={"settings": settings}))
 
 
 def _record(model: Model, root: Path, default: bool) -> None:

@@ -6,10 +6,14 @@ import re
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from skillbench.errors import SkillbenchError
+from skillbench.models.build import build, installation
+from skillbench.storage import Stored, cache_dir, digest
 from skillbench.text import one_line
 
 _CHILD = """
@@ -32,12 +36,13 @@ _REBUILD = (
 )
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Stored):
     engine: str
     backend: str  # such as `cpu-x86_64` or `cuda`
+    build: str
     trained_context: int
     chat_template: str | None
+    boot: str | None  # with a GPU, which may be another after a restart
 
 
 def engine_version() -> str:
@@ -63,7 +68,23 @@ def _unusable(done: subprocess.CompletedProcess[str]) -> SkillbenchError:
     return SkillbenchError(f"llama-cpp-python can't run ({said}). {_REBUILD}")
 
 
-def probe(path: Path) -> Facts:
+def probe(path: Path, sha256: str) -> Facts:
+    """Remembered in the cache, so that only the first run on these weights pays for a load."""
+    memo = cache_dir() / "probes" / f"{digest(sha256, installation(), _CHILD)[:32]}.json"
+    with suppress(SkillbenchError, OSError):  # missing or damaged
+        if (known := Facts.read(memo)).boot in (None, _boot()):
+            return known
+    facts = _try(path)
+    with suppress(OSError):  # a read-only cache only costs time
+        facts.write(memo)
+    return facts
+
+
+def _boot() -> str:
+    return f"{platform.node()} {psutil.boot_time():.0f}"
+
+
+def _try(path: Path) -> Facts:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise SkillbenchError(
@@ -85,4 +106,12 @@ def probe(path: Path) -> Facts:
     if found["gpu"]:
         names = re.findall(r"(\w+) : ", found["system"])
         backend = next((name.lower() for name in names if name not in ("CPU", "BLAS")), "gpu")
-    return Facts(found["engine"], backend, found["trained_context"], found["chat_template"])
+    gpus = re.findall(r"using device \S+ \((.*?)\) [(-]", done.stderr)
+    return Facts(
+        engine=found["engine"],
+        backend=backend,
+        build=build(found["system"], gpus),
+        trained_context=found["trained_context"],
+        chat_template=found["chat_template"],
+        boot=_boot() if found["gpu"] else None,
+    )

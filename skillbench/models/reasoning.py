@@ -4,13 +4,17 @@ OPEN, CLOSE = b"<think>", b"</think>"
 FORCED_CLOSE = "\n</think>\n\n"
 
 
+def opens_thinking(prompt: str) -> bool:
+    return prompt.rstrip().endswith(OPEN.decode())
+
+
 class Reply:
     """A reply as it is generated, one token's bytes at a time."""
 
     def __init__(self, prompt: str, thinking_cap: int) -> None:
         self._cap = thinking_cap
         # Either the template opens the block, or the model does as its first words.
-        self._is_thinking = prompt.rstrip().endswith(OPEN.decode())
+        self._is_thinking = opens_thinking(prompt)
         self._may_open = not self._is_thinking
         self._thinking = self._answer = b""
         self.thinking_tokens = self.answer_tokens = 0

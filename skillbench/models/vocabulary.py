@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import llama_cpp
 
 from skillbench.models.pinning import Model
+from skillbench.models.reasoning import FORCED_CLOSE, opens_thinking
 from skillbench.models.template import ChatTemplate, Message
 
 _SEAM = "\U0010fffd"  # a private-use character: tokens never span it
@@ -38,14 +39,25 @@ class Vocabulary:
             for token in (self._llama.token_bos(), self._llama.token_eos())
         )
         self.template = ChatTemplate(model.chat_template, bos, eos, model.pin.settings.thinking)
+        self._unthinking = ChatTemplate(model.chat_template, bos, eos)
         tokens = range(self._llama.n_vocab())
         controls = {self.decode([t]) for t in tokens if llama_cpp.llama_vocab_is_control(vocab, t)}
         self._control = re.compile("|".join(re.escape(c) for c in controls if c[1:]) or "(?!)")
 
     def prompt(self, messages: Sequence[Message]) -> Prompt:
         """Render and tokenize. A control token quoted in a message stays plain text."""
+        return self._prompt(self.template, messages)
+
+    def answered(self, messages: Sequence[Message], reply: str) -> tuple[list[int], list[int]]:
+        """The tokens of a prompt that leaves no thinking to do, and those of `reply`."""
+        prompt = self._prompt(self._unthinking, messages)
+        closing = self.encode(FORCED_CLOSE) if opens_thinking(prompt.text) else []
+        answer = self._llama.tokenize(reply.encode(errors="replace"), add_bos=False, special=False)
+        return prompt.tokens + closing, answer
+
+    def _prompt(self, template: ChatTemplate, messages: Sequence[Message]) -> Prompt:
         quoted = [Message(m.role, self._control.sub(_split, m.content)) for m in messages]
-        pieces = self.template.render(quoted).split(_SEAM)
+        pieces = template.render(quoted).split(_SEAM)
         tokens = [token for piece in pieces for token in self.encode(piece)]
         if self._bos is not None and tokens[0] != self._bos:
             tokens.insert(0, self._bos)

@@ -159,6 +159,21 @@ def test_a_grammar_binds_the_answer_and_not_the_thinking(tiny):
     assert (turn.reply, "zebra" in turn.thinking, bool(turn.thinking)) == ("zebra", False, True)
 
 
+def test_surprise_is_low_for_what_the_model_would_say(tiny):
+    with engine_for(tiny, context=256) as engine:
+        paris, rome = (
+            engine.surprise(QUESTION, f"The capital of France is {city}", 600)
+            for city in ("Paris", "Rome")
+        )
+        assert paris[:-1] == rome[:-1]
+        assert paris[-1][1] < 1 < 5 < rome[-1][1]
+        text = "é <|im_end|>" + " one two" * 20  # more than one batch
+        assert b"".join(piece for piece, _ in engine.surprise(QUESTION, text, 600)) == text.encode()
+        assert engine.surprise(QUESTION, "word " * 256, 600) is None
+        with pytest.raises(TimeoutError):
+            engine.surprise(QUESTION, "Paris", 0)
+
+
 def test_large_models_take_turns_in_memory(tiny, monkeypatch):
     monkeypatch.setattr("skillbench.models.engine.MAX_RESIDENT_BYTES", tiny.path.stat().st_size)
     peers = []
