@@ -36,13 +36,13 @@ class Host:
 
     def check_files(self) -> None:
         """Refuse a wrong `tests.files` now, and not after minutes of work."""
-        _ = self._files
+        _ = self.files
 
     def with_files(self, tree: Tree) -> Tree:
         """`tree` and `tests.files`. Today's copy of a tracked file replaces only an LFS pointer."""
         added = {
             path: blob
-            for path, blob in self._files.items()
+            for path, blob in self.files.items()
             if path not in self._tracked or (path in tree and tree[path].read().startswith(_LFS))
         }
         return overlay(tree, added) if added else tree
@@ -51,7 +51,7 @@ class Host:
     def secrets(self) -> dict[str, str]:
         """Values to keep out of statements, which get committed, and what to say instead."""
         named = [(name, os.environ.get(name, "")) for name in self.settings.pass_env]
-        for path, blob in self._files.items():
+        for path, blob in self.files.items():
             if path not in self._tracked and len(blob.read()) < MAX_SECRETS_FILE:
                 named += _SETTING.findall(blob.text())
         longest_first = sorted(named, key=lambda item: -len(item[1]))
@@ -62,7 +62,7 @@ class Host:
         return set(Git(self.repository).line("ls-files", "-z").split("\0"))
 
     @cached_property
-    def _files(self) -> Tree:
+    def files(self) -> Tree:
         """The files that `tests.files` names, from the repository's working tree."""
         found: dict[str, Blob] = {}
         room = MAX_FILE_BYTES

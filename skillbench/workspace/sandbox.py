@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 from skillbench.config import Access, SandboxSettings
 from skillbench.errors import SkillbenchError
@@ -51,6 +51,8 @@ class Sandbox:
         self._root = root
         self._private = [Path.home(), cache_dir(), root.resolve(), *map(Path.resolve, private)]
         self._cancelled = Event()
+        self._lock = Lock()
+        self.timeouts = 0  # how many jobs have reached their time limit
         self.name = "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"
         self._program = shutil.which("bwrap" if self.name == "bubblewrap" else self.name) or ""
         problem = self._problem() if settings.enabled else "`sandbox.enabled` is false"
@@ -131,6 +133,8 @@ class Sandbox:
                 contained=is_contained,
                 inherit=inherit,
             )
+        with self._lock:
+            self.timeouts += finished.limit == "time"
         # Tests fail in odd ways on a full disk, and that must not read as a verdict.
         if shutil.disk_usage(scratch.host).free < MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(scratch.host.parent))

@@ -80,6 +80,7 @@ def test_no_process_is_left_behind(either, ending, limit):
     script = f"{child} {mark} & until test -e up; do sleep 0.05; done; echo up; {ending}"
     finished = shell(either, script, timeout=3)
     assert (finished.output, finished.limit) == ("up\n", limit)
+    assert either.timeouts == (limit == "time")
 
     def survivors():
         return [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or [])]
