@@ -20,6 +20,7 @@ from helpers import Repo
 
 # Kept between runs, since it holds the real model, but apart from the developer's own cache.
 os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillbench-tests"))
+os.environ["SKILLBENCH_TRIALS_MB"] = "0"  # or one test's trials would stand in for another's
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("SKILLBENCH_THREADS", "1")
 
@@ -135,7 +136,7 @@ def puppet(tiny, tmp_path, monkeypatch):
     """
     state = SimpleNamespace(replies=[], heard=[], stop="end")
 
-    def complete(self, messages, seed, timeout, grammar=None):
+    def complete(self, messages, seed, timeout, grammar=None, enough=None):
         prompt = self.vocabulary.prompt(messages)
         if len(prompt.tokens) > self.settings.prompt_room:
             return Completion(Turn(prompt=prompt.text, reply=""), "context")
