@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment, Attempt
@@ -9,6 +10,7 @@ from skillbench.agents.edits.document import EditError
 from skillbench.agents.edits.patching import Patcher
 from skillbench.agents.edits.replies import parse_reply
 from skillbench.agents.prompt import REPAIR, Briefing, brief
+from skillbench.agents.stopping import reason_to_stop
 from skillbench.agents.testing import as_test_file
 from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
@@ -18,12 +20,13 @@ from skillbench.tasks.trace import Setback
 
 # The modules that decide what the model sees and what becomes of its reply.
 _HERE = Path(__file__).parent
-_BEHAVIOUR = [_HERE / name for name in ("edit.py", "excerpt.py", "prompt.py", "testing.py")]
+_BEHAVIOUR = [_HERE / f"{name}.py" for name in ("edit", "excerpt", "prompt", "stopping", "testing")]
 _BEHAVIOUR += [_HERE.with_name("outline.py"), *sorted(_HERE.glob("edits/*.py"))]
 
 _STOPS = {
     "context": TOO_LONG,
     "length": Setback("limit", "reply cut off", "The reply ran out of tokens."),
+    "loop": Setback("limit", "reply in a loop", "It kept repeating itself, and was stopped."),
     "time": TIMED_OUT,
 }
 _UNSEEN = Setback("limit", "code did not fit", "The change spans more code than was shown.")
@@ -44,9 +47,9 @@ class EditAgent:
         assert trees is not None
         briefing = brief(task, trees, self._panel)
         messages = briefing.messages(self._chat, skills, assignment.style)
-        completion = self._chat.complete(messages, assignment.seed_for(0), self._timeout)
+        completion = self._ask(messages, briefing, assignment.seed_for(0), self._timeout)
         attempt = _apply([completion], briefing)
-        can_repair = completion.stop in ("end", "length") and task.kind != "review"
+        can_repair = completion.stop in ("end", "length", "loop") and task.kind != "review"
         if self._repair and can_repair and not _crashed(attempt):
             attempt = self._second_try(attempt, completion, messages, assignment, briefing)
         if skills:
@@ -56,6 +59,12 @@ class EditAgent:
         if is_unseen and completion.stop != "context" and not _crashed(attempt):
             attempt = replace(attempt, setback=_UNSEEN)
         return attempt
+
+    def _ask(
+        self, messages: list[Message], briefing: Briefing, seed: int, timeout: float
+    ) -> Completion:
+        enough = partial(reason_to_stop, briefing) if self._chat.settings.stop_early else None
+        return self._chat.complete(messages, seed, timeout, enough=enough)
 
     def _second_try(
         self,
@@ -73,8 +82,8 @@ class EditAgent:
             return first
         turn = first.turns[0]
         follow_up = [Message("assistant", turn.reply), Message("user", REPAIR.format(problem))]
-        completion = self._chat.complete(
-            [*messages, *follow_up], assignment.seed_for(1), self._timeout - turn.seconds
+        completion = self._ask(
+            [*messages, *follow_up], briefing, assignment.seed_for(1), self._timeout - turn.seconds
         )
         if completion.stop == "context":
             return replace(first, setback=_STOPS["context"])

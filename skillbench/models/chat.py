@@ -1,6 +1,6 @@
 """What an agent needs from a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -8,7 +8,8 @@ from skillbench.models.lock import Settings
 from skillbench.models.template import Message
 from skillbench.tasks.trace import Turn
 
-Stop = Literal["end", "context", "length", "time"]
+Stop = Literal["end", "context", "length", "loop", "time"]
+Enough = Callable[[str], Stop | None]  # from the answer so far, why to stop there
 
 
 class EngineError(Exception):
@@ -32,7 +33,12 @@ class Chat(Protocol):
         """The length of the rendered prompt, in tokens."""
 
     def complete(
-        self, messages: Sequence[Message], seed: int, timeout: float, grammar: str | None = None
+        self,
+        messages: Sequence[Message],
+        seed: int,
+        timeout: float,
+        grammar: str | None = None,
+        enough: Enough | None = None,
     ) -> Completion:
         """The answer, but not the thinking before it, keeps to `grammar`."""
 

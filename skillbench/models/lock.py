@@ -26,6 +26,9 @@ class Settings(Record):
     thinking: bool = False
     thinking_tokens: int = Field(1024, ge=1)
     skill_in: Literal["user", "system"] = "user"  # for `edit`; `user` is after the task and code
+    stop_early: bool = True  # for `edit`: once the edit is whole, or the reply is in a loop
+    chunk_tokens: int = Field(64, ge=16, le=2048)  # the grid that prompts are read on
+    draft_tokens: int = Field(31, ge=0, le=31)  # the most to guess ahead
 
     @property
     def thinking_cap(self) -> int:

@@ -19,7 +19,7 @@ class Sampler:
     def __init__(
         self, llama: llama_cpp.Llama, settings: Settings, seed: int, grammar: str | None
     ) -> None:
-        self._llama = llama
+        self._is_greedy = settings.temperature == 0
         self._grammar = None
         if grammar is not None:
             vocab = llama_cpp.llama_model_get_vocab(llama.model)
@@ -27,7 +27,7 @@ class Sampler:
             self._grammar = llama_cpp.llama_sampler_init_grammar(vocab, grammar.encode(), b"root")
             if not self._grammar:
                 raise EngineError("the engine refused our grammar")
-        steps = [llama_cpp.llama_sampler_init_greedy()] if settings.temperature == 0 else [
+        steps = [llama_cpp.llama_sampler_init_greedy()] if self._is_greedy else [
             llama_cpp.llama_sampler_init_top_k(settings.top_k),
             llama_cpp.llama_sampler_init_top_p(settings.top_p, 1),
             llama_cpp.llama_sampler_init_min_p(settings.min_p, 1),
@@ -39,11 +39,11 @@ class Sampler:
         for step in steps:
             llama_cpp.llama_sampler_chain_add(self._chain, step)
 
-    def propose(self) -> int:
+    def propose(self, logits: NDArray[np.single]) -> int:
         """The next token, whatever the grammar says."""
-        return int(llama_cpp.llama_sampler_sample(self._chain, self._llama.ctx, -1))
+        return int(logits.argmax()) if self._is_greedy else _apply(_candidates(logits), self._chain)
 
-    def constrain(self, token: int) -> int:
+    def constrain(self, token: int, logits: NDArray[np.single]) -> int:
         """`token` if the grammar allows it, and otherwise one that it does.
 
         Trying the proposal first is what makes a grammar cheap: matching the whole vocabulary
@@ -54,11 +54,7 @@ class Sampler:
         proposal = np.array([(token, 0, 0)], _CANDIDATE)
         _apply(proposal, self._grammar)
         if np.isinf(proposal["logit"][0]):
-            size = self._llama.n_vocab()
-            everything = np.zeros(size, _CANDIDATE)
-            everything["id"] = np.arange(size)
-            logits = llama_cpp.llama_get_logits_ith(self._llama.ctx, -1)
-            everything["logit"] = np.ctypeslib.as_array(logits, (size,))
+            everything = _candidates(logits)
             _apply(everything, self._grammar)
             allowed = everything[np.isfinite(everything["logit"])]
             if not allowed.size:  # accepting any would abort the process
@@ -70,6 +66,12 @@ class Sampler:
     def close(self) -> None:
         for sampler in filter(None, (self._chain, self._grammar)):
             llama_cpp.llama_sampler_free(sampler)
+
+
+def _candidates(logits: NDArray[np.single]) -> NDArray[np.void]:
+    candidates = np.zeros(logits.size, _CANDIDATE)
+    candidates["id"], candidates["logit"] = np.arange(logits.size), logits
+    return candidates
 
 
 def _apply(candidates: NDArray[np.void], sampler: Any) -> int:

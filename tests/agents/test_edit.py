@@ -7,7 +7,7 @@ from skillbench.models.chat import Completion, EngineError
 from skillbench.models.engine import Engine
 from skillbench.tasks.trace import Turn
 
-from helpers import rows
+from helpers import rows, skill
 
 RIGHT = "```python\ndef add(a, b):\n    return a + b\n```"
 WRONG = RIGHT.replace("+", "*")
@@ -19,11 +19,12 @@ def scripted(calc, tiny, monkeypatch):
     def run(*replies, stop="end", **options):
         script, prompts = list(replies), []
 
-        def complete(self, messages, seed, timeout):
+        def complete(self, messages, seed, timeout, enough):
             prompts.append(messages[-1].content)
             if isinstance(reply := script.pop(0), Exception):
                 raise reply
-            return Completion(Turn(prompt="", reply=reply, output_tokens=5), stop)
+            turn = Turn(prompt="", reply=reply, output_tokens=5)
+            return Completion(turn, (enough and enough(reply)) or stop)
 
         monkeypatch.setattr(Engine, "complete", complete)
         path = skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name], **options)
@@ -39,6 +40,7 @@ def scripted(calc, tiny, monkeypatch):
         (RIGHT, "end", "passed", ""),
         (RIGHT + "\nAnd so", "length", "passed", ""),
         (RIGHT[:-4], "length", "limit", "reply cut off"),
+        ("So. " * 100, "end", "limit", "reply in a loop"),
         (WRONG, "end", "failed", "tests failed"),
         (RIGHT.replace("+", "-"), "end", "failed", "no edit"),
         ("Use a plus.", "end", "failed", "unreadable edit"),
@@ -48,6 +50,11 @@ def scripted(calc, tiny, monkeypatch):
 def test_outcomes(scripted, reply, stop, outcome, failure_mode):
     row, _ = scripted(reply, stop=stop)
     assert (row["outcome"], row["failure_mode"]) == (outcome, failure_mode)
+
+
+def test_stopping_early_can_be_turned_off(scripted):
+    row, _ = scripted("So. " * 100, stop_early=False)
+    assert row["failure_mode"] == "unreadable edit"
 
 
 def test_a_bug_in_our_parser_is_an_error_and_not_a_score(scripted, monkeypatch):
@@ -79,3 +86,12 @@ def test_a_right_answer_gets_no_repair_turn(scripted):
 def test_a_rewrite_is_asked_for_only_if_it_fits_the_reply(scripted, max_tokens, request_):
     _, (prompt,) = scripted(RIGHT, max_tokens=max_tokens)
     assert prompt.endswith(f"{request_} that makes this change: Make add add")
+
+
+@pytest.mark.parametrize("place", ["user", "system"])
+def test_the_pin_says_where_a_skill_goes(scripted, calc, tiny, tmp_path, place):
+    skillbench.pin(tiny.name, root=calc.path, skill_in=place)
+    row, (prompt,) = scripted(RIGHT, skills=[skill(tmp_path)], arms=["careful"])
+    assert (row["skill_in"], "zebra" in prompt) == (place, place == "user")
+    assert "zebra" not in prompt.partition("return a - b")[0]
+    assert prompt.endswith("Make add add")

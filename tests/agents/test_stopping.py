@@ -1,0 +1,75 @@
+from types import SimpleNamespace
+
+import pytest
+
+from miners.tree import Blob
+from skillbench.agents.excerpt import choose_excerpt
+from skillbench.agents.prompt import Briefing
+from skillbench.agents.stopping import reason_to_stop
+
+ADD = "def add(a, b):\n    check(a)\n    return a - b\n"
+SIZE = "class Box:\n    def size(self):\n        return self.width\n"
+FIXED = ADD.replace("-", "+")
+PATCH = "```\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n>>>>>>> REPLACE\n```\n"
+MORE = "\nThat is all.\n"
+
+
+def block(code):
+    return f"```python\n{code}```\n"
+
+
+def heard(reply, fixes=None, kind="fix", statement=""):
+    """The reply as far as it gets, and why it is stopped there."""
+    before = {"sums.py": Blob.of(ADD.encode()), "box.py": Blob.of(SIZE.encode())}
+    after = {path: Blob.of(text.encode()) for path, text in (fixes or {"sums.py": FIXED}).items()}
+    excerpt = choose_excerpt(before, after, list(after), 5000)
+    task, trees = SimpleNamespace(kind=kind, statement=statement), SimpleNamespace(visible=before)
+    briefing = Briefing(task, trees, statement + excerpt.text, "", excerpt)
+    for end in range(len(reply) + 1):
+        if reason := reason_to_stop(briefing, reply[:end]):
+            return reply[:end], reason
+    return reply, None
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        block(FIXED),
+        block(FIXED.replace("check(a)", '"""\n    ```\n    add(1, 2)\n    ```\n    """')),
+        block(ADD) + block(FIXED),
+        block(ADD.replace("b\n", "b  # wrong\n").replace("check(a)", "...")) + block(FIXED),
+        block(ADD.replace("a - b", "plus(a, b)")) + block("def plus(a, b):\n    return a + b\n"),
+        block(ADD.replace("a - b", "operator.add(a, b)")) + block("import operator\n"),
+        block("def add(a, b:\n") + block(FIXED),
+    ],
+)
+def test_a_rewrite_ends_with_its_last_needed_block(edit):
+    assert heard(edit + MORE) == (edit, "end")
+
+
+def test_every_file_and_method_is_waited_for():
+    fixes = {"sums.py": FIXED, "box.py": SIZE.replace("width", "width * 2")}
+    edit = block(FIXED) + block(SIZE.replace("width", "area()"))
+    edit += block("class Box:\n    def area(self):\n        return self.width * 2\n")
+    assert heard(edit + MORE, fixes) == (edit, "end")
+
+
+@pytest.mark.parametrize(
+    ("reply", "options"),
+    [
+        (PATCH, {}),
+        (f"SEARCH\n{block(ADD)}REPLACE\n{block(FIXED)}", {}),
+        (block(FIXED), {"kind": "test"}),
+        (block(FIXED), {"fixes": {"sums.py": FIXED + "\ndef new(): pass\n"}}),
+        (PATCH * 3, {}),
+    ],
+)
+def test_what_may_have_more_to_it_is_not_cut(reply, options):
+    assert heard(reply + MORE, **options) == (reply + MORE, None)
+
+
+def test_a_loop_is_stopped_unless_it_is_a_copy():
+    table = "    (0, 0, 0, 0),\n" * 60
+    text, reason = heard(table)
+    assert (reason, 400 <= len(text) < 500) == ("loop", True)
+    assert heard(table, statement=table.replace("    ", "\t")) == (table, None)

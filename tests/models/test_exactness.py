@@ -1,0 +1,187 @@
+"""No speed-up may change a logit, on any kind of model."""
+
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from miniatures import ARCHITECTURES, TEMPLATE, engine_for, write_miniature
+
+import skillbench
+from skillbench.agents.tools import protocol
+from skillbench.models.chat import EngineError
+from skillbench.models.context import Context
+from skillbench.models.grammar import literal
+from skillbench.models.sampling import Sampler
+from skillbench.models.template import Message
+
+CHUNK = 16
+
+
+def text(seed, size):
+    return "".join(random.Random(seed).choices("abcdefghijklmnopqrstuvwxyz", k=size))
+
+
+def asked(*parts):
+    return [Message("user", "".join(parts))]
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def model(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("miniature") / f"{request.param}.gguf"
+    write_miniature(request.param, path)
+    return skillbench.pin(path, root=path.parent, max_tokens=24, chunk_tokens=CHUNK)
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Runs a completion, and tells what it saw and fed. Time passes by a second a token."""
+    monkeypatch.setenv("SKILLBENCH_THREADS", "1")
+    logits, batches, feed, propose = [], [], Context.feed, Sampler.propose
+
+    def feeding(context, tokens, outputs=0):
+        batches.append(len(tokens))
+        feed(context, tokens, outputs)
+
+    def proposing(sampler, row):
+        logits.append(row.copy())
+        return propose(sampler, row)
+
+    monkeypatch.setattr(Context, "feed", feeding)
+    monkeypatch.setattr(Sampler, "propose", proposing)
+    for module in ("engine", "prefixes"):
+        clock = SimpleNamespace(monotonic=lambda: sum(batches))
+        monkeypatch.setattr(f"skillbench.models.{module}.time", clock)
+
+    def complete(engine, messages, grammar=None, seed=1, timeout=10_000):
+        engine.load()
+        logits.clear()
+        start = len(batches)
+        completion = engine.complete(messages, seed, timeout, grammar)
+        return SimpleNamespace(**vars(completion), logits=np.array(logits), batches=batches[start:])
+
+    return complete
+
+
+def test_neither_reuse_nor_order_changes_a_logit_or_a_cost(model, watch, monkeypatch):
+    parts = [text(seed, size) for seed, size in enumerate([150, 97, 64, 30, 7])]
+    chosen = random.Random(1)
+    prompts = [asked(*chosen.choices(parts[:2]), *chosen.choices(parts, k=2)) for _ in range(8)]
+
+    def results(order):
+        with engine_for(model, temperature=0.3) as engine:
+            for index in order:
+                run = watch(engine, prompts[index])
+                bits = engine.surprise(prompts[index], "so it is", 10_000)
+                yield index, (run.turn, run.logits.tobytes(), bits), sum(run.batches)
+
+    monkeypatch.setenv("SKILLBENCH_REUSE", "0")
+    cold = list(results(range(8)))
+    monkeypatch.setenv("SKILLBENCH_REUSE", "1")
+    monkeypatch.setenv("SKILLBENCH_THREADS", "2")
+    warm = list(results(chosen.choices(range(8), k=24)))
+    assert all(found == cold[index][1] for index, found, _ in warm)
+    assert sum(fed for *_, fed in warm) < 0.9 * sum(cold[index][2] for index, *_ in warm)
+
+
+def test_arms_and_turns_read_only_what_is_new(model, watch):
+    task, ask = text(1, 400), text(2, 12)
+    with engine_for(model, max_tokens=1) as engine:
+        assert sum(watch(engine, asked(task, ask)).batches) > 400
+        for skill in (text(3, 100), text(4, 100)):
+            assert sum(watch(engine, asked(task, skill, ask)).batches) < 100 + 3 * CHUNK
+        more = [Message("assistant", "Yes."), Message("user", "Again.")]
+        turn = watch(engine, asked(task, skill, ask) + more)
+        assert turn.turn.seconds == sum(turn.batches) < 4 * CHUNK  # the first turn paid the rest
+
+
+def test_a_prefix_that_recurs_is_kept_within_a_limit(model, watch, monkeypatch):
+    if model.name == "gemma3":
+        pytest.skip("a sliding window can't be copied exactly")
+    skills = [text(1, 300), text(2, 300)]
+
+    def third_task():
+        with engine_for(model, max_tokens=1) as engine:
+            runs = [watch(engine, asked(s, text(task, 80))) for task in (3, 4, 5) for s in skills]
+        return [sum(run.batches) for run in runs[-2:]]
+
+    assert max(third_task()) < 80 + 2 * CHUNK
+    monkeypatch.setattr("skillbench.models.prefixes.MAX_SAVED_BYTES", 1000)
+    assert min(third_task()) > 380
+
+
+def test_drafts_save_batches_and_leave_no_trace_when_wrong(model, watch):
+    code = text(1, 120)
+    grammar = "root ::= " + literal(code[:50] + "EDIT" + code[60:])
+
+    def run(draft_tokens):
+        with engine_for(model, max_tokens=200, draft_tokens=draft_tokens) as engine:
+            return watch(engine, asked(code), grammar)
+
+    plain, drafted = run(0), run(15)
+    assert drafted.turn.reply == plain.turn.reply
+    assert len(drafted.batches) < len(plain.batches) / 2
+    assert sum(drafted.batches) > sum(plain.batches)  # so some were wrong
+    assert np.abs(drafted.logits - plain.logits).max() < 0.05 < plain.logits.std(axis=0).min()
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+def test_drafts_do_not_bias_sampling(model, watch, thinking):
+    template = TEMPLATE + "<think>" * thinking
+    settings = {"temperature": 1.0, "max_tokens": 60, "thinking": thinking, "thinking_tokens": 30}
+
+    def run(draft_tokens, seed):
+        with engine_for(model, template, draft_tokens=draft_tokens, **settings) as engine:
+            return watch(engine, asked("abaabbab" * 4), "root ::= [ab]{50}", seed)
+
+    plain, drafted = run(0, 1), run(15, 1)
+    assert (drafted.turn.thinking, drafted.turn.reply) == (plain.turn.thinking, plain.turn.reply)
+    assert drafted.batches != plain.batches
+    assert run(15, 2).turn.reply != plain.turn.reply
+
+
+def test_a_draft_stays_within_the_context(model, watch):
+    code = text(1, 140)
+    with engine_for(model, context=256, max_tokens=93) as engine:
+        assert engine.measure(asked(code, "....")) == engine.settings.prompt_room
+        run = watch(engine, asked(code, "...."), "root ::= " + literal(code))
+    assert (run.stop, run.turn.reply) == ("length", code[:93])
+
+
+def test_a_timeout_or_a_failure_leaves_the_next_reply_alone(model, watch, monkeypatch):
+    messages, feed = asked(text(1, 200)), Context.feed
+
+    def failing(context, tokens, outputs=0):
+        feed(context, tokens, outputs)
+        raise EngineError
+
+    with engine_for(model) as engine:
+        assert watch(engine, messages, timeout=100).stop == "time"
+        first = watch(engine, messages)
+        assert watch(engine, messages, timeout=100).stop == "time"  # though it is all there now
+        with monkeypatch.context() as patch:
+            patch.setattr(Context, "feed", failing)
+            with pytest.raises(EngineError):
+                watch(engine, asked(text(1, 100), text(2, 100)))
+        assert np.array_equal(watch(engine, messages).logits, first.logits)
+
+
+def test_surprise_agrees_with_the_logits_of_generation(model, watch):
+    reply = " " + text(1, 70)  # SentencePiece adds this space
+    with engine_for(model, max_tokens=99) as engine:
+        pieces, bits = zip(*engine.surprise(asked("?"), reply[1:], 10_000), strict=True)
+        tokens = engine.vocabulary.encode(reply[1:])
+        grammar = "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
+        odds = np.exp(watch(engine, asked("?"), grammar).logits[:-1])
+    assert b"".join(pieces).decode() == reply[1:]
+    expected = -np.log2(odds[range(len(tokens)), tokens] / odds.sum(axis=1))
+    assert bits == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("temperature", [0, 1.5])
+def test_even_random_weights_keep_to_a_grammar(model, watch, temperature):
+    grammar = protocol.grammar(["skill"], ["café", "tdd"]).replace("{0,400}", "{0,9}")
+    with engine_for(model, temperature=temperature, max_tokens=150) as engine:
+        run = watch(engine, asked("?"), grammar)
+    assert run.stop == "end"
+    assert protocol.parse(run.turn.reply) in [("skill", {"name": n}) for n in ("café", "tdd")]
