@@ -44,7 +44,7 @@ class Git:
                 [*_GIT, *arguments],
                 cwd=self._folder,
                 env=self._env,
-                input=stdin.encode(),
+                input=os.fsencode(stdin),
                 capture_output=True,
             )
         except FileNotFoundError as error:
@@ -54,8 +54,8 @@ class Git:
             raise GitError(said.removeprefix("fatal: ").rstrip(".")[:500])
         return done.stdout
 
-    def line(self, *arguments: str) -> str:
-        return os.fsdecode(self.run(*arguments)).removesuffix("\n")
+    def line(self, *arguments: str, stdin: str = "") -> str:
+        return os.fsdecode(self.run(*arguments, stdin=stdin)).removesuffix("\n")
 
     def read(self, name: str) -> tuple[str, bytes] | None:
         """The id and contents of an object, or None if `name` doesn't identify one."""

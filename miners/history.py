@@ -30,7 +30,7 @@ class History:
         if not path.is_dir():
             raise HistoryError(f"{path} is not a folder. Give the path or the URL of a git clone.")
         self.url, self._cache = url, cache
-        self._git = git = Git(path)
+        self.git = git = Git(path)
         try:
             self._folder = Path(git.line("rev-parse", "--absolute-git-dir"))
         except GitError as error:
@@ -46,7 +46,7 @@ class History:
             self.root = Path(git.line("rev-parse", "--show-toplevel"))
         self.is_shallow = git.line("rev-parse", "--is-shallow-repository") == "true"
         self._promisor = _promisor(git)
-        self._git = Git(self.root, self._borrowing() if self._promisor else None)
+        self.git = Git(self.root, self._borrowing() if self._promisor else None)
         self._modules: dict[Path, History] = {}
         self.missing_submodules: set[str] = set()  # in the trees read so far
         self.tree = lru_cache(maxsize=32)(self._tree)
@@ -54,10 +54,10 @@ class History:
             raise HistoryError(f"{self.root} has no commits. Commit some code and tests first.")
 
     def __contains__(self, revision: str) -> bool:
-        return self._git.read(f"{revision}^{{commit}}") is not None
+        return self.git.read(f"{revision}^{{commit}}") is not None
 
     def commit(self, revision: str = "HEAD") -> Commit:
-        found = self._git.read(f"{revision}^{{commit}}")
+        found = self.git.read(f"{revision}^{{commit}}")
         if found is None:
             remedy = "Run `git fetch --unshallow`" if self.is_shallow else "Check it, or fetch it"
             raise HistoryError(f"{self.root} has no commit {revision!r}. {remedy}.")
@@ -76,19 +76,19 @@ class History:
         if len(merge.parents) < 2:
             return []
         order = ("--topo-order", "--reverse", "--no-merges")
-        ids = self._git.line("rev-list", *order, merge.id, f"^{merge.parents[0]}", "--").split()
+        ids = self.git.line("rev-list", *order, merge.id, f"^{merge.parents[0]}", "--").split()
         return [self.commit(commit_id).message for commit_id in ids]
 
     def nearest_tag(self, commit_id: str) -> str | None:
         try:
-            return self._git.line("describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit_id)
+            return self.git.line("describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit_id)
         except GitError:
             return None
 
     def renames(self, old: str, new: str) -> dict[str, str]:
         """Where the files of commit `old` have moved to in `new`."""
         options = ("-r", "-z", "-M", "-l2000", "--diff-filter=R", "--name-status")
-        fields = self._git.line("diff-tree", *options, old, new).split("\0")
+        fields = self.git.line("diff-tree", *options, old, new).split("\0")
         return dict(zip(fields[1::3], fields[2::3], strict=True))
 
     def fill(self, commit_ids: Iterable[str]) -> None:
@@ -100,12 +100,12 @@ class History:
         fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--no-tags", "--stdin"]
         fetch += ["--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none"]
         for _ in ("trees", "blobs"):
-            lines = self._git.run(*listing, stdin=wanted).splitlines()
+            lines = self.git.run(*listing, stdin=wanted).splitlines()
             missing = "".join(f"{line[1:].decode()}\n" for line in lines if line.startswith(b"?"))
             if not missing:
                 return
             try:
-                self._git.run(*fetch, "--", self._promisor, stdin=missing)
+                self.git.run(*fetch, "--", self._promisor, stdin=missing)
             except GitError as error:
                 raise HistoryError(
                     f"{self.root} is a partial clone, and its missing files can't be fetched: "
@@ -120,11 +120,32 @@ class History:
             alternates.write_bytes(bytes(self.git_folder / "objects") + b"\n")
         return {"GIT_OBJECT_DIRECTORY": str(ours)}
 
+    def modules_of(self, commit_id: str) -> Iterator[tuple[str, "History", str]]:
+        """The name, clone and commit of each of a commit's submodules that has been cloned."""
+        files, pointers = self._entries(commit_id)
+        names = submodules(files)
+        for path, pointer in pointers.items():
+            if is_safe(name := names.get(path, path)) and (
+                module := self._module(path, name, pointer)
+            ):
+                yield name, module, pointer
+
     def _tree(self, commit_id: str) -> Tree:
         """A commit's files, with those of the submodules that have been cloned."""
+        files, pointers = self._entries(commit_id)
+        names = submodules(files)
+        for path, pointer in pointers.items():
+            if module := self._module(path, names.get(path, path), pointer):
+                files |= {f"{path}/{name}": blob for name, blob in module.tree(pointer).items()}
+            else:
+                self.missing_submodules.add(path)
+        return files
+
+    def _entries(self, commit_id: str) -> tuple[dict[str, Blob], dict[str, str]]:
+        """A commit's own files, and the commit of each submodule."""
         self.fill([commit_id])
         try:
-            listing = self._git.line("ls-tree", "-r", "-z", "--full-tree", commit_id)
+            listing = self.git.line("ls-tree", "-r", "-z", "--full-tree", commit_id)
         except GitError as error:
             raise HistoryError(f"Can't read {commit_id[:10]}: {error}. Run `git fsck`.") from error
         files, pointers = {}, {}
@@ -138,25 +159,20 @@ class History:
             else:
                 mode = mode if mode in (EXECUTABLE, SYMLINK) else FILE
                 files[path] = Blob(mode, object_id, partial(self._read, object_id))
-        names = submodules(files)
-        for path, pointer in pointers.items():
-            inner = self._submodule(path, names.get(path, path), pointer)
-            files |= {f"{path}/{name}": blob for name, blob in inner.items()}
-        return files
+        return files, pointers
 
-    def _submodule(self, path: str, name: str, commit_id: str) -> Tree:
+    def _module(self, path: str, name: str, commit_id: str) -> "History | None":
         stores = [folder / "modules" / name for folder in (self._folder, self.git_folder)]
         for folder in [*(stores if is_safe(name) else []), self.root / path / ".git"]:
             with suppress(HistoryError):
                 if folder not in self._modules:
                     self._modules[folder] = History(folder, self._cache)
-                if commit_id in self._modules[folder]:
-                    return self._modules[folder].tree(commit_id)
-        self.missing_submodules.add(path)
-        return {}
+                if commit_id in self._modules[folder] and self._modules[folder].tree(commit_id):
+                    return self._modules[folder]
+        return None
 
     def _read(self, object_id: str) -> bytes:
-        found = self._git.read(object_id)
+        found = self.git.read(object_id)
         if found is None:
             raise HistoryError(f"{self.root} lacks git object {object_id}. Run `git fsck`.")
         return found[1]
