@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from skillbench.analysis.plots import plot
     from skillbench.analysis.reporting import report
     from skillbench.models.pinning import pin
+    from skillbench.runs.cache import cache
     from skillbench.runs.regrading import regrade
     from skillbench.runs.run import score
     from skillbench.workflows.checking import check
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "SkillbenchError",
     "baseline",
+    "cache",
     "check",
     "check_judge",
     "compare",
@@ -54,6 +56,7 @@ __all__ = [
 # Imported on first use, so that `--help` is quick and `mine` works without a model engine.
 _MODULES = {
     "baseline": "analysis.gating.baseline",
+    "cache": "runs.cache",
     "check": "workflows.checking",
     "check_judge": "workflows.judging",
     "compare": "analysis.comparison",

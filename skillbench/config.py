@@ -68,6 +68,11 @@ class TestSettings(Access):
         """Whether tests can change anything outside their sandbox."""
         return any([self.network, self.write, self.ports, self.sockets, self.reset])
 
+    @property
+    def most_at_once(self) -> int | None:
+        """On a cluster. Runs that reach out could disturb each other, even from two machines."""
+        return self.jobs or (1 if self.reaches_out else None)
+
 
 class AgentSettings(Access):
     max_steps: int = Field(30, ge=1, le=MAX_STEPS)

@@ -1,6 +1,9 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -126,6 +129,43 @@ def sandbox(tmp_path):
     if sandbox.name != "bubblewrap":
         pytest.skip("bubblewrap does not work here")
     return sandbox
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real Dask scheduler on loopback. `add_worker` starts a process, and waits for it."""
+    started, file = [], tmp_path / "scheduler.json"
+
+    def start(role, *arguments, env=None):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *local, *arguments]
+        home = tmp_path / f"{role}-{len(started)}"
+        home.mkdir()
+        with (home / "log").open("w") as log:
+            env = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home)} | (env or {})
+            started.append(subprocess.Popen(command, cwd=home, env=env, stderr=log))
+        while ("Registered to" if role == "worker" else "dashboard at") not in (
+            said := (home / "log").read_text()
+        ):
+            assert started[-1].poll() is None, said
+            time.sleep(0.05)
+        return started[-1]
+
+    def add_worker(**env):
+        options = ["--no-nanny", "--nthreads", "1", "--memory-limit", "0"]
+        return start("worker", *options, state.address, env=env)
+
+    try:
+        state = SimpleNamespace(add_worker=add_worker)
+        state.scheduler = start("scheduler", "--port", "0", "--scheduler-file", file)
+        while not (file.exists() and file.read_text().endswith("}")):
+            time.sleep(0.05)
+        state.address = json.loads(file.read_text())["address"]
+        yield state
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
 
 
 @pytest.fixture

@@ -93,6 +93,10 @@ def rows(run):
         return list(csv.DictReader(file))
 
 
+def column(found, *names):
+    return [tuple(row[name] for name in names) for row in found]
+
+
 def run(path, scores, **columns):
     """A CSV. `scores` maps each arm to its score on each task, or a list of its repeats' scores.
 

@@ -19,6 +19,9 @@ out = click.option("--out", metavar="DIR", help="Where the CSV goes.  [default: 
 model = click.option("--model", metavar="M", help="As for `pin`.  [default: the lock's]")
 judge = click.option("--judge", metavar="M", help="The model that judges.  [default: the lock's]")
 agent_cmd = click.option("--agent-cmd", metavar="CMD", help="A shell command, as the agent.")
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers do the work."
+)
 seed = click.option(
     "--seed", type=int, metavar="N", help="Each call's seed derives from it.  [default: 0]"
 )
@@ -64,6 +67,11 @@ _MODEL_SETTINGS = [
     click.option("--top-k", type=int, metavar="K", help="Sample among the K likeliest tokens."),
     click.option("--top-p", type=float, metavar="P", help="Nucleus sampling."),
     click.option("--min-p", type=float, metavar="P", help="Drop tokens below P of the best."),
+    click.option(
+        "--skill-in",
+        type=click.Choice(["user", "system"]),
+        help="Where `edit` puts a skill: after the code, or in the system message.",
+    ),
 ]
 
 

@@ -59,8 +59,11 @@ def flags(repeats: int, variants: int, budget: str) -> Callable[[Command], Comma
         option(
             "--budget", default=budget, show_default=True, metavar="TIME", help="Like 1h, or none."
         ),
-        switch("--no-cache", "Grade each repeat afresh, even if its edit is the same."),
+        switch("--fix-bits", "Also record how surprised the model is by the true fix."),
+        switch("--fix-bits-only", "Record only that: no sampling and no tests."),
+        switch("--no-cache", "Run and grade every trial afresh."),
         option("--resume", metavar="CSV", help="Finish an earlier run."),
+        options.scheduler,
         options.out,
         option("--label", metavar="TEXT", help="For the CSV's name."),
         options.python,

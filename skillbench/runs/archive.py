@@ -3,7 +3,6 @@
 import io
 import tarfile
 import zlib
-from pathlib import Path
 
 from miners.tree import Blob, Changes, is_safe
 from skillbench.errors import SkillbenchError
@@ -21,15 +20,15 @@ def packed(changes: Changes) -> bytes:
     return buffer.getvalue()
 
 
-def unpacked(path: Path) -> Changes:
+def unpacked(data: bytes, name: str) -> Changes:
     changes: dict[str, Blob | None] = {}
     try:
-        with tarfile.open(path) as archive:
+        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
             for entry in archive:
                 file, mode = archive.extractfile(entry), int(entry.pax_headers[_MODE], 8)
                 if file is None or not is_safe(entry.name):
                     raise ValueError(entry.name)
                 changes[entry.name] = Blob.of(file.read(), mode) if mode else None
     except (tarfile.TarError, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise SkillbenchError(f"{path} is damaged. Restore it, or run that task again.") from error
+        raise SkillbenchError(f"{name} is damaged. Restore it, or run that task again.") from error
     return changes

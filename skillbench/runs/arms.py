@@ -38,6 +38,10 @@ class Arm:
     def takes(self, task: Task) -> bool:
         return isinstance(task, self.worker.takes)
 
+    def can_measure(self, task: Task) -> bool:
+        """Whether it has `fix_bits` there. Only `edit`'s prompt shows the code to be fixed."""
+        return task.kind == "fix" and isinstance(self.agent, EditAgent)
+
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
         columns = {"arm": self.name, "agent": self.agent.name, "agent_sha256": self.agent.sha256}

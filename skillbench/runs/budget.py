@@ -25,11 +25,15 @@ class Budget:
         return self.elapsed > self.seconds + GRACE
 
     @property
+    def has_room(self) -> bool:
+        return self.elapsed < self.seconds and self.forecast(1) == 1
+
+    @property
     def per_task(self) -> float:
         return self.elapsed / self.finished
 
     def forecast(self, waiting: int) -> int:
-        """How many of the `waiting` tasks should still fit. The first always gets its turn."""
+        """How many of the `waiting` tasks should still fit."""
         if self.finished == 0 or self.per_task == 0:
             return waiting
         return int(max(0, min(waiting, (self.seconds - self.elapsed) / self.per_task)))

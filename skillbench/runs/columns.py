@@ -8,5 +8,6 @@ COLUMNS = (
     *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
     *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
     *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
-    *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback"),
+    *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
+    "fix_bits_sha256",
 )

@@ -1,17 +1,23 @@
 """Carry out a run: check it, load its models, and work through its tasks."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from skillbench.config import Config
 from skillbench.errors import SkillbenchError
 from skillbench.oracles.written.calibration import Calibrations
 from skillbench.runs.arms import Arm, build_arms
+from skillbench.runs.bench import Bench
 from skillbench.runs.budget import Budget
+from skillbench.runs.cache import TrialCache
 from skillbench.runs.choosing import mention_notes
+from skillbench.runs.cluster import require_dask
 from skillbench.runs.engines import Engines
+from skillbench.runs.jobs import Executor
+from skillbench.runs.lane import lane_for
 from skillbench.runs.loop import Loop
 from skillbench.runs.options import Manifest, Options
 from skillbench.runs.recorder import Recorder
@@ -41,8 +47,9 @@ class Run:
     require_sandbox: bool = False
     unsandboxed_shell: bool = False
     earlier: Manifest | None = None  # of the run that this finishes, or grades again
+    scheduler: str | None = None  # Dask's address
 
-    @property
+    @cached_property
     def config(self) -> Config:
         return Config.load(self.root).overriding(self.options.python)
 
@@ -55,30 +62,42 @@ class Run:
     ) -> Path:
         """Cheap checks come first, so that a typo doesn't wait for a download."""
         options, config = self.options, self.config
+        if self.scheduler:
+            require_dask()
         if options.ablate:
             ablations(loadouts)
         if (options.placebo or options.force_skills) and not loadouts:
             raise SkillbenchError("--placebo and --force-skills need a --skill.")
         stagehand, calibrations = self.stagehand(budget), Calibrations.load(self.root)
+        cache = TrialCache()
         consent = self.unsandboxed_shell or config.sandbox.unsandboxed_shell
         crew = Crew(options, self.tasks, has_shell=consent or stagehand.sandbox.name != "none")
 
-        with Engines(self.root) as engines:
-            arms = build_arms(crew.hire(engines, config.agent), loadouts, options)
+        with Engines(self.root) as engines, ExitStack() as working:
+            arms = build_arms(crew.hire(engines, config.agent, options.models), loadouts, options)
             self.seat_judge(stagehand, engines)
             manifest = self.manifest(stagehand, [arm.columns() for arm in arms])
             if self.earlier and (difference := self.earlier.difference(manifest)):
                 raise SkillbenchError(
                     f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
                 )
+            executor: Executor  # made first, so that a cluster that can't work leaves no CSV
+            if self.scheduler:
+                from skillbench.runs.cluster.scoring import ScoreKit, remote
+
+                kit = ScoreKit.of(self, crew, loadouts, manifest, engines, stagehand)
+                executor = working.enter_context(remote(self.scheduler, kit))
+            else:
+                lane = working.enter_context(lane_for(arms, stagehand, options))
+                executor = Bench(arms, stagehand, options, lane)
             label = label or _label(arms)
             results = (
                 Results(resume.resolve()) if resume else Results.create(self.out, label, manifest)
             )
-            with closing(results):
+            with closing(results), working:  # which may still have rows to deliver
                 mention_notes(self.tasks, loadouts)
                 recorder = Recorder(results, stagehand, options.seed, calibrations)
-                Loop(recorder, arms, options).run(self.tasks, Budget(budget))
+                Loop(recorder, arms, options, cache, Budget(budget)).run(self.tasks, executor)
         return results.path
 
     def stagehand(self, budget: float | None) -> Stagehand:
@@ -104,7 +123,7 @@ class Run:
 
     def seat_judge(self, stagehand: Stagehand, engines: Engines) -> None:
         if any(isinstance(task, WrittenTask) and task.rubrics for task in self.tasks):
-            stagehand.judge = engines.judge(self.options.judge)
+            engines.seat_judge(stagehand, self.options.judge)
 
     def manifest(self, stagehand: Stagehand, arms: list[dict[str, str]]) -> Manifest:
         settings, judge = stagehand.settings, stagehand.judge

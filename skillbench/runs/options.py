@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints
 
 from skillbench.config import MAX_STEPS
 from skillbench.models.lock import Settings
-from skillbench.skills.styles import VARIANTS
+from skillbench.skills.styles import PLAIN, VARIANTS, Style
 from skillbench.storage import Record, Stored
 from skillbench.tasks.task import Kind
 from skillbench.text import StrPath, listed
@@ -37,10 +37,23 @@ class Options(Record):
     repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     variants: int = Field(0, ge=0, le=len(VARIANTS))  # further repeats, each formatted otherwise
     no_cache: bool = False
+    fix_bits: bool = False
+    fix_bits_only: bool = False
     seed: int = 0
     repair: bool = False
     python: str | None = None
-    settings: dict[str, bool | int | float] = Field(default_factory=dict)  # override the pins
+    settings: dict[str, bool | int | float | str] = Field(default_factory=dict)  # over the pins
+
+    @property
+    def wants_fix_bits(self) -> bool:
+        return self.fix_bits or self.fix_bits_only
+
+    @property
+    def all_repeats(self) -> range:
+        return range(1, self.repeats + self.variants + 1)
+
+    def style_of(self, repeat: int) -> Style:
+        return PLAIN if repeat <= self.repeats else VARIANTS[repeat - self.repeats - 1]
 
 
 class Manifest(Stored):
@@ -55,9 +68,9 @@ class Manifest(Stored):
 
     def difference(self, other: "Manifest") -> str | None:
         """What would make rows under `other` unlike those under this one."""
-        for name in ("repeats", "variants", "seed", "python"):
+        for name in ("repeats", "variants", "seed", "python", "fix_bits", "fix_bits_only"):
             if getattr(self.options, name) != getattr(other.options, name):
-                return f"--{name} is not what it was"
+                return f"--{name.replace('_', '-')} is not what it was"
         for task_id in self.tasks | other.tasks:
             if self.tasks.get(task_id) != other.tasks.get(task_id):
                 return f"the task {task_id} has changed"
@@ -75,7 +88,7 @@ def agent_names(agents: Sequence[StrPath]) -> list[str]:
     return [name if name in BUILT_IN else os.path.abspath(name) for name in listed(agents)]
 
 
-def model_settings(given: Mapping[str, float | None], function: str) -> dict[str, float]:
+def model_settings(given: Mapping[str, object], function: str) -> dict[str, object]:
     """The keyword arguments that override the pins."""
     if unknown := given.keys() - Settings.model_fields.keys():
         raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")

@@ -10,6 +10,7 @@ from skillbench.runs.rows import row_of
 from skillbench.runs.stage import Stagehand
 from skillbench.runs.trial import Trial
 from skillbench.tasks.suite import Task
+from skillbench.tasks.trace import Trace
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import one_line
 
@@ -22,27 +23,24 @@ class Recorder:
     stagehand: Stagehand
     seed: int
     calibrations: Calibrations
-    cached: bool = False  # the agents' work was done in another run
 
     def add(self, task: Task, trial: Trial, arm: Mapping[str, str], title: str) -> None:
-        row = row_of(task, trial, arm) | {
-            "run_id": self.results.folder.name,
-            "seed": self.seed,
-            "sandbox": self.stagehand.sandbox.name,
-            "cached": self.cached,
-        }
+        row = {"sandbox": self.stagehand.sandbox.name} | row_of(task, trial, arm)
+        row |= {"run_id": self.results.folder.name, "seed": self.seed}
         if isinstance(task, WrittenTask) and task.rubrics and (judge := self.stagehand.judge):
             standing = self.calibrations.standing(judge, task.rubrics)
             row |= {"judge": judge.name, "judge_sha256": judge.sha256, "judge_check": standing}
         self.results.add(row, trial)
-        log.info("%s: %s", title, _describe(trial))
+        notes = [_describe(trial.trace), *["cached"] * trial.trace.cached]
+        if trial.trace.fix_bits is not None:
+            notes.append(f"{trial.trace.fix_bits:.3f} bits a byte")
+        log.info("%s: %s", title, ", ".join(notes))
 
 
-def _describe(trial: Trial) -> str:
-    trace = trial.trace
-    if trace.outcome == "passed":
-        return "passed"
+def _describe(trace: Trace) -> str:
+    if trace.outcome in ("passed", "ungraded"):
+        return trace.outcome
     is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
     detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
-    share = f", score {trial.verdict.score:.0f}" if trial.verdict.score else ""
+    share = f", score {trace.score:.0f}" if trace.score else ""
     return f"{trace.outcome} ({trace.failure_mode}{detail}){share}"

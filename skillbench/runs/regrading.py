@@ -8,15 +8,14 @@ from pathlib import Path
 from skillbench.errors import SkillbenchError, explained
 from skillbench.oracles.base import Verdict
 from skillbench.oracles.written.calibration import Calibrations
-from skillbench.runs.archive import unpacked
 from skillbench.runs.engines import Engines
 from skillbench.runs.execution import Run
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import CHANGES, Results, folder_of, manifest_of
 from skillbench.runs.stage import Stage
-from skillbench.runs.trial import Effort, Trial, concluded, given_sha256, graded
+from skillbench.runs.trial import Trial, concluded, given_sha256, graded
 from skillbench.tasks.suite import Suite, Task
-from skillbench.tasks.trace import Trace, Transcript
+from skillbench.tasks.trace import Trace
 from skillbench.text import StrPath
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ def regrade(
     given = {"suite": suite and str(Path(suite).resolve()), "judge": judge and str(judge)}
     options = earlier.options.model_copy(update={k: v for k, v in given.items() if v})
     traces = {name: sorted((folder_of(csv) / name).glob("*.json")) for name in earlier.tasks}
-    if not any(traces.values()):
+    if options.fix_bits_only or not any(traces.values()):
         raise SkillbenchError(f"{folder_of(csv)} holds no trials to grade.")
     folder = Suite(Path(options.suite))
     tasks = [task for task in folder.load() if traces.get(task.id)]
@@ -56,7 +55,7 @@ def regrade(
         label = f"regraded-{csv.stem.partition('-')[2] or csv.stem}"
         manifest, calibrations = run.manifest(stagehand, earlier.arms), Calibrations.load(run.root)
         with closing(Results.create(run.out, label, manifest)) as results:
-            recorder = Recorder(results, stagehand, options.seed, calibrations, cached=True)
+            recorder = Recorder(results, stagehand, options.seed, calibrations)
             for task in tasks:
                 stage, found = stagehand.prepare(task), {p: Trace.read(p) for p in traces[task.id]}
                 for arm, columns in arms.items():
@@ -68,13 +67,9 @@ def regrade(
 
 
 def _again(task: Task, stage: Stage | Verdict, trace: Trace, changes: Path) -> Trial:
-    transcript = Transcript(**{name: getattr(trace, name) for name in Transcript.model_fields})
-    who = (trace.arm, trace.agent, trace.repeat, trace.started_at, trace.variant)
-    effort = Effort(*who, trace.given_sha256, transcript, unpacked(changes))
+    effort = Trial(trace, changes.read_bytes()).effort()
     if not trace.given_sha256:  # the agent never got to work
         return concluded(task, effort, Verdict("error", None, trace.failure_mode, trace.detail))
-    if isinstance(stage, Verdict):
-        return concluded(task, effort, stage)
-    if trace.given_sha256 != given_sha256(task, stage):
+    if isinstance(stage, Stage) and trace.given_sha256 != given_sha256(task, stage):
         return concluded(task, effort, _CHANGED)
-    return graded(task, stage, effort)
+    return graded(task, stage, effort).with_fix_bits_of(trace)

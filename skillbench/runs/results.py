@@ -13,7 +13,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from skillbench.errors import SkillbenchError
-from skillbench.runs.archive import packed
 from skillbench.runs.columns import COLUMNS
 from skillbench.runs.options import Manifest
 from skillbench.runs.rows import Row
@@ -79,15 +78,16 @@ class Results:
         data = self.path.read_bytes()
         text = data[: data.rfind(b"\n") + 1].decode("utf-8-sig", "replace")
         header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
-        if tuple(header) != COLUMNS or any(
-            len(row) != len(COLUMNS) or not row[2].isdecimal() for row in rows
-        ):
+        # Columns are only ever added at the end, so an older run's are the first of today's.
+        is_ours = len(header) > COLUMNS.index("outcome") and COLUMNS[: len(header)] == tuple(header)
+        if not is_ours or any(len(row) != len(header) or not row[2].isdecimal() for row in rows):
             raise SkillbenchError(
                 f"{self.path} has been edited since it was written, so it can't be resumed. "
                 "Restore it, or start a new run."
             )
-        kept = [row for row in rows if row[COLUMNS.index("outcome")] != "error"]
-        if (recovered := _encode([header, *kept])) != data:
+        blanks = [""] * (len(COLUMNS) - len(header))
+        kept = [row + blanks for row in rows if row[COLUMNS.index("outcome")] != "error"]
+        if (recovered := _encode([COLUMNS, *kept])) != data:
             write_bytes(self.path, recovered)
         return {(row[0], row[1].removeprefix("'"), int(row[2])) for row in kept}
 
@@ -96,7 +96,7 @@ class Results:
         trace = trial.trace
         path = trace_path(self.path, trace.task_id, trace.arm, trace.repeat)
         assert path is not None
-        write_bytes(path.with_suffix(CHANGES), packed(trial.effort.changes))
+        write_bytes(path.with_suffix(CHANGES), trial.archive)
         write_bytes(path.with_suffix(".patch"), trial.patch)
         trace.write(path)
         row = {**row, "detail": one_line(trace.detail, MAX_DETAIL)}

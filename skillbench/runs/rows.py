@@ -13,30 +13,32 @@ Row = Mapping[str, object]
 
 def row_of(task: Task, trial: Trial, arm: Mapping[str, str]) -> dict[str, object]:
     """`arm` holds the columns that are the same in each of its rows."""
-    trace, verdict, calls = trial.trace, trial.verdict, trial.trace.calls or []
+    trace, calls = trial.trace, trial.trace.calls or []
     output = trace.reply.encode() if task.kind == "review" else trial.patch
     output += trace.reply.encode() if isinstance(task, WrittenTask) else b""
-    checks = {check.name: check.passed for check in verdict.checks}
+    checks = {check.name: check.passed for check in trace.checks}
     row: dict[str, object] = {
         **arm,
         "task_id": task.id,
         "repeat": trace.repeat,
-        "outcome": verdict.outcome,
-        "score": verdict.score,
-        "failure_mode": verdict.failure_mode,
-        "detail": verdict.detail,
+        "outcome": trace.outcome,
+        "score": trace.score,
+        "failure_mode": trace.failure_mode,
+        "detail": trace.detail,
         "started_at": trace.started_at,
+        "trial_id": trace.trial_id,
+        "cached": trace.cached,
         "kind": task.kind,
         "commit": task.commit,
         "task_sha256": task.sha256,
         # The agent's own time, without loading a model or running tests for it.
         "seconds": float(sum(turn.seconds for turn in trace.turns) + sum(c.seconds for c in calls)),
-        "grade_seconds": trial.grade_seconds,
+        "grade_seconds": trace.grade_seconds,
         "tool_sequence": " ".join(call.tool for call in calls),
         "skill_in": trace.skill_in,
         "skills_loaded": ";".join(trace.skills_loaded),
-        "targets_passed": verdict.targets_passed,
-        "regression_scope": verdict.regression_scope,
+        "targets_passed": trace.targets_passed,
+        "regression_scope": trace.regression_scope,
         "setback": trace.setback and trace.setback.failure_mode,
         "variant": trace.variant,
         "checks": json.dumps(checks, ensure_ascii=False) if checks else "",
@@ -45,6 +47,8 @@ def row_of(task: Task, trial: Trial, arm: Mapping[str, str]) -> dict[str, object
         row["task_skills"] = ";".join(task.file.skills)
     elif task.kind == "fix":
         row["targets"] = len(task.tests.fail_to_pass) - len(task.tests.blocked)
+    if trace.fix_bits is not None:
+        row |= {"fix_bits": f"{trace.fix_bits:.4f}", "fix_bits_sha256": trace.fix_bits_sha256}
     if arm.get("model"):
         output = "\0".join(turn.reply for turn in trace.turns).encode()
         if trace.turns:

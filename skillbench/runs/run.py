@@ -41,24 +41,28 @@ def score(
     repeats: int | None = None,
     variants: int | None = None,
     no_cache: bool | None = None,
+    fix_bits: bool | None = None,
+    fix_bits_only: bool | None = None,
     seed: int | None = None,
     repair: bool | None = None,
     max_steps: int | None = None,
     python: str | None = None,
     budget: float | str | None = "30m",
     resume: StrPath | None = None,
+    scheduler: str | None = None,
     out: StrPath | None = None,
     label: str | None = None,
     require_sandbox: bool = False,
     unsandboxed_shell: bool = False,
     root: StrPath = ".",
-    **settings: float | bool | None,
+    **settings: float | bool | str | None,
 ) -> Path:
     """Run every arm on the suite's tasks, smallest first, and return the path of the CSV.
 
     `budget` is seconds, text such as "30m", or None for no limit. `settings` override the pins
     for this run: see `pin`. `root` is the folder that holds `.bench/`. With `resume`, arguments
-    left out are taken from that run, and any that would change it are refused.
+    left out are taken from that run, and any that would change it are refused. `scheduler` is
+    the address of a Dask scheduler, whose workers then run the trials.
     """
     root, seconds = Path(root), _seconds(budget)
     given = {
@@ -79,6 +83,8 @@ def score(
         "repeats": repeats,
         "variants": variants,
         "no_cache": no_cache,
+        "fix_bits": fix_bits,
+        "fix_bits_only": fix_bits_only,
         "seed": seed,
         "repair": repair,
         "max_steps": max_steps,
@@ -91,6 +97,8 @@ def score(
     accepted = read_versioned(Path(baseline), is_json=True) if baseline else {}
     design = {key: accepted[key] for key in ("repeats", "variants") if key in accepted}
     options = Options.parse(defaults.model_dump() | design | given, "score")
+    if options.fix_bits_only:  # nothing is sampled, so a repeat could only be a copy
+        options = options.model_copy(update={"repeats": 1, "kinds": options.kinds or ["fix"]})
     loadouts = loadouts_for(options.skills, options.force_skills)
     if not (suite or earlier):
         options = _with_evals(options)
@@ -98,7 +106,8 @@ def score(
     chosen = choose_tasks(folder, options, earlier)
     chosen = within_baseline(chosen, accepted) if baseline else chosen
     out = Path(resume).parent if resume else Path(out or root / RESULTS)
-    run = Run(options, folder, chosen, root, out, require_sandbox, unsandboxed_shell, earlier)
+    consent = (require_sandbox, unsandboxed_shell)
+    run = Run(options, folder, chosen, root, out, *consent, earlier, scheduler)
     return run.execute(loadouts, seconds, label, Path(resume) if resume else None)
 
 
@@ -114,7 +123,7 @@ def rerun(
     """Some of a run's trials again, with other seeds, and with `reformat` in every formatting."""
     earlier = manifest_of(csv)
     changes = {"tasks": tasks, "arms": [arm], "seed": earlier.options.seed + 1, "no_cache": True}
-    changes |= {"repeats": repeats, "variants": len(VARIANTS) if reformat else 0}
+    changes |= {"repeats": repeats, "variants": len(VARIANTS) if reformat else 0, "fix_bits": False}
     options, suite = earlier.options.model_copy(update=changes), Suite(Path(earlier.options.suite))
     run = Run(options, suite, suite.load(tasks), root, csv.parent, require_sandbox=confined)
     again = run.execute(loadouts_for(options.skills, options.force_skills), None, "confirm")

@@ -41,13 +41,19 @@ def fault(error: Exception) -> Verdict:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A task made ready, shared by all of its trials."""
+class Scene:
+    """A task's files and environment. No test has run yet."""
 
     start: Tree
     testbed: Testbed
+    trees: Trees | None  # of a mined task
+
+
+@dataclass(frozen=True)
+class Stage(Scene):
+    """A task that has been checked here, shared by all of its trials."""
+
     grader: Grader
-    trees: Trees | None = None  # of a mined task
 
 
 @dataclass
@@ -59,33 +65,48 @@ class Stagehand:
     suite_timeout: float
     agent: AgentSettings = field(default_factory=AgentSettings)
     judge: Judge | None = None
+    judge_build: str = ""  # of its engine
     _shared: dict[Path, tuple[Host, SuiteAllowance]] = field(default_factory=dict)
 
     def host_for(self, task: MinedTask) -> Host:
         return self._of_repository(self.suite.history_of(task).root)[0]
 
-    def prepare(self, task: Task) -> Stage | Verdict:
-        """The stage, or an `error` verdict that says why there is none."""
+    def set_scene(self, task: Task) -> Scene | Verdict:
+        """The scene, or an `error` verdict that says why there is none."""
         try:
-            return self._written(task) if isinstance(task, WrittenTask) else self._mined(task)
+            if isinstance(task, WrittenTask):
+                host = self._of_repository(self.root.resolve())[0]
+                return Scene(task.workspace, testbed_for(task, host), None)
+            trees = Trees.of(self.suite.history_of(task), task)
+            testbed = Testbed.open(task.environment, trees.after, self.host_for(task))
+            return Scene(trees.visible, testbed, trees)
         except tuple(FAULTS) as error:
             return fault(error)
 
-    def _written(self, task: WrittenTask) -> Stage:
-        testbed = testbed_for(task, self._of_repository(self.root.resolve())[0])
+    def prepare(self, task: Task, scene: Scene | Verdict | None = None) -> Stage | Verdict:
+        """The stage, or an `error` verdict that says why there is none."""
+        if isinstance(scene := scene or self.set_scene(task), Verdict):
+            return scene
+        try:
+            if isinstance(task, WrittenTask):
+                return Stage(**vars(scene), grader=self._written(task, scene.testbed))
+            return Stage(**vars(scene), grader=self._mined(task, scene))
+        except tuple(FAULTS) as error:
+            return fault(error)
+
+    def _written(self, task: WrittenTask, testbed: Testbed) -> Grader:
         grader = WrittenGrader(task, testbed, self.judge)
         if task.has_solution:
             reference = walk_through(task, testbed, self.agent)
             grader.prove(Solution(reference.changes, reference.answer, reference.transcript))
-        return Stage(task.workspace, testbed, grader)
+        return grader
 
-    def _mined(self, task: MinedTask) -> Stage:
+    def _mined(self, task: MinedTask, scene: Scene) -> Grader:
+        assert scene.trees is not None
         history = self.suite.history_of(task)
-        host, allowance = self._of_repository(history.root)
-        trees = Trees.of(history, task)
-        testbed = Testbed.open(task.environment, trees.after, host)
+        _, allowance = self._of_repository(history.root)
         try:
-            return Stage(trees.visible, testbed, grader_for(task, trees, testbed, allowance), trees)
+            return grader_for(task, scene.trees, scene.testbed, allowance)
         except StaleTask as error:
             unset = [f"${name}" for name in self.settings.pass_env if name not in os.environ]
             if lacking := [*unset, *(f"the submodule {p}" for p in history.missing_submodules)]:

@@ -1,5 +1,6 @@
 """One trial: an agent's attempt at a task, and its verdict."""
 
+import secrets
 import time
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -7,6 +8,7 @@ from datetime import UTC, datetime
 from miners.tree import Changes
 from skillbench.agents.base import Assignment
 from skillbench.oracles.base import Solution, Verdict
+from skillbench.runs.archive import packed, unpacked
 from skillbench.runs.arms import Arm
 from skillbench.runs.stage import FAULTS, Stage, fault
 from skillbench.skills.styles import Style
@@ -26,8 +28,10 @@ class Effort:
     arm: str
     agent: str
     repeat: int
-    started_at: str
-    variant: str = ""
+    variant: str
+    started_at: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+    trial_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    cached: bool = False
     given_sha256: str = ""  # empty if it never finished
     transcript: Transcript = field(default_factory=Transcript)
     changes: Changes = field(default_factory=dict)
@@ -35,11 +39,26 @@ class Effort:
 
 @dataclass(frozen=True)
 class Trial:
-    effort: Effort
-    verdict: Verdict
+    """Plain data, to write down, to cache, or to send to another machine."""
+
     trace: Trace
+    archive: bytes  # of the changed files
     patch: bytes = b""
-    grade_seconds: float = 0.0
+
+    def amended(self, **fields: object) -> "Trial":
+        return replace(self, trace=self.trace.model_copy(update=fields))
+
+    def with_fix_bits_of(self, other: Trace) -> "Trial":
+        return self.amended(fix_bits=other.fix_bits, fix_bits_sha256=other.fix_bits_sha256)
+
+    def effort(self) -> Effort:
+        """A copy of the agent's work."""
+        trace = self.trace
+        transcript = Transcript(**{name: getattr(trace, name) for name in Transcript.model_fields})
+        who = (trace.arm, trace.agent, trace.repeat, trace.variant)
+        when = (trace.started_at, trace.trial_id)
+        changes = unpacked(self.archive, f"The saved work of {trace.arm} on {trace.task_id}")
+        return Effort(*who, *when, True, trace.given_sha256, transcript, changes)
 
 
 def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
@@ -51,12 +70,11 @@ def given_sha256(task: Task, stage: Stage) -> str:
     return digest(task.statement, contents(stage.start))
 
 
-def run_trial(
+def attempted(
     task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: int, style: Style
-) -> Trial:
-    """`stage` is an error verdict if the task could not be made ready."""
-    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    effort = Effort(arm.name, arm.agent.name, repeat, now, style.name)
+) -> Effort | Trial:
+    """Work that is ready to grade, or a trial that has ended in an error."""
+    effort = Effort(arm.name, arm.agent.name, repeat, style.name)
     if isinstance(stage, Verdict):
         return concluded(task, effort, stage)
     is_forced = arm.loadout.forced or (isinstance(task, WrittenTask) and task.file.force_skills)
@@ -77,19 +95,21 @@ def run_trial(
     except tuple(FAULTS) as error:
         return concluded(task, effort, fault(error))
     effort = replace(effort, given_sha256=given_sha256(task, stage))
-    effort = replace(effort, transcript=attempt.transcript, changes=attempt.changes)
-    return graded(task, stage, effort)
+    return replace(effort, transcript=attempt.transcript, changes=attempt.changes)
 
 
-def graded(task: Task, stage: Stage, effort: Effort) -> Trial:
+def graded(task: Task, stage: Stage | Verdict, effort: Effort) -> Trial:
+    """`stage` is an error verdict if the task could not be made ready."""
+    if isinstance(stage, Verdict):
+        return concluded(task, effort, stage)
     started, transcript = time.monotonic(), effort.transcript
     try:
         verdict = stage.grader.grade(Solution(effort.changes, transcript.reply, transcript))
         verdict = _with_setback(verdict, task, effort)
     except tuple(FAULTS) as error:
         verdict = fault(error)
-    patch, seconds = as_patch(stage.start, effort.changes), time.monotonic() - started
-    return replace(concluded(task, effort, verdict), patch=patch, grade_seconds=seconds)
+    trial = replace(concluded(task, effort, verdict), patch=as_patch(stage.start, effort.changes))
+    return trial.amended(grade_seconds=time.monotonic() - started)
 
 
 def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
@@ -101,15 +121,20 @@ def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
         repeat=effort.repeat,
         variant=effort.variant,
         started_at=effort.started_at,
+        trial_id=effort.trial_id,
+        cached=effort.cached,
         given_sha256=effort.given_sha256,
         outcome=verdict.outcome,
+        score=verdict.score,
         failure_mode=verdict.failure_mode,
         detail=printable(verdict.detail),
+        targets_passed=verdict.targets_passed,
+        regression_scope=verdict.regression_scope,
         checks=verdict.checks,
         ignored=list(map(printable, verdict.ignored)),
         test_output=verdict.output,
     )
-    return Trial(effort, verdict, trace)
+    return Trial(trace, packed(effort.changes))
 
 
 def _with_setback(verdict: Verdict, task: Task, effort: Effort) -> Verdict:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from skillbench.agents.base import Agent
 from skillbench.agents.command import CommandAgent
@@ -30,9 +30,25 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Worker:
+    """`rests_on` is what its work depends on, beyond the task, the arm and the seed.
+
+    A control's work costs nothing, so only its verdict is worth caching. None can't be pinned.
+    """
+
     agent: Agent
+    rests_on: Literal["prompt", "testbed", "verdict", None]
     engine: "Engine | None" = None
     takes: tuple[type, ...] = (MinedTask, WrittenTask)
+    panel: Sequence["Engine"] = ()  # the models that its prompt is fitted to
+
+    @property
+    def pins(self) -> list[object]:
+        panel = sorted(engine.model.pin.pin_sha256 for engine in self.panel)
+        return [self.engine and self.engine.model.pin.pin_sha256, panel]
+
+    @property
+    def build(self) -> str:
+        return self.engine.model.build if self.engine else ""
 
 
 class Crew:
@@ -57,13 +73,28 @@ class Crew:
                 raise SkillbenchError(f"{problem} Use --agent tools.")
             log.warning("%s It leaves out %s.", problem, count(written, "task"))
         self._harnesses = _harnesses(self._names, has_shell)
+        if options.wants_fix_bits:
+            self._require_fix_bits(tasks)
 
-    def hire(self, engines: Engines, settings: AgentSettings) -> list[Worker]:
+    def _require_fix_bits(self, tasks: Sequence[Task]) -> None:
+        if "edit" not in self._names or all(task.kind != "fix" for task in tasks):
+            raise SkillbenchError(
+                "fix_bits is measured on mined `fix` tasks, with the `edit` agent's prompt, "
+                "and this run has no such trial."
+            )
+        options = self._options
+        has_more = self._names != ["edit"] or options.agent_cmd or {*options.kinds} - {"fix"}
+        if options.fix_bits_only and has_more:
+            raise SkillbenchError("--fix-bits-only takes only the `edit` agent and `fix` tasks.")
+
+    def hire(
+        self, engines: Engines, settings: AgentSettings, models: Sequence[str]
+    ) -> list[Worker]:
         """A model's workers are kept together, so that it is loaded as seldom as possible."""
         options, workers = self._options, []
         needs_model = "edit" in self._names or self._harnesses
-        panel = engines.load(options.models, options.settings) if needs_model else []
-        if options.models and not panel:
+        panel = engines.load(models, options.settings) if needs_model else []
+        if models and not panel:
             log.warning("--model has no effect: only the `edit` and `tools` agents load one.")
         for engine in panel:
             if options.repeats > 1 and engine.settings.temperature == 0:
@@ -71,16 +102,18 @@ class Crew:
                 log.info("At temperature 0, %s gives the same reply on each repeat.", name)
             if "edit" in self._names:
                 agent = EditAgent(engine, panel, options.repair, settings.timeout)
-                workers.append(Worker(agent, engine, (MinedTask,)))
+                rests_on: Literal["prompt", "testbed"] = "testbed" if options.repair else "prompt"
+                workers.append(Worker(agent, rests_on, engine, (MinedTask,), panel))
             for name, harness in self._harnesses.items():
                 if options.max_steps:
                     harness = harness.model_copy(update={"max_steps": options.max_steps})
                 takes = (WrittenTask,) if self._is_default else Worker.takes
-                workers.append(Worker(ToolsAgent(name, harness, engine, settings), engine, takes))
+                tools = ToolsAgent(name, harness, engine, settings)
+                workers.append(Worker(tools, "testbed", engine, takes))
         controls: dict[str, Agent] = {"reference": Reference(settings), "noop": Noop()}
-        workers += [Worker(controls[name]) for name in self._names if name in controls]
+        workers += [Worker(controls[name], "verdict") for name in self._names if name in controls]
         if options.agent_cmd:
-            workers.append(Worker(CommandAgent(options.agent_cmd, settings)))
+            workers.append(Worker(CommandAgent(options.agent_cmd, settings), None))
         return workers
 
 

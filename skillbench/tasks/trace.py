@@ -5,7 +5,7 @@ from typing import Literal
 
 from skillbench.storage import Record, Stored
 
-Outcome = Literal["passed", "failed", "limit", "error"]
+Outcome = Literal["passed", "failed", "limit", "error", "ungraded"]
 ToolName = Literal["list", "search", "read", "write", "edit", "run", "skill", "finish"]
 
 
@@ -69,10 +69,18 @@ class Trace(Transcript):
     repeat: int
     variant: str = ""  # of the formatting
     started_at: str
+    trial_id: str  # given when the work was done, and kept by each copy of it
+    cached: bool  # whether this is such a copy
     given_sha256: str  # of what the agent was given; empty if it never finished
     outcome: Outcome
+    score: float | None
     failure_mode: str
     detail: str
+    targets_passed: int | None
+    regression_scope: str
     checks: list[Check]
     ignored: list[str]  # edited paths that grading left out
     test_output: str
+    grade_seconds: float = 0.0
+    fix_bits: float | None = None
+    fix_bits_sha256: str = ""  # of its definition

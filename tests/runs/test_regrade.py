@@ -1,6 +1,3 @@
-import tempfile
-from pathlib import Path
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -49,6 +46,4 @@ BLOBS = st.builds(Blob.of, st.binary(), st.sampled_from([FILE, EXECUTABLE, SYMLI
 
 @given(st.dictionaries(st.text("a/é \n\udcff", max_size=120).filter(is_safe), st.none() | BLOBS))
 def test_changes_are_kept_exactly(changes):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "a.tgz").write_bytes(packed(changes))
-        assert unpacked(Path(folder, "a.tgz")) == changes
+    assert unpacked(packed(changes), "It") == changes

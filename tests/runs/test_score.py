@@ -6,11 +6,13 @@ import time
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import skillbench
+from skillbench.cli import main
 from skillbench.runs.budget import Budget
 
-from helpers import COMMAND, cli, git, rows, skill, write
+from helpers import COMMAND, cli, column, git, rows, skill, write
 
 CONTROLS = ["--agent", "reference", "--agent", "noop"]
 CONTRACT = """
@@ -18,10 +20,6 @@ CONTRACT = """
     seed temperature engine backend sandbox task_sha256 model_sha256 pin_sha256 agent_sha256
     skills_sha256 prompt_tokens output_tokens seconds tool_sequence output_sha256 cached fix_bits
 """
-
-
-def column(found, *names):
-    return [tuple(row[name] for name in names) for row in found]
 
 
 def test_reference_passes_and_noop_fails(calc):
@@ -41,7 +39,7 @@ def test_reference_passes_and_noop_fails(calc):
 
 def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
     score = ["score", "--model", tiny.name, "--skill", skill(tmp_path), "--max-tokens", "12"]
-    score += ["--temperature", "1.2", "--seed", "5"]
+    score += ["--temperature", "1.2", "--seed", "5", "--skill-in", "system"]
     done = cli(calc.path, *score)
     found, path = rows(done), done.stdout.splitlines()[-1]
     assert column(found, "arm", "skills", "skill_in") == 2 * [
@@ -132,6 +130,30 @@ def test_resume_refuses_a_changed_set_up(calc, tmp_path):
     assert path.read_bytes() == before
 
 
+def test_a_run_with_fewer_columns_resumes(calc):
+    path = skillbench.score(root=calc.path, agents=["noop"], budget=0.01)
+    path.write_text(
+        "".join(f"{line.rsplit(',', 2)[0]}\n" for line in path.read_text().splitlines())
+    )
+    first, second = rows(skillbench.score(root=calc.path, resume=path))
+    assert (first["outcome"], first["trial_id"], bool(second["trial_id"])) == ("failed", "", True)
+
+
+def test_fix_bits_alone_and_beside_a_score(calc, tiny, tmp_path):
+    hint = skill(tmp_path, "hint", "The fix is:\n\n    return a + b")
+    given = {"root": calc.path, "models": [tiny.name], "skills": [hint], "tasks": [calc.add]}
+    given |= {"max_tokens": 64, "repeats": 2}
+    write(calc.path, {".bench/config.toml": "[tests]\nsetup = 'false'"})  # so no test could pass
+    quick = rows(skillbench.score(**given, fix_bits_only=True))
+    assert column(quick, "outcome", "score", "output_tokens") == [("ungraded", "", "")] * 2
+    assert float(quick[0]["fix_bits"]) > float(quick[1]["fix_bits"]) > 0
+
+    write(calc.path, {".bench/config.toml": None})
+    both = rows(skillbench.score(**given | {"repeats": 1}, agents=["edit", "noop"], fix_bits=True))
+    assert column(both, "fix_bits") == [*column(quick, "fix_bits"), ("",), ("",)]
+    assert all(row["score"] for row in both)
+
+
 def test_resume_runs_errors_again(calc):
     write(calc.path, {".bench/config.toml": "[tests.env]\nPYTEST_ADDOPTS = '--no-such-flag'"})
     path = skillbench.score(root=calc.path, agents=["reference"], tasks=[calc.add])
@@ -165,15 +187,18 @@ def test_a_write_that_fails_halfway_loses_nothing(calc):
         (["--model", "smollm-135m"], "Did you mean smollm2-135m?"),
         (["--model", "absent.gguf"], "does not exist"),
         (["--budget", "soon"], "not a duration"),
+        (["--agent", "noop", "--fix-bits"], "has no such trial"),
+        (["--agent", "edit", "--agent", "noop", "--fix-bits-only"], "only the `edit` agent"),
         (["--repeats", "0"], "`repeats`"),
         (["--resume", "absent.csv"], "no CSV"),
         (["--agent", "noop", "--out", "CHANGES.md"], "CHANGES.md"),
     ],
 )
-def test_bad_input(calc, arguments, message):
-    done = cli(calc.path, "score", *arguments, code=2)
+def test_bad_input(calc, arguments, message, monkeypatch):
+    monkeypatch.chdir(calc.path)
+    done = CliRunner().invoke(main, ["score", *arguments])
+    assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
-    assert done.stdout == ""
 
 
 def test_a_suite_without_its_commits(calc, tmp_path):

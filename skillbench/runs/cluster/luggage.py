@@ -1,0 +1,35 @@
+"""A repository as a worker needs it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from miners.git import Git
+from miners.history import History
+from miners.parcel import Parcel
+from miners.tree import Tree
+from skillbench.tasks.suite import open_history
+from skillbench.workspace.host import Host
+from skillbench.workspace.trees import write_tree
+
+
+@dataclass(frozen=True)
+class Luggage:
+    parcel: Parcel
+    files: Tree  # those of `tests.files`
+    tracked: list[str]  # among them
+
+    @classmethod
+    def of(
+        cls, history: History, commits: Collection[str], host: Host, with_past: bool = False
+    ) -> "Luggage":
+        tracked = Git(history.root).line("ls-files", "-z").split("\0") if host.files else []
+        parcel = Parcel.of(history, commits, with_past)
+        return cls(parcel, host.files, [path for path in tracked if path in host.files])
+
+    def unpack(self, folder: Path) -> History:
+        self.parcel.unpack(folder)
+        write_tree(self.files, folder)
+        if self.tracked:
+            Git(folder).run("update-index", "--add", "-z", "--stdin", stdin="\0".join(self.tracked))
+        return open_history(folder)

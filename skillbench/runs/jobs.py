@@ -1,0 +1,38 @@
+"""What a run hands to a machine, and what it gets back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from skillbench.runs.cache import Entry
+from skillbench.runs.trial import Trial
+from skillbench.tasks.suite import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    """One repeat of one task. Its arms stay together, to share a machine and a prompt."""
+
+    task: Task
+    repeat: int
+    arms: list[str]  # by name
+    known: Mapping[str, Entry]  # what the cache has under its keys
+    position: str  # in the run, for progress
+
+
+@dataclass(frozen=True)
+class Done:
+    trial: Trial
+    machine: dict[str, str]  # the columns that say where it ran
+    to_cache: dict[str, Entry]
+
+
+Deliver = Callable[[Job, Done], None]
+
+
+class Executor(Protocol):
+    def run(self, job: Job, deliver: Deliver) -> None:
+        """Returns when it can take another job. Trials are delivered in order, one at a time."""
+
+    def wait(self) -> None:
+        """Returns when every trial has been delivered."""
