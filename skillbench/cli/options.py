@@ -72,6 +72,9 @@ _MODEL_SETTINGS = [
         type=click.Choice(["user", "system"]),
         help="Where `edit` puts a skill: after the code, or in the system message.",
     ),
+    click.option("--stop-early/--no-stop-early", default=None, help="Once the edit is whole."),
+    click.option("--chunk-tokens", type=int, metavar="N", help="The grid for reading prompts."),
+    click.option("--draft-tokens", type=int, metavar="N", help="Guessed ahead; 0 turns that off."),
 ]
 
 
