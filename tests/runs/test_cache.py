@@ -68,7 +68,7 @@ def test_a_rerun_gives_the_same_rows_with_no_model_and_no_test(calc, tiny, jobs,
     assert (cached(rows(first)), cached(rows(second)), jobs) == ([False], [True], [])
     assert lasting(rows(second)) == lasting(rows(first))
     assert float(rows(second)[0]["seconds"]) > 0
-    assert skillbench.show(calc.add, csv=second) == skillbench.show(calc.add, csv=first)
+    assert skillbench.show(calc.add, run=second) == skillbench.show(calc.add, run=first)
     (quick,) = rows(skillbench.score(**given, fix_bits_only=True))
     assert quick["fix_bits"] == rows(first)[0]["fix_bits"] != ""
     assert rows(skillbench.score(**given))[0]["fix_bits"] == ""

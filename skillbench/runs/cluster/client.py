@@ -2,18 +2,20 @@
 
 import logging
 import secrets
+import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
 from distributed import Client, Future, KilledWorker
+from distributed.comm import CommClosedError
 
 from skillbench.errors import SkillbenchError
 from skillbench.runs.cluster import site
@@ -87,6 +89,8 @@ class Cluster(Generic[Order, Answer]):
                 self._slots()
 
     def close(self) -> None:
+        if self._client.status != "running":
+            return
         with suppress(Exception):  # whatever ended the run may have been the scheduler
             self._client.cancel([*self._sent, self._kit])
             self._client.run(site.leave, self._name, on_error="ignore")
@@ -122,7 +126,7 @@ class Cluster(Generic[Order, Answer]):
         deadline, has_said = time.monotonic() + WAIT_SECONDS, False
         while True:
             if self._client.status != "running":
-                raise ConnectionError
+                raise CommClosedError
             workers: dict[str, int] = self._client.nthreads()
             for lost in self._workers.keys() - workers.keys():
                 log.warning("The worker at %s is gone. Another will do its work.", lost)
@@ -144,25 +148,51 @@ class Cluster(Generic[Order, Answer]):
 def connected(
     address: str, kit: site.Kit[Order, Answer], alone: bool, limit: int | None
 ) -> Iterator[Cluster[Order, Answer]]:
-    try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise SkillbenchError(
-            f"No Dask scheduler answers at {one_line(address)} ({one_line(str(error))}). Give the "
-            "address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
-        ) from error
-    try:
-        with client:
-            cluster = Cluster(client, kit, alone, limit)
-            try:
+    with _quiet_dask(), _client(address) as client:
+        try:
+            with closing(Cluster(client, kit, alone, limit)) as cluster:
                 cluster.check()
                 yield cluster
-            finally:
-                cluster.close()
-    except KilledWorker as error:
-        raise SkillbenchError(
-            f"One job has cost {count(error.allowed_failures + 1, 'worker')}. Memory is the usual "
-            "cause: start them with `--memory-limit 0`, or on larger machines."
-        ) from error
-    except (CancelledError, ConnectionError) as error:
-        raise SkillbenchError(f"The scheduler at {address} is gone. Start it again.") from error
+        except KilledWorker as error:
+            raise SkillbenchError(
+                f"One job has cost {count(error.allowed_failures + 1, 'worker')}. Memory is the "
+                "usual cause: start them with `--memory-limit 0`, or on larger machines."
+            ) from error
+        except (CancelledError, OSError) as error:
+            if client.status == "running" and not isinstance(error, CommClosedError):
+                raise
+            raise SkillbenchError(f"The scheduler at {address} is gone. Start it again.") from error
+
+
+def _client(address: str) -> Client:
+    """In a thread, since Dask waits for ever on a port that is open but says nothing."""
+    outcome = SimpleQueue[Client | Exception]()
+
+    def connect() -> None:
+        try:
+            outcome.put(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+        except Exception as error:
+            outcome.put(error)
+
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        if isinstance(found := outcome.get(timeout=2 * CONNECT_SECONDS), Client):
+            return found
+    except Empty:
+        found = TimeoutError("it says nothing")
+    raise SkillbenchError(
+        f"No Dask scheduler answers at {one_line(address)} ({one_line(str(found))}). Give the "
+        "address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+    )
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """It logs a traceback for each lost connection, which we explain ourselves."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
