@@ -7,10 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
+from miniatures import write_miniature
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.models import convert, hub
+from skillbench.models import convert, hub, probe
 from skillbench.models.pinning import checked_models
 from skillbench.models.sources import canonical
 from skillbench.storage import file_sha256
@@ -169,3 +170,23 @@ def test_conversion_gives_the_same_bytes_again(tiny, tmp_path):
     files = {name: hub.download(repo, name, tiny.pin.revision)[0] for name in convert.INPUTS}
     convert.smollm_to_gguf(files, tiny.name, tmp_path / "again.gguf")
     assert file_sha256(tmp_path / "again.gguf") == tiny.pin.sha256
+
+
+def test_weights_are_tried_once_for_each_engine(tmp_path, monkeypatch):
+    write_miniature("llama", tmp_path / "mini.gguf")
+    monkeypatch.setenv("SKILLBENCH_CACHE", str(tmp_path / "cache"))
+    tries, real = [], probe._try
+    monkeypatch.setattr(probe, "_try", lambda path: tries.append(path) or real(path))
+
+    def check():
+        (model,) = checked_models([str(tmp_path / "mini.gguf")], {}, tmp_path)
+        return model.build, len(tries)
+
+    build, _ = check()
+    assert check() == (build, 1)
+    (memo,) = (tmp_path / "cache/probes").iterdir()
+    memo.write_text(memo.read_text()[:50])
+    assert check() == (build, 2)
+    monkeypatch.setenv("GGML_SOME_SWITCH", "1")
+    other, count = check()
+    assert (other != build, count) == (True, 3)

@@ -8,6 +8,9 @@ from skillbench.tasks.trace import Call
 from skillbench.text import clip
 
 LONGEST_CYCLE = 4  # steps
+# Of the room for steps, freed on an overflow. Each change to an old step makes the model read
+# all that follows again, so a few large changes cost less than one at every turn.
+SLACK = 0.25
 DROPPED = "[Dropped, to make room.]"
 
 
@@ -29,22 +32,32 @@ class Conversation:
 
     def messages(self) -> list[Message]:
         """To make them fit, old steps are shortened, then dropped, and then the newest is cut."""
-        while self._chat.measure(self._all()) > self._chat.settings.prompt_room and self._shrink():
-            pass
+        room = self._chat.settings.prompt_room
+        if self._size() > room:
+            roomy = room - SLACK * max(0, room - self._chat.measure(self._opening))
+            while self._shorten_an_old_step() and self._size() > roomy:
+                pass
+            while self._size() > room and self._shrink():
+                pass
         return self._all()
+
+    def _size(self) -> int:
+        return self._chat.measure(self._all())
 
     def _all(self) -> list[Message]:
         pairs = ((Message("assistant", s.reply), Message("user", s.result)) for s in self._steps)
         return [*self._opening, *(message for pair in pairs for message in pair)]
 
+    def _shorten_an_old_step(self) -> bool:
+        for index, step in enumerate(self._steps[:-1]):
+            if not step.is_skill and len(step.reply + step.result) > 400:
+                self._steps[index] = _Step(clip(step.reply, 200), DROPPED, False)
+                return True
+        return False
+
     def _shrink(self) -> bool:
         steps = self._steps
-        old = [index for index, step in enumerate(steps[:-1]) if not step.is_skill]
-        for index in old:
-            if len(steps[index].reply + steps[index].result) > 400:
-                steps[index] = _Step(clip(steps[index].reply, 200), DROPPED, False)
-                return True
-        if old:
+        if old := [index for index, step in enumerate(steps[:-1]) if not step.is_skill]:
             del steps[old[0]]
             return True
         if not steps or steps[-1].is_skill or len(steps[-1].reply + steps[-1].result) <= 400:
