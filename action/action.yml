@@ -11,6 +11,9 @@ inputs:
   gate-args:
     description: Flags for `skillbench gate`, such as `--confirm`
     default: ""
+  max-bits-growth:
+    description: Also measure `fix_bits`, a proxy, and fail if they grow by more than this percentage
+    default: ""
   baseline:
     description: The baseline's path
     default: .bench/baseline.json
@@ -51,6 +54,7 @@ runs:
         MODE: ${{ inputs.mode }}
         SCORE_ARGS: ${{ inputs.score-args }}
         GATE_ARGS: ${{ inputs.gate-args }}
+        MAX_BITS_GROWTH: ${{ inputs.max-bits-growth }}
         BASELINE: ${{ inputs.baseline }}
         OUT: ${{ runner.temp }}/skillbench
       run: '"$GITHUB_ACTION_PATH/run.sh"'

@@ -11,6 +11,10 @@ words() { xargs -r printf '%s\0' <<<"$1"; }
 words "${SCORE_ARGS:-}" >/dev/null && words "${GATE_ARGS:-}" >/dev/null || exit 2
 mapfile -d '' score_args < <(words "${SCORE_ARGS:-}")
 mapfile -d '' gate_args < <(words "${GATE_ARGS:-}")
+if [ -n "${MAX_BITS_GROWTH:-}" ]; then
+  score_args+=(--fix-bits)
+  gate_args+=(--max-bits-growth "$MAX_BITS_GROWTH")
+fi
 
 if [ "$(git rev-parse --is-shallow-repository 2>/dev/null)" = true ]; then
   git fetch --quiet --unshallow || exit 2 # mined tasks name old commits

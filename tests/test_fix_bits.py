@@ -1,17 +1,23 @@
-"""The true fix as a reply, and the real model's surprise at it."""
+"""The true fix as a reply, and the way from a model's surprise at it to the gate."""
 
+import os
+import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import skillbench
 from skillbench.agents.edits.patching import Patcher
 from skillbench.agents.edits.replies import parse_reply
 from skillbench.agents.excerpt import Excerpt
 from skillbench.agents.likelihood import MAX_REPLY, TrueReply, true_reply
+from skillbench.models.engine import Engine
+from skillbench.models.lock import LOCK, Lock
 
-from helpers import tree_of
+from helpers import rows, skill, tree_of, write
 
 
 def reply_to(before, after):
@@ -78,3 +84,39 @@ def test_a_long_fix_is_cut_after_a_whole_line():
 )
 def test_tokenizers_compare_wherever_they_cut(tokens):
     assert TrueReply(b"==\n  f()\n>>", [range(3, 8)]).bits_per_byte(tokens) == 2
+
+
+def test_the_fix_follows_the_very_prompt_that_the_agent_gets(calc, puppet, tmp_path, monkeypatch):
+    def surprise(self, messages, reply, timeout):
+        asked.append([message.content for message in messages])
+        return [(bytes([byte]), 3.0) for byte in reply.encode()]
+
+    monkeypatch.setattr(Engine, "surprise", surprise)
+    Lock.load(tmp_path).write(calc.path / LOCK)
+    asked, puppet.replies = [], lambda heard: "No."
+    given = {"tasks": [calc.add], "skills": [skill(tmp_path)], "variants": 1}
+    csv = skillbench.score(root=calc.path, fix_bits=True, **given)
+    assert (asked, len({tuple(messages) for messages in asked})) == (puppet.heard, 4)
+    assert {row["fix_bits"] for row in rows(csv)} == {"3.0000"}
+
+
+def test_a_quick_run_of_the_real_model_from_score_to_gate(calc, tiny, tmp_path):
+    hint = skill(tmp_path, body="Write `    return a + b`, or:\n\n    if x < 0:\n        return -1")
+    csv = skillbench.score(root=calc.path, models=[tiny.name], skills=[hint], fix_bits_only=True)
+    (pair,) = skillbench.compare(csv).fix_bits
+    assert (pair.wins, pair.losses) == (2, 0)
+    assert "#1: ungraded, fix_bits 0." in skillbench.show(calc.add, run=csv)
+    skillbench.baseline(csv, root=calc.path)
+    for limit, reason in ((None, "only fix_bits"), (5, "from 2 commits")):
+        gate = skillbench.gate(csv, root=calc.path, max_bits_growth=limit)
+        assert (gate.exit_code, reason in gate.arms[0].reasons[0]) == (3, True)
+
+
+@pytest.mark.parametrize("limit", ["", "2.5"])
+def test_the_action_passes_its_limit_on(tmp_path, limit):
+    write(tmp_path, {"skillbench": '#!/bin/sh\necho "$*" >> calls\necho run.csv'})
+    (tmp_path / "skillbench").chmod(0o755)
+    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "MAX_BITS_GROWTH": limit}
+    subprocess.run([Path(__file__).parents[1] / "action/run.sh"], cwd=tmp_path, env=env, check=True)
+    score, gate, _ = (tmp_path / "calls").read_text().splitlines()
+    assert score.endswith("--fix-bits") == gate.endswith("--max-bits-growth 2.5") == bool(limit)

@@ -1,26 +1,39 @@
 """What a reader must know before trusting a comparison."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
 
 from skillbench.analysis.behaviour import pickups
+from skillbench.analysis.cells import GRADED
 from skillbench.analysis.changes import differences_between
+from skillbench.analysis.copies import superseded
 from skillbench.analysis.grouping import TASK, Group
+from skillbench.analysis.matching import Match
 from skillbench.analysis.noise import CONTROLS
 from skillbench.analysis.pairing import Pair
+from skillbench.analysis.proxy import BitsPair
 from skillbench.text import count
 
 MAX_RUNS = 4  # among more than this, what differs is said only of pairs
 
 
-def caveats(trials: pd.DataFrame, groups: list[Group], pairs: Sequence[Pair]) -> Iterator[str]:
-    columns = ["outcome", "agent", "score", "judge", "judge_check", "task_id"]
-    scored = trials.loc[trials["outcome"] != "error", columns]
-    if scored.empty:
-        yield "Nothing was measured: every trial ended in an error. See the `detail` column."
+def caveats(
+    rows: pd.DataFrame,
+    groups: list[Group],
+    matches: Sequence[Match],
+    pairs: Sequence[Pair],
+    bits: Sequence[BitsPair],
+) -> Iterator[str]:
+    trials = rows[~superseded(rows)]
+    columns = ["outcome", "agent", "kind", "score", "judge", "judge_check", "task_id"]
+    scored = trials.loc[trials["outcome"].isin(GRADED), columns]
+    errors, has_bits = int((trials["outcome"] == "error").sum()), rows["fix_bits"].notna().any()
+    if scored.empty and not has_bits:
+        why = "every trial ended in an error" if errors == len(trials) else "no row has a figure"
+        yield f"Nothing was measured: {why}. See the `detail` column."
         return
     if crashes := int((trials["failure_mode"] == "agent command failed").sum()):
         yield (
@@ -29,24 +42,32 @@ def caveats(trials: pd.DataFrame, groups: list[Group], pairs: Sequence[Pair]) ->
         )
     elif set(scored[~scored["agent"].isin(CONTROLS)]["score"]) == {0}:
         yield (
-            "Every arm scored zero: this suite is too hard for this model, so the run says "
+            "Every arm scored zero: this suite is too hard for this model, so the scores say "
             "nothing about skills. Try a larger model, or mine more commits for smaller tasks."
         )
-    if errors := len(trials) - len(scored):
+        if not has_bits and (scored["kind"].isin(["fix", ""]) & (scored["agent"] == "edit")).any():
+            yield (
+                "`skillbench score --fix-bits-only` can still tell arms apart, and runs no tests: "
+                "it measures how surprised the model is by each true fix."
+            )
+    if errors:
         yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
     stale = trials.loc[trials["failure_mode"] == "stale task", "kind"]
     if (stale == "written").any():
         yield "Some hand-written tasks fail their own solution. The `detail` column says where."
     if (stale != "written").any():
         yield "Some tasks no longer validate. `skillbench check` marks them, to be left out."
-    if len({frozenset(group.by_task.index) for group in groups}) > 1:
+    if len({frozenset(group.by_task.index) for group in groups if not group.is_quick}) > 1:
         yield "The arms were not scored on the same tasks, so compare only their paired results."
     if len(trials[TASK].drop_duplicates()) > trials["task_id"].nunique():
         yield "Some tasks, or their judge, changed between runs. Different versions are not paired."
     for group in groups:
         if (runs := len(group.trials[["file", "run"]].drop_duplicates())) > 1:
             yield f"{group.label} is the same in {runs} runs, which count as repeats."
-    if len(groups) > 1 and not pairs:
+    yield from _copies(matches)
+    if has_bits:
+        yield from _proxy(matches, bits)
+    if len(groups) > 1 and not matches:
         yield "To pair these arms task by task, name the one to compare with: --against ARM."
     for group in groups:
         overflows = int((group.trials["failure_mode"] == "prompt too long").sum())
@@ -55,12 +76,13 @@ def caveats(trials: pd.DataFrame, groups: list[Group], pairs: Sequence[Pair]) ->
                 f"{group.label} overflowed the context in {count(overflows, 'trial')}, "
                 "which the model could not finish. Raise --context to judge the skill itself."
             )
-    yield from _confounds(trials, pairs)
+    paired = {(pair.arm, pair.against): pair.differs_in for pair in bits}
+    yield from _confounds(rows, paired | {(p.arm, p.against): p.differs_in for p in pairs})
     yield from _unloaded(groups)
     yield from _judges(scored)
     if related := int((trials["regression_scope"] == "related").sum()):
         yield f"In {count(related, 'trial')}, only related tests checked for breakage."
-    if (trials["sandbox"] == "none").any():
+    if ((trials["sandbox"] == "none") & (trials["outcome"] != "ungraded")).any():
         yield "Some trials ran with no sandbox."
     if any("edit" in group.facts["agent"].split("+") and group.facts["skills"] for group in groups):
         yield (
@@ -69,8 +91,34 @@ def caveats(trials: pd.DataFrame, groups: list[Group], pairs: Sequence[Pair]) ->
         )
 
 
-def _confounds(trials: pd.DataFrame, pairs: Sequence[Pair]) -> Iterator[str]:
-    sides = [(p.arm, p.against, p.differs_in) for p in pairs if p.differs_in != ("skills",)]
+def _copies(matches: Sequence[Match]) -> Iterator[str]:
+    for arm, base in matches:
+        if shared := len(set(arm.trials["trial_id"]) & set(base.trials["trial_id"]) - {""}):
+            yield (
+                f"{arm.label} and {base.label} share {count(shared, 'trial')}, run once and "
+                "copied, so their agreement says nothing about noise. --no-cache runs them again."
+            )
+
+
+def _proxy(matches: Sequence[Match], bits: Sequence[BitsPair]) -> Iterator[str]:
+    yield (
+        "fix_bits is a proxy, and no pass rate. Any text in a prompt can move it, so judge a "
+        "skill against its --placebo."
+    )
+    paired = {(pair.arm, pair.against): pair.tasks for pair in bits}
+    for arm, base in matches:
+        most = max(len(side.bits.groupby(TASK)) for side in (arm, base))
+        if unpaired := most - paired.get((arm.label, base.label), 0):
+            yield (
+                f"{arm.label} and {base.label} have no fix_bits to pair on {unpaired} of "
+                f"{count(most, 'task')}. A skill that overflows the context is one cause."
+            )
+
+
+def _confounds(
+    trials: pd.DataFrame, pairs: Mapping[tuple[str, str], tuple[str, ...]]
+) -> Iterator[str]:
+    sides = [(*names, facets) for names, facets in pairs.items() if facets != ("skills",)]
     if not pairs and 1 < trials["file"].nunique() <= MAX_RUNS:
         runs = ((Path(str(file)).name, rows) for file, rows in trials.groupby("file", sort=False))
         sides = [(a, b, tuple(differences_between(x, y))) for (a, x), (b, y) in pairwise(runs)]

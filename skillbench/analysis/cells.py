@@ -13,6 +13,7 @@ from skillbench.tasks.trace import Outcome
 from skillbench.text import one_line
 
 REQUIRED = ("task_id", "arm", "repeat", "outcome", "score")
+GRADED = ("passed", "failed", "limit")  # the outcomes that have a score
 WHOLE = (
     "repeat",
     "prompt_tokens",

@@ -14,23 +14,37 @@ from skillbench.analysis.grouping import Group
 from skillbench.analysis.loading import Source, trials_of
 from skillbench.analysis.matching import match_arms
 from skillbench.analysis.pairing import Pair, pair_up
+from skillbench.analysis.proxy import BitsPair, pair_bits
 from skillbench.analysis.summary import ArmSummary, Prices, summarise
 from skillbench.errors import SkillbenchError, explained
 from skillbench.text import StrPath
 
-Table = Literal["arms", "pairs", "ablation", "pickups", "moves"]
-_ROWS = {"arms": ArmSummary, "pairs": Pair, "ablation": Worth, "pickups": Pickup, "moves": Move}
+Table = Literal["arms", "pairs", "fix_bits", "ablation", "pickups", "moves"]
+_ROWS = {
+    "arms": ArmSummary,
+    "pairs": Pair,
+    "fix_bits": BitsPair,
+    "ablation": Worth,
+    "pickups": Pickup,
+    "moves": Move,
+}
 
 
 @dataclass(frozen=True)
 class Comparison:
     arms: list[ArmSummary]
     pairs: list[Pair]
+    fix_bits: list[BitsPair]
     ablation: list[Worth]
     pickups: list[Pickup]
     moves: list[Move]
     notes: list[str]
     _groups: list[Group] = field(compare=False, repr=False)
+
+    @property
+    def conclusions(self) -> list[str]:
+        """The verdicts, what the proxy says, and the notes."""
+        return [*(p.summary for p in self.pairs), *(p.summary for p in self.fix_bits), *self.notes]
 
     def to_json(self) -> dict[str, object]:
         tables = {name: list(map(asdict, getattr(self, name))) for name in _ROWS}
@@ -62,14 +76,17 @@ def compare(
     if k is not None and k < 1:
         raise SkillbenchError(f"--k must be at least 1, not {k}.")
     usual = (int(group.by_task["trials"].median()) for group in groups if len(group.by_task))
-    k, priced, pairs = k or min(usual, default=1), _checked(prices, groups), pair_up(matches)
+    graded = [(arm, base) for arm, base in matches if not (arm.is_quick or base.is_quick)]
+    k, priced, pairs = k or min(usual, default=1), _checked(prices, groups), pair_up(graded)
+    bits = pair_bits(matches)
     return Comparison(
         arms=[summarise(group, k, priced) for group in groups],
         pairs=pairs,
-        ablation=rank_skills(matches, pairs),
+        fix_bits=bits,
+        ablation=rank_skills(graded, pairs),
         pickups=[pickup for group in groups for pickup in pickups(group)],
-        moves=[move for match in matches for move in moves(*match)],
-        notes=list(caveats(trials, groups, pairs)),
+        moves=[move for match in graded for move in moves(*match)],
+        notes=list(caveats(trials, groups, matches, pairs, bits)),
         _groups=groups,
     )
 

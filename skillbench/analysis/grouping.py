@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from skillbench.analysis.copies import superseded
+
 TASK = ["task_id", "task_sha256", "judge_sha256"]  # edited or judged otherwise, it is another
 IDENTITY = ("model", "agent", "skills")
 VERSION = ("model_sha256", "pin_sha256", "agent_sha256", "skills_sha256", "engine", "backend")
@@ -24,15 +26,17 @@ class Group:
     frames: list[pd.DataFrame]
 
     @cached_property
+    def rows(self) -> pd.DataFrame:
+        return pd.concat(self.frames, ignore_index=True)
+
+    @cached_property
     def trials(self) -> pd.DataFrame:
-        """Work that was graded again counts once, by its latest verdict."""
-        trials = pd.concat(self.frames, ignore_index=True)
-        if not trials["cached"].any():
-            return trials
-        work = ["task_id", "repeat", "seed", "started_at", "output_sha256"]
-        trials = trials.sort_values(["cached", "run"], kind="stable")
-        has_copy = trials.groupby(work, dropna=False)["cached"].transform("any")
-        return trials[~(has_copy & trials.duplicated(work, keep="last"))].sort_index()
+        """Each attempt at a task, once. Runs of the quick mode make none, and so lose none."""
+        rows = self.rows
+        is_quick = (rows["outcome"] == "ungraded").groupby([rows["file"], rows["run"]])
+        has_failed_quick = is_quick.transform("any") & (rows["outcome"] == "error")
+        trials = rows[(rows["outcome"] != "ungraded") & ~has_failed_quick]
+        return trials[~superseded(trials)]
 
     @cached_property
     def scored(self) -> pd.DataFrame:
@@ -50,6 +54,18 @@ class Group:
         """Each task's means over its repeats, and the `commit` that it comes from, if any."""
         tasks = self.scored.groupby(TASK)
         return tasks[MEASURES].mean().assign(commit=tasks["commit"].first(), trials=tasks.size())
+
+    @cached_property
+    def bits(self) -> pd.DataFrame:
+        """`fix_bits` and `commit`, by task and formatting. Repeats and copies only say it again."""
+        known = self.rows.dropna(subset="fix_bits")
+        figures = known.groupby([*TASK, "variant", "fix_bits_sha256"])
+        return figures.agg({"fix_bits": "mean", "commit": "first"})
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether only `fix_bits` were asked of it."""
+        return self.trials.empty
 
     @property
     def has_skill(self) -> bool:

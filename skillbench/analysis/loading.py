@@ -11,7 +11,8 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from skillbench.analysis.cells import NUMBERS, REQUIRED, Reader, dates
+from skillbench.analysis.cells import GRADED, NUMBERS, REQUIRED, Reader, dates
+from skillbench.analysis.copies import superseded
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.columns import COLUMNS
 from skillbench.storage import MB, open_text
@@ -39,7 +40,8 @@ def load(csvs: Sequence[StrPath] | StrPath = "results") -> pd.DataFrame:
     """One row for each trial in these CSVs or folders, with all our columns, `run` and `file`.
 
     Text stays text, and is empty where a file lacks it. Smoke, trigger and confirming runs are
-    left out, unless there is nothing else.
+    left out, unless there is nothing else. Each run keeps its cached and regraded rows, so to count
+    a trial once across runs, leave out the rows that are `superseded`.
     """
     paths = {path.resolve(): (path, is_named) for path, is_named in _paths(listed(csvs))}
     if not paths:
@@ -62,7 +64,8 @@ def load(csvs: Sequence[StrPath] | StrPath = "results") -> pd.DataFrame:
         )
     for path in (path for path, trials in runs.items() if trials.empty):
         log.warning("%s holds no trials.", path)
-    return pd.concat([run for run in runs.values() if not run.empty], ignore_index=True)
+    table = pd.concat([run for run in runs.values() if not run.empty], ignore_index=True)
+    return table.assign(superseded=superseded(table))
 
 
 def trials_of(source: Source) -> pd.DataFrame:
@@ -72,7 +75,7 @@ def trials_of(source: Source) -> pd.DataFrame:
         raise SkillbenchError(f"The table lacks `{missing[0]}`. Give rows of `skillbench.load()`.")
     if source.empty:
         raise SkillbenchError("The table holds no trials.")
-    return source
+    return source.reset_index(drop=True)
 
 
 def _paths(names: list[str]) -> Iterator[tuple[Path, bool]]:
@@ -108,7 +111,7 @@ def load_trials(path: Path) -> pd.DataFrame:
             for name in COLUMNS
         }
     )
-    trials["score"] = trials["score"].where(trials["outcome"] != "error")
+    trials["score"] = trials["score"].where(trials["outcome"].isin(GRADED))
     _require_sense(trials, path, lines)
     run = trials["run_id"].where(trials["run_id"] != "", path.stem)
     return trials.assign(
@@ -122,7 +125,7 @@ def load_trials(path: Path) -> pd.DataFrame:
 def _require_sense(trials: pd.DataFrame, path: Path, lines: list[int]) -> None:
     problems = {
         "the score is not a number from 0 to 100": (
-            (trials["outcome"] != "error") & ~trials["score"].between(0, 100)
+            trials["outcome"].isin(GRADED) & ~trials["score"].between(0, 100)
         ),
         "a pass scores 1 or less, but scores go from 0 to 100": (
             (trials["outcome"] == "passed") & (trials["score"] <= 1) & (trials["score"].max() <= 1)

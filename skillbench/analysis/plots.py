@@ -1,7 +1,7 @@
 """`plot`: a comparison as a matplotlib figure."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import cycle
 from typing import Any, Literal
 
@@ -11,21 +11,26 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from skillbench.analysis.cells import GRADED
 from skillbench.analysis.comparison import Comparison
+from skillbench.analysis.copies import trial_numbers
 from skillbench.analysis.grouping import IDENTITY
+from skillbench.analysis.pairing import Pair
+from skillbench.analysis.proxy import BitsPair
 from skillbench.errors import SkillbenchError
 from skillbench.text import one_line
 
-Kind = Literal["differences", "tokens", "seconds", "grid", "history"]
+Kind = Literal["differences", "fix_bits", "tokens", "seconds", "grid", "history"]
 
 MAX_GRID_TASKS = 100
 VERDICT_COLOURS = {"helps": "#1a7f37", "hurts": "#cf222e", "costs more for no gain": "#9a6700"}
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MARKERS = "osD^vPX"
+_GREY, _BLUE = "#57606a", "#0969da"
 
 
 def plot(comparison: Comparison, kind: Kind = "differences") -> Figure:
-    """Differences with their intervals, score against tokens or seconds, a grid, or the history."""
+    """Differences in score or `fix_bits`, score against a cost, a grid, or the history."""
     if kind not in _DRAW:
         raise SkillbenchError(f"There is no plot {kind!r}. There are: {', '.join(_DRAW)}.")
     with matplotlib.rc_context(_STYLE):
@@ -67,15 +72,26 @@ def _legend(axes: Axes, names: list[str]) -> None:
 
 def _differences(axes: Axes, comparison: Comparison) -> None:
     pairs = [pair for pair in comparison.pairs if pair.difference is not None]
-    for row, pair in enumerate(pairs):
-        colour = VERDICT_COLOURS.get(pair.verdict, "#57606a")
+    _intervals(axes, pairs, [VERDICT_COLOURS.get(pair.verdict, _GREY) for pair in pairs])
+    axes.set_xlabel("difference in score, with its 95% interval")
+
+
+def _fix_bits(axes: Axes, comparison: Comparison) -> None:
+    """Red and green are kept for verdicts."""
+    pairs = comparison.fix_bits
+    _intervals(axes, pairs, [_GREY if p.direction == "can't tell yet" else _BLUE for p in pairs])
+    axes.set_xlabel("difference in fix_bits, with its 95% interval; lower is better")
+
+
+def _intervals(axes: Axes, pairs: Sequence[Pair | BitsPair], colours: list[str]) -> None:
+    for row, (pair, colour) in enumerate(zip(pairs, colours, strict=True)):
         axes.plot([pair.low or 0, pair.high or 0], [row, row], color=colour, linewidth=2)
         axes.plot(pair.difference or 0, row, "o", color=colour)
     axes.axvline(0, color="#8c959f", linewidth=1)
     axes.set_yticks(
         range(len(pairs)), [f"{_label(p.arm)}\nagainst {_label(p.against)}" for p in pairs]
     )
-    axes.set(ylim=(len(pairs) - 0.5, -0.51), xlabel="difference in score, with its 95% interval")
+    axes.set_ylim(len(pairs) - 0.5, -0.51)
     _resize(axes, 7.5, 1.2 + 0.5 * len(pairs))
 
 
@@ -117,11 +133,12 @@ def _grid(axes: Axes, comparison: Comparison) -> None:
 
 def history(comparison: Comparison) -> dict[str, pd.DataFrame]:
     """Each arm's `time` and `score` on its newest run's tasks, in the runs that have them all."""
-    trials, lines = pd.concat([group.scored for group in comparison._groups]), {}
+    trials, lines = _as_first_run(comparison), {}
     trials = trials.assign(bare=trials["arm"].where(trials["agent_sha256"] == "", ""))
     for key, own in trials.dropna(subset="started_at").groupby([*IDENTITY, "bare"], sort=False):
-        runs = own.groupby(["file", "run"])
-        times = runs["started_at"].min().sort_values()
+        times = own[own["is_new"]].groupby(["file", "run"])["started_at"].min().sort_values()
+        if len(times) < 2:
+            continue
         scores = own.pivot_table("score", ["file", "run"], "task_id").reindex(times.index)
         scores = scores.loc[:, scores.iloc[-1].notna()].dropna()
         if len(scores) > 1:
@@ -129,6 +146,15 @@ def history(comparison: Comparison) -> dict[str, pd.DataFrame]:
             name = bare or "/".join(filter(None, [model, agent, skills or "none"]))
             lines[name] = pd.DataFrame({"time": times[scores.index], "score": scores.mean(axis=1)})
     return lines
+
+
+def _as_first_run(comparison: Comparison) -> pd.DataFrame:
+    """The scored rows, with each trial's latest score. Only where it first appears `is_new`."""
+    rows = pd.concat([group.rows for group in comparison._groups], ignore_index=True)
+    rows = rows[rows["outcome"].isin(GRADED)]
+    trial = trial_numbers(rows)
+    latest = rows.loc[trial.index, "score"].groupby(trial).transform("last")
+    return rows.assign(score=latest, is_new=~trial.duplicated())
 
 
 def _history(axes: Axes, comparison: Comparison) -> None:
@@ -143,6 +169,7 @@ def _history(axes: Axes, comparison: Comparison) -> None:
 
 _DRAW = {
     "differences": _differences,
+    "fix_bits": _fix_bits,
     "tokens": _against("tokens"),
     "seconds": _against("seconds"),
     "grid": _grid,

@@ -81,6 +81,7 @@ def report(
         more_tasks=len(grid) - len(tasks),
         trials=trials,
         is_cut=is_cut,
+        proxy_chart=comparison.fix_bits and _chart(comparison, "fix_bits"),
         setups={group.label: group.facts for group in groups},
         files=list(dict.fromkeys(Path(file).name for group in groups for file, _ in group.runs)),
     )

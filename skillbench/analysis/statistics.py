@@ -36,8 +36,12 @@ class Differences:
     @property
     def p_value(self) -> float:
         """Two-sided: how often the mean would be this far from 0, were each sign a coin toss."""
-        sums = (self.sums * (-1 if self.mean > 0 else 1)).tolist()
-        return min(1.0, 2 * sum_at_most(list(map(either_sign, sums)), sums))
+        return min(1.0, 2 * _chance_of_at_most(self.sums * (-1 if self.mean > 0 else 1)))
+
+    @property
+    def chance_of_rising(self) -> float:
+        """One-sided: how often the mean would be this high."""
+        return _chance_of_at_most(-self.sums)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -49,10 +53,21 @@ class Differences:
         typical = float(self.sizes @ self.sizes / self.sizes.sum())
         sums = np.append(self.sums, [SPAN * typical, -SPAN * typical])
         sizes = np.append(self.sizes, [typical, typical])
-        centre = sums.sum() / sizes.sum()
-        error = math.sqrt(np.square(sums - centre * sizes).sum()) / sizes.sum()
-        reach = float(scipy.special.stdtrit(len(sums) - 1, (1 + CONFIDENCE) / 2)) * error
-        return max(float(centre - reach), -SPAN), min(float(centre + reach), SPAN)
+        padded = Differences(sums, sizes)
+        return max(padded.mean - padded._reach, -SPAN), min(padded.mean + padded._reach, SPAN)
+
+    @property
+    def plain_interval(self) -> tuple[float, float] | None:
+        """A t interval for a measure that moves a little on every task. One cluster has none."""
+        if (clusters := len(self.sums)) < 2:
+            return None
+        reach = self._reach * math.sqrt(clusters / (clusters - 1))
+        return self.mean - reach, self.mean + reach
+
+    @property
+    def _reach(self) -> float:
+        error = math.sqrt(np.square(self.sums - self.mean * self.sizes).sum()) / self.sizes.sum()
+        return float(scipy.special.stdtrit(len(self.sums) - 1, (1 + CONFIDENCE) / 2) * error)
 
     def detectable(self, alpha: float, clusters: int | None = None) -> float | None:
         """The smallest true difference that this many clusters like ours would usually show."""
@@ -78,6 +93,10 @@ class Differences:
         tasks = clusters * self.sizes.mean()
         unit = 10 ** max(int(math.log10(tasks)) - 1, 0)  # two figures are all that it deserves
         return int(math.ceil(tasks / unit) * unit)
+
+
+def _chance_of_at_most(sums: NDArray[np.float64]) -> float:
+    return sum_at_most(list(map(either_sign, sums.tolist())), sums.tolist())
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skillbench.analysis.grouping import Group
+from skillbench.analysis.grouping import TASK, Group
 from skillbench.analysis.statistics import pass_at_and_hat
 
 Prices = Mapping[
@@ -26,6 +26,8 @@ class ArmSummary:
     errors: int
     pass_rate: float | None  # 0 to 1
     score: float | None  # 0 to 100
+    fix_bits: float | None  # a proxy: bits for each byte of the true fix
+    fix_bits_tasks: int
     k: int
     pass_at_k: float | None  # any of k tries passes
     pass_hat_k: float | None  # all of them do
@@ -49,7 +51,7 @@ def failure_modes(trials: pd.DataFrame) -> dict[str, int]:
 
 
 def summarise(group: Group, k: int, prices: Prices) -> ArmSummary:
-    tasks = group.by_task
+    tasks, bits = group.by_task, group.bits.groupby(TASK)["fix_bits"].mean()
     means = tasks.drop(columns="commit").mean()
     price = prices.get(group.facts["model"]) or prices.get("") or (np.nan, np.nan)
     cost = (means["prompt_tokens"] * price[0] + means["output_tokens"] * price[1]) / 1e6
@@ -67,6 +69,8 @@ def summarise(group: Group, k: int, prices: Prices) -> ArmSummary:
         errors=len(group.trials) - len(group.scored),
         pass_rate=number(means["passed"]),
         score=number(means["score"]),
+        fix_bits=number(bits.mean()),
+        fix_bits_tasks=len(bits),
         k=k,
         pass_at_k=number(any_of),
         pass_hat_k=number(all_of),

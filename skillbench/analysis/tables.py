@@ -23,27 +23,32 @@ def figure(value: float | None, style: str) -> str:
 
 
 def tables_of(comparison: Comparison) -> list[Table]:
-    tables = [*_scores(comparison), *_costs(comparison), *_behaviour(comparison)]
+    tables = [_arms(comparison), *_pairs(comparison), *_costs(comparison), *_behaviour(comparison)]
     return [table for table in tables if table.rows]
 
 
-def _scores(comparison: Comparison) -> Iterator[Table]:
-    k = comparison.arms[0].k
-    tries = [f"pass@{k}", f"pass^{k}"] if k > 1 else []
-    yield Table(
-        "Arms",
-        ["arm"],
-        ["tasks", "score", "pass rate", *tries, "errors"],
-        [
-            [
-                *(a.arm, str(a.tasks), figure(a.score, ".1f"), figure(a.pass_rate, ".0%")),
-                *(figure(chance, ".0%") for chance in (a.pass_at_k, a.pass_hat_k) if tries),
-                str(a.errors),
-            ]
-            for a in comparison.arms
-        ],
-    )
-    is_corrected = len(comparison.pairs) > 1
+def _arms(comparison: Comparison) -> Table:
+    arms, k = comparison.arms, comparison.arms[0].k
+    columns = {"tasks": [str(arm.tasks or arm.fix_bits_tasks) for arm in arms]}
+    if is_graded := any(arm.trials for arm in arms):
+        columns["score"] = [figure(arm.score, ".1f") for arm in arms]
+        columns["pass rate"] = [figure(arm.pass_rate, ".0%") for arm in arms]
+    if any(arm.fix_bits_tasks for arm in arms):
+        columns["fix_bits (proxy)"] = [figure(arm.fix_bits, ".3f") for arm in arms]
+    if is_graded and k > 1:
+        columns[f"pass@{k}"] = [figure(arm.pass_at_k, ".0%") for arm in arms]
+        columns[f"pass^{k}"] = [figure(arm.pass_hat_k, ".0%") for arm in arms]
+    if is_graded:
+        columns["errors"] = [str(arm.errors) for arm in arms]
+    rows = zip((arm.arm for arm in arms), *columns.values(), strict=True)
+    return Table("Arms", ["arm"], list(columns), list(rows))
+
+
+def _corrected(pairs: int) -> str:
+    return f"p is corrected for the {pairs} pairs." if pairs > 1 else ""
+
+
+def _pairs(comparison: Comparison) -> Iterator[Table]:
     yield Table(
         "Paired by task",
         ["arm", "against"],
@@ -57,7 +62,21 @@ def _scores(comparison: Comparison) -> Iterator[Table]:
             ]
             for p in comparison.pairs
         ],
-        f"p is corrected for the {len(comparison.pairs)} pairs." if is_corrected else "",
+        _corrected(len(comparison.pairs)),
+    )
+    yield Table(
+        "A proxy, paired by task: fix_bits, where lower is better",
+        ["arm", "against"],
+        ["difference", "95% interval", "win/loss/tie", "p"],
+        [
+            [
+                *(p.arm, p.against, f"{p.difference:+.3f}"),
+                "-" if p.low is None else f"{p.low:+.3f} to {p.high:+.3f}",
+                *(f"{p.wins}/{p.losses}/{p.ties}", f"{p.p_adjusted:.2g}"),
+            ]
+            for p in comparison.fix_bits
+        ],
+        _corrected(len(comparison.fix_bits)),
     )
     yield Table(
         "What each skill is worth to its set",

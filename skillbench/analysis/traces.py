@@ -13,11 +13,15 @@ Section = tuple[str, str]
 
 def headline(trace: Trace) -> str:
     why = f" ({trace.failure_mode})" if trace.failure_mode else ""
+    why += "" if trace.fix_bits is None else f", fix_bits {trace.fix_bits:.4f}"
+    why += ", cached" * trace.cached
     return f"{trace.task_id} {trace.arm} #{trace.repeat}: {trace.outcome}{why}"
 
 
 def sections(trace: Trace, path: Path) -> Iterator[Section]:
     """`path` is the trace's file, which has the patch beside it."""
+    if trace.outcome == "ungraded":
+        return
     for step, (turn, call) in enumerate(zip_longest(trace.turns, trace.calls or [])):
         if turn:
             # With tools, each later prompt is the last, its reply and the result.

@@ -18,6 +18,7 @@ from skillbench.cli import options
 @click.option("--max-token-growth", type=float, metavar="PERCENT", help="Fail past this.")
 @click.option("--max-time-growth", type=float, metavar="PERCENT", help="Likewise.")
 @click.option("--max-call-growth", type=float, metavar="PERCENT", help="Likewise, in tool calls.")
+@click.option("--max-bits-growth", type=float, metavar="PERCENT", help="In fix_bits, past chance.")
 @click.option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
 @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
 @click.option("--svg", metavar="FILE", help="Write a gauge.")

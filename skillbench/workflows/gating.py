@@ -35,6 +35,7 @@ def gate(
     max_token_growth: float | None = None,
     max_time_growth: float | None = None,
     max_call_growth: float | None = None,
+    max_bits_growth: float | None = None,
     confirm: bool = False,
     markdown: StrPath | None = None,
     junit: StrPath | None = None,
@@ -48,6 +49,7 @@ def gate(
     csv, root = Path(csv), Path(root)
     given = {"threshold": threshold, "max_errors": max_errors, "max_token_growth": max_token_growth}
     given |= {"max_time_growth": max_time_growth, "max_call_growth": max_call_growth}
+    given |= {"max_bits_growth": max_bits_growth}
     limits, accepted = Limits.parse(given, "gate"), Path(baseline or root / BASELINE)
     outputs = {"markdown": markdown, "junit": junit, "svg": svg}
     written = {Path(path).resolve() for path in outputs.values() if path}
@@ -66,7 +68,7 @@ def gate(
         reruns = {
             base.arm: _second_opinion(csv, base, group, ruling, root)
             for (base, group), ruling in zip(hearing.cases(), result.arms, strict=True)
-            if group and suspects(base, ruling)
+            if group and ruling.tasks and suspects(base, ruling)
         }
         result = replace(hearing, reruns=reruns).decide()
     for name, path in outputs.items():

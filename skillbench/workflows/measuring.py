@@ -33,6 +33,6 @@ def noise(suite: StrPath | None = None, **arguments: Any) -> Noise:
     given = {"budget": None, **({} if given.get("resume") else defaults), **given, "no_cache": True}
     if not given.get("resume") and given["repeats"] + given["variants"] < 2:
         raise SkillbenchError("One run shows no noise. Raise --repeats or --variants.")
-    groups = group_arms(one_run(csv := score(suite, **given)))
-    arms = {group.arm: spread_of(group) for group in groups if not group.scored.empty}
-    return Noise(csv, arms, sum(len(group.trials) - len(group.scored) for group in groups))
+    trials = one_run(csv := score(suite, **given))
+    arms = {group.arm: spread_of(group) for group in group_arms(trials) if not group.scored.empty}
+    return Noise(csv, arms, int((trials["outcome"] == "error").sum()))

@@ -48,6 +48,7 @@ def smoke(
         agent_cmd=agent_cmd,
         repeats=repeats,
         seed=seed,
+        no_cache=True,
         budget=None,
         out=folder,
         label=LABEL,

@@ -101,6 +101,33 @@ def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, pup
         skillbench.gate(csv, root=tmp_path, confirm=True)
 
 
+def test_what_measures_noise_never_reads_the_cache(tmp_path, puppet, monkeypatch):
+    monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
+    monkeypatch.setattr("skillbench.runs.cache.trials_folder", lambda: tmp_path / "trials")
+    task(tmp_path, max_steps=1)
+    (tmp_path / "writer.toml").write_text('tools = ["write"]')
+    given = {"root": tmp_path, "agents": [tmp_path / "writer.toml"]}
+
+    def calls(function, *arguments, **options):
+        before = len(puppet.heard)
+        function(*arguments, **options)
+        return len(puppet.heard) - before
+
+    puppet.replies = lambda heard: DONE
+    skillbench.baseline(skillbench.score(**given), root=tmp_path)
+    again = skillbench.score(**given)
+    assert (len(puppet.heard), calls(skillbench.score, **given)) == (1, 0)
+    assert "copies of the baseline's own" in skillbench.gate(again, root=tmp_path).arms[0].notes[0]
+    assert calls(skillbench.noise, **given, repeats=2, variants=0) == 2
+
+    puppet.replies = lambda heard: FINISH
+    worse = skillbench.score(**given, seed=1)
+    smoke = {"root": tmp_path, "task": "job", "agent": given["agents"][0], "repeats": 1}
+    for _ in range(2):
+        assert calls(skillbench.smoke, **smoke) == 1
+        assert calls(skillbench.gate, worse, root=tmp_path, confirm=True) == 6
+
+
 def test_a_sampled_run_is_confirmed_with_other_seeds(tmp_path, sandbox):
     task(tmp_path)
     seeds = tmp_path / "seeds"

@@ -4,10 +4,10 @@ import json
 import logging
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Self
 
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from skillbench.analysis.changes import setup_of
 from skillbench.analysis.gating.drops import can_fail
@@ -17,7 +17,7 @@ from skillbench.analysis.noise import spread_of
 from skillbench.analysis.summary import number
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
-from skillbench.storage import Record, Stored, Text, write_bytes
+from skillbench.storage import Record, Stored, Text, digest, write_bytes
 from skillbench.text import StrPath, count
 
 log = logging.getLogger(__name__)
@@ -25,23 +25,32 @@ log = logging.getLogger(__name__)
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
 
 Points = Annotated[float, Field(ge=0, le=100)]
+Bits = Annotated[float, Field(ge=0, lt=1e15)]
+PLAIN = "plain"  # the name of the formatting that is no variant
 
 
 class TaskRecord(Record):
     """The costs are means for one trial."""
 
-    scores: list[Points] = Field(min_length=1, max_length=20_000)
+    scores: list[Points] = Field([], max_length=20_000)  # none from the quick mode
     dead_band: Points = 0
     tokens: float | None = Field(None, ge=0)
     seconds: float | None = Field(None, ge=0)
     calls: float | None = Field(None, ge=0)
+    fix_bits: dict[str, Bits] = {}  # by formatting
     skills: str = ""  # that it exercises
     sha256: str = ""
     judge_sha256: str = ""
+    trials: str = ""  # a short hash of each one's id and score, by which to know its copies
 
     @property
     def score(self) -> float:
         return fmean(self.scores)
+
+    def holds(self, other: "TaskRecord") -> bool:
+        """Whether all of the other's trials are copies of these."""
+        theirs = set(other.trials.split())
+        return bool(theirs) and theirs <= set(self.trials.split())
 
 
 class ArmRecord(Record):
@@ -51,6 +60,17 @@ class ArmRecord(Record):
     repeatable: bool = False
     dead_band: Points = 0
     tasks: dict[Text, TaskRecord] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        for name, task in self.tasks.items():
+            if not (task.fix_bits if self.is_quick else task.scores):
+                raise ValueError(f"the task {name!r} needs `scores`")
+        return self
+
+    @property
+    def is_quick(self) -> bool:
+        return not any(task.scores for task in self.tasks.values())
 
     @property
     def score(self) -> float:
@@ -66,37 +86,61 @@ class ArmRecord(Record):
 
     @classmethod
     def of(cls, group: Group, may_repeat: bool = True) -> "ArmRecord":
-        trials, spread = group.scored, spread_of(group, may_repeat)
-        tasks = trials.groupby("task_id")
-        costs = tasks[["tokens", "seconds", "calls"]].mean().round(2).to_dict("index")
+        bits = _bits_by_task(group)
+        tasks = (group.rows if group.is_quick else group.scored).groupby("task_id")
         labels = tasks[["task_skills", "task_sha256", "judge_sha256"]].first().to_dict("index")
-        settings = {
-            name: "+".join(f"{value:g}" for value in sorted(trials[name].dropna().unique()))
-            for name in SETTINGS
-        }
         records = {
-            task: TaskRecord(
-                scores=scores,
-                dead_band=spread.dead_bands[task],
-                tokens=number(costs[task]["tokens"]),
-                seconds=number(costs[task]["seconds"]),
-                calls=number(costs[task]["calls"]),
-                skills=labels[task]["task_skills"],
-                sha256=labels[task]["task_sha256"],
-                judge_sha256=labels[task]["judge_sha256"],
+            str(name): TaskRecord(
+                fix_bits=bits.get(str(name), {}),
+                skills=cells["task_skills"],
+                sha256=cells["task_sha256"],
+                judge_sha256=cells["judge_sha256"],
             )
-            for task, scores in spread.scores.items()
+            for name, cells in labels.items()
         }
+        if group.is_quick:
+            return cls(arm=group.arm, setup=_setup(group), tasks={n: records[n] for n in bits})
+        spread, marks = spread_of(group, may_repeat), _marks(group.scored)
+        costs = tasks[["tokens", "seconds", "calls"]].mean().round(2).to_dict("index")
         return cls(
             arm=group.arm,
-            setup={
-                key: text for key, text in {**setup_of(group.trials), **settings}.items() if text
-            },
+            setup=_setup(group),
             greedy=spread.greedy,
             repeatable=spread.repeatable,
             dead_band=spread.dead_band,
-            tasks=records,
+            tasks={
+                name: records[name].model_copy(
+                    update={str(cost): number(mean) for cost, mean in costs[name].items()}
+                    | {"scores": own, "dead_band": spread.dead_bands[name], "trials": marks[name]}
+                )
+                for name, own in spread.scores.items()
+            },
         )
+
+
+def _setup(group: Group) -> dict[str, str]:
+    rows = group.rows
+    settings = {
+        name: "+".join(f"{value:g}" for value in sorted(rows[name].dropna().unique()))
+        for name in SETTINGS
+    }
+    settings["fix_bits_sha256"] = "+".join(sorted(set(rows["fix_bits_sha256"]) - {""}))
+    return {key: text for key, text in {**setup_of(rows), **settings}.items() if text}
+
+
+def _bits_by_task(group: Group) -> dict[str, dict[str, float]]:
+    found: dict[str, dict[str, float]] = {}
+    for task, variant, bits in group.bits.reset_index()[["task_id", "variant", "fix_bits"]].values:
+        found.setdefault(task, {})[variant or PLAIN] = round(bits, 4)
+    return found
+
+
+def _marks(trials: pd.DataFrame) -> dict[str, str]:
+    """A task has none if one of its trials has no id."""
+    found: dict[str, list[str]] = {}
+    for task, trial, score in trials[["task_id", "trial_id", "score"]].values:
+        found.setdefault(task, []).append(trial and digest(trial, score)[:8])
+    return {task: " ".join(marks) if all(marks) else "" for task, marks in found.items()}
 
 
 class Baseline(Stored):
@@ -153,29 +197,40 @@ def baseline(
         raise SkillbenchError(
             f"{csv} has an arm with few or no scored trials. Mend its errors first."
         )
+    for group in chosen:
+        if group.is_quick and 2 * len(group.bits) < len(group.rows.groupby(["task_id", "variant"])):
+            raise SkillbenchError(
+                f"In {csv}, {group.arm} has fix_bits for few or no tasks. See its `detail` column."
+            )
     records = list(map(ArmRecord.of, chosen))
     for group, record in zip(chosen, records, strict=True):
-        if lost := sorted(set(group.trials["task_id"]) - record.tasks.keys()):
+        if lost := sorted(set(group.rows["task_id"]) - record.tasks.keys()):
             log.warning(
-                "%s: the gate won't cover %s with only errors, such as %s.",
-                *(record.arm, count(len(lost), "task"), lost[0]),
+                "%s: the gate won't cover %s with %s, such as %s.",
+                *(record.arm, count(len(lost), "task")),
+                *("no fix_bits" if record.is_quick else "only errors", lost[0]),
             )
-        log.info(
-            "%s: %.1f on %s, with a dead band of %.1f. %s",
-            *(record.arm, record.score, count(len(record.tasks), "task"), record.dead_band),
-            _advice(record),
-        )
+        log.info("%s: %s", record.arm, _outline(record))
     path = Path(out or Path(root) / BASELINE)
     if path.suffix.lower() == ".csv":
         raise SkillbenchError(
             f"A baseline is JSON, and would replace {path}. Choose another --out."
         )
-    trials = pd.concat(group.scored for group in chosen)
+    trials = pd.concat(group.rows if group.is_quick else group.scored for group in chosen)
     repeats = trials.loc[trials["variant"] == "", "repeat"].nunique() or 1
-    variants = len(set(trials["variant"]) - {""}) if all(r.greedy for r in records) else 0
-    repeats = 1 if all(record.repeatable for record in records) else repeats
+    needs_variants = all(record.greedy or record.is_quick for record in records)
+    variants = len(set(trials["variant"]) - {""}) if needs_variants else 0
+    repeats = 1 if all(record.repeatable or record.is_quick for record in records) else repeats
     Baseline(run=chosen[0].runs[0][1], repeats=repeats, variants=variants, arms=records).write(path)
     return path
+
+
+def _outline(record: ArmRecord) -> str:
+    tasks = count(len(record.tasks), "task")
+    if record.is_quick:
+        return f"fix_bits on {tasks}, and no scores. The gate will need --max-bits-growth."
+    band = f"a dead band of {record.dead_band:.1f}"
+    return f"{record.score:.1f} on {tasks}, with {band}. {_advice(record)}"
 
 
 def _advice(record: ArmRecord) -> str:

@@ -36,6 +36,8 @@ def counterpart(base: ArmRecord, baseline: Baseline, trials: pd.DataFrame) -> Gr
 def why_absent(base: ArmRecord, group: Group | None, trials: pd.DataFrame) -> str:
     if trials.empty:
         return "The run holds no trials."
+    if group and group.is_quick:
+        return "The run has neither scores nor fix_bits."
     if group:
         return f"Every trial ended in an error, such as: {group.first('failure_mode') or '?'}."
     if not trials["task_id"].isin(base.tasks.keys()).any():
@@ -45,10 +47,10 @@ def why_absent(base: ArmRecord, group: Group | None, trials: pd.DataFrame) -> st
     return f"The run has no arm like this{wanted and f' ({wanted})'}. It has: {found}."
 
 
-def obstacles(base: ArmRecord, run: ArmRecord, group: Group, max_errors: float) -> Iterator[str]:
+def obstacles(base: ArmRecord, run: ArmRecord, group: Group) -> Iterator[str]:
     if pin := _pin_differences(base, run):
         yield f"The pin differs in: {', '.join(pin)}. Restore it, or record a new baseline."
-    if missing := sorted(base.tasks.keys() - set(group.trials["task_id"])):
+    if missing := sorted(base.tasks.keys() - set(group.rows["task_id"])):
         yield (
             f"The run lacks {count(len(missing), 'task')}: {some(missing)}. "
             "`skillbench score --baseline` runs them all."
@@ -62,6 +64,9 @@ def obstacles(base: ArmRecord, run: ArmRecord, group: Group, max_errors: float) 
         if edited:
             yield f"{count(len(edited), 'task')} {what}: {some(edited)}. Record a new baseline."
 
+
+def losses(base: ArmRecord, run: ArmRecord, group: Group, max_errors: float) -> Iterator[str]:
+    """Errors that leave too little of the score to judge."""
     trials, errors = len(group.trials), len(group.trials) - len(group.scored)
     unscored = sorted(set(group.trials["task_id"]) - run.tasks.keys())
     at_stake = sum(base.tasks[name].score for name in unscored) / len(base.tasks)

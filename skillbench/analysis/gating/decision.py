@@ -1,16 +1,17 @@
 """Hold one run to a baseline."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 from pydantic import Field
 
 from skillbench.analysis.changes import differences
 from skillbench.analysis.gating.baseline import ArmRecord, Baseline
-from skillbench.analysis.gating.comparability import counterpart, obstacles, why_absent
+from skillbench.analysis.gating.bits import BitsCase
+from skillbench.analysis.gating.comparability import counterpart, losses, obstacles, why_absent
 from skillbench.analysis.gating.drops import Drop, Scores, can_fail, find_drops
-from skillbench.analysis.gating.ruling import ArmRuling, Gate, TaskRuling
+from skillbench.analysis.gating.ruling import ArmRuling, BitsRuling, Gate, TaskRuling
 from skillbench.analysis.grouping import Group
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record
@@ -28,6 +29,7 @@ class Limits(Record):
     max_token_growth: float | None = Field(None, ge=0)
     max_time_growth: float | None = Field(None, ge=0)
     max_call_growth: float | None = Field(None, ge=0)
+    max_bits_growth: float | None = Field(None, ge=0, allow_inf_nan=False)
 
     @property
     def growth(self) -> dict[str, float]:
@@ -64,37 +66,66 @@ class Hearing:
         return Gate([self._rule(base, group, len(cases)) for base, group in cases], notes)
 
     def _rule(self, base: ArmRecord, group: Group | None, arms: int) -> ArmRuling:
-        if group is None or group.scored.empty:
+        if group is None or (group.bits if group.is_quick else group.scored).empty:
             why = why_absent(base, group, self.trials)
             return ArmRuling(base.arm, base.arm, "not comparable", [why])
-        run, limits = ArmRecord.of(group, may_repeat=base.repeatable), self.limits
-        changed, growth = differences(base.setup, run.setup), _growth(base, run)
+        run, limit = ArmRecord.of(group, may_repeat=base.repeatable), self.limits.max_bits_growth
         tasks_run = self.trials.loc[self.trials["arm"] == group.arm, "task_id"]
         new = sorted(set(tasks_run) - base.tasks.keys())
-        problems = list(obstacles(base, run, group, limits.max_errors))
-        for cost in sorted(limits.growth.keys() - growth.keys()):
-            problems.append(
-                f"There is a limit on {cost}, but the baseline or the run records none."
-            )
-        if problems:
-            return ArmRuling(
-                group.arm, base.arm, "not comparable", problems, changed=changed, new_tasks=new
-            )
+        changed = differences(base.setup, run.setup)
+        ruling = ArmRuling(group.arm, base.arm, "passed", [], changed=changed, new_tasks=new)
+        bits = BitsCase(base, run, dict(group.rows[["task_id", "commit"]].values), arms)
+        if problems := list(self._problems(base, run, group, bits)):
+            return replace(ruling, status="not comparable", reasons=problems)
 
-        reruns = self.reruns.get(base.arm, {})
+        if base.is_quick or run.is_quick:
+            ruling = replace(ruling, notes=["Only fix_bits were checked, and no scores."])
+        else:
+            ruling = self._on_scores(ruling, base, run, group, arms)
+        if limit is not None:
+            ruling = _with_bits(ruling, bits.rule(limit))
+        return replace(ruling, status="regression" if ruling.reasons else "passed")
+
+    def _problems(
+        self, base: ArmRecord, run: ArmRecord, group: Group, bits: BitsCase
+    ) -> Iterator[str]:
+        limits = self.limits
+        yield from obstacles(base, run, group)
+        if not (base.is_quick or run.is_quick):
+            yield from losses(base, run, group, limits.max_errors)
+        elif limits.max_bits_growth is None:
+            side = "run" if run.is_quick else "baseline"
+            yield f"The {side} has only fix_bits, and no scores. --max-bits-growth gates on those."
+        if limits.max_bits_growth is not None:
+            yield from bits.obstacles(limits.max_errors)
+        for cost in sorted(limits.growth.keys() - _growth(base, run).keys()):
+            yield f"There is a limit on {cost}, but the baseline or the run records none."
+
+    def _on_scores(
+        self, ruling: ArmRuling, base: ArmRecord, run: ArmRecord, group: Group, arms: int
+    ) -> ArmRuling:
+        limits, reruns = self.limits, self.reruns.get(base.arm, {})
+        # A few of the baseline's own trials may average less than all of them, and mean nothing.
+        copies = {
+            name: old
+            for name, old in base.tasks.items()
+            if name in run.tasks and name not in reruns and old.holds(run.tasks[name])
+        }
+        run = run.model_copy(update={"tasks": run.tasks | copies})
         scores = {name: reruns.get(name, task.scores) for name, task in run.tasks.items()}
-        suite, drops = find_drops(base, scores, limits.threshold, arms)
+        suite, drops = find_drops(base, scores, limits.threshold, arms, copies.keys())
         tasks = sorted(_task_rulings(base, group, drops), key=lambda t: (-t.drop, t.task_id))
-        over = [cost for cost, most in limits.growth.items() if 100 * growth[cost] > most + 1e-6]
+        growth = _growth(base, run)
+        over = [
+            cost for cost, most in limits.growth.items() if 100 * growth.get(cost, 0) > most + 1e-6
+        ]
         reasons = list(_reasons(suite, tasks))
         reasons += (f"Growth in {cost} is {growth[cost]:.0%}, past its limit." for cost in over)
-        notes = list(_notes(base, run, suite, list(reruns)))
+        notes = list(_notes(base, run, suite, list(reruns), len(copies)))
         if not reasons and not can_fail(base, scores, limits.threshold, arms):
             notes.append(_TOOTHLESS)
-        return ArmRuling(
-            arm=group.arm,
-            against=base.arm,
-            status="regression" if reasons else "passed",
+        return replace(
+            ruling,
             reasons=reasons,
             was=suite.was,
             now=suite.now,
@@ -102,12 +133,18 @@ class Hearing:
             p_value=None if base.is_exact else suite.p_value,
             failed=suite.failed,
             tasks=tasks,
-            changed=changed,
             growth=growth,
             over_limit=over,
-            new_tasks=new,
             notes=notes,
         )
+
+
+def _with_bits(ruling: ArmRuling, bits: BitsRuling) -> ArmRuling:
+    reasons = [f"fix_bits, a proxy, rose from {bits.was:.4f} to {bits.now:.4f}."] * bits.failed
+    notes = [f"Not checked, for lack of fix_bits: {some(bits.unchecked)}."] * bool(bits.unchecked)
+    return replace(
+        ruling, fix_bits=bits, reasons=ruling.reasons + reasons, notes=ruling.notes + notes
+    )
 
 
 def _growth(base: ArmRecord, run: ArmRecord) -> dict[str, float]:
@@ -146,7 +183,11 @@ def _reasons(suite: Drop, tasks: Sequence[TaskRuling]) -> Iterator[str]:
         yield f"{count(len(failed), 'task')} fell beyond noise: {some(failed)}."
 
 
-def _notes(base: ArmRecord, run: ArmRecord, suite: Drop, rerun: list[str]) -> Iterator[str]:
+def _notes(
+    base: ArmRecord, run: ArmRecord, suite: Drop, rerun: list[str], copies: int
+) -> Iterator[str]:
+    if copies:
+        yield f"Unchanged, being copies of the baseline's own trials: {count(copies, 'task')}."
     if unchecked := sorted(base.tasks.keys() - run.tasks.keys()):
         yield f"Not checked, for errors: {some(unchecked)}."
     if rerun:

@@ -1,11 +1,11 @@
 """Has a score dropped by more than the threshold, and more than noise explains?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from skillbench.analysis.permutation import each_at_most, reshuffled, sum_at_most
+from skillbench.analysis.permutation import each_at_most, either_sign, reshuffled, sum_at_most
 
 if TYPE_CHECKING:
     from skillbench.analysis.gating.baseline import ArmRecord
@@ -35,14 +35,20 @@ class Drop:
 
 
 def find_drops(
-    base: "ArmRecord", scores: Scores, threshold: float, arms: int = 1
+    base: "ArmRecord", scores: Scores, threshold: float, arms: int = 1, copied: Collection[str] = ()
 ) -> tuple[Drop, dict[str, Drop]]:
     """The suite's drop, and each task's. The chance of a false alarm is shared among `arms`.
 
     If nothing has changed, each of a task's scores was as likely to fall in one run as the other.
+    But a task whose trials were all `copied` from the baseline had no chance to move.
     """
     tasks, is_exact = [(base.tasks[name], now) for name, now in scores.items()], base.is_exact
-    chances = [reshuffled(tuple(sorted([*old.scores, *now])), len(now)) for old, now in tasks]
+    chances = [
+        either_sign(0)
+        if name in copied
+        else reshuffled(tuple(sorted([*old.scores, *now])), len(now))
+        for name, (old, now) in zip(scores, tasks, strict=True)
+    ]
     changes = [fmean(now) - old.score for old, now in tasks]
 
     def drop(was: float, now: float, dead_band: float, p_value: float, alpha: float) -> Drop:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from skillbench.analysis.gating.ruling import ArmRuling, Gate, Status, TaskRuling
+from skillbench.analysis.gating.ruling import ArmRuling, BitsRuling, Gate, Status, TaskRuling
 from skillbench.text import count, one_line, some
 
 MAX_LISTED = 30  # fallen tasks, for each arm
@@ -36,11 +36,21 @@ def _figures(arm: ArmRuling) -> str:
     )
 
 
+def _bits(bits: BitsRuling) -> str:
+    change = f"{bits.now - bits.was:+.4f}; they may rise by {bits.allowed:.4f}"
+    return (
+        f"fix_bits: {bits.now:.4f} against {bits.was:.4f} on {count(bits.tasks, 'task')} "
+        f"({change}, p = {bits.p_value:.2g})."
+    )
+
+
 def _remarks(arm: ArmRuling) -> Iterator[str]:
     yield from arm.reasons
     if arm.against != arm.arm:
         yield f"In the baseline, this arm is {arm.against}."
-    if arm.changed or arm.tasks:
+    if arm.fix_bits:
+        yield _bits(arm.fix_bits)
+    if arm.changed or arm.status != "not comparable":
         yield f"Changed since the baseline: {', '.join(arm.changed) or 'nothing that is recorded'}."
     if arm.growth:
         yield f"Costs: {', '.join(f'{cost} {share:+.0%}' for cost, share in arm.growth.items())}."
@@ -103,8 +113,13 @@ def as_junit(gate: Gate) -> str:
     for arm in gate.arms:
         suite, name = SubElement(root, "testsuite", name=_plain(arm.arm)), _plain(arm.arm)
         why = " ".join(arm.reasons)
-        overall = "error" if not arm.tasks else "failure" if arm.failed else ""
-        cases = [("overall score", overall, why)]
+        if arm.fix_bits and not arm.tasks:
+            cases = [("overall score", "skipped", "Only fix_bits were checked.")]
+        else:
+            overall = "error" if not arm.tasks else "failure" if arm.failed else ""
+            cases = [("overall score", overall, why)]
+        if arm.fix_bits:
+            cases.append(("fix_bits", "failure" * arm.fix_bits.failed, _bits(arm.fix_bits)))
         cases += ((f"growth in {cost}", "failure", why) for cost in arm.over_limit)
         cases += ((t.task_id, "failure" if t.failed else "", _fall(t)) for t in arm.tasks)
         cases += ((task, "skipped", "It is not in the baseline.") for task in arm.new_tasks)

@@ -24,6 +24,19 @@ class TaskRuling:
 
 
 @dataclass(frozen=True)
+class BitsRuling:
+    """Means over tasks, in bits for each byte of the true fix."""
+
+    tasks: int
+    was: float
+    now: float
+    allowed: float  # of growth: the larger of the limit and the dead band
+    p_value: float
+    failed: bool
+    unchecked: list[str]  # tasks for which the run has none
+
+
+@dataclass(frozen=True)
 class ArmRuling:
     arm: str
     against: str  # its name in the baseline
@@ -38,6 +51,7 @@ class ArmRuling:
     changed: list[str] = field(default_factory=list)  # in the set-up
     growth: dict[str, float] = field(default_factory=dict)  # of each cost, as a share
     over_limit: list[str] = field(default_factory=list)  # costs
+    fix_bits: BitsRuling | None = None  # if the gate was asked about them
     new_tasks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
