@@ -22,7 +22,7 @@ def flags(repeats: int, variants: int, budget: str) -> Callable[[Command], Comma
             *("--model", "models"),
             multiple=True,
             metavar="M",
-            help="A short name, a GGUF path or owner/repo/file.gguf; repeatable.  "
+            help="A short name, a GGUF path, owner/repo/file.gguf or NAME@URL; repeatable.  "
             "[default: the lock's]",
         ),
         option(

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from skillbench.agents.base import Agent
 from skillbench.agents.edit import EditAgent
@@ -16,9 +15,6 @@ from skillbench.skills import catalog
 from skillbench.skills.loadout import NONE, PLACEBO, Loadout, ablations
 from skillbench.skills.placebo import placebo_for
 from skillbench.tasks.suite import Task
-
-if TYPE_CHECKING:
-    from skillbench.models.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -40,36 +36,24 @@ class Arm:
 
     def can_measure(self, task: Task) -> bool:
         """Whether it has `fix_bits` there. Only `edit`'s prompt shows the code to be fixed."""
-        return task.kind == "fix" and isinstance(self.agent, EditAgent)
+        return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.worker.build)
 
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
         columns = {"arm": self.name, "agent": self.agent.name, "agent_sha256": self.agent.sha256}
-        if self.worker.engine:
-            model = self.worker.engine.model
-            columns |= {
-                "model": model.name,
-                "model_sha256": model.pin.sha256,
-                "pin_sha256": model.pin.pin_sha256,
-                "engine": model.pin.engine,
-                "backend": model.backend,
-                "temperature": f"{model.pin.settings.temperature:g}",
-                "context": str(model.pin.settings.context),
-                "max_tokens": str(model.pin.settings.max_tokens),
-                "thinking_tokens": str(model.pin.settings.thinking_cap),
-            }
+        columns |= self.worker.model.columns() if self.worker.model else {}
         return columns | self.loadout.columns()
 
 
 def build_arms(
     workers: Sequence[Worker], loadouts: Sequence[Loadout], options: Options
 ) -> list[Arm]:
-    several_models = len({worker.engine for worker in workers} - {None}) > 1
+    several_models = len({worker.model for worker in workers} - {None}) > 1
     several_agents = len({*options.agents}) + bool(options.agent_cmd) > 1
     ablated = ablations(loadouts) if options.ablate else []
     arms = []
     for worker in workers:
-        prefix = [worker.engine.model.name] if worker.engine and several_models else []
+        prefix = [worker.model.name] if worker.model and several_models else []
         prefix += [worker.agent.name] if several_agents else []
         if options.control:
             name = "/".join([*prefix, NONE] if loadouts else prefix) or NONE
@@ -77,7 +61,7 @@ def build_arms(
         placebos = _placebos(worker, loadouts) if options.placebo else []
         for loadout in [*loadouts, *placebos, *ablated]:
             arms.append(Arm("/".join([*prefix, loadout.label]), worker, loadout))
-        for loadout in loadouts if worker.engine else []:
+        for loadout in loadouts if worker.model else []:
             _require_room(worker, loadout)
     names = list(dict.fromkeys(arm.name for arm in arms))
     if unknown := [name for name in options.arms if name not in names]:
@@ -88,7 +72,7 @@ def build_arms(
 def _placebos(worker: Worker, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
     def size(text: str) -> int:
         """With no model to ask, words stand in for tokens."""
-        return len(worker.engine.vocabulary.encode(text) if worker.engine else text.split())
+        return worker.model.count(text) if worker.model else len(text.split())
 
     for loadout in loadouts:
         label = f"{PLACEBO}-{loadout.label}" if loadouts[1:] else PLACEBO
@@ -97,18 +81,18 @@ def _placebos(worker: Worker, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
 
 
 def _require_room(worker: Worker, loadout: Loadout) -> None:
-    engine: Engine | None = worker.engine
-    assert engine is not None
+    assert worker.model is not None
+    chat, count = worker.model.chat, worker.model.count
     # Rendering raises if the template would lose any of a skill's text.
-    size = engine.measure(opening("?", loadout.skills)) - engine.measure(opening("?"))
+    size = chat.measure(opening("?", loadout.skills)) - chat.measure(opening("?"))
     share = SKILL_RESERVE
     if isinstance(worker.agent, ToolsAgent):
-        bodies = (len(engine.vocabulary.encode(catalog.content(s))) for s in loadout.on_demand)
-        size = len(engine.vocabulary.encode("\n\n".join(catalog.briefing(loadout))))
+        bodies = (count(catalog.content(s)) for s in loadout.on_demand)
+        size = count("\n\n".join(catalog.briefing(loadout)))
         size, share = size + max(bodies, default=0), 2 * SKILL_RESERVE
-    if size > engine.settings.prompt_room * share:
+    if size > chat.settings.prompt_room * share:
         log.warning(
             "The skill %s takes up to %s of %s's %s tokens for the prompt. Trials that "
             "overflow will count as `limit`; a larger --context avoids that.",
-            *(loadout.label, f"{size:,}", engine.model.name, f"{engine.settings.prompt_room:,}"),
+            *(loadout.label, f"{size:,}", worker.model.name, f"{chat.settings.prompt_room:,}"),
         )

@@ -133,11 +133,12 @@ class Bench:
     def _measure(self, job: Job, trees: Trees, arm: Arm) -> Trial:
         task, worker, style = job.task, arm.worker, self._options.style_of(job.repeat)
         assert isinstance(task, MinedTask)
-        assert worker.engine is not None
+        assert worker.model is not None
+        chat, panel = worker.model.chat, [model.chat for model in worker.panel]
         effort, started = Effort(arm.name, arm.agent.name, job.repeat, style.name), time.monotonic()
         skills, timeout = style.loadout(arm.loadout).skills, self._stagehand.agent.timeout
         try:
-            bits = fix_bits(task, trees, worker.engine, worker.panel, skills, style, timeout)
+            bits = fix_bits(task, trees, chat, panel, skills, style, timeout)
         except (EngineError, TimeoutError) as error:
             verdict = fault(error) if isinstance(error, EngineError) else _TIMED_OUT
             log.warning("%s has no fix_bits in %s: %s", task.id, arm.name, verdict.detail)

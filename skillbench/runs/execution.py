@@ -85,7 +85,7 @@ class Run:
             if self.scheduler:
                 from skillbench.runs.cluster.scoring import ScoreKit, remote
 
-                kit = ScoreKit.of(self, crew, loadouts, manifest, engines, stagehand)
+                kit = ScoreKit.of(self, crew, loadouts, arms, manifest, engines, stagehand)
                 executor = working.enter_context(remote(self.scheduler, kit))
             else:
                 lane = working.enter_context(lane_for(arms, stagehand, options))
@@ -123,7 +123,7 @@ class Run:
 
     def seat_judge(self, stagehand: Stagehand, engines: Engines) -> None:
         if any(isinstance(task, WrittenTask) and task.rubrics for task in self.tasks):
-            engines.seat_judge(stagehand, self.options.judge)
+            stagehand.judge = engines.judge(self.options.judge)
 
     def manifest(self, stagehand: Stagehand, arms: list[dict[str, str]]) -> Manifest:
         settings, judge = stagehand.settings, stagehand.judge

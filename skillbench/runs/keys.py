@@ -50,7 +50,10 @@ class Stamps:
         oracles: list[object] = []
         if isinstance(task, WrittenTask):  # whose solution is what proves its oracles
             oracles = [contents(task.solution), task.file.model_dump_json(include={"solution"})]
-            oracles += [judge.sha256, stagehand.judge_build] if judge and task.rubrics else []
+        if judge and isinstance(task, WrittenTask) and task.rubrics:
+            if judge.build is None:
+                return cls(stagehand, surroundings, None)
+            oracles += [judge.sha256, judge.build]
         return cls(stagehand, surroundings, digest(surroundings, oracles))
 
     def made_with(self, arm: Arm) -> str | None:

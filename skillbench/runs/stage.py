@@ -65,7 +65,6 @@ class Stagehand:
     suite_timeout: float
     agent: AgentSettings = field(default_factory=AgentSettings)
     judge: Judge | None = None
-    judge_build: str = ""  # of its engine
     _shared: dict[Path, tuple[Host, SuiteAllowance]] = field(default_factory=dict)
 
     def host_for(self, task: MinedTask) -> Host:

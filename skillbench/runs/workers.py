@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from skillbench.agents.base import Agent
 from skillbench.agents.command import CommandAgent
@@ -14,7 +14,7 @@ from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.agents.tools.harness import Harness, load_harness
 from skillbench.config import AgentSettings
 from skillbench.errors import SkillbenchError
-from skillbench.runs.engines import Engines
+from skillbench.runs.engines import Engines, RunModel
 from skillbench.runs.options import BUILT_IN, Options
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
@@ -22,10 +22,9 @@ from skillbench.tasks.task import MinedTask
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import count, one_line
 
-if TYPE_CHECKING:
-    from skillbench.models.engine import Engine
-
 log = logging.getLogger(__name__)
+
+RestsOn = Literal["prompt", "testbed", "verdict", None]
 
 
 @dataclass(frozen=True)
@@ -36,19 +35,18 @@ class Worker:
     """
 
     agent: Agent
-    rests_on: Literal["prompt", "testbed", "verdict", None]
-    engine: "Engine | None" = None
+    rests_on: RestsOn
+    model: RunModel | None = None
     takes: tuple[type, ...] = (MinedTask, WrittenTask)
-    panel: Sequence["Engine"] = ()  # the models that its prompt is fitted to
+    panel: Sequence[RunModel] = ()  # the models that its prompt is fitted to
 
     @property
     def pins(self) -> list[object]:
-        panel = sorted(engine.model.pin.pin_sha256 for engine in self.panel)
-        return [self.engine and self.engine.model.pin.pin_sha256, panel]
+        return [self.model and self.model.pin_sha256, sorted(m.pin_sha256 for m in self.panel)]
 
     @property
     def build(self) -> str:
-        return self.engine.model.build if self.engine else ""
+        return (self.model and self.model.build) or ""
 
 
 class Crew:
@@ -96,25 +94,36 @@ class Crew:
         panel = engines.load(models, options.settings) if needs_model else []
         if models and not panel:
             log.warning("--model has no effect: only the `edit` and `tools` agents load one.")
-        for engine in panel:
-            if options.repeats > 1 and engine.settings.temperature == 0:
-                name = engine.model.name
-                log.info("At temperature 0, %s gives the same reply on each repeat.", name)
+        if options.wants_fix_bits:
+            _require_logits(panel, options.fix_bits_only)
+        for model in panel:
+            if options.repeats > 1 and model.pinned and model.chat.settings.temperature == 0:
+                log.info("At temperature 0, %s gives the same reply on each repeat.", model.name)
+            rests_on: RestsOn = "testbed" if model.pinned else None
             if "edit" in self._names:
-                agent = EditAgent(engine, panel, options.repair, settings.timeout)
-                rests_on: Literal["prompt", "testbed"] = "testbed" if options.repair else "prompt"
-                workers.append(Worker(agent, rests_on, engine, (MinedTask,), panel))
+                chats = [other.chat for other in panel]
+                agent = EditAgent(model.chat, chats, options.repair, settings.timeout)
+                own: RestsOn = "prompt" if rests_on and not options.repair else rests_on
+                workers.append(Worker(agent, own, model, (MinedTask,), panel))
             for name, harness in self._harnesses.items():
                 if options.max_steps:
                     harness = harness.model_copy(update={"max_steps": options.max_steps})
                 takes = (WrittenTask,) if self._is_default else Worker.takes
-                tools = ToolsAgent(name, harness, engine, settings)
-                workers.append(Worker(tools, "testbed", engine, takes))
+                tools = ToolsAgent(name, harness, model.chat, settings)
+                workers.append(Worker(tools, rests_on, model, takes))
         controls: dict[str, Agent] = {"reference": Reference(settings), "noop": Noop()}
         workers += [Worker(controls[name], "verdict") for name in self._names if name in controls]
         if options.agent_cmd:
             workers.append(Worker(CommandAgent(options.agent_cmd, settings), None))
         return workers
+
+
+def _require_logits(panel: Sequence[RunModel], of_all: bool) -> None:
+    lacking = [model.name for model in panel if not model.pinned]
+    if lacking and (of_all or len(lacking) == len(panel)):
+        raise SkillbenchError(
+            f"fix_bits needs a model in this process, and {lacking[0]} is an endpoint."
+        )
 
 
 def _harnesses(names: Sequence[str], has_shell: bool) -> dict[str, Harness]:

@@ -1,4 +1,4 @@
-"""The `judge` oracle: a pinned model answers each line of a rubric, blind to the arm."""
+"""The `judge` oracle: a model answers each line of a rubric, blind to the arm."""
 
 import json
 import re
@@ -9,7 +9,6 @@ from pathlib import Path
 
 from skillbench.models.chat import Chat
 from skillbench.models.grammar import JSON_RULES, literal, string_of
-from skillbench.models.pinning import Model
 from skillbench.models.template import Message
 from skillbench.oracles.written.work import Undecided, Work
 from skillbench.storage import digest, file_sha256
@@ -90,9 +89,11 @@ class Exhibit:
 
 
 class Judge:
-    def __init__(self, model: Model, chat: Chat) -> None:
-        self.name, self._chat = model.name, chat
-        self.sha256 = digest(model.pin.pin_sha256, file_sha256(Path(__file__)))
+    """`build` is that of its engine, or None if it is an endpoint."""
+
+    def __init__(self, name: str, pin_sha256: str, chat: Chat, build: str | None) -> None:
+        self.name, self.build, self._chat = name, build, chat
+        self.sha256 = digest(pin_sha256, file_sha256(Path(__file__)))
 
     def answer(self, rubric: Rubric, exhibit: Exhibit) -> Iterator[Check]:
         """Each line is asked alone, so that one answer can't sway the next."""

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 import cloudpickle
 from distributed import Client, Future, KilledWorker
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from skillbench.errors import SkillbenchError
 from skillbench.runs.cluster import site

@@ -51,7 +51,8 @@ class ScoreKit:
     crew: Crew
     loadouts: Sequence[Loadout]
     manifest: Manifest
-    models: list[Model]  # the judge's is last
+    names: list[str]  # of the arms' models, as `--model` takes them
+    models: list[Model]  # the pinned ones, the judge's among them
     lock: Lock
     needs_sandbox: bool
     repositories: list[tuple[list[str], Luggage]]  # each with the ids of its tasks
@@ -62,13 +63,15 @@ class ScoreKit:
         run: "Run",
         crew: Crew,
         loadouts: Sequence[Loadout],
+        arms: Sequence[Arm],
         manifest: Manifest,
         engines: Engines,
         stagehand: Stagehand,
     ) -> "ScoreKit":
-        plan = (run.config, run.root.resolve(), crew, loadouts, manifest, engines.models)
-        lock = Lock.load(run.root) if engines.models else Lock()
-        return cls(*plan, lock, stagehand.sandbox.name != "none", _luggage(run.tasks, stagehand))
+        names = [arm.worker.model.reference for arm in arms if arm.worker.model]
+        plan = (run.config, run.root.resolve(), crew, loadouts, manifest)
+        models = (names, engines.pinned, Lock.load(run.root) if engines.pinned else Lock())
+        return cls(*plan, *models, stagehand.sandbox.name != "none", _luggage(run.tasks, stagehand))
 
     @contextmanager
     def open(self, folder: Path) -> Iterator[Callable[[Job], list[Done]]]:
@@ -85,14 +88,13 @@ class ScoreKit:
         Lock(models=pins).write(folder / LOCK)
 
         with Engines(folder) as engines:
-            names = [model.name for model in (self.models[:-1] if manifest.judge else self.models)]
-            workers = self.crew.hire(engines, config.agent, names)
+            workers = self.crew.hire(engines, config.agent, self.names)
             arms = build_arms(workers, self.loadouts, manifest.options)
             if manifest.judge:
-                engines.seat_judge(stagehand, self.models[-1].name)
+                stagehand.judge = engines.judge(manifest.options.judge)
             self._require_the_same(arms, stagehand)
             bench = Bench(arms, stagehand, manifest.options, Lane())
-            builds = {model.build for model in engines.models}
+            builds = {model.build for model in engines.pinned}
 
             def work(job: Job) -> list[Done]:
                 if builds != {model.build for model in self.models}:

@@ -1,0 +1,163 @@
+"""A model behind an OpenAI-compatible URL. We can't pin it, so nothing it says is cached."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import openai
+
+from skillbench.errors import SkillbenchError
+from skillbench.models.address import Address
+from skillbench.models.chat import Completion, EngineError, Enough, Stop
+from skillbench.models.lock import Settings
+from skillbench.models.template import Message
+from skillbench.tasks.trace import Turn
+from skillbench.text import encodable, one_line, some
+
+RETRIES = 3  # each after the server's Retry-After, or else a growing pause
+CONNECT_SECONDS = 10
+MIN_SECRET = 16  # characters; a shorter key, such as `EMPTY`, may be a word of a right answer
+CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than this makes
+
+# Some templates open the block themselves, so only its end is sure to be in the reply.
+_THINKING = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)^</think>$", re.DOTALL | re.M)
+_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
+
+
+class Endpoint:
+    """A `Chat`. Making one asks the server for its models, so a wrong address fails at once."""
+
+    has_system_role = True
+
+    def __init__(self, address: Address, settings: Settings) -> None:
+        self.settings, self._address, self._key = settings, address, address.key()
+        self._headers = {} if address.is_openai else dict.fromkeys(_openai_headers(), openai.omit)
+        self._client = openai.OpenAI(
+            base_url=address.url, api_key=self._key or "none", max_retries=RETRIES
+        )
+        self._length_field = "max_tokens"
+        self.name = self._chosen_model()
+
+    def count(self, text: str) -> int:
+        return math.ceil(len(text) / CHARACTERS_A_TOKEN)
+
+    def measure(self, messages: Sequence[Message]) -> int:
+        return self.count(_shown(messages))
+
+    def complete(
+        self,
+        messages: Sequence[Message],
+        seed: int,
+        timeout: float,
+        grammar: str | None = None,
+        enough: Enough | None = None,
+    ) -> Completion:
+        """Servers don't agree on grammars, so the prompt alone asks for the JSON object."""
+        turn = Turn(prompt=_shown(messages), reply="", seed=seed)
+        if self.measure(messages) > self.settings.prompt_room:
+            return Completion(turn, "context")
+        if timeout <= 0:
+            return Completion(turn, "time")
+        try:
+            response, seconds = self._request(messages, seed, timeout)
+            said, stop = _read(response)
+            answer = _OBJECT.search(said["reply"]) if grammar else None
+            said |= {"reply": answer[0]} if answer else {}
+            if len(self._key) >= MIN_SECRET:
+                said |= {name: self._without_key(said[name]) for name in ("reply", "thinking")}
+            return Completion(Turn(**dict(turn) | said | {"seconds": seconds}), stop)
+        except openai.OpenAIError as error:
+            raise EngineError(self._complaint(error)) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            why = self._without_key(f"{type(error).__name__}: {error}")
+            raise EngineError(f"{self._address.url} sent no reply ({one_line(why)})") from None
+
+    def surprise(
+        self, messages: Sequence[Message], reply: str, timeout: float
+    ) -> list[tuple[bytes, float]] | None:
+        """The protocol has no way to score a given reply."""
+        return None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _request(self, messages: Sequence[Message], seed: int, timeout: float) -> tuple[Any, float]:
+        """The response, and the seconds that its last try took: waiting our turn is no cost."""
+        settings = self.settings
+        body = {self._length_field: settings.max_tokens + settings.thinking_cap}
+        top_p, started = settings.top_p if settings.temperature else 1, time.monotonic()
+        try:
+            raw = self._client.chat.completions.with_raw_response.create(
+                model=self.name,
+                messages=[{"role": m.role, "content": m.content} for m in messages],  # type: ignore[misc]
+                seed=seed,
+                temperature=settings.temperature,
+                top_p=top_p if top_p < 1 else openai.omit,
+                extra_body=body,
+                extra_headers=self._headers,
+                timeout=openai.Timeout(timeout, connect=CONNECT_SECONDS),
+            )
+        except openai.BadRequestError as error:
+            if "max_tokens" not in body or "max_completion_tokens" not in error.message:
+                raise
+            self._length_field = "max_completion_tokens"  # the only name that some models take
+            return self._request(messages, seed, timeout)
+        seconds = raw.elapsed.total_seconds() if raw.retries_taken else time.monotonic() - started
+        return raw.http_response.json(), seconds
+
+    def _chosen_model(self) -> str:
+        address = self._address
+        try:
+            listing = self._client.with_options(max_retries=1).models.with_raw_response.list(
+                timeout=CONNECT_SECONDS, extra_headers=self._headers
+            )
+            names = [str(model["id"]) for model in listing.http_response.json()["data"]]
+        except (openai.APIConnectionError, openai.AuthenticationError) as error:
+            is_down = isinstance(error, openai.APIConnectionError)
+            remedy = "Start it, or check the URL." if is_down else f"Set {address.key_variable}."
+            raise SkillbenchError(f"{self._complaint(error)}. {remedy}") from None
+        except (openai.OpenAIError, ValueError, LookupError, TypeError, RecursionError):
+            names = []  # not every server lists its models
+        if address.model or len(names) == 1:
+            return address.model or self._without_key(names[0])
+        has = self._without_key(f"has {some(names)}") if names else "lists no models"
+        raise SkillbenchError(f"{address.url} {has}. Name one, as in --model NAME@{address.url}.")
+
+    def _complaint(self, error: openai.OpenAIError) -> str:
+        said = self._without_key(str(error)).rstrip(".")
+        return f"The request to {self._address.url} failed: {one_line(said, 400)}"
+
+    def _without_key(self, text: str) -> str:
+        """Servers quote a key that they refuse."""
+        return text.replace(self._key, "[key]") if self._key else text
+
+
+def _openai_headers() -> list[str]:
+    """Those that the client takes from the environment, where they are meant for OpenAI alone."""
+    custom = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+    return ["OpenAI-Organization", "OpenAI-Project", *custom]
+
+
+def _shown(messages: Sequence[Message]) -> str:
+    return "".join(f"<{message.role}>\n{message.content}\n" for message in messages)
+
+
+def _read(response: Any) -> tuple[dict[str, Any], Stop]:
+    """The fields of a `Turn`. It raises if the server, and not the model, ended the reply."""
+    choice, usage = response["choices"][0], response.get("usage") or {}
+    message, reason = choice["message"], choice.get("finish_reason")
+    if reason in ("error", "abort", "content_filter"):
+        raise ValueError(f"it ended with {reason}")
+    reply = encodable(message.get("content") or "")
+    thinking = encodable(message.get("reasoning_content") or message.get("reasoning") or "")
+    if not thinking and (found := _THINKING.match(reply)):
+        thinking, reply = found[1] or found[2] or "", reply[found.end() :].lstrip("\n")
+    said = {"reply": reply, "thinking": thinking.strip()}
+    counts = {
+        "prompt_tokens": usage.get("prompt_tokens"),
+        "output_tokens": usage.get("completion_tokens"),
+    }
+    return {**said, **counts}, "length" if reason == "length" else "end"

@@ -1,0 +1,181 @@
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import skillbench
+from skillbench import SkillbenchError
+from skillbench.models.address import Address
+
+from helpers import FINISH, call, column, rows, skill, task, traces, write
+
+KEY = "sk-very-secret"
+FIX = "```python\ndef add(a, b):\n    return a + b\n```"
+
+
+def said(content, reason="stop", **more):
+    choice = {"message": {"content": content, **more}, "finish_reason": reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 11, "completion_tokens": 7}}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Each of `replies` is a status, a body and perhaps headers. The last is given again."""
+    state = SimpleNamespace(replies=[], heard=[], models=["coder"])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] != f"Bearer {KEY}":
+                self.send(401, {"error": f"Wrong key: {self.headers['Authorization']}"})
+            else:
+                self.send(200, {"data": [{"id": name} for name in state.models]})
+
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            state.heard.append(SimpleNamespace(**body, at=time.monotonic(), headers=self.headers))
+            if reply := state.replies.pop(0) if state.replies[1:] else state.replies[0]:
+                self.send(*reply)
+            else:
+                self.rfile.read(1)  # says nothing until the client hangs up
+
+        def send(self, status, body, headers=()):
+            self.send_response(status)
+            for header in [("Content-Type", "application/json"), *headers]:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    monkeypatch.setenv("SKILLBENCH_API_KEY", KEY)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+        state.url, state.stop = f"http://127.0.0.1:{http.server_port}/v1", http.server_close
+        yield state
+        http.shutdown()
+
+
+def test_an_endpoint_edits_and_is_never_cached(calc, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
+    monkeypatch.setattr("skillbench.runs.cache.trials_folder", lambda: tmp_path / "trials")
+    for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY"):
+        monkeypatch.setenv(name, "not-for-this-host")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: not-for-this-host")
+    server.replies = [said("No edit.", "length"), said(f"<think>\nA plus.\n</think>\n\n{FIX}")]
+    given = {"root": calc.path, "tasks": [calc.add], "models": [server.url], "max_tokens": 99}
+    path = skillbench.score(**given, skills=[skill(tmp_path)])
+    assert column(rows(path), "outcome", "model", "pinned", "model_sha256", "output_tokens") == [
+        ("limit", "coder", "false", "", "7"),
+        ("passed", "coder", "false", "", "7"),
+    ]
+    assert {trace["turns"][0]["thinking"] for trace in traces(path)} == {"", "A plus."}
+    bare, skilled = server.heard
+    assert ("zebra" in str(bare.messages), "zebra" in str(skilled.messages)) == (False, True)
+    assert (bare.model, bare.max_tokens, bare.temperature, bare.seed) == (
+        "coder",
+        99,
+        0,
+        skilled.seed,
+    )
+    assert "not-for-this-host" not in str(bare.headers)
+    assert not (calc.path / ".bench/lock.toml").exists()
+    assert skillbench.cache().trials == 0
+    with pytest.raises(SkillbenchError, match="coder is an endpoint"):
+        skillbench.score(**given, fix_bits=True)
+
+
+def test_tools_and_the_judge(server, tmp_path, sandbox):
+    task(tmp_path, {"exists": "done.txt"}, {"type": "judge", "rubric": ["It is done."]})
+    steps = [call("write", path="done.txt", content="Yes."), FINISH]
+    steps += [{"evidence": "done.txt", "answer": "yes"}]
+    server.replies = [said(f"Here:\n```json\n{json.dumps(step)}\n```") for step in steps]
+    model = f"org/other:7b@{server.url}"
+    path = skillbench.score(root=tmp_path, models=[model], judge=model)
+    assert column(rows(path), "outcome", "tool_sequence", "judge") == [
+        ("passed", "write finish", model)
+    ]
+    assert column(rows(skillbench.regrade(path, root=tmp_path)), "outcome") == [("passed",)]
+
+
+def test_it_waits_as_told_and_learns_the_name_for_the_length(server, tmp_path):
+    task(tmp_path)
+    use_other = {"error": {"message": "Use 'max_completion_tokens' instead."}}
+    server.replies = [(429, {}, [("Retry-After", "1")]), (400, use_other), said(json.dumps(FINISH))]
+    (row,) = rows(skillbench.score(root=tmp_path, models=[server.url]))
+    first, second, third = server.heard
+    assert second.at - first.at >= 1
+    assert (row["outcome"], third.max_completion_tokens) == ("failed", 1024)
+
+
+@pytest.mark.parametrize(
+    ("reply", "tries"),
+    [
+        ((500, {"error": f"Down. Your key is {KEY}."}), 4),
+        ((400, {"error": "The context is too small."}), 1),
+        ((200, b"<html>A proxy's page</html>"), 1),
+        ((200, {"error": KEY}), 1),
+        ((200, {"choices": []}), 1),
+        (said("Half a", "abort"), 1),
+        (said([KEY]), 1),
+        (None, 4),
+    ],
+)
+def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplog, reply, tries):
+    caplog.set_level("INFO", "skillbench")
+    task(tmp_path)
+    write(tmp_path, {".bench/config.toml": f"[agent]\ntimeout = {60 if reply else 0.5}"})
+    server.replies = [reply]
+    path = skillbench.score(root=tmp_path, models=[server.url])
+    assert column(rows(path), "outcome", "score", "failure_mode") == [
+        ("error", "", "engine failed")
+    ]
+    assert len(server.heard) == tries
+    assert KEY not in f"{path.read_text()}{traces(path)}{caplog.text}"
+
+
+def test_a_wrong_set_up_stops_the_run(server, tmp_path, monkeypatch):
+    def complaint(model):
+        with pytest.raises(SkillbenchError) as raised:
+            skillbench.score(root=tmp_path, models=[model])
+        assert "secret" not in str(raised.value)
+        return str(raised.value)
+
+    task(tmp_path)
+    server.models = ["one", "two"]
+    assert "has one, two. Name one" in complaint(server.url)
+    for wrong in (server.url.replace("//", "//me:secret@"), f"{server.url}?key=secret"):
+        assert "A key goes in SKILLBENCH_API_KEY" in complaint(f"one@{wrong}")
+    monkeypatch.setenv("SKILLBENCH_API_KEY_127_0_0_1", "an-old-secret")
+    assert "Set SKILLBENCH_API_KEY_127_0_0_1" in complaint(server.url)
+    server.stop()
+    assert "Start it" in complaint(server.url)
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("http://127.0.0.1:1234", Address("http://127.0.0.1:1234/v1", None)),
+        ("a/b@4bit@http://[::1]/api/chat/completions/", Address("http://[::1]/api", "a/b@4bit")),
+        ("https://huggingface.co/owner/repo/resolve/main/model.gguf", None),
+        ("smollm2-135m", None),
+    ],
+)
+def test_addresses(text, address):
+    assert Address.parse(text) == address
+
+
+@given(st.lists(st.sampled_from([*"@:/[]?#a1. \n", "http://", "/v1"]), max_size=12).map("".join))
+def test_an_address_is_refused_or_reads_back_the_same(text):
+    try:
+        found = Address.parse(f"m@http://{text}")
+    except SkillbenchError:
+        return
+    assert Address.parse(f"{found.model}@{found.url}") == found
