@@ -37,9 +37,20 @@ runs:
       uses: actions/cache/restore@v4
       id: cache
       with:
-        path: ~/.cache/skillbench
+        path: |
+          ~/.cache/skillbench/*
+          !~/.cache/skillbench/trials
         key: skillbench-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-${{ hashFiles('.bench/lock.toml') }}-${{ hashFiles('.bench/tasks/*/task.toml') }}
         restore-keys: skillbench-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-
+
+    # A cache can't be changed once saved, so trials get a new one in each run.
+    - name: Restore earlier trials
+      uses: actions/cache/restore@v4
+      id: trials
+      with:
+        path: ~/.cache/skillbench/trials
+        key: skillbench-trials-${{ github.job }}-${{ strategy.job-index }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: skillbench-trials-${{ github.job }}-${{ strategy.job-index }}-
 
     - name: Install
       id: install
@@ -63,8 +74,17 @@ runs:
       if: ${{ !cancelled() && steps.install.outcome == 'success' && steps.cache.outputs.cache-hit != 'true' }}
       uses: actions/cache/save@v4
       with:
-        path: ~/.cache/skillbench
+        path: |
+          ~/.cache/skillbench/*
+          !~/.cache/skillbench/trials
         key: ${{ steps.cache.outputs.cache-primary-key }}
+
+    - name: Save the trials
+      if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+      uses: actions/cache/save@v4
+      with:
+        path: ~/.cache/skillbench/trials
+        key: ${{ steps.trials.outputs.cache-primary-key }}
 
     - name: Keep the run, its report and any new baseline
       if: ${{ !cancelled() }}

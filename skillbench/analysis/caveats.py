@@ -15,7 +15,7 @@ from skillbench.analysis.matching import Match
 from skillbench.analysis.noise import CONTROLS
 from skillbench.analysis.pairing import Pair
 from skillbench.analysis.proxy import BitsPair
-from skillbench.text import count
+from skillbench.text import count, some
 
 MAX_RUNS = 4  # among more than this, what differs is said only of pairs
 
@@ -52,6 +52,8 @@ def caveats(
             )
     if errors:
         yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
+    if unpinned := sorted(set(trials.loc[trials["pinned"].str.lower() == "false", "model"])):
+        yield f"Not pinned, and so may differ from one run to the next: {some(unpinned)}."
     stale = trials.loc[trials["failure_mode"] == "stale task", "kind"]
     if (stale == "written").any():
         yield "Some hand-written tasks fail their own solution. The `detail` column says where."

@@ -26,7 +26,7 @@ def print_run(csv: Path) -> None:
 def print_comparison(comparison: Comparison) -> None:
     """The verdicts come last, where a terminal leaves them in view."""
     print_tables(*tables_of(comparison))
-    print_lines([*(pair.summary for pair in comparison.pairs), *comparison.notes])
+    print_lines(comparison.conclusions)
 
 
 def print_noise(noise: "Noise") -> None:

@@ -87,6 +87,9 @@ def test_an_endpoint_edits_and_is_never_cached(calc, server, tmp_path, monkeypat
     assert "not-for-this-host" not in str(bare.headers)
     assert not (calc.path / ".bench/lock.toml").exists()
     assert skillbench.cache().trials == 0
+    assert "Not pinned" in str(skillbench.compare([path]).notes)
+    skillbench.baseline(path, root=calc.path)
+    assert "not pinned" in str(skillbench.gate(path, root=calc.path).arms[0].notes)
     with pytest.raises(SkillbenchError, match="coder is an endpoint"):
         skillbench.score(**given, fix_bits=True)
 

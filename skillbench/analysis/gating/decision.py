@@ -122,6 +122,8 @@ class Hearing:
         reasons = list(_reasons(suite, tasks))
         reasons += (f"Growth in {cost} is {growth[cost]:.0%}, past its limit." for cost in over)
         notes = list(_notes(base, run, suite, list(reruns), len(copies)))
+        if (group.rows["pinned"].str.lower() == "false").any():
+            notes.append("The model is not pinned, so any change may be its own.")
         if not reasons and not can_fail(base, scores, limits.threshold, arms):
             notes.append(_TOOTHLESS)
         return replace(
