@@ -23,6 +23,7 @@ class Candidate:
     type: str  # a tag
     quotes_fix: bool
     renamed: dict[str, str] = field(default_factory=dict)  # path in `base` -> path in `commit`
+    patch: list[str] = field(default_factory=list)  # the lines of a change that has no commit
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ def examine(history: History, commit: Commit) -> Candidate | Skipped:
         return Skipped(commit.id, "shallow clone ends here", "", "Run `git fetch --unshallow`.")
 
     old, new = history.tree(commit.parents[0]), history.tree(commit.id)
+    return split(history, commit, old, new)
+
+
+def split(history: History, commit: Commit, old: Tree, new: Tree) -> Candidate | Skipped:
     layout = Layout(new)
     changed: dict[Role, list[str]] = {role: [] for role in Role}
     for path in changes_between(old, new):

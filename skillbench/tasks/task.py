@@ -35,6 +35,9 @@ class Origin(Record):
     renamed: dict[str, str] = {}  # paths in `base`, and what `commit` called them
     tests: list[str] = []  # for `test`: the files that hold the true test
     reviewed: list[Splice] = []  # for `review`: what turns the fixed code into that under review
+    # An imported change has no commit, so `commit` is `parent`, and this is applied to it. It is
+    # kept as lines, since TOML and git would both convert the line ends in one long string.
+    patch: list[str] = []
 
     @property
     def commits(self) -> list[str]:

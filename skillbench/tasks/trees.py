@@ -9,8 +9,11 @@ from miners.history import History
 from miners.layout import Layout, Role
 from miners.revert import undo
 from miners.tree import Blob, Changes, Tree, changes_between, overlay, take
+from skillbench.errors import SkillbenchError
 from skillbench.outline import split_lines
 from skillbench.tasks.task import Kind, MinedTask, Mode, Origin, Splice
+from skillbench.workspace.patches import BadPatch, changes_of
+from skillbench.workspace.trees import TooManyChanges
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Trees:
         cls, history: History, origin: Origin, kind: Kind = "fix", mode: Mode = "tests"
     ) -> "Trees":
         parent, commit = history.tree(origin.parent), history.tree(origin.commit)
-        today = history.tree(origin.base or origin.commit)
+        commit = _patched(commit, origin) if origin.patch else commit
+        today = history.tree(origin.base) if origin.base else commit
         layout = Layout(today)
         undone = undo(today, parent, commit, origin.source, origin.docs, origin.renamed)
         after, parent = (_without(tree, layout, Role.BENCH) for tree in (today, parent))
@@ -56,6 +60,16 @@ class Trees:
             p: b for p, b in visible.items() if p in undone or not fnmatch(p, "results/*.csv")
         }
         return cls(before, after, parent, untested, visible, take(after, undone), layout)
+
+
+def _patched(tree: Tree, origin: Origin) -> Tree:
+    try:
+        return overlay(tree, changes_of("\n".join(origin.patch), tree))
+    except (BadPatch, TooManyChanges) as error:
+        raise SkillbenchError(
+            f"A task's `origin.patch` doesn't apply to {origin.commit[:10]}: {error}. "
+            "Import it again with --force."
+        ) from error
 
 
 def _without(tree: Tree, layout: Layout, *roles: Role) -> Tree:

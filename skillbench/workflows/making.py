@@ -73,6 +73,7 @@ class Maker:
             source=candidate.source,
             docs=candidate.docs,
             renamed=candidate.renamed,
+            patch=candidate.patch,
         )
 
     @cached_property

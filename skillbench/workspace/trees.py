@@ -102,7 +102,7 @@ def store_tree(repo: pygit2.Repository, tree: Changes) -> pygit2.Oid:
     return index.write_tree(repo)
 
 
-def as_patch(tree: Tree, changes: Changes) -> bytes:
+def as_patch(tree: Tree, changes: Changes, binary: bool = False) -> bytes:
     """`changes` in a form that `git apply` takes, binary files and modes included."""
     if not changes:
         return b""
@@ -115,6 +115,7 @@ def as_patch(tree: Tree, changes: Changes) -> bytes:
             repo[store_tree(repo, side)].peel(pygit2.Tree)
             for side in (take(tree, changes), changes)
         )
-        diff = old.diff_to_tree(new, DiffOption.SHOW_BINARY)
+        forced = DiffOption.FORCE_BINARY if binary else DiffOption.NORMAL
+        diff = old.diff_to_tree(new, DiffOption.SHOW_BINARY | forced)
         # libgit2 adds this line when only a binary file's mode changes, and git chokes on it.
         return b"".join(_NO_BINARY_DATA.sub(b"", patch.data) for patch in diff if patch)
