@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from skillbench.workflows.checking import check
     from skillbench.workflows.demo import demo
     from skillbench.workflows.doctoring import doctor
+    from skillbench.workflows.exchange.atif import export_atif
+    from skillbench.workflows.exchange.harbor import export_harbor
+    from skillbench.workflows.exchange.instances import import_instances
+    from skillbench.workflows.exchange.predictions import export_predictions, import_predictions
+    from skillbench.workflows.exchange.swebench import export_swebench
     from skillbench.workflows.gating import gate
     from skillbench.workflows.judging import check_judge
     from skillbench.workflows.measuring import noise
@@ -37,7 +42,13 @@ __all__ = [
     "demo",
     "doctor",
     "example",
+    "export_atif",
+    "export_harbor",
+    "export_predictions",
+    "export_swebench",
     "gate",
+    "import_instances",
+    "import_predictions",
     "load",
     "mine",
     "new",
@@ -63,7 +74,13 @@ _MODULES = {
     "demo": "workflows.demo",
     "doctor": "workflows.doctoring",
     "example": "workflows.scaffolding",
+    "export_atif": "workflows.exchange.atif",
+    "export_harbor": "workflows.exchange.harbor",
+    "export_predictions": "workflows.exchange.predictions",
+    "export_swebench": "workflows.exchange.swebench",
     "gate": "workflows.gating",
+    "import_instances": "workflows.exchange.instances",
+    "import_predictions": "workflows.exchange.predictions",
     "load": "analysis.loading",
     "mine": "workflows.mining",
     "new": "workflows.scaffolding",
