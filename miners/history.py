@@ -12,6 +12,8 @@ from miners.git import Git, GitError, HistoryError
 from miners.manifests import submodules
 from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Tree, is_safe
 
+MAX_KEPT_BYTES = 32 * 2**20
+
 _SUBMODULE = 0o160000
 
 
@@ -50,6 +52,8 @@ class History:
         self._modules: dict[Path, History] = {}
         self.missing_submodules: set[str] = set()  # in the trees read so far
         self.tree = lru_cache(maxsize=32)(self._tree)
+        self._kept: dict[str, bytes] = {}  # blobs, since every run of tests reads a whole tree
+        self._room = MAX_KEPT_BYTES
         if "HEAD" not in self:
             raise HistoryError(f"{self.root} has no commits. Commit some code and tests first.")
 
@@ -172,9 +176,16 @@ class History:
         return None
 
     def _read(self, object_id: str) -> bytes:
+        if (kept := self._kept.get(object_id)) is not None:
+            return kept
         found = self.git.read(object_id)
         if found is None:
             raise HistoryError(f"{self.root} lacks git object {object_id}. Run `git fsck`.")
+        self._room -= len(found[1])
+        if self._room < 0:  # start afresh, since older trees are seldom read again
+            self._kept, self._room = {}, MAX_KEPT_BYTES
+        else:
+            self._kept[object_id] = found[1]
         return found[1]
 
 

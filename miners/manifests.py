@@ -4,17 +4,28 @@ import configparser
 import json
 import re
 import tomllib
+from functools import lru_cache
 from typing import Any
 
 from miners.tree import Tree
 
+MAX_KEPT = 32_000  # characters of a file whose parse is remembered
+
 
 def toml_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
-    """The table under `keys` in a TOML file."""
+    """The table under `keys` in a TOML file. It is shared, so leave it unchanged."""
+    text = tree[path].text() if path in tree else ""
+    return table((_kept_toml if len(text) <= MAX_KEPT else _toml)(text), *keys)
+
+
+def _toml(text: str) -> dict[str, Any]:
     try:
-        return table(tomllib.loads(tree[path].text()), *keys)
-    except (KeyError, tomllib.TOMLDecodeError, RecursionError):
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError):
         return {}
+
+
+_kept_toml = lru_cache(maxsize=256)(_toml)  # most commits leave the manifests as they were
 
 
 def json_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
@@ -25,6 +36,8 @@ def json_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
 
 
 def ini_at(tree: Tree, path: str, section: str) -> dict[str, str]:
+    if path not in tree:
+        return {}
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         parser.read_string(tree[path].text())

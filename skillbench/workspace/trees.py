@@ -26,16 +26,19 @@ class TooManyChanges(Exception):
 
 
 def write_tree(tree: Tree, folder: Path) -> None:
+    """Every run of tests pays for this, so it does without `Path`."""
+    for parent in dict.fromkeys(path.rpartition("/")[0] for path in tree):
+        os.makedirs(f"{folder}/{parent}", exist_ok=True)
     # Links go last, so that no file is written through one.
     for path, blob in sorted(tree.items(), key=lambda item: item[1].mode == SYMLINK):
-        target = folder / path
-        target.parent.mkdir(parents=True, exist_ok=True)
+        target = f"{folder}/{path}"
         if blob.mode == SYMLINK:
-            target.symlink_to(os.fsdecode(blob.read()))
+            os.symlink(blob.read(), target)
         else:
-            target.write_bytes(blob.read())
+            with open(target, "wb") as file:
+                file.write(blob.read())
             if blob.mode == EXECUTABLE:
-                target.chmod(0o755)
+                os.chmod(target, 0o755)
 
 
 def read_changes(tree: Tree, folder: Path) -> Changes:

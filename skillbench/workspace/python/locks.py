@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from miners.manifests import json_at, lines, table, tables, toml_at
-from miners.tree import Tree
+from miners.tree import Blob, Tree
 
 _TOML_LOCKS = {
     "uv.lock": "package",
@@ -19,12 +20,18 @@ _TOML_LOCKS = {
 
 def locked_versions(tree: Tree) -> list[str]:
     """Constraints from the first lock file there is. What gets installed is decided elsewhere."""
-    for name, key in _TOML_LOCKS.items():
-        if packages := tables(toml_at(tree, name).get(key)):
-            return list(filter(_is_valid, _constraints(packages)))
+    for name in filter(tree.__contains__, _TOML_LOCKS):
+        if (found := _in_toml(name, tree[name])) is not None:
+            return list(found)
     sections = (json_at(tree, "Pipfile.lock", name) for name in ("develop", "default"))
     pinned = {name: table(entry) for section in sections for name, entry in section.items()}
     return list(filter(_is_valid, (f"{name}{p.get('version', '?')}" for name, p in pinned.items())))
+
+
+@lru_cache(maxsize=16)  # a lock is slow to parse, and many commits share it
+def _in_toml(name: str, lock: Blob) -> list[str] | None:
+    packages = tables(toml_at({name: lock}, name).get(_TOML_LOCKS[name]))
+    return list(filter(_is_valid, _constraints(packages))) if packages else None
 
 
 def _constraints(packages: list[dict[str, Any]]) -> Iterator[str]:
