@@ -27,10 +27,13 @@ class Targets:
         seconds = self._check_reference().seconds
         self._timeout = testbed.patience(seconds)
         self._probes = min(CHANCES, math.ceil(MAX_PROBING / seconds))
-        if passing := self._test(trees.before, self.ids).passed:
+        self._untouched = self._test(trees.before, self.ids)
+        if passing := self._untouched.passed:
             raise StaleTask(f"{min(passing)} passes without the fix")
 
     def run(self, tree: Tree, second_look: bool = True) -> Report:
+        if not second_look and tree == self._unfixed and self._untouched.finished:
+            return self._untouched
         report = self._test(tree, self.ids)
         if not report.loaded or report.setup_failed:
             self._check_reference()  # so that a broken machine isn't taken for a broken edit

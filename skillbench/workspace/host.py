@@ -16,6 +16,7 @@ from skillbench.cpus import usable_cpus
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
 from skillbench.workspace.environments.depot import Depot
+from skillbench.workspace.python.bytecode import Store
 from skillbench.workspace.sandbox import Sandbox
 
 MAX_FILES, MAX_FILE_BYTES = 10_000, 256 * MB  # of `tests.files`, in all
@@ -33,6 +34,7 @@ class Host:
     root: Path  # the folder that holds `.bench/`
     repository: Path
     depot: Depot = field(default_factory=Depot)
+    bytecode: Store = field(default_factory=Store)
 
     def check_files(self) -> None:
         """Refuse a wrong `tests.files` now, and not after minutes of work."""

@@ -148,7 +148,9 @@ class Testbed:
                 command, packages = self.spec.test_cmd, self.environment.packages
                 job = Job(subtree(tree, folder), selection, command, packages, scratch, folder)
                 script = self._in_project(runner.script(job))
-                finished = self.run(script, scratch, settings, timeout=timeout)
+                files = [posixpath.join(folder, file) for file in selection.files]
+                with self.environment.warmed(scratch, tree, files):
+                    finished = self.run(script, scratch, settings, timeout=timeout)
                 report = runner.read(job, finished)
         report.settle(folder, selection.wants)
         report.output = finished.output + report.output

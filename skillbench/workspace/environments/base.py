@@ -1,7 +1,8 @@
 """What a testbed asks of any language's environment."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,11 @@ class Environment:
         """Add whatever else a job needs to its folder."""
         if self.product:
             copy_build(self.product, scratch.host / BUILD)
+
+    @contextmanager
+    def warmed(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
+        """Around a run of tests, which may be spared work that earlier ones showed it to need."""
+        yield
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         return {}

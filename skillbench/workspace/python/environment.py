@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from skillbench.workspace.environments.depot import Depot, SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import installed, interpreters, uv
+from skillbench.workspace.python.bytecode import Compiler
 from skillbench.workspace.python.family import Family
 from skillbench.workspace.python.interpreters import Interpreter
 from skillbench.workspace.sandbox import Scratch
@@ -29,6 +31,11 @@ class PythonEnvironment(Environment):
         self.read = interpreter.folders([Path.home(), host.repository])
         self.hidden = interpreter.copies_of(self.packages)
         self.programs = [interpreter.python.parent]
+        self._is_pytest = spec.runner == "pytest"
+        private = [host.repository, *self.hidden]
+        self._compiler = Compiler(
+            interpreter.python, self.read, private, host.sandbox, host.bytecode
+        )
         if spec.build:
             self.recipe = installed.build_recipe(family.main, tree, interpreter.python)
 
@@ -48,6 +55,13 @@ class PythonEnvironment(Environment):
         for project in self._projects:
             write_tree(installed.metadata(project, project.version or self._version), support)
             write_tree(installed.scripts(project, self._interpreter.python), support)
+
+    @contextmanager
+    def warmed(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
+        bundle = self._compiler.bundle(tree, test_files) if self._is_pytest else b""
+        (scratch.host / "support" / "bytecode").write_bytes(bundle)
+        yield
+        self._compiler.learn(scratch, tree)
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         support = scratch.inside / "support"

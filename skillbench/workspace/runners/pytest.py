@@ -2,8 +2,8 @@
 
 import json
 import shlex
-from pathlib import Path
 
+from skillbench.workspace import guest
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Job
@@ -22,9 +22,10 @@ def script(job: Job) -> str:
         "skip": sorted(job.selection.skip),
     }
     path = job.support("request.json", json.dumps(request).encode())
-    job.support(f"{_PLUGIN}.py", Path(__file__).with_name("pytest_plugin.py").read_bytes())
+    for name, module in guest.modules().items():
+        job.support(name, module.read())
     arguments = shlex.join([*_OPTIONS, *(f"./{file}" for file in job.selection.files)])
-    command = job.command or '"$SKILLBENCH_PYTHON" -m pytest'
+    command = job.command or '"$SKILLBENCH_PYTHON" -m _skillbench_main'
     return f"export SKILLBENCH_REQUEST={shlex.quote(str(path))}\n{command} {arguments}"
 
 

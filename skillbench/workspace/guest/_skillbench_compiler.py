@@ -1,0 +1,43 @@
+"""Compiles modules for later bundles, and runs none of them.
+
+The arguments are a folder for the results, and paths: each after `p` for plain compiling, or `r`
+for pytest's rewriting. The results are named by their place in that list.
+"""
+
+import _imp
+import gc
+import marshal
+import os
+import sys
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+
+def _record(path: str, is_rewritten: bool) -> bytes:
+    source = Path(path).read_bytes()
+    rewrite = import_module("_pytest.assertion.rewrite") if is_rewritten else None
+    with warnings.catch_warnings():
+        # Loaded code gives no warning of compiling, and a project may count those as failures.
+        warnings.simplefilter("error")
+        if rewrite:
+            code = rewrite._rewrite_test(Path(path), None)[1]
+        else:
+            code = compile(source, path, "exec", dont_inherit=True)
+    _imp._fix_co_filename(code, "")  # type: ignore[attr-defined]
+    data = marshal.dumps(code)
+    if os.fsencode(path) in data:
+        raise ValueError("the code holds its path, as an old pytest's does")
+    return marshal.dumps((rewrite.__file__ if rewrite else "", source, data))
+
+
+if __name__ == "__main__":
+    gc.disable()
+    for index, item in enumerate(sys.argv[2:]):
+        try:
+            record = _record(item[1:], item[0] == "r")
+        except Exception:  # the run of tests will meet it too, and report it
+            continue
+        Path(sys.argv[1], "draft").write_bytes(record)
+        Path(sys.argv[1], "draft").rename(Path(sys.argv[1], str(index)))
+    os._exit(0)

@@ -1,0 +1,143 @@
+"""Selects tests and reports on them from inside a task's pytest process. PYTEST_DONT_REWRITE"""
+
+import gc
+import json
+import os
+import re
+import sys
+from importlib import import_module
+from types import FunctionType
+from typing import Any
+
+import pytest
+
+# Taken out of the environment so that a pytest started by a test doesn't report as well.
+with open(os.environ.pop("SKILLBENCH_REQUEST"), encoding="utf-8") as _file:
+    _request = json.load(_file)
+_report = os.open(_request["report"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+_write, _dumps, _getpid = os.write, json.dumps, os.getpid  # tests may mock the originals
+_pid = _getpid()
+_MAX_TEXT = 20000
+
+
+def _emit(event: str, **fields: object) -> None:
+    if _getpid() == _pid:
+        _write(_report, (_dumps(dict(fields, event=event)) + "\n").encode())
+
+
+_emit("loaded")
+_bytecode = import_module("_skillbench_bytecode")
+_tree = os.path.realpath(_request["tree"]) + os.sep
+_only, _skip = set(_request["only"]), set(_request["skip"])
+_only_text = "\n".join(_only)
+_parsed: "dict[str, Any]" = {}
+
+
+def _parse_each_file_once(code: Any) -> None:
+    """To quote a line, pytest's module `code` parses its whole file anew for every failure."""
+    original = getattr(code, "getstatementrange_ast", None)
+    if original is None:
+        return
+
+    def statement_range(
+        line: int, source: Any, assertion: bool = False, astnode: Any = None
+    ) -> Any:
+        found = _parsed.setdefault(str(source), {})
+        if line not in found:
+            tree = next(iter(found.values()), [astnode])[0]
+            found[line] = original(line, source, assertion, tree)
+        return found[line]
+
+    code.getstatementrange_ast = statement_range
+
+
+if not os.path.realpath(pytest.__file__).startswith(_tree):  # or pytest is the code under test
+    _bytecode.serve_pytest(sys.modules.get("_pytest.assertion.rewrite"))
+    _parse_each_file_once(sys.modules.get("_pytest._code.code"))
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: Any) -> Any:
+    if hasattr(config.option, "numprocesses"):  # xdist's order differs from run to run
+        config.option.numprocesses, config.option.dist = 0, "no"
+    yield
+
+
+def pytest_sessionstart() -> None:
+    _emit("session")
+
+
+def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> "list[object] | None":
+    """Make no cases of a function if all would be deselected. There may be thousands."""
+    if not isinstance(obj, FunctionType):
+        return None
+    is_unwanted = (_only and name not in _only_text) or _is_marked_out(collector, obj)
+    return [] if is_unwanted and not _may_be_relabelled(collector.config) else None
+
+
+def _is_marked_out(collector: Any, function: FunctionType) -> bool:
+    """Only `-m "not a and not b"` is understood, which no case's own marks can overturn."""
+    expression = collector.config.getoption("markexpr", "")
+    if not re.fullmatch(r"not \w+( and not \w+)*", expression):
+        return False
+    own = vars(function).get("pytestmark")
+    marks = [*collector.iter_markers(), *(own if isinstance(own, list) else [])]
+    return any(mark.name in re.findall(r"not (\w+)", expression) for mark in marks)
+
+
+def _may_be_relabelled(config: Any) -> bool:
+    """Whether a plugin or a conftest gets to change tests' ids or marks before they are chosen."""
+    hooks = [config.hook.pytest_itemcollected, config.hook.pytest_collection_modifyitems]
+    homes = {one.function.__module__ for hook in hooks for one in hook.get_hookimpls()}
+    return any(home != __name__ and not home.startswith("_pytest.") for home in homes)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: Any) -> None:
+    items[:] = [i for i in items if (not _only or i.nodeid in _only) and i.nodeid not in _skip]
+
+
+def pytest_collection_finish() -> None:
+    gc.collect()  # so that its later turns don't depend on how much had to be compiled
+
+
+def pytest_collectreport(report: Any) -> None:
+    if report.failed:
+        _emit("uncollected", id=report.nodeid, text=str(report.longrepr)[-_MAX_TEXT:])
+    elif report.skipped:
+        _emit("skipped", id=report.nodeid, text=_why_skipped(report))
+
+
+def _why_skipped(report: Any) -> str:
+    return str(report.longrepr[-1]) if isinstance(report.longrepr, tuple) else "expected to fail"
+
+
+def pytest_runtest_logstart(nodeid: str) -> None:
+    _emit("start", id=nodeid)
+
+
+def pytest_runtest_logreport(report: Any) -> None:
+    if report.failed:
+        _emit("failed", id=report.nodeid, text=str(report.longrepr)[-_MAX_TEXT:])
+    elif hasattr(report, "context"):  # a subtest speaks for its test only by failing
+        return
+    elif report.skipped or hasattr(report, "wasxfail"):
+        _emit("skipped", id=report.nodeid, text=_why_skipped(report))
+    elif report.when == "call":
+        _emit("passed", id=report.nodeid)
+
+
+def pytest_runtest_logfinish(nodeid: str) -> None:
+    _emit("end", id=nodeid)
+
+
+def pytest_sessionfinish(exitstatus: int) -> None:
+    _parsed.clear()
+    _bytecode.save_notes()
+    for name in _request["packages"]:
+        path = getattr(sys.modules.get(name), "__file__", None)
+        stdlib = path and os.path.dirname(os.__file__) in path and "-packages" not in path
+        if path and not stdlib and not os.path.realpath(path).startswith(_tree):
+            _emit("foreign", id=name, text=path)
+    if exitstatus in (0, 1, 5):  # all passed, some failed, none collected
+        _emit("finished")
