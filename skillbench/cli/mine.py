@@ -31,6 +31,7 @@ from skillbench.text import count, printable
 @options.python
 @options.test_cmd
 @click.option("--jobs", type=int, metavar="N", help="Commits at once.  [default: one a core]")
+@options.scheduler
 @options.suite
 @click.option("--force", is_flag=True, help="Try every commit, even those mined before.")
 @options.require_sandbox

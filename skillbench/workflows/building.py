@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
-from miners.candidates import Candidate, Skipped
+from miners.candidates import Skipped
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.task import Kind, MinedTask, Miner, Mode
+from skillbench.tasks.task import MinedTask
 from skillbench.text import count, one_line
-from skillbench.workflows.making import Maker, task_ids
-from skillbench.workflows.proving import Prover
+from skillbench.workflows.making import task_ids
 from skillbench.workflows.skips import Skips
-from skillbench.workspace.diagnosis import Rejected
+from skillbench.workflows.workshop import Made, Order, Refusal, Workshop, WorkshopKit
 from skillbench.workspace.host import workers
 
 log = logging.getLogger(__name__)
@@ -23,77 +23,85 @@ NOT_TRIED = "not tried, since the set-up is broken"
 Result = MinedTask | Skipped
 
 
-@dataclass(frozen=True)
-class Order:
-    candidate: Candidate
-    kinds: list[Kind]
-
-
 @dataclass
 class Builder:
+    """Whichever machine validates a commit, its tasks are saved on this one."""
+
+    orders: Sequence[Order]
+    workshop: Workshop
     suite: Suite
-    prover: Prover
-    miner: Miner
-    mode: Mode
     skips: Skips
     keep_going: bool
+    _found: dict[str, list[Result]] = field(default_factory=dict)
+    _warned: set[str] = field(default_factory=set)
 
-    def run(self, orders: Sequence[Order]) -> list[Result]:
-        spread = {round(i * (len(orders) - 1) / (PROBES - 1)) for i in range(PROBES)}
-        queue = [orders[i] for i in sorted(range(len(orders)), key=lambda i: i not in spread)]
-        probes = {orders[i].candidate.commit.id for i in spread}
-        found: dict[str, list[Result]] = {}
-        warned: set[str] = set()
-        host = self.prover.host
+    def run(self, scheduler: str | None) -> list[Result]:
+        probes = self._probes()
+        queue = [*probes, *(order for order in self.orders if order not in probes)]
+        if scheduler:
+            self._on_cluster(queue, scheduler)
+        else:
+            self._here(queue)
+        untried = (Skipped(o.commit, NOT_TRIED) for o in queue if o.commit not in self._found)
+        return [*(result for results in self._found.values() for result in results), *untried]
+
+    def _here(self, queue: Sequence[Order]) -> None:
+        host = self.workshop.prover.host
         with workers(host.settings, host.sandbox) as pool:
-            jobs = {pool.submit(self._fill, order): order.candidate.commit.id for order in queue}
+            jobs = {pool.submit(self.workshop.fill, order): order for order in queue}
             for job in as_completed(jobs):
                 if job.cancelled():
                     continue
-                found[jobs[job]] = results = job.result()
-                progress = f"[{len(found)}/{len(jobs)}] {jobs[job][:10]}"
-                log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
-                _warn_once(results, warned)
-                if probes <= found.keys() and _is_hopeless(found) and not self.keep_going:
+                self._record(jobs[job], job.result())
+                if self._is_hopeless():
                     for waiting in jobs:
                         waiting.cancel()
-        untried = (Skipped(commit, NOT_TRIED) for commit in jobs.values() if commit not in found)
-        return [*(result for results in found.values() for result in results), *untried]
 
-    def _fill(self, order: Order) -> list[Result]:
-        candidate, results = order.candidate, list[Result]()
-        link = self.suite.link_to(self.prover.history)
-        maker = Maker(candidate, self.miner, self.mode, link, self.prover)
-        for kind in order.kinds:
-            try:
-                for task in maker.make(kind):
-                    self.suite.save(task)
-                    results.append(task)
-            except Rejected as why:
-                skipped = Skipped(candidate.commit.id, why.reason, why.detail, why.remedy, kind)
-                if not why.transient:
-                    self.skips.remember(candidate, skipped)
-                results.append(skipped)
-                old = self.suite.folder / task_ids(candidate.commit.id, kind, self.miner)[0]
-                if old.exists():
-                    log.warning("%s stays as it was: `skillbench check` tries it again.", old)
-        return results
+    def _on_cluster(self, queue: Sequence[Order], address: str) -> None:
+        from skillbench.runs.cluster.client import connected
 
+        kit = WorkshopKit.of(self.workshop, queue, self.suite.folder)
+        with connected(address, kit, not kit.sandbox.require, kit.tests.most_at_once) as cluster:
+            for order in queue:
+                cluster.make_room()
+                if self._is_hopeless():
+                    break
+                cluster.submit(order, partial(self._record, order))
+            cluster.wait()
 
-def _is_hopeless(found: dict[str, list[Result]]) -> bool:
-    """Whether the set-up stopped every commit so far."""
-    return all(
-        any(isinstance(r, Skipped) and r.remedy for r in results)
-        and not any(isinstance(r, MinedTask) for r in results)
-        for results in found.values()
-    )
+    def _probes(self) -> list[Order]:
+        spread = {round(i * (len(self.orders) - 1) / (PROBES - 1)) for i in range(PROBES)}
+        return [self.orders[index] for index in sorted(spread)]
 
+    def _record(self, order: Order, made: Made) -> None:
+        self._found[order.commit] = results = [self._keep(order, item) for item in made]
+        progress = f"[{len(self._found)}/{len(self.orders)}] {order.commit[:10]}"
+        log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
+        for result in results:
+            if isinstance(result, Skipped) and result.remedy and result.remedy not in self._warned:
+                self._warned.add(result.remedy)
+                log.warning("%s", result.remedy)
 
-def _warn_once(results: list[Result], warned: set[str]) -> None:
-    for result in results:
-        if isinstance(result, Skipped) and result.remedy and result.remedy not in warned:
-            warned.add(result.remedy)
-            log.warning("%s", result.remedy)
+    def _keep(self, order: Order, item: MinedTask | Refusal) -> Result:
+        if isinstance(item, MinedTask):
+            self.suite.save(item)
+            return item
+        if not item.is_transient:
+            self.skips.remember(order.candidate, item.skipped)
+        old = self.suite.folder / task_ids(order.commit, item.kind, self.workshop.miner)[0]
+        if old.exists():
+            log.warning("%s stays as it was: `skillbench check` tries it again.", old)
+        return item.skipped
+
+    def _is_hopeless(self) -> bool:
+        """Whether the set-up stopped the probes, and every other commit so far."""
+        if self.keep_going or any(probe.commit not in self._found for probe in self._probes()):
+            return False
+        return all(
+            any(isinstance(r, Skipped) and r.remedy for r in results)
+            and not any(isinstance(r, MinedTask) for r in results)
+            for results in self._found.values()
+        )
 
 
 def _describe(result: Result) -> str:

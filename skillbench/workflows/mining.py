@@ -15,15 +15,17 @@ from miners.history import Commit, History
 from miners.layout import Layout
 from skillbench.config import SUITE, Config
 from skillbench.errors import SkillbenchError, explained
+from skillbench.runs.cluster import require_dask
 from skillbench.storage import Record
 from skillbench.tasks.filters import Filter
 from skillbench.tasks.suite import Suite, open_history
 from skillbench.tasks.task import Kind, MinedTask, Miner, Mode
 from skillbench.text import StrPath, count, listed
-from skillbench.workflows.building import NOT_TRIED, Builder, Order, Result
+from skillbench.workflows.building import NOT_TRIED, Builder, Result
 from skillbench.workflows.making import tags_of, task_ids
 from skillbench.workflows.proving import Prover
 from skillbench.workflows.skips import Skips
+from skillbench.workflows.workshop import Order, Workshop
 from skillbench.workspace.host import Host
 from skillbench.workspace.python.planning import as_recorded
 from skillbench.workspace.sandbox import Sandbox
@@ -101,6 +103,7 @@ def mine(
     python: str | None = None,
     test_cmd: str | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     suite: StrPath | None = None,
     force: bool = False,
     require_sandbox: bool = False,
@@ -111,7 +114,10 @@ def mine(
     `repo` is a path or a URL. `kinds` defaults to "fix". `statement` is "tests", the default, or
     "message". `root` is the folder that holds `.bench/`. A commit that was mined before is passed
     over, unless `force` is set or `statement`, `python` or `test_cmd` asks for something else.
+    `scheduler` is the address of a Dask scheduler, whose workers then run the tests.
     """
+    if scheduler:
+        require_dask()
     root = Path(root)
     config = Config.load(root).overriding(python, test_cmd, jobs)
     recorded = as_recorded(config.tests.python, root)  # a wrong path is one error, not one a commit
@@ -133,12 +139,13 @@ def mine(
     results = [item for item in sorted_out if not isinstance(item, Order)]
     log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(orders))
     if orders:
-        require_alive(config.tests, root)
+        if not scheduler:  # the workers have their own
+            require_alive(config.tests, root)
         sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
         host = Host(config.tests, sandbox, root, history.root)
         host.check_files()
-        builder = Builder(folder, Prover(history, host), miner, mode, skips, request.retry)
-        results += builder.run(orders)
+        workshop = Workshop(Prover(history, host), miner, mode, folder.link_to(history))
+        results += Builder(orders, workshop, folder, skips, request.retry).run(scheduler)
 
     age = {commit.id: index for index, commit in enumerate(chosen)}
     tasks = [item for item in results if isinstance(item, MinedTask)]

@@ -48,7 +48,7 @@ class Sandbox:
     """The best confinement that works here. `name` is `bubblewrap`, `sandbox-exec` or `none`."""
 
     def __init__(self, settings: SandboxSettings, root: Path, private: Sequence[Path] = ()) -> None:
-        self._root = root
+        self.settings, self._root = settings, root
         self._private = [Path.home(), cache_dir(), root.resolve(), *map(Path.resolve, private)]
         self._cancelled = Event()
         self._lock = Lock()

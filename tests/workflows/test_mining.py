@@ -1,6 +1,9 @@
+import glob
 import json
 import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -191,6 +194,32 @@ def test_an_interrupted_mine_keeps_its_work(repo):
         process.communicate()
     assert process.returncode == 130
     assert "2 to validate" in cli(repo.path, "mine").stderr
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_tasks(repo, cluster, tmp_path, caplog):
+    pyproject = '[project]\nname = "app"\ndynamic = ["version"]\n'
+    repo.commit("Start", {"app.py": BUG, "pyproject.toml": pyproject})
+    repo.git("tag", "v4.5")
+    repo.commit("Nothing to see", {"app.py": BUG + "\n", "test_b.py": "def test(): pass"})
+    repo.commit("Two", {"app.py": FIX, "test_a.py": TEST})
+    local = skillbench.mine(repo.path, root=repo.path, suite=tmp_path / "local")
+
+    scratch = tmp_path / "doomed"
+    scratch.mkdir()
+    doomed, _ = cluster.add_worker(TMPDIR=str(scratch)), cluster.add_worker()
+    with ThreadPoolExecutor() as pool:
+        given = {"root": repo.path, "suite": tmp_path / "remote", "scheduler": cluster.address}
+        mining = pool.submit(skillbench.mine, repo.path, **given)
+        while not (mining.done() or glob.glob(f"{scratch}/skillbench-*/tree/app.py")):
+            time.sleep(0.01)
+        doomed.kill()
+    remote = mining.result()
+    assert "is gone. Another will do its work" in caplog.text
+    assert remote.skipped == local.skipped
+    assert remote.skipped[0].reason == "no test fails without the fix"
+    (task,) = remote.tasks
+    assert task.environment.project_version == "4.5"
+    assert len({(m.suite / task.id / "task.toml").read_bytes() for m in (local, remote)}) == 1
 
 
 def test_a_broken_set_up_is_named_before_the_rest_are_tried(repo):
