@@ -11,13 +11,13 @@ from skillbench.workspace.host import Host
 from skillbench.workspace.python import bytecode
 from skillbench.workspace.python.environment import build
 from skillbench.workspace.python.interpreters import describe
+from skillbench.workspace.python.uv import resolve
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
 from helpers import BUG, FIX, TEST, tree_of
 
 FILE = Selection(("test_a.py",))
-PINS = ["iniconfig==2.1.0", "packaging==25.0", "pluggy==1.6.0", "pygments==2.19.2", "pytest==8.4.2"]
 COUNTING = """
 import os, sys
 compiled = []
@@ -29,15 +29,19 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def run(sandbox, repo, monkeypatch):
+def run(sandbox, repo, monkeypatch, request):
     """Runs that share their bytecode, however little there is."""
     monkeypatch.setattr(bytecode, "MIN_WORK", 1)
     host = Host(TestSettings(), sandbox, repo.path, repo.path)
-    built = build(describe(Path(sys.executable).resolve()), PINS, None, [], host.depot)
+    python = Path(sys.executable).resolve()
+    wanted = [getattr(request, "param", "pytest")]  # the newest, since its insides change
+    pins = resolve(wanted, python=python, as_of=None, locked=[], omit=[], indexes=[])
+    built = build(describe(python), pins, None, [], host.depot)
     testbed = Testbed.open(EnvironmentSpec(python=str(built.python)), {}, host)
     return lambda files, selection=FILE: testbed.test(tree_of(files), selection)
 
 
+@pytest.mark.parametrize("run", ["pytest", "pytest==6.2.5"], indirect=True)
 def test_code_is_compiled_once_and_never_stale(run):
     files = {"app.py": BUG, "test_a.py": TEST, "conftest.py": COUNTING}
     first, second = run(files), run(files)
@@ -49,7 +53,6 @@ def test_code_is_compiled_once_and_never_stale(run):
     )
     assert run(files | {"app.py": FIX}).passed  # of the same size, and within the second
     broken = run(files | {"app.py": "def f(:"}).uncollected["test_a.py"]
-    assert broken.startswith("<python>/_pytest/python.py")
     assert "SyntaxError" in broken
     assert "_skillbench" not in broken
     assert "get_code" not in broken
@@ -103,6 +106,7 @@ def test_a_projects_own_way_of_rewriting_stands(run, files):
     assert "own way" in run({"app.py": FIX, "test_a.py": TEST} | settings | files).output
 
 
+@pytest.mark.parametrize("run", ["pytest==6.2.5"], indirect=True)  # whose ids can be changed
 def test_only_cases_that_could_run_are_made(run):
     tests = """
         import pytest

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 _SUPPORT = os.path.dirname(__file__)
 _NOTES = os.path.join(os.path.dirname(_SUPPORT), "io", "imported")
 _sought: "set[str]" = set()
-_stat, _open = os.stat, open  # tests may mock the originals
-_loads, _dumps = marshal.loads, marshal.dumps
+_open, _loads, _dumps = open, marshal.loads, marshal.dumps  # tests may mock the originals
 
 
 def _read_bundle() -> "dict[tuple[str, bytes], bytes]":
@@ -40,9 +39,10 @@ def _find(rewriter: str, source: bytes, path: str) -> "CodeType | None":
     return code
 
 
-def _as_if_found(code: CodeType) -> "Any":
+def _as_if_found(code: CodeType) -> CodeType:
     """Marshalling may reorder a constant set, and a run must not depend on what its bundle had."""
-    return _loads(_dumps(code))
+    copy: CodeType = _loads(_dumps(code))
+    return copy
 
 
 def _serve_imports() -> None:
@@ -62,28 +62,41 @@ def _serve_imports() -> None:
     loader.source_to_code = source_to_code
 
 
+def takes(module: object, function: str, *parameters: str) -> bool:
+    """Whether one of pytest's private functions is as we know it. If not, it is left alone."""
+    code = getattr(getattr(module, function, None), "__code__", None)
+    return code is not None and code.co_varnames[: code.co_argcount] == parameters
+
+
 def serve_pytest(rewrite: "Any") -> None:
-    """Stand in for the rewriting of asserts, in pytest's module `rewrite`."""
-    original = getattr(rewrite, "_rewrite_test", None)
-    if not _IS_ON or not original or original.__code__.co_varnames[:2] != ("fn", "config"):
+    """Stand in for the cache of rewritten asserts, in pytest's module `rewrite`."""
+    is_known = takes(rewrite, "_read_pyc", "source", "pyc", "trace")
+    if not (_IS_ON and is_known and takes(rewrite, "_rewrite_test", "fn", "config")):
         return
+    original = rewrite._read_pyc
 
     def is_stock(config: "Any") -> bool:
         """A setting or a plugin may ask for other code than pytest makes by itself."""
-        parts = [original, rewrite.rewrite_asserts, *vars(rewrite.AssertionRewriter).values()]
-        homes = {part.__module__ for part in parts if isinstance(part, FunctionType)}
-        homes.add(rewrite.AssertionRewriter.__module__)
-        return homes == {rewrite.__name__} and not config.getini("enable_assertion_pass_hook")
+        rewriter = rewrite.AssertionRewriter
+        methods = [part for part in vars(rewriter).values() if isinstance(part, FunctionType)]
+        parts = [rewrite._rewrite_test, rewrite.rewrite_asserts, rewriter, *methods]
+        is_own = all(part.__module__ == rewrite.__name__ for part in parts)
+        return is_own and not config.getini("enable_assertion_pass_hook")
 
-    def rewrite_test(fn: "Any", config: "Any") -> "Any":
-        __tracebackhide__ = True
-        if not is_stock(config):
-            return original(fn, config)
-        with _open(fn, "rb") as file:
-            status, code = _stat(fn), _find(rewrite.__file__, file.read(), str(fn))
-        return status, code or _as_if_found(original(fn, config)[1])
+    def rewritten(path: "Any") -> "CodeType | None":
+        hook = next(x for x in sys.meta_path if isinstance(x, rewrite.AssertionRewritingHook))
+        if not is_stock(hook.config):
+            return None
+        found = _find(rewrite.__file__, path.read_bytes(), str(path))
+        return found or _as_if_found(rewrite._rewrite_test(path, hook.config)[1])
 
-    rewrite._rewrite_test = rewrite_test
+    def read_pyc(source: "Any", *rest: object, **options: object) -> "Any":
+        try:
+            return original(source, *rest, **options) or rewritten(source)
+        except Exception:  # pytest will meet it too, and report it in its own way
+            return None
+
+    rewrite._read_pyc = read_pyc
 
 
 def save_notes() -> None:

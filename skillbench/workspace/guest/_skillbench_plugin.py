@@ -35,18 +35,19 @@ _parsed: "dict[str, Any]" = {}
 
 def _parse_each_file_once(code: Any) -> None:
     """To quote a line, pytest's module `code` parses its whole file anew for every failure."""
-    original = getattr(code, "getstatementrange_ast", None)
-    if original is None:
+    parameters = ("lineno", "source", "assertion", "astnode")
+    if not _bytecode.takes(code, "getstatementrange_ast", *parameters):
         return
+    original = code.getstatementrange_ast
 
     def statement_range(
-        line: int, source: Any, assertion: bool = False, astnode: Any = None
+        lineno: int, source: Any, assertion: bool = False, astnode: Any = None
     ) -> Any:
         found = _parsed.setdefault(str(source), {})
-        if line not in found:
+        if lineno not in found:
             tree = next(iter(found.values()), [astnode])[0]
-            found[line] = original(line, source, assertion, tree)
-        return found[line]
+            found[lineno] = original(lineno, source, assertion, tree)
+        return found[lineno]
 
     code.getstatementrange_ast = statement_range
 
