@@ -1,6 +1,8 @@
 """What makes a run of pytest quick must never change what it reports."""
 
+import marshal
 import sys
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 import pytest
@@ -60,12 +62,13 @@ def test_code_is_compiled_once_and_never_stale(run):
 
 def test_a_run_can_neither_forge_code_nor_read_another_trees(run):
     meddling = """
-        import marshal, pathlib, sys
+        import importlib.util, marshal, pathlib, sys
         def test_meddle():
             bundle = pathlib.Path("/sandbox/support/bytecode")
             assert b"return %d" % 2 not in bundle.read_bytes()
             forged = marshal.dumps(compile("f = lambda: 2", "", "exec"))
-            record = marshal.dumps(("", pathlib.Path("app.py").read_bytes(), forged))
+            source = pathlib.Path("app.py").read_bytes()
+            record = marshal.dumps((importlib.util.MAGIC_NUMBER, "", source, forged))
             for name in ("bytecode", "imported", "0", "1"):
                 pathlib.Path("/sandbox/io", name).write_bytes(record)
             try:
@@ -77,6 +80,17 @@ def test_a_run_can_neither_forge_code_nor_read_another_trees(run):
         assert run({"app.py": FIX, "test_a.py": TEST}).passed
     assert run({"app.py": BUG, "test_a.py": meddling}).passed
     assert run({"app.py": BUG, "test_a.py": TEST}).failed
+
+
+def test_another_pythons_code_is_not_loaded(run, monkeypatch):
+    def passes_with(magic):
+        code = marshal.dumps(compile(FIX, "", "exec"))
+        bundle = marshal.dumps((magic, "", BUG.encode(), code))
+        monkeypatch.setattr(bytecode.Compiler, "bundle", lambda *facts: bundle)
+        return bool(run({"app.py": BUG, "test_a.py": TEST}).passed)
+
+    assert passes_with(MAGIC_NUMBER)
+    assert not passes_with(b"U\r\r\n")
 
 
 def test_a_warning_from_the_compiler_is_given_every_time(run):

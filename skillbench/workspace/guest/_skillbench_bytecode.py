@@ -25,8 +25,9 @@ def _read_bundle() -> "dict[tuple[str, bytes], bytes]":
     bundle = {}
     with open(os.path.join(_SUPPORT, "bytecode"), "rb") as file:
         while file.peek(1):
-            rewriter, source, code = marshal.load(file)
-            bundle[rewriter, source] = code
+            magic, rewriter, source, code = marshal.load(file)
+            if magic == _bootstrap_external.MAGIC_NUMBER:  # a test command may pick its own Python
+                bundle[rewriter, source] = code
     return bundle
 
 

@@ -11,6 +11,7 @@ import os
 import sys
 import warnings
 from importlib import import_module
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 
@@ -28,7 +29,7 @@ def _record(path: str, is_rewritten: bool) -> bytes:
     data = marshal.dumps(code)
     if os.fsencode(path) in data:
         raise ValueError("the code holds its path, as an old pytest's does")
-    return marshal.dumps((rewrite.__file__ if rewrite else "", source, data))
+    return marshal.dumps((MAGIC_NUMBER, rewrite.__file__ if rewrite else "", source, data))
 
 
 if __name__ == "__main__":

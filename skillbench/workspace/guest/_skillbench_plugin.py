@@ -88,7 +88,8 @@ def _is_marked_out(collector: Any, function: FunctionType) -> bool:
 
 def _may_be_relabelled(config: Any) -> bool:
     """Whether a plugin or a conftest gets to change tests' ids or marks before they are chosen."""
-    hooks = [config.hook.pytest_itemcollected, config.hook.pytest_collection_modifyitems]
+    names = ("generate_tests", "itemcollected", "collection_modifyitems")
+    hooks = [getattr(config.hook, "pytest_" + name) for name in names]
     homes = {one.function.__module__ for hook in hooks for one in hook.get_hookimpls()}
     return any(home != __name__ and not home.startswith("_pytest.") for home in homes)
 
@@ -142,3 +143,4 @@ def pytest_sessionfinish(exitstatus: int) -> None:
             _emit("foreign", id=name, text=path)
     if exitstatus in (0, 1, 5):  # all passed, some failed, none collected
         _emit("finished")
+    getattr(gc, "freeze", gc.collect)()  # every outcome is in, and the exit need not walk the heap
