@@ -1,7 +1,7 @@
 """Time `mine`, given a local clone of a Python project.
 
 \b
-    python benchmarks/mining_speed.py peer CLONE HOMEFIELD
+    python benchmarks/mining_speed.py peer CLONE HOMEFIELD OUT
     python benchmarks/mining_speed.py scan CLONE
 
 Exits 1 if a target is missed.
@@ -57,9 +57,11 @@ def cost_of(argv: Sequence[str | Path], folder: Path, env: Mapping[str, str]) ->
         return used.ru_utime + used.ru_stime
 
     started, before = time.monotonic(), cpu()
-    subprocess.run(argv, cwd=folder, env=env, stdout=subprocess.DEVNULL, check=True)
+    if subprocess.run(argv, cwd=folder, env=env, stdout=subprocess.DEVNULL).returncode:
+        raise click.ClickException(f"{argv[0]} failed or found no task. Try a higher --last.")
     wall = time.monotonic() - started
     with suppress(ChildProcessError):
+        time.sleep(0.1)  # for the last sandbox to end
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
     return Cost(wall, cpu() - before)
@@ -67,7 +69,7 @@ def cost_of(argv: Sequence[str | Path], folder: Path, env: Mapping[str, str]) ->
 
 def ours(clone: Path, folder: Path, *options: str) -> tuple[Cost, list[MinedTask]]:
     """From an empty cache, so downloading and building the environments count."""
-    folder.mkdir()
+    folder.mkdir(parents=True)
     env = os.environ | {"SKILLBENCH_CACHE": f"{folder}/cache", "UV_CACHE_DIR": f"{folder}/uv"}
     command = [sys.executable, "-m", "skillbench", "mine", "--require-sandbox", *options]
     cost = cost_of([*command, clone], folder, env)
@@ -104,15 +106,13 @@ def theirs(
 @main.command()
 @click.argument("clone", type=_PATH)
 @click.argument("homefield", type=_PATH)
+@click.argument("out", type=click.Path(resolve_path=True, path_type=Path))
 @click.option("--last", default=150, show_default=True, help="First-parent commits.")
-def peer(clone: Path, homefield: Path, last: int) -> None:
+def peer(clone: Path, homefield: Path, out: Path, last: int) -> None:
     """Compare with HOMEFIELD, the path of that program, over the same commits."""
-    with tempfile.TemporaryDirectory() as name:
-        our_cost, tasks = ours(clone, Path(name, "range"), f"--last={last}")
-        their_cost, commits = theirs(homefield, clone, last, tasks, Path(name, "peer"))
-        if not commits:
-            raise click.ClickException("homefield found no task. Raise --last.")
-        same_cost, same = ours(clone, Path(name, "same"), *(f"--commit={c}" for c in commits))
+    our_cost, tasks = ours(clone, out / "range", f"--last={last}")
+    their_cost, commits = theirs(homefield, clone, last, tasks, out / "peer")
+    same_cost, same = ours(clone, out / "same", *(f"--commit={commit}" for commit in commits))
 
     def row(label: str, cost: Cost, found: int) -> float:
         wall, cpu = cost.wall / found, cost.cpu / found
