@@ -18,10 +18,6 @@ class Parcel:
     shallow: list[str]  # commits whose parents are left out
     modules: dict[str, "Parcel"]  # by name
 
-    @property
-    def size(self) -> int:
-        return len(self.pack) + sum(module.size for module in self.modules.values())
-
     @classmethod
     def of(cls, history: History, commits: Collection[str], with_past: bool = False) -> "Parcel":
         """`with_past` adds the tags and every earlier commit, though not their files."""

@@ -56,7 +56,8 @@ class EditAgent:
             place = self._chat.settings.skill_in if self._chat.has_system_role else "user"
             attempt = replace(attempt, skill_in=place, skills_loaded=[s.name for s in skills])
         is_unseen = not briefing.excerpt.complete and task.kind != "test"
-        if is_unseen and completion.stop != "context" and not _crashed(attempt):
+        has_run = completion.stop != "context" and attempt.setback != TIMED_OUT
+        if is_unseen and has_run and not _crashed(attempt):
             attempt = replace(attempt, setback=_UNSEEN)
         return attempt
 

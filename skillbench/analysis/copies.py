@@ -25,5 +25,8 @@ def trial_numbers(trials: pd.DataFrame) -> "pd.Series[int]":
 
 
 def superseded(trials: pd.DataFrame) -> "pd.Series[bool]":
-    """The rows that have a later copy. A trial counts once, by its latest verdict."""
-    return trial_numbers(trials).duplicated(keep="last").reindex(trials.index)
+    """A trial counts once, by its latest verdict, which an error is not. These are the rest."""
+    numbers = trial_numbers(trials)
+    is_verdict = (trials["outcome"] != "error").reindex(numbers.index)
+    errors_first = numbers[is_verdict.sort_values(kind="stable").index]
+    return errors_first.duplicated(keep="last").reindex(trials.index)

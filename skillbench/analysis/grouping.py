@@ -1,13 +1,13 @@
 """Work out which rows, across runs, belong to the same arm."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from skillbench.analysis.copies import superseded
+from skillbench.analysis.copies import superseded, trial_numbers
 
 TASK = ["task_id", "task_sha256", "judge_sha256"]  # edited or judged otherwise, it is another
 IDENTITY = ("model", "agent", "skills")
@@ -82,6 +82,17 @@ class Group:
 
     def shares_a_run(self, other: "Group") -> bool:
         return not set(self.runs).isdisjoint(other.runs)
+
+    def beside(self, other: "Group") -> "Group":
+        """With the verdicts of the runs that both were in: the tests may have changed since."""
+        if set(self.runs) <= set(other.runs) or not self.rows["cached"].any():
+            return self
+        rows, numbers = self.rows, trial_numbers(self.rows).sort_index()
+        is_shared = pd.MultiIndex.from_frame(rows[["file", "run"]]).isin(other.runs)
+        kept = rows[is_shared | ~numbers.isin(numbers[is_shared])]
+        return replace(
+            self, frames=[frame for _, frame in kept.groupby(["file", "run"], sort=False)]
+        )
 
     def is_control_for(self, other: "Group") -> bool:
         """Whether `other` is this arm with a skill, and with nothing else changed."""

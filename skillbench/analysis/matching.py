@@ -13,6 +13,11 @@ Match = tuple[Group, Group]  # an arm, and its base
 
 def match_arms(trials: pd.DataFrame, against: str | None) -> tuple[list[Group], list[Match]]:
     """`against` is an arm, a model or a CSV. By default each skill meets its own `none`."""
+    groups, matches = _matched(trials, against)
+    return groups, [(arm.beside(base), base.beside(arm)) for arm, base in matches]
+
+
+def _matched(trials: pd.DataFrame, against: str | None) -> tuple[list[Group], list[Match]]:
     groups = group_arms(trials)
     if len({frozenset(group.trials["variant"]) for group in groups if not group.is_quick}) > 1:
         # Formatting can move a score, so it must not be varied in some arms alone.

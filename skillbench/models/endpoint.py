@@ -19,11 +19,14 @@ from skillbench.text import encodable, one_line, some
 
 RETRIES = 3  # each after the server's Retry-After, or else a growing pause
 CONNECT_SECONDS = 10
+# Each try has at least this, so that an agent that is out of time is told from a dead server.
+REQUEST_SECONDS = 600
 MIN_SECRET = 16  # characters; a shorter key, such as `EMPTY`, may be a word of a right answer
 CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than this makes
 
 # Some templates open the block themselves, so only its end is sure to be in the reply.
 _THINKING = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)^</think>$", re.DOTALL | re.M)
+_REFUSALS = (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError)
 _OBJECT = re.compile(r"\{.*\}", re.DOTALL)
 
 
@@ -68,7 +71,10 @@ class Endpoint:
             said |= {"reply": answer[0]} if answer else {}
             if len(self._key) >= MIN_SECRET:
                 said |= {name: self._without_key(said[name]) for name in ("reply", "thinking")}
-            return Completion(Turn(**dict(turn) | said | {"seconds": seconds}), stop)
+            turn = Turn(**dict(turn) | said | {"seconds": seconds})
+            return Completion(turn, "time" if seconds > timeout else stop)
+        except _REFUSALS as error:  # as every later request would be
+            raise self._refusal(error) from None
         except openai.OpenAIError as error:
             raise EngineError(self._complaint(error)) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -98,7 +104,7 @@ class Endpoint:
                 top_p=top_p if top_p < 1 else openai.omit,
                 extra_body=body,
                 extra_headers=self._headers,
-                timeout=openai.Timeout(timeout, connect=CONNECT_SECONDS),
+                timeout=openai.Timeout(max(timeout, REQUEST_SECONDS), connect=CONNECT_SECONDS),
             )
         except openai.BadRequestError as error:
             if "max_tokens" not in body or "max_completion_tokens" not in error.message:
@@ -115,16 +121,24 @@ class Endpoint:
                 timeout=CONNECT_SECONDS, extra_headers=self._headers
             )
             names = [str(model["id"]) for model in listing.http_response.json()["data"]]
-        except (openai.APIConnectionError, openai.AuthenticationError) as error:
-            is_down = isinstance(error, openai.APIConnectionError)
-            remedy = "Start it, or check the URL." if is_down else f"Set {address.key_variable}."
-            raise SkillbenchError(f"{self._complaint(error)}. {remedy}") from None
+        except openai.APIConnectionError as error:
+            raise SkillbenchError(
+                f"{self._complaint(error)}. Start it, or check the URL."
+            ) from None
+        except openai.AuthenticationError as error:
+            raise self._refusal(error) from None
         except (openai.OpenAIError, ValueError, LookupError, TypeError, RecursionError):
             names = []  # not every server lists its models
         if address.model or len(names) == 1:
             return address.model or self._without_key(names[0])
         has = self._without_key(f"has {some(names)}") if names else "lists no models"
         raise SkillbenchError(f"{address.url} {has}. Name one, as in --model NAME@{address.url}.")
+
+    def _refusal(self, error: openai.APIStatusError) -> SkillbenchError:
+        remedy = f"Set {self._address.key_variable} to a key that it takes."
+        if isinstance(error, openai.NotFoundError):
+            remedy = "Check the URL and the model's name."
+        return SkillbenchError(f"{self._complaint(error)}. {remedy}")
 
     def _complaint(self, error: openai.OpenAIError) -> str:
         said = self._without_key(str(error)).rstrip(".")
@@ -153,6 +167,8 @@ def _read(response: Any) -> tuple[dict[str, Any], Stop]:
         raise ValueError(f"it ended with {reason}")
     reply = encodable(message.get("content") or "")
     thinking = encodable(message.get("reasoning_content") or message.get("reasoning") or "")
+    if message.get("content") is None and reason != "length":
+        raise ValueError(f"it ended with {reason}, and no text")
     if not thinking and (found := _THINKING.match(reply)):
         thinking, reply = found[1] or found[2] or "", reply[found.end() :].lstrip("\n")
     said = {"reply": reply, "thinking": thinking.strip()}

@@ -69,6 +69,7 @@ class Engine:
                     stop = self._generate(steps, reply, sampler, clock, room, enough)
                 except TimeoutError:
                     stop = "time"
+                    reader.forget()  # or what delayed this call would be charged to the next
                 seconds = clock.seconds
         turn = Turn(
             prompt=prompt.text,
@@ -138,8 +139,6 @@ class Engine:
         reader = self.load()
         try:
             yield reader, Clock(timeout, time.monotonic())
-        except TimeoutError:
-            raise
         except BaseException:  # which may have come at any point, so trust nothing that is held
             reader.forget()
             raise

@@ -6,6 +6,7 @@ chunks are reused: they were computed just as they would be now.
 
 import hashlib
 import os
+import statistics
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ MAX_SAVED_BYTES = 256 * MB
 MAX_SEEN = 4096  # prefixes
 # Of a prompt's last chunks. The next turn, or the next arm, most often parts from it there.
 CHECKPOINTS = 3
+STALL = 4  # times the usual; a chunk that took longer met a pause, which is not charged again
 
 
 @dataclass
@@ -28,10 +30,11 @@ class Clock:
 
     timeout: float
     started: float
+    charged: float = 0.0
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self.started
+        return time.monotonic() - self.started + self.charged
 
     def check(self) -> None:
         if self.seconds > self.timeout:
@@ -72,7 +75,9 @@ class Reader:
         keys = _keys(chunks)
         common = sum(chunk.key == key for chunk, key in zip(self._held, keys, strict=False))
         self._resume(keys, common)
-        clock.started -= sum(chunk.seconds for chunk in self._held[common * follows_on :])
+        if unpaid := self._held[common if follows_on else 0 :]:
+            most = STALL * statistics.median_low(chunk.seconds for chunk in self._held)
+            clock.charged += sum(min(chunk.seconds, most) for chunk in unpaid)
 
         familiar = max((n for n, key in enumerate(keys, 1) if key in self._seen), default=0)
         for index in range(len(self._held), len(chunks)):

@@ -9,8 +9,8 @@ from skillbench.agents.edit import EditAgent
 from skillbench.agents.prompt import SKILL_RESERVE, opening
 from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.errors import SkillbenchError
+from skillbench.runs.crew import Solver
 from skillbench.runs.options import Options
-from skillbench.runs.workers import Worker
 from skillbench.skills import catalog
 from skillbench.skills.loadout import NONE, PLACEBO, Loadout, ablations
 from skillbench.skills.placebo import placebo_for
@@ -24,69 +24,69 @@ class Arm:
     """With no --agent, mined and hand-written tasks each have one, under the same name."""
 
     name: str
-    worker: Worker
+    solver: Solver
     loadout: Loadout
 
     @property
     def agent(self) -> Agent:
-        return self.worker.agent
+        return self.solver.agent
 
     def takes(self, task: Task) -> bool:
-        return isinstance(task, self.worker.takes)
+        return isinstance(task, self.solver.takes)
 
     def can_measure(self, task: Task) -> bool:
         """Whether it has `fix_bits` there. Only `edit`'s prompt shows the code to be fixed."""
-        return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.worker.build)
+        return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.solver.build)
 
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
         columns = {"arm": self.name, "agent": self.agent.name, "agent_sha256": self.agent.sha256}
-        columns |= self.worker.model.columns() if self.worker.model else {}
+        columns |= self.solver.model.columns() if self.solver.model else {}
         return columns | self.loadout.columns()
 
 
 def build_arms(
-    workers: Sequence[Worker], loadouts: Sequence[Loadout], options: Options
+    solvers: Sequence[Solver], loadouts: Sequence[Loadout], options: Options
 ) -> list[Arm]:
-    several_models = len({worker.model for worker in workers} - {None}) > 1
+    several_models = len({solver.model for solver in solvers} - {None}) > 1
     several_agents = len({*options.agents}) + bool(options.agent_cmd) > 1
     ablated = ablations(loadouts) if options.ablate else []
     arms = []
-    for worker in workers:
-        prefix = [worker.model.name] if worker.model and several_models else []
-        prefix += [worker.agent.name] if several_agents else []
+    for solver in solvers:
+        prefix = [solver.model.name] if solver.model and several_models else []
+        prefix += [solver.agent.name] if several_agents else []
         if options.control:
             name = "/".join([*prefix, NONE] if loadouts else prefix) or NONE
-            arms.append(Arm(name, worker, Loadout()))
-        placebos = _placebos(worker, loadouts) if options.placebo else []
+            arms.append(Arm(name, solver, Loadout()))
+        placebos = _placebos(solver, loadouts) if options.placebo else []
         for loadout in [*loadouts, *placebos, *ablated]:
-            arms.append(Arm("/".join([*prefix, loadout.label]), worker, loadout))
-        for loadout in loadouts if worker.model else []:
-            _require_room(worker, loadout)
+            arms.append(Arm("/".join([*prefix, loadout.label]), solver, loadout))
+        for loadout in loadouts if solver.model else []:
+            _require_room(solver, loadout)
     names = list(dict.fromkeys(arm.name for arm in arms))
     if unknown := [name for name in options.arms if name not in names]:
         raise SkillbenchError(f"There is no arm {unknown[0]!r}. There are: {', '.join(names)}.")
     return [arm for arm in arms if arm.name in (options.arms or names)]
 
 
-def _placebos(worker: Worker, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
+def _placebos(solver: Solver, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
     def size(text: str) -> int:
         """With no model to ask, words stand in for tokens."""
-        return worker.model.count(text) if worker.model else len(text.split())
+        return solver.model.count(text) if solver.model else len(text.split())
 
     for loadout in loadouts:
         label = f"{PLACEBO}-{loadout.label}" if loadouts[1:] else PLACEBO
-        as_seen = replace(loadout, forced=loadout.forced or isinstance(worker.agent, EditAgent))
+        as_seen = replace(loadout, forced=loadout.forced or isinstance(solver.agent, EditAgent))
         yield replace(placebo_for(as_seen, label, size), forced=loadout.forced)
 
 
-def _require_room(worker: Worker, loadout: Loadout) -> None:
-    assert worker.model is not None
-    chat, count = worker.model.chat, worker.model.count
+def _require_room(solver: Solver, loadout: Loadout) -> None:
+    assert solver.model is not None
+    chat, count = solver.model.chat, solver.model.count
     # Rendering raises if the template would lose any of a skill's text.
     size = chat.measure(opening("?", loadout.skills)) - chat.measure(opening("?"))
     share = SKILL_RESERVE
-    if isinstance(worker.agent, ToolsAgent):
+    if isinstance(solver.agent, ToolsAgent):
         bodies = (count(catalog.content(s)) for s in loadout.on_demand)
         size = count("\n\n".join(catalog.briefing(loadout)))
         size, share = size + max(bodies, default=0), 2 * SKILL_RESERVE
@@ -94,5 +94,5 @@ def _require_room(worker: Worker, loadout: Loadout) -> None:
         log.warning(
             "The skill %s takes up to %s of %s's %s tokens for the prompt. Trials that "
             "overflow will count as `limit`; a larger --context avoids that.",
-            *(loadout.label, f"{size:,}", worker.model.name, f"{chat.settings.prompt_room:,}"),
+            *(loadout.label, f"{size:,}", solver.model.name, f"{chat.settings.prompt_room:,}"),
         )

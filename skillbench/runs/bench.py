@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 from skillbench.agents.likelihood import SHA256, fix_bits
@@ -12,7 +13,7 @@ from skillbench.runs.arms import Arm
 from skillbench.runs.cache import Entry
 from skillbench.runs.fingerprints import Surveyor
 from skillbench.runs.jobs import Deliver, Done, Job
-from skillbench.runs.keys import Stamps, fix_bits_key, trial_key
+from skillbench.runs.keys import Stamps, fix_bits_key, is_lasting, trial_key
 from skillbench.runs.lane import Lane
 from skillbench.runs.options import Options
 from skillbench.runs.stage import Scene, Stage, Stagehand, fault
@@ -33,6 +34,14 @@ class _Station:
         self.task, self._stagehand, self._surveyor = task, stagehand, surveyor
         self.timeouts = stagehand.sandbox.timeouts  # before anything ran for it
         self.fix_bits: dict[str, Trial] = {}
+        self._needs_whole_suite = False
+
+    def match(self, entries: Iterable[Entry]) -> None:
+        """Hold fresh work to the whole suite if cached work was, however short of time we are."""
+        whole = (entry for entry in entries if entry.trial.trace.regression_scope == "suite")
+        if not self._needs_whole_suite and any(self.stamps.has_verdict(entry) for entry in whole):
+            self._needs_whole_suite = True
+            vars(self).pop("stage", None)
 
     @cached_property
     def trees(self) -> Trees:
@@ -45,12 +54,12 @@ class _Station:
 
     @cached_property
     def stage(self) -> Stage | Verdict:
-        return self._stagehand.prepare(self.task, self.scene)
+        return self._stagehand.prepare(self.task, self.scene, self._needs_whole_suite)
 
     @cached_property
     def stamps(self) -> Stamps:
         if isinstance(self.scene, Verdict):
-            return Stamps(self._stagehand, None, None)
+            return Stamps(self._stagehand.agent)
         return Stamps.of(self.task, self.scene, self._stagehand, self._surveyor)
 
 
@@ -70,71 +79,80 @@ class Bench:
         if station is None or station.task.id != job.task.id or options.no_cache:
             log.debug("%s %s: checking the task", job.position, job.task.id)
             station = self._station = _Station(job.task, self._stagehand, self._surveyor)
+        station.match(job.known.values())
         for arm in self._arms:
             if arm.name in job.arms and arm.takes(job.task):
                 log.debug("%s %s %s: working", job.position, job.task.id, arm.name)
-                self._try(job, station, arm, deliver)
+                self._lane.put(partial(_deliver, job, self._started(job, station, arm), deliver))
 
     def wait(self) -> None:
         self._lane.wait()
 
-    def _try(self, job: Job, station: _Station, arm: Arm, deliver: Deliver) -> None:
-        options, sandbox = self._options, self._stagehand.sandbox
-        style, to_cache = options.style_of(job.repeat), dict[str, Entry]()
-        machine = {"sandbox": sandbox.name, "backend": arm.columns().get("backend", "")}
-        measured = None
+    def _started(self, job: Job, station: _Station, arm: Arm) -> Callable[[], Done]:
+        """Do all that needs the model. Returns the rest, which is for the lane."""
+        options, backend = self._options, arm.columns().get("backend", "")
+        machine = {"sandbox": self._stagehand.sandbox.name, "backend": backend}
+        bits = None
         if options.wants_fix_bits and arm.can_measure(job.task):
-            measured = self._measured(job, station, arm, to_cache)
+            bits = self._fix_bits(job, station, arm)
+        rest = None if options.fix_bits_only else self._attempt(job, station, arm)
 
-        def finish(trial: Trial) -> None:
-            trial = trial.amended(arm=arm.name, agent=arm.agent.name, repeat=job.repeat)
-            trial = trial.with_fix_bits_of(measured.trace) if measured else trial
-            deliver(job, Done(trial, machine, to_cache))
+        def finish() -> Done:
+            done = rest() if rest else bits
+            assert done is not None
+            trial = done.trial.amended(arm=arm.name, agent=arm.agent.name, repeat=job.repeat)
+            if bits is None:
+                return replace(done, trial=trial, machine=machine)
+            trial = trial.with_fix_bits_of(bits.trial.trace)
+            return Done(
+                trial, done.took_work or bits.took_work, done.to_cache | bits.to_cache, machine
+            )
 
-        if measured and options.fix_bits_only:
-            return self._lane.put(partial(finish, measured))
+        return finish
 
+    def _attempt(self, job: Job, station: _Station, arm: Arm) -> Callable[[], Done]:
+        options, sandbox, stamps = self._options, self._stagehand.sandbox, station.stamps
+        style = options.style_of(job.repeat)
         key = trial_key(job.task, arm, style, options.seed, job.repeat)
-        made_with, graded_with = station.stamps.made_with(arm), station.stamps.graded_with
-        work: Effort | Trial
-        if (entry := job.known.get(key)) and entry.made_with == made_with:
-            if graded_with and entry.graded_with == graded_with:
-                return self._lane.put(partial(finish, entry.trial.amended(cached=True)))
-            work = entry.trial.effort()
-        else:
-            stage, timeouts = station.stage, sandbox.timeouts
-            work = attempted(job.task, stage, arm, job.repeat, options.seed, style)
-            if sandbox.timeouts > timeouts and arm.worker.rests_on != "prompt":
-                made_with = None  # the agent was told of a time-out, and went on
+        known = entry if (entry := job.known.get(key)) and stamps.has_work(entry, arm) else None
+        if known and stamps.has_verdict(known):
+            return partial(Done, known.trial.amended(cached=True), took_work=False)
 
-        def grade(stage: Stage | Verdict) -> None:
+        stage, before = station.stage, sandbox.timeouts
+        work = (
+            known.trial.effort()
+            if known
+            else attempted(job.task, stage, arm, job.repeat, options.seed, style)
+        )
+        agent_waited = sandbox.timeouts > before
+
+        def grade() -> Done:
             trial = work if isinstance(work, Trial) else graded(job.task, stage, work)
-            if made_with and _can_be_kept(trial):
-                # Only a slow suite, or one that hangs, is cut down to the related tests.
-                is_cut = trial.trace.regression_scope == "related"
-                is_firm = sandbox.timeouts == station.timeouts and not is_cut
-                if is_firm or arm.worker.rests_on != "verdict":
-                    to_cache[key] = Entry(trial, made_with, graded_with if is_firm else None)
-            finish(trial)
+            tests_waited = sandbox.timeouts > station.timeouts
+            new = stamps.entry_for(trial, arm, agent_waited=agent_waited, tests_waited=tests_waited)
+            # A fresh result that can't be kept still casts doubt on the one that was.
+            return Done(trial, to_cache={key: new} if new or options.no_cache else {})
 
-        return self._lane.put(partial(grade, station.stage))
+        return grade
 
-    def _measured(self, job: Job, station: _Station, arm: Arm, to_cache: dict[str, Entry]) -> Trial:
+    def _fix_bits(self, job: Job, station: _Station, arm: Arm) -> Done:
         """An `ungraded` trial that holds the arm's `fix_bits`, or an `error`."""
         key = fix_bits_key(job.task, arm, self._options.style_of(job.repeat))
-        if (entry := job.known.get(key)) and entry.made_with == arm.worker.build:
-            return entry.trial.amended(cached=True)
+        if (entry := job.known.get(key)) and entry.made_with == arm.solver.build:
+            return Done(entry.trial.amended(cached=True), took_work=False)
         if key not in station.fix_bits:
-            trial = station.fix_bits[key] = self._measure(job, station.trees, arm)
-            if _can_be_kept(trial):
-                to_cache[key] = Entry(trial, arm.worker.build, None)
-        return station.fix_bits[key]
+            station.fix_bits[key] = self._measure(job, station.trees, arm)
+        trial = station.fix_bits[key]
+        return Done(
+            trial,
+            to_cache={key: Entry(trial, arm.solver.build, None) if is_lasting(trial) else None},
+        )
 
     def _measure(self, job: Job, trees: Trees, arm: Arm) -> Trial:
-        task, worker, style = job.task, arm.worker, self._options.style_of(job.repeat)
+        task, solver, style = job.task, arm.solver, self._options.style_of(job.repeat)
         assert isinstance(task, MinedTask)
-        assert worker.model is not None
-        chat, panel = worker.model.chat, [model.chat for model in worker.panel]
+        assert solver.model is not None
+        chat, panel = solver.model.chat, [model.chat for model in solver.panel]
         effort, started = Effort(arm.name, arm.agent.name, job.repeat, style.name), time.monotonic()
         skills, timeout = style.loadout(arm.loadout).skills, self._stagehand.agent.timeout
         try:
@@ -148,8 +166,5 @@ class Bench:
         )
 
 
-def _can_be_kept(trial: Trial) -> bool:
-    """An error or a time-out says more about the moment than about the trial."""
-    trace = trial.trace
-    modes = [trace.failure_mode, trace.setback.failure_mode if trace.setback else ""]
-    return trace.outcome != "error" and not any(mode.endswith("timed out") for mode in modes)
+def _deliver(job: Job, finish: Callable[[], Done], deliver: Deliver) -> None:
+    deliver(job, finish())

@@ -79,10 +79,14 @@ class TrialCache:
             path.touch()
         return Entry(trial, made_with, graded_with) if own_key == key else None
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: Entry | None) -> None:
+        """None removes it."""
         if not self._is_writable:
             return
         try:
+            if entry is None:
+                self._path(key).unlink(missing_ok=True)
+                return
             with replacing(self._path(key)) as draft:
                 with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as file:
                     file.writestr("stamps", json.dumps([key, entry.made_with, entry.graded_with]))

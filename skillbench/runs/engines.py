@@ -1,4 +1,4 @@
-"""The models of one run: its workers' and its judge's."""
+"""The models of one run: its solvers' and its judge's."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack

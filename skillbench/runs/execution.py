@@ -15,6 +15,7 @@ from skillbench.runs.budget import Budget
 from skillbench.runs.cache import TrialCache
 from skillbench.runs.choosing import mention_notes
 from skillbench.runs.cluster import require_dask
+from skillbench.runs.crew import Crew
 from skillbench.runs.engines import Engines
 from skillbench.runs.jobs import Executor
 from skillbench.runs.lane import lane_for
@@ -22,8 +23,7 @@ from skillbench.runs.loop import Loop
 from skillbench.runs.options import Manifest, Options
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results
-from skillbench.runs.stage import Stagehand
-from skillbench.runs.workers import Crew
+from skillbench.runs.stage import MAX_SUITE_SECONDS, Stagehand
 from skillbench.skills.loadout import Loadout, ablations
 from skillbench.storage import digest
 from skillbench.tasks.suite import Suite, Task
@@ -34,7 +34,7 @@ from skillbench.workspace.sandbox import Sandbox
 
 # The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
 SUITE_SHARE = 0.1
-MIN_SUITE_SECONDS, MAX_SUITE_SECONDS = 60.0, 3600.0
+MIN_SUITE_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ class Run:
         crew = Crew(options, self.tasks, has_shell=consent or stagehand.sandbox.name != "none")
 
         with Engines(self.root) as engines, ExitStack() as working:
-            arms = build_arms(crew.hire(engines, config.agent, options.models), loadouts, options)
+            solvers = crew.hire(engines, config.agent, options.models)
+            arms = build_arms(solvers, loadouts, options)
             self.seat_judge(stagehand, engines)
             manifest = self.manifest(stagehand, [arm.columns() for arm in arms])
             if self.earlier and (difference := self.earlier.difference(manifest)):
@@ -85,7 +86,7 @@ class Run:
             if self.scheduler:
                 from skillbench.runs.cluster.scoring import ScoreKit, remote
 
-                kit = ScoreKit.of(self, crew, loadouts, arms, manifest, engines, stagehand)
+                kit = ScoreKit.of(self, crew, loadouts, solvers, manifest, engines, stagehand)
                 executor = working.enter_context(remote(self.scheduler, kit))
             else:
                 lane = working.enter_context(lane_for(arms, stagehand, options))
@@ -138,8 +139,8 @@ class Run:
 
 
 def _label(arms: list[Arm]) -> str:
-    workers = (arm.columns().get("model", arm.agent.name) for arm in arms)
+    solvers = (arm.columns().get("model", arm.agent.name) for arm in arms)
     skills = (
         arm.loadout.label for arm in arms if arm.loadout.skills and not arm.loadout.variant_of
     )
-    return "-".join(dict.fromkeys([*workers, *skills]))
+    return "-".join(dict.fromkeys([*solvers, *skills]))

@@ -2,9 +2,11 @@
 
 import os
 import platform
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import miners
@@ -20,16 +22,18 @@ _BYSTANDERS = {"analysis", "cli", "example", "__pycache__"}  # folders that no t
 
 @cache
 def code_sha256() -> str:
-    """Covers our prompts, parsers and oracles, whether or not the version number has moved."""
-    return digest(
-        {
-            path.relative_to(package.parent).as_posix(): file_sha256(path)
-            for package in (Path(module.__file__ or "").parent for module in (miners, skillbench))
-            for path in package.rglob("*")
-            if path.suffix in (".py", ".mjs")
-            if _BYSTANDERS.isdisjoint(path.relative_to(package).parts)
-        }
-    )
+    """Covers our prompts, parsers and oracles, whether or not the version number has moved.
+
+    Our Python parses the code that `edit` is shown, and Jinja renders its prompt.
+    """
+    files = {
+        path.relative_to(package.parent).as_posix(): file_sha256(path)
+        for package in (Path(module.__file__ or "").parent for module in (miners, skillbench))
+        for path in package.rglob("*")
+        if path.suffix in (".py", ".mjs")
+        if _BYSTANDERS.isdisjoint(path.relative_to(package).parts)
+    }
+    return digest(files, sys.version_info[:2], version("jinja2"))
 
 
 def is_sealed(access: Access) -> bool:
@@ -52,7 +56,7 @@ class Surveyor:
         host, environment = testbed.host, testbed.environment
         folders = [*environment.programs, *map(Path, SYSTEM_PATH.split(os.pathsep))]
         return digest(
-            testbed.spec.model_dump(mode="json"),
+            testbed.spec.model_dump(exclude={"as_of"}),  # often today; what it chose counts
             access_sha256(host.settings),
             contents(host.files),
             [host.sandbox.name, platform.system(), platform.machine(), platform.libc_ver()],

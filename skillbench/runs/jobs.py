@@ -1,7 +1,7 @@
 """What a run hands to a machine, and what it gets back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from skillbench.runs.cache import Entry
@@ -23,8 +23,9 @@ class Job:
 @dataclass(frozen=True)
 class Done:
     trial: Trial
-    machine: dict[str, str]  # the columns that say where it ran
-    to_cache: dict[str, Entry]
+    took_work: bool = True  # it was run, or at least graded
+    to_cache: dict[str, Entry | None] = field(default_factory=dict)  # None removes the entry
+    machine: dict[str, str] = field(default_factory=dict)  # the columns that say where it ran
 
 
 Deliver = Callable[[Job, Done], None]

@@ -47,7 +47,7 @@ def lane_for(arms: Sequence[Arm], stagehand: Stagehand, options: Options) -> Ite
 
 def _overlap_pays(arms: Sequence[Arm], stagehand: Stagehand) -> bool:
     """A model's threads wait on each other, so tests get only a core that the model leaves free."""
-    backends = {arm.worker.model.backend for arm in arms if arm.worker.model}
+    backends = {arm.solver.model.backend for arm in arms if arm.solver.model}
     is_on_cpu = any(backend.startswith("cpu-") for backend in backends)
     has_room = usable_cpus() > (model_threads() if is_on_cpu else 1)
     # Runs that aren't sealed off could disturb each other, and a judge needs an engine itself.

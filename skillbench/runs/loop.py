@@ -79,6 +79,7 @@ class Loop:
     def _known(self, task: Task, repeat: int, arms: list[Arm]) -> dict[str, Entry]:
         options, style = self._options, self._options.style_of(repeat)
         keys = [trial_key(task, arm, style, options.seed, repeat) for arm in arms]
+        keys = [] if options.fix_bits_only else keys
         keys += [fix_bits_key(task, arm, style) for arm in arms if options.wants_fix_bits]
         return {key: entry for key in keys if (entry := self._cache.get(key))}
 
@@ -92,7 +93,7 @@ class Loop:
         self._recorder.add(task, done.trial, arm.columns() | done.machine, title)
 
         self._trials, self._cached = self._trials + 1, self._cached + trace.cached
-        if not trace.cached:
+        if done.took_work:
             self._worked_on.add(task.id)
         self._left[task.id] -= 1
         if not self._left[task.id]:

@@ -24,6 +24,7 @@ from skillbench.workspace.sandbox import LaunchError, Sandbox
 from skillbench.workspace.services import ServiceError
 from skillbench.workspace.testbed import Testbed
 
+MAX_SUITE_SECONDS = 3600.0
 STALE = "stale task"
 # Failures of ours or the machine's. They make an `error` row, and the run goes on.
 FAULTS: dict[type[Exception], str] = {
@@ -82,14 +83,16 @@ class Stagehand:
         except tuple(FAULTS) as error:
             return fault(error)
 
-    def prepare(self, task: Task, scene: Scene | Verdict | None = None) -> Stage | Verdict:
-        """The stage, or an `error` verdict that says why there is none."""
+    def prepare(
+        self, task: Task, scene: Scene | Verdict | None = None, whole_suite: bool = False
+    ) -> Stage | Verdict:
+        """The stage, or an `error` verdict. `whole_suite` lifts the limit on the suite's time."""
         if isinstance(scene := scene or self.set_scene(task), Verdict):
             return scene
         try:
             if isinstance(task, WrittenTask):
                 return Stage(**vars(scene), grader=self._written(task, scene.testbed))
-            return Stage(**vars(scene), grader=self._mined(task, scene))
+            return Stage(**vars(scene), grader=self._mined(task, scene, whole_suite))
         except tuple(FAULTS) as error:
             return fault(error)
 
@@ -100,10 +103,12 @@ class Stagehand:
             grader.prove(Solution(reference.changes, reference.answer, reference.transcript))
         return grader
 
-    def _mined(self, task: MinedTask, scene: Scene) -> Grader:
+    def _mined(self, task: MinedTask, scene: Scene, whole_suite: bool) -> Grader:
         assert scene.trees is not None
         history = self.suite.history_of(task)
         _, allowance = self._of_repository(history.root)
+        if whole_suite:
+            allowance = SuiteAllowance(max(allowance.seconds, MAX_SUITE_SECONDS))
         try:
             return grader_for(task, scene.trees, scene.testbed, allowance)
         except StaleTask as error:

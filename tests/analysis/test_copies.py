@@ -36,7 +36,20 @@ def test_a_trial_counts_once_across_runs(tmp_path, columns):
     assert [(arm.trials, arm.k) for arm in compare(tmp_path).arms] == [(12, 4)] * 2
 
 
-def test_so_does_a_file_that_was_copied(tmp_path):
+def test_an_arm_meets_the_verdicts_of_its_own_run(tmp_path):
+    """The tests were mended between the runs, and the cached `none` was graded again."""
+    on_day(tmp_path, 1, {"none": [0] * 12, "old": [0] * 12})
+    on_day(tmp_path, 2, {"none": [100] * 12, "new": [100] * 12}, ran=1)
+    assert {pair.arm: pair.difference for pair in compare(tmp_path).pairs} == {"old": 0, "new": 0}
+
+
+def test_a_copy_that_could_not_be_graded_leaves_the_verdict(tmp_path):
+    on_day(tmp_path, 1, {"none": [100]})
+    on_day(tmp_path, 2, {"none": [None]}, ran=1)
+    assert list(load(tmp_path)["superseded"]) == [False, True]
+
+
+def test_a_copied_file_counts_once(tmp_path):
     path = on_day(tmp_path, 1, SCORES, run_id="one")
     assert compare([path, shutil.copy(path, tmp_path / "again.csv")]) == compare(path)
 

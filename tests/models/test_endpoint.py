@@ -55,6 +55,7 @@ def server(monkeypatch):
 
     monkeypatch.setenv("SKILLBENCH_API_KEY", KEY)
     monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
+    monkeypatch.setattr("skillbench.models.endpoint.REQUEST_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         state.url, state.stop = f"http://127.0.0.1:{http.server_port}/v1", http.server_close
@@ -110,11 +111,22 @@ def test_tools_and_the_judge(server, tmp_path, sandbox):
 def test_it_waits_as_told_and_learns_the_name_for_the_length(server, tmp_path):
     task(tmp_path)
     use_other = {"error": {"message": "Use 'max_completion_tokens' instead."}}
-    server.replies = [(429, {}, [("Retry-After", "1")]), (400, use_other), said(json.dumps(FINISH))]
+    steps = [said(json.dumps(step)) for step in (call("list"), FINISH)]
+    server.replies = [(400, use_other), (429, {}, [("Retry-After", "2")]), *steps]
+    write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 2"})  # of which waiting takes none
     (row,) = rows(skillbench.score(root=tmp_path, models=[server.url]))
-    first, second, third = server.heard
-    assert second.at - first.at >= 1
-    assert (row["outcome"], third.max_completion_tokens) == ("failed", 1024)
+    _, refused, again, last = server.heard
+    assert again.at - refused.at >= 2
+    assert (row["tool_sequence"], last.max_completion_tokens) == ("list finish", 1024)
+
+
+def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("skillbench.models.endpoint.REQUEST_SECONDS", 60)
+    task(tmp_path)
+    write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 0.0001"})
+    server.replies = [said(json.dumps(FINISH))]
+    found = rows(skillbench.score(root=tmp_path, models=[server.url]))
+    assert column(found, "outcome", "failure_mode") == [("limit", "agent timed out")]
 
 
 @pytest.mark.parametrize(
@@ -127,13 +139,14 @@ def test_it_waits_as_told_and_learns_the_name_for_the_length(server, tmp_path):
         ((200, {"choices": []}), 1),
         (said("Half a", "abort"), 1),
         (said([KEY]), 1),
+        (said(None, "tool_calls"), 1),
         (None, 4),
     ],
 )
 def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplog, reply, tries):
     caplog.set_level("INFO", "skillbench")
     task(tmp_path)
-    write(tmp_path, {".bench/config.toml": f"[agent]\ntimeout = {60 if reply else 0.5}"})
+    write(tmp_path, {".bench/config.toml": f"[agent]\ntimeout = {60 if reply else 0.3}"})
     server.replies = [reply]
     path = skillbench.score(root=tmp_path, models=[server.url])
     assert column(rows(path), "outcome", "score", "failure_mode") == [
@@ -155,11 +168,13 @@ def test_a_wrong_set_up_stops_the_run(server, tmp_path, monkeypatch):
     assert "has one, two. Name one" in complaint(server.url)
     for wrong in (server.url.replace("//", "//me:secret@"), f"{server.url}?key=secret"):
         assert "A key goes in SKILLBENCH_API_KEY" in complaint(f"one@{wrong}")
+    assert not (tmp_path / "results").exists()
+    server.replies = [(403, {"error": KEY})]
+    assert "Set SKILLBENCH_API_KEY to" in complaint(f"one@{server.url}")
     monkeypatch.setenv("SKILLBENCH_API_KEY_127_0_0_1", "an-old-secret")
     assert "Set SKILLBENCH_API_KEY_127_0_0_1" in complaint(server.url)
     server.stop()
     assert "Start it" in complaint(server.url)
-    assert not (tmp_path / "results").exists()
 
 
 @pytest.mark.parametrize(

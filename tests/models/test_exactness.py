@@ -39,8 +39,10 @@ def watch(monkeypatch):
     monkeypatch.setenv("SKILLBENCH_THREADS", "1")
     logits, batches, feed, propose = [], [], Context.feed, Sampler.propose
 
+    pauses = []  # seconds to add to the next batches
+
     def feeding(context, tokens, outputs=0):
-        batches.append(len(tokens))
+        batches.append(len(tokens) + (pauses.pop(0) if pauses else 0))
         feed(context, tokens, outputs)
 
     def proposing(sampler, row):
@@ -53,8 +55,9 @@ def watch(monkeypatch):
         clock = SimpleNamespace(monotonic=lambda: sum(batches))
         monkeypatch.setattr(f"skillbench.models.{module}.time", clock)
 
-    def complete(engine, messages, grammar=None, seed=1, timeout=10_000):
+    def complete(engine, messages, grammar=None, seed=1, timeout=10_000, pause=0):
         engine.load()
+        pauses[:] = [pause]
         logits.clear()
         start = len(batches)
         completion = engine.complete(messages, seed, timeout, grammar)
@@ -93,6 +96,13 @@ def test_arms_and_turns_read_only_what_is_new(model, watch):
         more = [Message("assistant", "Yes."), Message("user", "Again.")]
         turn = watch(engine, asked(task, skill, ask) + more)
         assert turn.turn.seconds == sum(turn.batches) < 4 * CHUNK  # the first turn paid the rest
+
+
+@pytest.mark.parametrize("timeout", [1_000, 100_000], ids=["that ends a call", "that doesn't"])
+def test_a_pause_is_not_charged_to_later_trials(model, watch, timeout):
+    with engine_for(model, max_tokens=1) as engine:
+        watch(engine, asked(text(1, 200), "a"), timeout=timeout, pause=5_000)
+        assert watch(engine, asked(text(1, 200), "b")).turn.seconds < 300
 
 
 def test_a_prefix_that_recurs_is_kept_within_a_limit(model, watch, monkeypatch):

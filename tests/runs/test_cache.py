@@ -24,7 +24,7 @@ THIS_RUNS = {"run_id", "cached"}
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
+def own_cache(tmp_path, monkeypatch, sandbox):
     monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
     monkeypatch.setattr("skillbench.runs.cache.trials_folder", lambda: tmp_path / "trials")
 
@@ -68,7 +68,8 @@ def test_a_rerun_gives_the_same_rows_with_no_model_and_no_test(calc, tiny, jobs,
     assert (cached(rows(first)), cached(rows(second)), jobs) == ([False], [True], [])
     assert lasting(rows(second)) == lasting(rows(first))
     assert float(rows(second)[0]["seconds"]) > 0
-    assert skillbench.show(calc.add, run=second) == skillbench.show(calc.add, run=first)
+    shown = skillbench.show(calc.add, run=second)
+    assert shown.replace(", cached", "") == skillbench.show(calc.add, run=first) != shown
     (quick,) = rows(skillbench.score(**given, fix_bits_only=True))
     assert quick["fix_bits"] == rows(first)[0]["fix_bits"] != ""
     assert rows(skillbench.score(**given))[0]["fix_bits"] == ""
@@ -119,6 +120,25 @@ def test_tests_that_reach_outside_are_run_each_time(edit, calc, puppet, jobs, tm
     assert cached(edit(agents=["noop"])) == [False]
 
 
+def test_fresh_work_meets_the_whole_suite_if_cached_work_did(edit, puppet, tmp_path, monkeypatch):
+    puppet.replies = lambda messages: FIX.replace("\n```", "\n\ndef double(x):\n    return 0\n```")
+    edit()
+    monkeypatch.setattr("skillbench.runs.execution.MIN_SUITE_SECONDS", 0.001)
+    found = edit(skills=[skill(tmp_path)], budget=0.01)
+    assert cached(found) == [True, False]
+    assert column(found, "failure_mode", "regression_scope") == [("broke other tests", "suite")] * 2
+
+
+def test_no_verdict_is_kept_without_a_sandbox(tmp_path):
+    flag = skill(tmp_path)
+    task(tmp_path, {"type": "script", "run": f"test -e {flag}"})
+    write(tmp_path, {".bench/config.toml": "[sandbox]\nenabled = false"})
+    first = rows(skillbench.score(root=tmp_path, agents=["noop"]))
+    flag.rename(tmp_path / "gone")
+    second = rows(skillbench.score(root=tmp_path, agents=["noop"]))
+    assert column(first + second, "outcome") == [("passed",), ("failed",)]
+
+
 def test_errors_and_timeouts_are_not_kept(edit, puppet):
     puppet.replies = [EngineError("out of memory"), "No edit.", "No edit."]
     assert column(edit(), "outcome") == [("error",)]
@@ -126,6 +146,8 @@ def test_errors_and_timeouts_are_not_kept(edit, puppet):
     assert column(edit(), "failure_mode", "cached") == [("agent timed out", "false")]
     puppet.stop = "length"
     assert [*cached(edit()), *cached(edit())] == [False, True]
+    puppet.replies = [EngineError("out of memory"), "No edit."]
+    assert [*cached(edit(no_cache=True)), *cached(edit())] == [False, False]
 
 
 def test_a_command_agent_is_never_cached(tmp_path, sandbox):

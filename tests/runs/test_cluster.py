@@ -33,6 +33,9 @@ def test_a_worker_killed_mid_run_costs_no_rows(calc, tiny, cluster, tmp_path, ca
     task(calc.path, files={"workspace/a.txt": "A.", "solution/done.txt": ""})
     given = {"root": calc.path, "models": [tiny.name], "agents": ["edit", "reference"]}
     given |= {"skills": [skill(tmp_path)], "temperature": 1.0, "max_tokens": 8}
+    (calc.path / "other.gguf").symlink_to(tiny.path)
+    given["models"].append(calc.path / "other.gguf")  # which only shapes the prompt
+    given["arms"] = [f"{tiny.name}/edit/none", f"{tiny.name}/edit/careful", "reference/none"]
     local = skillbench.score(**given)
 
     scratch = tmp_path / "doomed"
@@ -43,8 +46,8 @@ def test_a_worker_killed_mid_run_costs_no_rows(calc, tiny, cluster, tmp_path, ca
     assert not killer.is_alive()
     assert "is gone. Another will do its work" in caplog.text
     assert lasting(remote) == lasting(local)
-    assert column(rows(remote), "outcome").count(("passed",)) == 6
-    assert skillbench.show(calc.add, run=remote, arm="edit/none")
+    assert column(rows(remote), "outcome").count(("passed",)) == 3
+    assert skillbench.show(calc.add, run=remote, arm="reference/none")
 
 
 def test_a_wrong_pin_and_a_lost_scheduler(tiny, cluster, tmp_path, monkeypatch):

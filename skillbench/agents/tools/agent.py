@@ -1,7 +1,6 @@
 """The `tools` agent: ask the model for a call, carry it out, and go on until it finishes."""
 
 import os
-import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -71,12 +70,13 @@ class ToolsAgent:
         steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
 
         for step in range(steps):
-            if (left := toolbox.deadline - time.monotonic()) <= 0:
+            if (left := toolbox.seconds_left) <= 0:
                 return TIMED_OUT
             if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
                 return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
             reply = chat.complete(conversation.messages(), assignment.seed_for(step), left, grammar)
             turns.append(reply.turn)
+            toolbox.seconds_left -= reply.turn.seconds
             if reply.stop in ("context", "time"):
                 return TOO_LONG if reply.stop == "context" else TIMED_OUT
 

@@ -32,7 +32,7 @@ class Toolbox:
         self.calls: list[Call] = []
         self.changes: Changes = {}
         self.loaded = [skill.name for skill in loadout.up_front]
-        self.deadline = time.monotonic() + settings.timeout
+        self.seconds_left = settings.timeout  # of the agent's own time, as its row counts it
         self._desk, self._testbed, self._settings = desk, desk.testbed, settings
         self._offered, self._room = offered, room
         self._skills = {skill.name: skill for skill in loadout.on_demand}
@@ -76,6 +76,7 @@ class Toolbox:
 
     def _record(self, **fields: Any) -> Call:
         self.calls.append(Call(**fields))
+        self.seconds_left -= self.calls[-1].seconds
         return self.calls[-1]
 
     def _carry_out(self, name: str, arguments: Arguments) -> str:
@@ -105,7 +106,7 @@ class Toolbox:
     def _run(self, command: str) -> str:
         if not command.strip() or "\0" in command:
             raise ToolError("Give a shell command.")
-        scratch, left = self._desk.scratch, max(self.deadline - time.monotonic(), 1)
+        scratch, left = self._desk.scratch, max(self.seconds_left, 1)
         timeout = min(self._settings.command_timeout, left)
         # An edit can keep a file's size and second, and old bytecode would then run.
         env = {"PYTHONDONTWRITEBYTECODE": "1"}

@@ -50,7 +50,7 @@ class Cluster(Generic[Order, Answer]):
         self._sent: dict[Future[site.Reply], _Sent] = {}
         self._finished = SimpleQueue[Future[site.Reply]]()
         self._workers: dict[str, int] = {}
-        self._warned = set[str]()
+        self._warned, self._fetch_seconds = set[str](), CONNECT_SECONDS
         if len(data := cloudpickle.dumps(kit)) > MAX_KIT_BYTES:
             raise SkillbenchError(
                 f"The workers would need {len(data) // MB:,} MB of files, and the limit is "
@@ -109,10 +109,11 @@ class Cluster(Generic[Order, Answer]):
         """Take in one finished job, if there is one within a second."""
         try:
             future = self._finished.get(timeout=1)
-            reply = future.result(timeout=1)
+            reply = future.result(timeout=self._fetch_seconds)
         except Empty:
             return
-        except TimeoutError:  # its worker was lost before we fetched it, so it runs again
+        except TimeoutError:  # its worker was lost, so it runs again; or else the link is slow
+            self._fetch_seconds *= 2
             self._finished.put(future)
             return
         for warning in reply.warnings:

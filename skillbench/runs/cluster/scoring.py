@@ -17,12 +17,12 @@ from skillbench.runs.arms import Arm, build_arms
 from skillbench.runs.bench import Bench
 from skillbench.runs.cluster.client import Cluster, connected
 from skillbench.runs.cluster.luggage import Luggage
+from skillbench.runs.crew import Crew, Solver
 from skillbench.runs.engines import Engines
 from skillbench.runs.jobs import Deliver, Done, Executor, Job
 from skillbench.runs.lane import Lane
 from skillbench.runs.options import Manifest
 from skillbench.runs.stage import Stagehand
-from skillbench.runs.workers import Crew
 from skillbench.skills.loadout import Loadout
 from skillbench.storage import located
 from skillbench.tasks.suite import Suite, Task
@@ -63,12 +63,12 @@ class ScoreKit:
         run: "Run",
         crew: Crew,
         loadouts: Sequence[Loadout],
-        arms: Sequence[Arm],
+        solvers: Sequence[Solver],
         manifest: Manifest,
         engines: Engines,
         stagehand: Stagehand,
     ) -> "ScoreKit":
-        names = [arm.worker.model.reference for arm in arms if arm.worker.model]
+        names = [solver.model.reference for solver in solvers if solver.model]
         plan = (run.config, run.root.resolve(), crew, loadouts, manifest)
         models = (names, engines.pinned, Lock.load(run.root) if engines.pinned else Lock())
         return cls(*plan, *models, stagehand.sandbox.name != "none", _luggage(run.tasks, stagehand))
@@ -88,8 +88,8 @@ class ScoreKit:
         Lock(models=pins).write(folder / LOCK)
 
         with Engines(folder) as engines:
-            workers = self.crew.hire(engines, config.agent, self.names)
-            arms = build_arms(workers, self.loadouts, manifest.options)
+            solvers = self.crew.hire(engines, config.agent, self.names)
+            arms = build_arms(solvers, self.loadouts, manifest.options)
             if manifest.judge:
                 stagehand.judge = engines.judge(manifest.options.judge)
             self._require_the_same(arms, stagehand)
@@ -159,9 +159,11 @@ class _Remote:
 
     cluster: Cluster[Job, list[Done]]
     turns: deque[_Turn] = field(default_factory=deque)
+    backends: dict[str, str] = field(default_factory=dict)  # by arm
 
     def run(self, job: Job, deliver: Deliver) -> None:
         def arrived(done: list[Done]) -> None:
+            self._require_one_backend(done)
             turn.done = done
             while self.turns and self.turns[0].done is not None:
                 self._deliver(self.turns.popleft())
@@ -177,6 +179,15 @@ class _Remote:
         """Deliver what was waiting for a job that will now never end."""
         while self.turns:
             self._deliver(self.turns.popleft())
+
+    def _require_one_backend(self, found: list[Done]) -> None:
+        """Rows from two back ends are of two set-ups, and would not be compared as one arm."""
+        for arm, backend in ((done.trial.trace.arm, done.machine["backend"]) for done in found):
+            if (first := self.backends.setdefault(arm, backend)) != backend:
+                raise SkillbenchError(
+                    f"One worker runs the model on {first}, and another on {backend}. "
+                    "Give the scheduler workers of one kind."
+                )
 
     def _deliver(self, turn: _Turn) -> None:
         for done in turn.done or []:

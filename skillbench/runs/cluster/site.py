@@ -5,6 +5,7 @@ import os
 import pickle
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from distributed import get_worker
 
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.fingerprints import code_sha256
+
+IDLE_SECONDS = 60  # after which another command may have the memory
 
 Order = TypeVar("Order", contravariant=True)
 Answer = TypeVar("Answer", covariant=True)
@@ -40,6 +43,7 @@ class _Site:
     opening: threading.Lock = field(default_factory=threading.Lock)
     turn: threading.Lock = field(default_factory=threading.Lock)  # for jobs that must be alone
     users: int = 0
+    used_at: float = 0.0
     is_finished: bool = False
 
 
@@ -57,7 +61,9 @@ def serve(name: str, code: str, kit: bytes, order: bytes | None, alone: bool) ->
     worker = get_worker()
     try:
         if code != code_sha256():
-            raise SkillbenchError("Its skillbench is not the same as here. Install the same one.")
+            raise SkillbenchError(
+                "Its skillbench, Python or Jinja is not as here. Install the same, and restart it."
+            )
         # Dask has shared a machine's cores among its workers, and a model keeps to that.
         os.environ.setdefault("SKILLBENCH_THREADS", str(worker.state.nthreads))
         with explained(), _visiting(name) as site, ExitStack() as turn:
@@ -93,13 +99,13 @@ def _visiting(name: str) -> Iterator[_Site]:
         site = _sites.setdefault(name, _Site())
         site.users += 1
         for other in _sites.values():  # a client that was killed never says that it has left
-            other.is_finished = other is not site
+            other.is_finished |= not other.users and other.used_at < time.monotonic() - IDLE_SECONDS
     _close_unused()
     try:
         yield site
     finally:
         with _lock:
-            site.users -= 1
+            site.users, site.used_at = site.users - 1, time.monotonic()
         _close_unused()
 
 
@@ -114,11 +120,12 @@ def _close_unused() -> None:
 @contextmanager
 def _warnings() -> Iterator[list[str]]:
     """Those logged meanwhile, which the user would otherwise never see."""
-    found: list[str] = []
+    found, thread = list[str](), threading.get_ident()
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            found.append(record.getMessage())
+            if record.thread == thread:
+                found.append(record.getMessage())
 
     logger, collector = logging.getLogger("skillbench"), Collector(logging.WARNING)
     logger.addHandler(collector)

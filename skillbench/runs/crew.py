@@ -28,7 +28,7 @@ RestsOn = Literal["prompt", "testbed", "verdict", None]
 
 
 @dataclass(frozen=True)
-class Worker:
+class Solver:
     """`rests_on` is what its work depends on, beyond the task, the arm and the seed.
 
     A control's work costs nothing, so only its verdict is worth caching. None can't be pinned.
@@ -87,9 +87,9 @@ class Crew:
 
     def hire(
         self, engines: Engines, settings: AgentSettings, models: Sequence[str]
-    ) -> list[Worker]:
-        """A model's workers are kept together, so that it is loaded as seldom as possible."""
-        options, workers = self._options, []
+    ) -> list[Solver]:
+        """A model's solvers are kept together, so that it is loaded as seldom as possible."""
+        options, solvers = self._options, []
         needs_model = "edit" in self._names or self._harnesses
         panel = engines.load(models, options.settings) if needs_model else []
         if models and not panel:
@@ -104,18 +104,18 @@ class Crew:
                 chats = [other.chat for other in panel]
                 agent = EditAgent(model.chat, chats, options.repair, settings.timeout)
                 own: RestsOn = "prompt" if rests_on and not options.repair else rests_on
-                workers.append(Worker(agent, own, model, (MinedTask,), panel))
+                solvers.append(Solver(agent, own, model, (MinedTask,), panel))
             for name, harness in self._harnesses.items():
                 if options.max_steps:
                     harness = harness.model_copy(update={"max_steps": options.max_steps})
-                takes = (WrittenTask,) if self._is_default else Worker.takes
+                takes = (WrittenTask,) if self._is_default else Solver.takes
                 tools = ToolsAgent(name, harness, model.chat, settings)
-                workers.append(Worker(tools, rests_on, model, takes))
+                solvers.append(Solver(tools, rests_on, model, takes))
         controls: dict[str, Agent] = {"reference": Reference(settings), "noop": Noop()}
-        workers += [Worker(controls[name], "verdict") for name in self._names if name in controls]
+        solvers += [Solver(controls[name], "verdict") for name in self._names if name in controls]
         if options.agent_cmd:
-            workers.append(Worker(CommandAgent(options.agent_cmd, settings), None))
-        return workers
+            solvers.append(Solver(CommandAgent(options.agent_cmd, settings), None))
+        return solvers
 
 
 def _require_logits(panel: Sequence[RunModel], of_all: bool) -> None:
