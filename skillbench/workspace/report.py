@@ -20,6 +20,7 @@ _VOLATILE = [
     (re.compile(r"\b(127\.0\.0\.1|localhost)(:|', )\d{5}\b"), r"\1\2..."),
     (re.compile(r"(?i)\b(in|took|after|elapsed:?) \d+\.\d+ ?(s|ms|secs?|seconds)\b"), r"\1 ...s"),
     (re.compile(r"(?:\.\./|/)[^\s'\":]*/python3[\w.]*/(?:[a-z]+-packages/)?"), "<python>/"),
+    (re.compile(r"/[^\s'\":]*/environments/[0-9a-f]{20}/bin/"), "<python>/"),
     (re.compile(r"^ +at .*(node:|/node_modules/|<anonymous>\)).*\n?", re.MULTILINE), ""),
     (re.compile(r"(?<=^thread ')(.*') \(\d+\)", re.MULTILINE), r"\1"),  # Rust's thread ids
     (re.compile(r"^ +[~^]+\n", re.MULTILINE), ""),  # underlining, which only some Pythons print

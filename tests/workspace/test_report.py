@@ -25,6 +25,7 @@ def test_a_test_passes_only_if_nothing_else_happened_to_it(events, junk):
         ("/tmp/tmpab12_x9z/f", "/tmp/tmp0qq81kkd/f"),
         ("/tmp/pytest-of-a/pytest-0/t0/f", "/tmp/pytest-of-b/pytest-7/t0/f"),
         ("/home/a/env/lib/python3.11/site-packages/x.py", "/c/lib/python3.11/site-packages/x.py"),
+        (f"/a/environments/{'a' * 20}/bin/python", f"/b/environments/{'0' * 20}/bin/python"),
     ],
 )
 def test_output_repeats(one, other):
