@@ -18,6 +18,7 @@ from skillbench.tasks.trace import Turn
 from skillbench.text import encodable, one_line, some
 
 RETRIES = 3  # each after the server's Retry-After, or else a growing pause
+MAX_FAILURES = 5  # in a row; each can take many minutes, so the run then stops
 CONNECT_SECONDS = 10
 # Each try has at least this, so that an agent that is out of time is told from a dead server.
 REQUEST_SECONDS = 600
@@ -41,7 +42,7 @@ class Endpoint:
         self._client = openai.OpenAI(
             base_url=address.url, api_key=self._key or "none", max_retries=RETRIES
         )
-        self._length_field = "max_tokens"
+        self._length_field, self._has_answered, self._failures = "max_tokens", False, 0
         self.name = self._chosen_model()
 
     def count(self, text: str) -> int:
@@ -72,14 +73,16 @@ class Endpoint:
             if len(self._key) >= MIN_SECRET:
                 said |= {name: self._without_key(said[name]) for name in ("reply", "thinking")}
             turn = Turn(**dict(turn) | said | {"seconds": seconds})
-            return Completion(turn, "time" if seconds > timeout else stop)
-        except _REFUSALS as error:  # as every later request would be
-            raise self._refusal(error) from None
         except openai.OpenAIError as error:
-            raise EngineError(self._complaint(error)) from None
+            # Once it has answered, a refusal may be of this prompt alone.
+            if isinstance(error, _REFUSALS) and not self._has_answered:
+                raise self._refusal(error) from None
+            raise self._failure(self._complaint(error)) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            why = self._without_key(f"{type(error).__name__}: {error}")
-            raise EngineError(f"{self._address.url} sent no reply ({one_line(why)})") from None
+            why = one_line(self._without_key(f"{type(error).__name__}: {error}"))
+            raise self._failure(f"{self._address.url} sent no reply ({why})") from None
+        self._has_answered, self._failures = True, 0
+        return Completion(turn, "time" if seconds > timeout else stop)
 
     def surprise(
         self, messages: Sequence[Message], reply: str, timeout: float
@@ -134,6 +137,12 @@ class Endpoint:
         has = self._without_key(f"has {some(names)}") if names else "lists no models"
         raise SkillbenchError(f"{address.url} {has}. Name one, as in --model NAME@{address.url}.")
 
+    def _failure(self, complaint: str) -> Exception:
+        self._failures += 1
+        if self._failures < MAX_FAILURES:
+            return EngineError(complaint)
+        return SkillbenchError(f"{complaint}. That is {MAX_FAILURES} in a row: see to the server.")
+
     def _refusal(self, error: openai.APIStatusError) -> SkillbenchError:
         remedy = f"Set {self._address.key_variable} to a key that it takes."
         if isinstance(error, openai.NotFoundError):
@@ -167,8 +176,9 @@ def _read(response: Any) -> tuple[dict[str, Any], Stop]:
         raise ValueError(f"it ended with {reason}")
     reply = encodable(message.get("content") or "")
     thinking = encodable(message.get("reasoning_content") or message.get("reasoning") or "")
-    if message.get("content") is None and reason != "length":
-        raise ValueError(f"it ended with {reason}, and no text")
+    has_spoken = thinking or message.get("tool_calls") or usage.get("completion_tokens")
+    if message.get("content") is None and not has_spoken:
+        raise ValueError("it is empty")
     if not thinking and (found := _THINKING.match(reply)):
         thinking, reply = found[1] or found[2] or "", reply[found.end() :].lstrip("\n")
     said = {"reply": reply, "thinking": thinking.strip()}

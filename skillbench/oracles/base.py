@@ -104,7 +104,7 @@ class SourceGrader(EditGrader):
 
     def _is_editable(self, path: str) -> bool:
         is_source = self._trees.layout.role(path) in (Role.SOURCE, Role.DOCS)
-        return is_source and not self._testbed.steers(path)
+        return is_source and not (path in self._task.origin.given or self._testbed.steers(path))
 
     def _permitted(self, changes: Changes) -> Changes:
         shadows = self._testbed.environment.shadows

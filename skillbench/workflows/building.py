@@ -34,11 +34,13 @@ class Builder:
     keep_going: bool
     _found: dict[str, list[Result]] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
+    _is_here: bool = True
 
     def run(self, scheduler: str | None) -> list[Result]:
         probes = self._probes()
         queue = [*probes, *(order for order in self.orders if order not in probes)]
         if scheduler:
+            self._is_here = False
             self._on_cluster(queue, scheduler)
         else:
             self._here(queue)
@@ -86,7 +88,7 @@ class Builder:
         if isinstance(item, MinedTask):
             self.suite.save(item)
             return item
-        if not item.is_transient:
+        if self._is_here and not item.is_transient:  # a worker may lack what another has
             self.skips.remember(order.candidate, item.skipped)
         old = self.suite.folder / task_ids(order.commit, item.kind, self.workshop.miner)[0]
         if old.exists():

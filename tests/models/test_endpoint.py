@@ -139,7 +139,7 @@ def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path, monkeypatc
         ((200, {"choices": []}), 1),
         (said("Half a", "abort"), 1),
         (said([KEY]), 1),
-        (said(None, "tool_calls"), 1),
+        ((200, {"choices": [{"message": {"content": None}}]}), 1),
         (None, 4),
     ],
 )
@@ -154,6 +154,15 @@ def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplo
     ]
     assert len(server.heard) == tries
     assert KEY not in f"{path.read_text()}{traces(path)}{caplog.text}"
+
+
+def test_a_server_that_goes_bad_ends_the_run(server, tmp_path):
+    task(tmp_path, max_steps=1)
+    server.replies = [said(None, reasoning="Hm."), (403, {"error": "Not this prompt."})]
+    with pytest.raises(SkillbenchError, match="5 in a row"):
+        skillbench.score(root=tmp_path, models=[server.url], repeats=9)
+    (path,) = tmp_path.glob("results/*.csv")
+    assert column(rows(path), "outcome") == [("limit",)] + [("error",)] * 4
 
 
 def test_a_wrong_set_up_stops_the_run(server, tmp_path, monkeypatch):

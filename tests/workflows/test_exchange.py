@@ -257,6 +257,30 @@ def test_an_imported_task_needs_only_the_base_commit(app, tmp_path, caplog):
     assert Suite(moved / ".bench/tasks").load() == [made]
 
 
+def test_a_prediction_cannot_edit_what_the_test_patch_brings(repo, tmp_path):
+    start = {"app.py": BUG, "cases.py": "WANT = 1\n", "test_app.py": OLD_TESTS}
+    test = "import app, cases\n\ndef test_f():\n    assert app.f() == cases.WANT\n"
+    instance = {"instance_id": "a-1", "base_commit": repo.commit("Start", start)}
+    instance |= {"problem_statement": "Make f two.", "patch": diff(start, start | {"app.py": FIX})}
+    instance["test_patch"] = diff(start, start | {"cases.py": "WANT = 2\n", "test_app.py": test})
+    skillbench.import_instances(
+        save(tmp_path / "i.jsonl", instance), repo=repo.path, root=repo.path
+    )
+    edits = [{"cases.py": "WANT = 1  # as it was\n"}, {"cases.py": "WANT = 3\n", "app.py": FIX}]
+    records = [
+        {
+            "instance_id": "a-1",
+            "model_name_or_path": f"m{n}",
+            "model_patch": diff(start, start | edit),
+        }
+        for n, edit in enumerate(edits)
+    ]
+    found = rows(
+        skillbench.import_predictions(save(tmp_path / "p.jsonl", *records), root=repo.path)
+    )
+    assert column(found, "outcome") == [("failed",), ("passed",)]
+
+
 def test_every_prediction_gets_a_row(app, tmp_path):
     def editing(text, **more):
         return diff(START, START | {"src/app/__init__.py": text} | more)

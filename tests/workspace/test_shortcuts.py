@@ -110,14 +110,17 @@ def test_a_warning_from_the_compiler_is_given_every_time(run):
         {
             "conftest.py": """
                 from _pytest.assertion import rewrite
-                rewrite.rewrite_asserts = lambda *facts: print('own' + ' way')
+                from functools import wraps
+                own = wraps(rewrite.rewrite_asserts)(lambda *facts: print('own' + ' way'))
+                rewrite.rewrite_asserts = own
             """
         },
     ],
 )
 def test_a_projects_own_way_of_rewriting_stands(run, files):
     settings = {"pytest.ini": "[pytest]\naddopts = -s"}
-    assert "own way" in run({"app.py": FIX, "test_a.py": TEST} | settings | files).output
+    for _ in ("compiled in the run", "compiled beforehand"):
+        assert "own way" in run({"app.py": FIX, "test_a.py": TEST} | settings | files).output
 
 
 @pytest.mark.parametrize("run", ["pytest==6.2.5"], indirect=True)  # whose ids can be changed
@@ -141,7 +144,7 @@ def test_only_cases_that_could_run_are_made(run):
     files = {"test_a.py": tests, "pytest.ini": "[pytest]\naddopts = -s -m 'not slow'"}
     whole, one = run(files), run(files, Selection.of(["test_a.py::test_é[wanted]"]))
     assert (len(whole.passed), len(one.passed)) == (2, 1)
-    assert "made slow" not in whole.output
+    assert "made slow" in whole.output  # since making them can fail
     assert "made other" in whole.output
     assert "made other" not in one.output
 

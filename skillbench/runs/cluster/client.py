@@ -109,11 +109,15 @@ class Cluster(Generic[Order, Answer]):
         """Take in one finished job, if there is one within a second."""
         try:
             future = self._finished.get(timeout=1)
-            reply = future.result(timeout=self._fetch_seconds)
         except Empty:
             return
-        except TimeoutError:  # its worker was lost, so it runs again; or else the link is slow
-            self._fetch_seconds *= 2
+        if not future.done():  # its worker was lost before we fetched it, so it runs again
+            future.add_done_callback(self._finished.put)
+            return
+        try:
+            reply = future.result(timeout=self._fetch_seconds)
+        except TimeoutError:
+            self._fetch_seconds *= 2 if future.done() else 1  # a slow link, or that loss
             self._finished.put(future)
             return
         for warning in reply.warnings:

@@ -109,6 +109,7 @@ class Container:
             if path not in self.trees.fix
             if blob != start.get(path)
             or role(path) is Role.RUNNER
+            or path in task.origin.given
             or posixpath.basename(path) in _STEERING
             or (role(path) is Role.TEST and (every_test_file or path in holders))
         }

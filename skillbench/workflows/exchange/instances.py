@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 ELSEWHERE = "the base commit is not in this clone"
 OTHER_TARGETS = "targets differ from the published ones"
+OVERLAP = "the fix and the tests share a file"
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,8 @@ class _Importer:
         return task
 
     def _task(self, instance: Instance) -> MinedTask:
-        candidate, statement = self._candidate(instance), printable(instance.problem_statement)
+        candidate, fixed, tested = self._candidate(instance)
+        statement = printable(instance.problem_statement)
         if (old := self.suite.get(instance.instance_id)) and not self.force:
             known = (old.origin.parent, old.origin.patch)
             if known != (instance.base_commit, candidate.patch):
@@ -128,18 +130,23 @@ class _Importer:
         if different := _differing(instance.targets, task.tests.fail_to_pass):
             log.warning("%s: %s, in %s.", instance.instance_id, OTHER_TARGETS, some(different, 3))
             flags.append(OTHER_TARGETS)
+        if fixed & (tested | {*candidate.tests}):
+            flags.append(OVERLAP)
+        origin = task.origin.model_copy(update={"given": sorted(tested - fixed)})
         own = {"id": instance.instance_id, "mode": "message", "statement": statement}
-        task = task.model_copy(update=own | {"flags": flags})
+        task = task.model_copy(update=own | {"flags": flags, "origin": origin})
         self.suite.save(task)
         return task
 
-    def _candidate(self, instance: Instance) -> Candidate:
+    def _candidate(self, instance: Instance) -> tuple[Candidate, set[str], set[str]]:
+        """With the paths that its fix changes, and those that its tests do."""
         base = self.history.commit(instance.base_commit)
         old = self.history.tree(base.id)
         try:
             fix = changes_of(instance.patch + "\n", old)
             fixed = overlay(old, fix)
-            new = overlay(fixed, changes_of(instance.test_patch + "\n", fixed))
+            tests = changes_of(instance.test_patch + "\n", fixed)
+            new = overlay(fixed, tests)
         except (BadPatch, TooManyChanges) as error:
             raise Rejected("its patches don't apply", str(error)) from error
         commit = replace(base, parents=(base.id,), message=instance.problem_statement)
@@ -151,7 +158,7 @@ class _Importer:
             raise Rejected("no source change")
         docs = [path for path in candidate.docs if path in fix]
         patch = as_text_patch(old, changes_between(old, new)).split("\n")
-        return replace(candidate, source=source, docs=docs, patch=patch)
+        return replace(candidate, source=source, docs=docs, patch=patch), {*fix}, {*tests}
 
 
 def _differing(published: list[str], ours: list[str]) -> list[str]:

@@ -103,8 +103,9 @@ def import_predictions(
     options = Options(suite=str(folder.folder), tasks=listed(tasks), python=python)
     run = Run(options, folder, chosen, root, Path(out or root / RESULTS), require_sandbox)
     stagehand = run.stagehand(None)
-    arms = [{"arm": n, "agent": n, "agent_sha256": digest("predictions", n)} for n in patches]
+    # Other patches make another version of an arm, so a file that has grown adds no repeats.
     versions = {name: digest(name, own) for name, own in patches.items()}
+    arms = [{"arm": name, "agent": name, "agent_sha256": versions[name]} for name in patches]
 
     with closing(Results.create(run.out, file.stem, run.manifest(stagehand, arms))) as results:
         recorder = Recorder(results, stagehand, options.seed, Calibrations.load(root))

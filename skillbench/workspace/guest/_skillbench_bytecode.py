@@ -74,14 +74,16 @@ def serve_pytest(rewrite: "Any") -> None:
     is_known = takes(rewrite, "_read_pyc", "source", "pyc", "trace")
     if not (_IS_ON and is_known and takes(rewrite, "_rewrite_test", "fn", "config")):
         return
-    original = rewrite._read_pyc
+    original, own_rewriter = rewrite._read_pyc, rewrite.AssertionRewriter
 
     def is_stock(config: "Any") -> bool:
         """A setting or a plugin may ask for other code than pytest makes by itself."""
         rewriter = rewrite.AssertionRewriter
         methods = [part for part in vars(rewriter).values() if isinstance(part, FunctionType)]
-        parts = [rewrite._rewrite_test, rewrite.rewrite_asserts, rewriter, *methods]
-        is_own = all(part.__module__ == rewrite.__name__ for part in parts)
+        # By where their code is, since a wrapper can copy a function's name and module.
+        parts = [rewrite._rewrite_test, rewrite.rewrite_asserts, *methods]
+        homes = {part.__code__.co_filename for part in parts}
+        is_own = rewriter is own_rewriter and homes == {original.__code__.co_filename}
         return is_own and not config.getini("enable_assertion_pass_hook")
 
     def rewritten(path: "Any") -> "CodeType | None":

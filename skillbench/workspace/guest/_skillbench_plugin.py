@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import re
 import sys
 from importlib import import_module
 from types import FunctionType
@@ -30,7 +29,8 @@ _bytecode = import_module("_skillbench_bytecode")
 _tree = os.path.realpath(_request["tree"]) + os.sep
 _only, _skip = set(_request["only"]), set(_request["skip"])
 _only_text = "\n".join(_only)
-_parsed: "dict[str, Any]" = {}
+_parsed: "dict[str, Any]" = {}  # syntax trees, by their source
+_ranges: "dict[tuple[str, int], Any]" = {}
 
 
 def _parse_each_file_once(code: Any) -> None:
@@ -43,11 +43,11 @@ def _parse_each_file_once(code: Any) -> None:
     def statement_range(
         lineno: int, source: Any, assertion: bool = False, astnode: Any = None
     ) -> Any:
-        found = _parsed.setdefault(str(source), {})
-        if lineno not in found:
-            tree = next(iter(found.values()), [astnode])[0]
-            found[lineno] = original(lineno, source, assertion, tree)
-        return found[lineno]
+        text = str(source)
+        if (text, lineno) not in _ranges:
+            _ranges[text, lineno] = original(lineno, source, assertion, _parsed.get(text, astnode))
+            _parsed[text] = _ranges[text, lineno][0]
+        return _ranges[text, lineno]
 
     code.getstatementrange_ast = statement_range
 
@@ -69,26 +69,18 @@ def pytest_sessionstart() -> None:
 
 
 def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> "list[object] | None":
-    """Make no cases of a function if all would be deselected. There may be thousands."""
-    if not isinstance(obj, FunctionType):
-        return None
-    is_unwanted = (_only and name not in _only_text) or _is_marked_out(collector, obj)
+    """Make no cases of a function that holds no target. There may be thousands.
+
+    Its name anywhere in a target's id keeps it, which errs toward making too many.
+    """
+    is_unwanted = isinstance(obj, FunctionType) and _only and name not in _only_text
     return [] if is_unwanted and not _may_be_relabelled(collector.config) else None
 
 
-def _is_marked_out(collector: Any, function: FunctionType) -> bool:
-    """Only `-m "not a and not b"` is understood, which no case's own marks can overturn."""
-    expression = collector.config.getoption("markexpr", "")
-    if not re.fullmatch(r"not \w+( and not \w+)*", expression):
-        return False
-    own = vars(function).get("pytestmark")
-    marks = [*collector.iter_markers(), *(own if isinstance(own, list) else [])]
-    return any(mark.name in re.findall(r"not (\w+)", expression) for mark in marks)
-
-
 def _may_be_relabelled(config: Any) -> bool:
-    """Whether a plugin or a conftest gets to change tests' ids or marks before they are chosen."""
-    names = ("generate_tests", "itemcollected", "collection_modifyitems")
+    """Whether a plugin or a conftest gets to change tests' ids before they are chosen."""
+    names = ["pycollect_makeitem", "make_collect_report", "generate_tests", "itemcollected"]
+    names += ["collection_modifyitems"]
     hooks = [getattr(config.hook, "pytest_" + name) for name in names]
     homes = {one.function.__module__ for hook in hooks for one in hook.get_hookimpls()}
     return any(home != __name__ and not home.startswith("_pytest.") for home in homes)
@@ -135,6 +127,7 @@ def pytest_runtest_logfinish(nodeid: str) -> None:
 
 def pytest_sessionfinish(exitstatus: int) -> None:
     _parsed.clear()
+    _ranges.clear()
     _bytecode.save_notes()
     for name in _request["packages"]:
         path = getattr(sys.modules.get(name), "__file__", None)

@@ -81,11 +81,11 @@ class Compiler:
 
     def bundle(self, tree: Tree, test_files: Sequence[str]) -> bytes:
         """The code that a run of these files, or of all, is likely to import."""
-        wanted = {
-            (self.python, module.is_rewritten, blob.id if blob else module.path): (module, blob)
-            for module in self._expected(tree, test_files)
-            for blob in [tree.get(module.path)]
-        }
+        wanted = {}
+        for module in self._expected(tree, test_files):
+            blob = tree.get(module.path)
+            contents = blob.id if blob else module.path  # the environment's files don't change
+            wanted[self.python, module.is_rewritten, contents] = module, blob
         missing = {
             key: item
             for key, item in wanted.items()
@@ -110,7 +110,8 @@ class Compiler:
         selected = [_Module(path, is_rewritten=True) for path in test_files if path.endswith(".py")]
         for module in [*self.store.imported(self.python), *selected]:
             if os.path.isabs(module.path):
-                yield module
+                if not any(map(Path(module.path).is_relative_to, self.hidden)):
+                    yield module
             elif module.path in tree and tree[module.path].mode != SYMLINK:
                 is_test = module.is_rewritten and not module.path.endswith("conftest.py")
                 if not (is_test and test_files) or module.path in test_files:
@@ -141,7 +142,7 @@ class Compiler:
 
 def _work(module: _Module, blob: Blob | None) -> int:
     """What compiling costs, in bytes of plain source. Nothing if it is not to be done."""
-    size = (
-        len(blob.read()) if blob else os.path.isfile(module.path) and os.path.getsize(module.path)
-    )
+    if blob is None and not os.path.isfile(module.path):
+        return 0
+    size = len(blob.read()) if blob else os.path.getsize(module.path)
     return 0 if size > MAX_SOURCE else size * (REWRITING_COST if module.is_rewritten else 1)
