@@ -149,7 +149,7 @@ def test_the_edit_agent_does_every_kind(shop, tiny, monkeypatch):
         "def _double(n)": f"```python\n{SPLIT}```",
     }
 
-    def complete(self, messages, seed, timeout):
+    def complete(self, messages, seed, timeout, enough=None):
         reply = next(text for sign, text in replies.items() if sign in messages[-1].content)
         return Completion(Turn(prompt="", reply=reply), "end")
 
