@@ -35,6 +35,7 @@ def caveats(
         why = "every trial ended in an error" if errors == len(trials) else "no row has a figure"
         yield f"Nothing was measured: {why}. See the `detail` column."
         return
+    is_unpinned = trials["pinned"].str.lower() == "false"
     if crashes := int((trials["failure_mode"] == "agent command failed").sum()):
         yield (
             f"The agent's command failed without an edit in {count(crashes, 'trial')}, which score "
@@ -45,14 +46,15 @@ def caveats(
             "Every arm scored zero: this suite is too hard for this model, so the scores say "
             "nothing about skills. Try a larger model, or mine more commits for smaller tasks."
         )
-        if not has_bits and (scored["kind"].isin(["fix", ""]) & (scored["agent"] == "edit")).any():
+        could = scored["kind"].isin(["fix", ""]) & (scored["agent"] == "edit")
+        if not has_bits and (could & ~is_unpinned[scored.index]).any():
             yield (
                 "`skillbench score --fix-bits-only` can still tell arms apart, and runs no tests: "
                 "it measures how surprised the model is by each true fix."
             )
     if errors:
         yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
-    if unpinned := sorted(set(trials.loc[trials["pinned"].str.lower() == "false", "model"])):
+    if unpinned := sorted(set(trials.loc[is_unpinned, "model"])):
         yield f"Not pinned, and so may differ from one run to the next: {some(unpinned)}."
     stale = trials.loc[trials["failure_mode"] == "stale task", "kind"]
     if (stale == "written").any():
