@@ -51,7 +51,7 @@ def row_of(task: Task, trial: Trial, arm: Mapping[str, str]) -> dict[str, object
         row |= {"fix_bits": f"{trace.fix_bits:.4f}", "fix_bits_sha256": trace.fix_bits_sha256}
     if arm.get("model"):
         output = "\0".join(turn.reply for turn in trace.turns).encode()
-        if any(turn.prompt_tokens for turn in trace.turns):  # an endpoint may not say
+        if any(t.prompt_tokens or t.output_tokens for t in trace.turns):  # an endpoint may not say
             row["prompt_tokens"] = sum(turn.prompt_tokens or 0 for turn in trace.turns)
             row["output_tokens"] = sum(turn.output_tokens or 0 for turn in trace.turns)
     return row | {"output_sha256": hashlib.sha256(output).hexdigest()}
