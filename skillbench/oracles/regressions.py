@@ -3,10 +3,10 @@
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from miners.layout import Role
 from miners.tree import Tree
+from skillbench.lazy import lazy
 from skillbench.oracles.base import StaleTask
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
@@ -121,7 +121,7 @@ class Regressions:
         )
         return is_doctest and report.finished and test not in report.seen
 
-    @cached_property
+    @lazy
     def _guards(self) -> list[_Guard]:
         tests = self._task.tests
         guards = [whole] if (whole := self._whole_suite()) else []

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 from miners.candidates import Candidate
 from miners.tags import size_tag
 from miners.tree import overlay
+from skillbench.lazy import lazy
 from skillbench.oracles.base import StaleTask
 from skillbench.oracles.reproduction import ReproductionGrader
 from skillbench.tasks import statement
@@ -62,7 +62,7 @@ class Maker:
         ways = {"fix": self._fix, "test": self._test, "review": self._review}
         return list(ways.get(kind, self._refactor)())
 
-    @cached_property
+    @lazy
     def _origin(self) -> Origin:
         candidate = self.candidate
         return Origin(
@@ -76,11 +76,11 @@ class Maker:
             patch=candidate.patch,
         )
 
-    @cached_property
+    @lazy
     def _trees(self) -> Trees:
         return Trees.build(self.prover.history, self._origin)
 
-    @cached_property
+    @lazy
     def _outcome(self) -> tuple[Testbed, Validated] | Rejected:
         def check(testbed: Testbed, selection: Selection, after: Report) -> Validated:
             self._require_in_reach(testbed, built_only=True)

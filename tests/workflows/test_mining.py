@@ -2,6 +2,7 @@ import glob
 import json
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,8 @@ import pytest
 
 import skillbench
 from skillbench.workflows.making import QUOTES_FIX
+from skillbench.workflows.proving import Prover
+from skillbench.workspace.diagnosis import Rejected
 
 from helpers import BUG, COMMAND, FIX, TEST, cli, git, mine_one, rows, write
 
@@ -168,6 +171,18 @@ def test_reasons_found_by_running(repo, test, reason, detail, remedy):
     assert detail in skipped.detail
     assert remedy in skipped.remedy
     assert bool(remedy) == bool(skipped.remedy)
+
+
+def test_commits_are_validated_side_by_side(calc, monkeypatch):
+    both = threading.Barrier(2, timeout=30)
+
+    def meeting(*arguments):
+        both.wait()
+        raise Rejected("they met")
+
+    monkeypatch.setattr(Prover, "first", meeting)
+    mined = skillbench.mine(calc.path, root=calc.path, last=2, jobs=2, force=True)
+    assert [item.reason for item in mined.skipped] == ["they met"] * 2
 
 
 def test_a_second_mine_looks_only_at_new_commits(repo):

@@ -1,9 +1,9 @@
 """What an oracle looks at."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from miners.tree import Changes, Tree, overlay
+from skillbench.lazy import lazy
 from skillbench.tasks.trace import Transcript
 from skillbench.tasks.written import WrittenTask
 
@@ -21,7 +21,7 @@ class Work:
     changes: Changes
     transcript: Transcript
 
-    @cached_property
+    @lazy
     def tree(self) -> Tree:
         return overlay(self.task.workspace, self.changes)
 

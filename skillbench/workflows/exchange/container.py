@@ -8,12 +8,12 @@ import posixpath
 import re
 import tarfile
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from miners.layout import Role
 from miners.tree import SYMLINK, Blob, Tree, overlay
 from skillbench.config import TestSettings
+from skillbench.lazy import lazy
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.environments.catalogs import compiled_catalogs
@@ -127,7 +127,7 @@ class Container:
             "files.tar": Blob.of(archived(restored)),
         }
 
-    @cached_property
+    @lazy
     def _projects(self) -> list[tuple[Project, str]]:
         spec = self.task.environment
         projects = Family.read(self.trees.after, spec.folder).projects
