@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+from skillbench.agents.base import TIMED_OUT
 from skillbench.agents.likelihood import SHA256, fix_bits
 from skillbench.models.chat import EngineError
 from skillbench.oracles.base import Verdict
@@ -24,7 +25,7 @@ from skillbench.tasks.trees import Trees
 
 log = logging.getLogger(__name__)
 
-_TIMED_OUT = Verdict("error", None, "agent timed out", "Raise `agent.timeout` in the config.")
+_TIMED_OUT = Verdict("error", None, TIMED_OUT.failure_mode, TIMED_OUT.detail)
 
 
 class _Station:

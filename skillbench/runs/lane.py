@@ -9,6 +9,7 @@ from skillbench.cpus import model_threads, usable_cpus
 from skillbench.runs.arms import Arm
 from skillbench.runs.options import Options
 from skillbench.runs.stage import Stagehand
+from skillbench.workspace.host import workers
 
 MAX_WAITING = 2  # more would only add to what an interruption loses
 
@@ -36,13 +37,8 @@ def lane_for(arms: Sequence[Arm], stagehand: Stagehand, options: Options) -> Ite
     if options.repair or not _overlap_pays(arms, stagehand):  # a repair asks the grader too
         yield Lane()
         return
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            yield Lane(pool)
-        except BaseException:
-            stagehand.sandbox.cancel()
-            pool.shutdown(cancel_futures=True)
-            raise
+    with workers(stagehand.settings.model_copy(update={"jobs": 1}), stagehand.sandbox) as pool:
+        yield Lane(pool)
 
 
 def _overlap_pays(arms: Sequence[Arm], stagehand: Stagehand) -> bool:

@@ -67,20 +67,19 @@ class Loop:
 
     def _start(self, task: Task, position: str, executor: Executor) -> bool:
         """Says whether all of it was started. It stops early only after a repeat of every arm."""
-        repeats = (repeat for repeat in self._options.all_repeats if self._todo(task, repeat))
-        for index, repeat in enumerate(repeats):
+        todo = ((r, arms) for r in self._options.all_repeats if (arms := self._todo(task, r)))
+        for index, (repeat, arms) in enumerate(todo):
             if index and self._budget.is_overrun:
                 return False
-            arms = self._todo(task, repeat)
             known = {} if self._options.no_cache else self._known(task, repeat, arms)
             executor.run(Job(task, repeat, [arm.name for arm in arms], known, position), self._file)
         return True
 
     def _known(self, task: Task, repeat: int, arms: list[Arm]) -> dict[str, Entry]:
         options, style = self._options, self._options.style_of(repeat)
-        keys = [trial_key(task, arm, style, options.seed, repeat) for arm in arms]
-        keys = [] if options.fix_bits_only else keys
-        keys += [fix_bits_key(task, arm, style) for arm in arms if options.wants_fix_bits]
+        keys = [fix_bits_key(task, arm, style) for arm in arms if options.wants_fix_bits]
+        if not options.fix_bits_only:
+            keys += [trial_key(task, arm, style, options.seed, repeat) for arm in arms]
         return {key: entry for key in keys if (entry := self._cache.get(key))}
 
     def _file(self, job: Job, done: Done) -> None:

@@ -45,7 +45,7 @@ class Host:
         added = {
             path: blob
             for path, blob in self.files.items()
-            if path not in self._tracked or (path in tree and tree[path].read().startswith(_LFS))
+            if path not in self.tracked or (path in tree and tree[path].read().startswith(_LFS))
         }
         return overlay(tree, added) if added else tree
 
@@ -54,13 +54,13 @@ class Host:
         """Values to keep out of statements, which get committed, and what to say instead."""
         named = [(name, os.environ.get(name, "")) for name in self.settings.pass_env]
         for path, blob in self.files.items():
-            if path not in self._tracked and len(blob.read()) < MAX_SECRETS_FILE:
+            if path not in self.tracked and len(blob.read()) < MAX_SECRETS_FILE:
                 named += _SETTING.findall(blob.text())
         longest_first = sorted(named, key=lambda item: -len(item[1]))
         return {value: f"${name}" for name, value in longest_first if len(value) >= MIN_SECRET}
 
     @cached_property
-    def _tracked(self) -> set[str]:
+    def tracked(self) -> set[str]:
         return set(Git(self.repository).line("ls-files", "-z").split("\0"))
 
     @cached_property

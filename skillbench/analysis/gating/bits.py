@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -20,7 +21,7 @@ class BitsCase:
     commits: Mapping[str, str]  # by task
     arms: int  # which share the chance of a false alarm
 
-    @property
+    @cached_property
     def figures(self) -> pd.DataFrame:
         """A row for each task and formatting that both sides have."""
         rows = [
@@ -67,7 +68,7 @@ class BitsCase:
             unchecked=self.unchecked,
         )
 
-    @property
+    @cached_property
     def _tasks(self) -> pd.DataFrame:
         return self.figures.groupby("task_id").agg(
             {"was": "mean", "now": "mean", "commit": "first"}

@@ -23,9 +23,8 @@ class Luggage:
     def of(
         cls, history: History, commits: Collection[str], host: Host, with_past: bool = False
     ) -> "Luggage":
-        tracked = Git(history.root).line("ls-files", "-z").split("\0") if host.files else []
         parcel = Parcel.of(history, commits, with_past)
-        return cls(parcel, host.files, [path for path in tracked if path in host.files])
+        return cls(parcel, host.files, [path for path in host.files if path in host.tracked])
 
     def unpack(self, folder: Path) -> History:
         self.parcel.unpack(folder)
