@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from skillbench.workflows.measuring import noise
     from skillbench.workflows.mining import mine
     from skillbench.workflows.scaffolding import example, new, notebooks
+    from skillbench.workflows.serving import serve
     from skillbench.workflows.showing import show
     from skillbench.workflows.smoking import smoke
     from skillbench.workflows.triggering import triggers
@@ -59,6 +60,7 @@ __all__ = [
     "regrade",
     "report",
     "score",
+    "serve",
     "show",
     "smoke",
     "triggers",
@@ -91,6 +93,7 @@ _MODULES = {
     "regrade": "runs.regrading",
     "report": "analysis.reporting",
     "score": "runs.run",
+    "serve": "workflows.serving",
     "show": "workflows.showing",
     "smoke": "workflows.smoking",
     "triggers": "workflows.triggering",

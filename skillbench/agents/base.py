@@ -44,6 +44,7 @@ class Attempt:
     answer: str = ""  # what the agent said last
     calls: list[Call] | None = field(default_factory=list)  # None if they can't be seen
     skills_loaded: list[str] = field(default_factory=list)
+    log: str = ""
 
     @property
     def transcript(self) -> Transcript:
@@ -54,6 +55,7 @@ class Attempt:
             skills_loaded=self.skills_loaded,
             skill_in=self.skill_in,
             setback=self.setback,
+            log=self.log,
         )
 
 

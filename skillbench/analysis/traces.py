@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from itertools import zip_longest
 from pathlib import Path
 from textwrap import indent
 
@@ -22,12 +21,14 @@ def sections(trace: Trace, path: Path) -> Iterator[Section]:
     """`path` is the trace's file, which has the patch beside it."""
     if trace.outcome == "ungraded":
         return
-    for step, (turn, call) in enumerate(zip_longest(trace.turns, trace.calls or [])):
+    for step, (turn, calls) in enumerate(trace.steps()):
         if turn:
             # With tools, each later prompt is the last, its reply and the result.
             yield from _turn(turn, with_prompt=not (step and trace.calls))
-        if call:
-            yield _call(call, is_quoted=bool(turn))
+        for call in calls:
+            yield _call(call, is_quoted=bool(turn) and call.turn is None)
+    if trace.log:
+        yield "the harness's output", trace.log
     yield "patch", path.with_suffix(".patch").read_bytes().decode(errors="replace") or "(no change)"
     if trace.ignored:
         yield "edits that grading ignored", "\n".join(trace.ignored)

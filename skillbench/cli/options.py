@@ -58,7 +58,7 @@ def kinds(default: str, *more: str) -> Callable[[Command], Command]:
     return click.option("--kind", "kinds", type=choices, multiple=True, help=text)
 
 
-_MODEL_SETTINGS = [
+_SAMPLING = [
     click.option("--temperature", type=float, metavar="T", help="0 is greedy."),
     click.option("--context", type=int, metavar="N", help="Tokens of prompt and reply."),
     click.option("--max-tokens", type=int, metavar="N", help="Tokens of reply."),
@@ -67,6 +67,8 @@ _MODEL_SETTINGS = [
     click.option("--top-k", type=int, metavar="K", help="Sample among the K likeliest tokens."),
     click.option("--top-p", type=float, metavar="P", help="Nucleus sampling."),
     click.option("--min-p", type=float, metavar="P", help="Drop tokens below P of the best."),
+]
+_IN_PROCESS = [
     click.option(
         "--skill-in",
         type=click.Choice(["user", "system"]),
@@ -102,7 +104,8 @@ def _prices(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> ob
     return prices
 
 
-model_settings = together(*_MODEL_SETTINGS)
+sampling = together(*_SAMPLING)
+model_settings = together(*_SAMPLING, *_IN_PROCESS)
 comparing = together(
     click.argument(
         "csvs", nargs=-1, metavar="[CSV]...", callback=lambda _, __, given: given or "results"

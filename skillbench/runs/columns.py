@@ -9,5 +9,5 @@ COLUMNS = (
     *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
     *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
     *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
-    *("fix_bits_sha256", "pinned"),
+    *("fix_bits_sha256", "pinned", "agent_version"),
 )

@@ -146,7 +146,8 @@ def _with_setback(verdict: Verdict, task: Task, effort: Effort) -> Verdict:
     has_started = bool(effort.changes) or any(call.ok for call in effort.transcript.calls or [])
     if not has_started and isinstance(task, WrittenTask):
         verdict = replace(verdict, score=0.0, checks=[])
-    elif verdict.outcome == "passed":
+    # An error that counted whenever it passed, and never when it failed, would raise the score.
+    elif verdict.outcome == "passed" and setback.outcome != "error":
         return verdict
     return replace(
         verdict,

@@ -1,6 +1,10 @@
 """The record of what happened in one trial."""
 
+import os
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from skillbench.storage import Record, Stored
@@ -12,7 +16,7 @@ ToolName = Literal["list", "search", "read", "write", "edit", "run", "skill", "f
 class Turn(Record):
     """One call to a model, or one run of an agent's command."""
 
-    prompt: str  # for a model, exactly as its chat template rendered it
+    prompt: str  # for a model in this process, exactly as its chat template rendered it
     shared: int = 0  # characters of the last turn's whole prompt that come before `prompt`
     reply: str
     thinking: str = ""
@@ -32,6 +36,7 @@ class Call(Record):
     changed: list[str] = []  # paths
     loaded: list[str] = []  # skills
     seconds: float = 0.0
+    turn: int | None = None  # the index of the one that asked for it, if not this call's own
 
 
 class Check(Record):
@@ -55,11 +60,29 @@ class Transcript(Stored):
     """What an agent did. Oracles are given this, so it doesn't name the arm."""
 
     turns: list[Turn] = []
-    calls: list[Call] | None = []  # one to a turn; None if the agent's tools can't be seen
+    calls: list[Call] | None = []  # None if the agent's tools can't be seen
     reply: str = ""
     skills_loaded: list[str] = []
     skill_in: str = ""
     setback: Setback | None = None
+    log: str = ""  # what an outside harness printed
+
+    def steps(self) -> Iterator[tuple[Turn | None, list[Call]]]:
+        """Each turn with the calls that it asked for. A control has calls and no turns."""
+        asked = defaultdict[int, list[Call]](list)
+        for index, call in enumerate(self.calls or []):
+            asked[index if call.turn is None else call.turn].append(call)
+        for index in sorted({*range(len(self.turns)), *asked}):
+            yield self.turns[index] if 0 <= index < len(self.turns) else None, asked[index]
+
+
+def without_repetition(turns: list[Turn]) -> list[Turn]:
+    """Each prompt repeats most of the last, and a trace needs that only once."""
+    kept = turns[:1]
+    for last, turn in pairwise(turns):
+        shared = len(os.path.commonprefix([last.prompt, turn.prompt]))  # noqa: RUF071
+        kept.append(turn.model_copy(update={"prompt": turn.prompt[shared:], "shared": shared}))
+    return kept
 
 
 class Trace(Transcript):

@@ -1,7 +1,5 @@
 """The `tools` agent: ask the model for a call, carry it out, and go on until it finishes."""
 
-import os
-from itertools import pairwise
 from pathlib import Path
 
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment, Attempt
@@ -14,7 +12,7 @@ from skillbench.config import AgentSettings
 from skillbench.models.chat import Chat, Completion
 from skillbench.skills import catalog
 from skillbench.storage import digest, file_sha256
-from skillbench.tasks.trace import Call, Setback, Turn
+from skillbench.tasks.trace import Call, Setback, Turn, without_repetition
 from skillbench.text import clip
 from skillbench.workspace.trees import TooManyChanges
 
@@ -50,7 +48,7 @@ class ToolsAgent:
         up_front = "system" if self._chat.has_system_role else "user"
         return Attempt(
             changes=toolbox.changes,
-            turns=_without_repetition(turns),
+            turns=without_repetition(turns),
             setback=setback,
             skill_in="catalog" if loadout.on_demand else up_front if loadout.skills else "",
             answer="" if setback else str(toolbox.calls[-1].arguments["reply"]),
@@ -99,12 +97,3 @@ def _act(reply: Completion, toolbox: Toolbox) -> Call:
         return toolbox.refuse(
             "Your reply was cut off. Make a shorter call." if is_cut else str(error)
         )
-
-
-def _without_repetition(turns: list[Turn]) -> list[Turn]:
-    """Each prompt repeats most of the last, and a trace needs that only once."""
-    kept = turns[:1]
-    for last, turn in pairwise(turns):
-        shared = len(os.path.commonprefix([last.prompt, turn.prompt]))  # noqa: RUF071
-        kept.append(turn.model_copy(update={"prompt": turn.prompt[shared:], "shared": shared}))
-    return kept

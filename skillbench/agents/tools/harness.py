@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import Field
 
+from skillbench.agents.outside.custom import CustomAgent
 from skillbench.agents.tools import protocol
 from skillbench.config import MAX_STEPS
 from skillbench.errors import SkillbenchError
-from skillbench.skills import frontmatter
 from skillbench.skills.styles import Style
-from skillbench.storage import MB, Stored, Text, read_text
+from skillbench.storage import Stored, Text
 from skillbench.tasks.trace import ToolName
 
 log = logging.getLogger(__name__)
@@ -67,16 +67,12 @@ class Harness(Stored):
 
 def load_harness(path: Path) -> tuple[str, Harness]:
     """The agent's name, which is its file's, and its settings."""
-    name = re.sub(r"(\.agent|\.chatmode)?\.\w+$", "", path.name)
     if path.suffix == ".toml":
-        return name, Harness.read(path)
-    text = read_text(path, MB)
-    fields, body = frontmatter.split(text, path) if frontmatter.opens(text) else ({}, text.strip())
-    if not body:
-        raise SkillbenchError(f"{path} has no instructions. Write them below the front matter.")
-    if "tools" not in fields:
-        return name, Harness(instructions=body)
-    return name, Harness(instructions=body, tools=_tools(fields["tools"], path))
+        return path.stem.removesuffix(".agent"), Harness.read(path)
+    agent = CustomAgent.load(path)
+    if "tools" not in agent.fields:
+        return agent.name, Harness(instructions=agent.body)
+    return agent.name, Harness(instructions=agent.body, tools=_tools(agent.fields["tools"], path))
 
 
 def _tools(listed: object, path: Path) -> list[ToolName]:

@@ -186,5 +186,5 @@ def _fits(call: Call, pattern: str) -> bool:
         return False
     if call.tool in ("list", "read", "write", "edit"):
         path = re.sub(r"^(/sandbox/tree/|(\./)+)", "", str(arguments.get("path", "")))
-        return is_under(path, glob or ".")
+        return bool(_under([path, *call.changed], glob or "."))  # a patch can change several
     return fnmatchcase(str(next(iter(arguments.values()), "")), glob or "*")

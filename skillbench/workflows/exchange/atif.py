@@ -1,9 +1,9 @@
 """`export atif`: traces in Harbor's Agent Trajectory Interchange Format."""
 
+import itertools
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from itertools import zip_longest
 from pathlib import Path
 
 from skillbench.errors import explained
@@ -41,7 +41,7 @@ def _trajectory(trace: Trace, columns: Mapping[str, str]) -> Json:
     steps[0]["timestamp"] = trace.started_at
     agent = _known(
         name=trace.agent,
-        version=columns.get("agent_sha256", "")[:12] or "unknown",
+        version=columns.get("agent_version") or columns.get("agent_sha256", "")[:12] or "unknown",
         model_name=columns.get("model"),
         extra=dict(columns),
     )
@@ -61,14 +61,14 @@ def _trajectory(trace: Trace, columns: Mapping[str, str]) -> Json:
 
 
 def _steps(trace: Trace) -> Iterator[Json]:
-    prompt = ""
-    for index, (turn, call) in enumerate(zip_longest(trace.turns, trace.calls or [])):
+    prompt, numbers = "", itertools.count(1)
+    for index, (turn, calls) in enumerate(trace.steps()):
         # With tools, a later prompt only repeats the steps before it.
         if turn and not (index and trace.calls):
             prompt = prompt[: turn.shared] + turn.prompt
             yield {"source": "user", "message": prompt}
         said = _said(turn) if turn else {"message": ""}
-        yield {"source": "agent", **said, **(_called(call, f"call-{index + 1}") if call else {})}
+        yield {"source": "agent", **said, **(_called(calls, numbers) if calls else {})}
     if not trace.turns:  # a control or a prediction, and ATIF needs at least one step
         yield {"source": "agent", "message": trace.reply}
 
@@ -83,11 +83,14 @@ def _said(turn: Turn) -> Json:
     )
 
 
-def _called(call: Call, name: str) -> Json:
-    extra = call.model_dump(exclude={"tool", "arguments", "result"})
-    result = {"source_call_id": name, "content": call.result, "extra": extra}
-    request = {"tool_call_id": name, "function_name": call.tool, "arguments": call.arguments}
-    return {"tool_calls": [request], "observation": {"results": [result]}}
+def _called(calls: list[Call], numbers: Iterator[int]) -> Json:
+    requests, results = [], []
+    for call in calls:
+        name = f"call-{next(numbers)}"
+        extra = call.model_dump(exclude={"tool", "arguments", "result", "turn"})
+        requests += [{"tool_call_id": name, "function_name": call.tool, "arguments": call.arguments}]
+        results += [{"source_call_id": name, "content": call.result, "extra": extra}]
+    return {"tool_calls": requests, "observation": {"results": results}}
 
 
 def _total(counts: list[int | None]) -> int | None:
