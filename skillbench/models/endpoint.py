@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible URL. We can't pin it, so nothing it says is cached."""
 
 import math
-import os
 import re
 import time
 from collections.abc import Sequence
@@ -12,17 +11,13 @@ import openai
 from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
 from skillbench.models.chat import Completion, EngineError, Enough, Stop
+from skillbench.models.link import CONNECT_SECONDS, Link, patience
 from skillbench.models.lock import Settings
 from skillbench.models.template import Message
 from skillbench.tasks.trace import Turn
 from skillbench.text import encodable, one_line, some
 
-RETRIES = 3  # each after the server's Retry-After, or else a growing pause
 MAX_FAILURES = 5  # in a row; each can take many minutes, so the run then stops
-CONNECT_SECONDS = 10
-# Each try has at least this, so that an agent that is out of time is told from a dead server.
-REQUEST_SECONDS = 600
-MIN_SECRET = 16  # characters; a shorter key, such as `EMPTY`, may be a word of a right answer
 CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than this makes
 
 # Some templates open the block themselves, so only its end is sure to be in the reply.
@@ -37,11 +32,8 @@ class Endpoint:
     has_system_role = True
 
     def __init__(self, address: Address, settings: Settings) -> None:
-        self.settings, self._address, self._key = settings, address, address.key()
-        self._headers = {} if address.is_openai else dict.fromkeys(_openai_headers(), openai.omit)
-        self._client = openai.OpenAI(
-            base_url=address.url, api_key=self._key or "none", max_retries=RETRIES
-        )
+        self.settings, self._address = settings, address
+        self.link = Link(address, address.key())
         self._length_field, self._has_answered, self._failures = "max_tokens", False, 0
         self.name = self._chosen_model()
 
@@ -70,16 +62,15 @@ class Endpoint:
             said, stop = _read(response)
             answer = _OBJECT.search(said["reply"]) if grammar else None
             said |= {"reply": answer[0]} if answer else {}
-            if len(self._key) >= MIN_SECRET:
-                said |= {name: self._without_key(said[name]) for name in ("reply", "thinking")}
+            said |= {name: self.link.without_secret(said[name]) for name in ("reply", "thinking")}
             turn = Turn(**dict(turn) | said | {"seconds": seconds})
         except openai.OpenAIError as error:
             # Once it has answered, a refusal may be of this prompt alone.
             if isinstance(error, _REFUSALS) and not self._has_answered:
                 raise self._refusal(error) from None
-            raise self._failure(self._complaint(error)) from None
+            raise self._failure(self.link.complaint(error)) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            why = one_line(self._without_key(f"{type(error).__name__}: {error}"))
+            why = one_line(self.link.without_key(f"{type(error).__name__}: {error}"))
             raise self._failure(f"{self._address.url} sent no reply ({why})") from None
         self._has_answered, self._failures = True, 0
         return Completion(turn, "time" if seconds > timeout else stop)
@@ -91,7 +82,7 @@ class Endpoint:
         return None
 
     def close(self) -> None:
-        self._client.close()
+        self.link.client.close()
 
     def _request(self, messages: Sequence[Message], seed: int, timeout: float) -> tuple[Any, float]:
         """The response, and the seconds that its last try took: waiting our turn is no cost."""
@@ -99,15 +90,15 @@ class Endpoint:
         body = {self._length_field: settings.max_tokens + settings.thinking_cap}
         top_p, started = settings.top_p if settings.temperature else 1, time.monotonic()
         try:
-            raw = self._client.chat.completions.with_raw_response.create(
+            raw = self.link.client.chat.completions.with_raw_response.create(
                 model=self.name,
                 messages=[{"role": m.role, "content": m.content} for m in messages],  # type: ignore[misc]
                 seed=seed,
                 temperature=settings.temperature,
                 top_p=top_p if top_p < 1 else openai.omit,
                 extra_body=body,
-                extra_headers=self._headers,
-                timeout=openai.Timeout(max(timeout, REQUEST_SECONDS), connect=CONNECT_SECONDS),
+                extra_headers=self.link.headers,
+                timeout=patience(timeout),
             )
         except openai.BadRequestError as error:
             if "max_tokens" not in body or "max_completion_tokens" not in error.message:
@@ -120,21 +111,21 @@ class Endpoint:
     def _chosen_model(self) -> str:
         address = self._address
         try:
-            listing = self._client.with_options(max_retries=1).models.with_raw_response.list(
-                timeout=CONNECT_SECONDS, extra_headers=self._headers
+            listing = self.link.client.with_options(max_retries=1).models.with_raw_response.list(
+                timeout=CONNECT_SECONDS, extra_headers=self.link.headers
             )
             names = [str(model["id"]) for model in listing.http_response.json()["data"]]
         except openai.APIConnectionError as error:
             raise SkillbenchError(
-                f"{self._complaint(error)}. Start it, or check the URL."
+                f"{self.link.complaint(error)}. Start it, or check the URL."
             ) from None
         except openai.AuthenticationError as error:
             raise self._refusal(error) from None
         except (openai.OpenAIError, ValueError, LookupError, TypeError, RecursionError):
             names = []  # not every server lists its models
         if address.model or len(names) == 1:
-            return address.model or self._without_key(names[0])
-        has = self._without_key(f"has {some(names)}") if names else "lists no models"
+            return address.model or self.link.without_key(names[0])
+        has = self.link.without_key(f"has {some(names)}") if names else "lists no models"
         raise SkillbenchError(f"{address.url} {has}. Name one, as in --model NAME@{address.url}.")
 
     def _failure(self, complaint: str) -> Exception:
@@ -147,21 +138,7 @@ class Endpoint:
         remedy = f"Set {self._address.key_variable} to a key that it takes."
         if isinstance(error, openai.NotFoundError):
             remedy = "Check the URL and the model's name."
-        return SkillbenchError(f"{self._complaint(error)}. {remedy}")
-
-    def _complaint(self, error: openai.OpenAIError) -> str:
-        said = self._without_key(str(error)).rstrip(".")
-        return f"The request to {self._address.url} failed: {one_line(said, 400)}"
-
-    def _without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse."""
-        return text.replace(self._key, "[key]") if self._key else text
-
-
-def _openai_headers() -> list[str]:
-    """Those that the client takes from the environment, where they are meant for OpenAI alone."""
-    custom = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
-    return ["OpenAI-Organization", "OpenAI-Project", *custom]
+        return SkillbenchError(f"{self.link.complaint(error)}. {remedy}")
 
 
 def _shown(messages: Sequence[Message]) -> str:

@@ -15,6 +15,7 @@ from skillbench.storage import digest
 
 if TYPE_CHECKING:
     from skillbench.models.engine import Engine
+    from skillbench.models.serving.sources import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +76,30 @@ class Engines(ExitStack):
             for m in found
         ]
 
+    def served(self, model: RunModel) -> tuple[RunModel, "Source"]:
+        """`model` as other programs get it. A pinned one then has llama-server for its engine."""
+        from skillbench.models.endpoint import Endpoint
+        from skillbench.models.serving.llama import Installation
+        from skillbench.models.serving.sources import LocalSource, RemoteSource
+
+        if model.pinned is None:
+            assert isinstance(model.chat, Endpoint)
+            return model, RemoteSource(model.chat)
+        server = Installation.find()
+        pin = model.pinned.pin.model_copy(update={"engine": server.engine})
+        served = replace(
+            model, pin_sha256=pin.pin_sha256, engine=pin.engine, backend=server.backend
+        )
+        return served, LocalSource(server, model.pinned, self._unload)
+
     def judge(self, name: str | None) -> Judge:
         """By default it is the lock's model, so that every arm has the same."""
         (model,) = self.load([name] if name else [], SETTINGS)
         return Judge(model.reference, model.pin_sha256, model.chat, model.build)
+
+    def _unload(self) -> None:
+        for engine in self._peers:
+            engine.unload()
 
     def _open(self, model: Model) -> RunModel:
         from skillbench.models.engine import Engine  # only now is it known to import safely

@@ -55,7 +55,7 @@ def server(monkeypatch):
 
     monkeypatch.setenv("SKILLBENCH_API_KEY", KEY)
     monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
-    monkeypatch.setattr("skillbench.models.endpoint.REQUEST_SECONDS", 0)
+    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         state.url, state.stop = f"http://127.0.0.1:{http.server_port}/v1", http.server_close
@@ -121,7 +121,7 @@ def test_it_waits_as_told_and_learns_the_name_for_the_length(server, tmp_path):
 
 
 def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("skillbench.models.endpoint.REQUEST_SECONDS", 60)
+    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 60)
     task(tmp_path)
     write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 0.0001"})
     server.replies = [said(json.dumps(FINISH))]

@@ -132,7 +132,7 @@ def test_resume_refuses_a_changed_set_up(calc, tmp_path):
 
 def test_a_run_with_fewer_columns_resumes(calc):
     path = skillbench.score(root=calc.path, agents=["noop"], budget=0.01)
-    path.write_text(re.sub(r"(?m)(,[^,\n]*){3}$", "", path.read_text()))
+    path.write_text(re.sub(r"(?m)(,[^,\n]*){4}$", "", path.read_text()))
     first, second = rows(skillbench.score(root=calc.path, resume=path))
     assert (first["outcome"], first["trial_id"], bool(second["trial_id"])) == ("failed", "", True)
 

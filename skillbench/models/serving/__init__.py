@@ -1,0 +1,1 @@
+"""A model on a loopback port, for harnesses that are not ours."""
