@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
@@ -33,6 +33,7 @@ def parse_duration(value: object) -> float:
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+HarnessName = Annotated[str, StringConstraints(pattern=r"^\w[\w.@-]{0,59}$")]
 
 
 class Access(Record):
@@ -93,6 +94,7 @@ class Config(Stored):
     tests: TestSettings = TestSettings()
     agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
+    harness: dict[HarnessName, dict[str, Any]] = {}  # each is checked with the one that it extends
 
     @classmethod
     def load(cls, root: Path) -> "Config":

@@ -29,7 +29,8 @@ def flags(repeats: int, variants: int, budget: str) -> Callable[[Command], Comma
             *("--agent", "agents"),
             multiple=True,
             metavar="NAME",
-            help="edit, tools, reference, noop, or an *.agent.md or TOML file; repeatable.  "
+            help="edit, tools, reference, noop, an *.agent.md or TOML file, or a harness: "
+            "copilot-cli, claude-code, codex, opencode, mini-swe-agent, aider. Repeatable.  "
             "[default: edit for mined tasks, and tools for hand-written ones]",
         ),
         options.agent_cmd,

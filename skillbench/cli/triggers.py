@@ -12,7 +12,7 @@ from skillbench.cli import options
 @click.option("--queries", metavar="FILE", help="[default: each skill's evals/eval_queries.json]")
 @click.option("--workspace", metavar="DIR", help="Files for the agent to see.  [default: none]")
 @options.model
-@click.option("--agent", default="tools", metavar="FILE", help="An *.agent.md or a TOML file.")
+@click.option("--agent", default="tools", metavar="NAME", help="As for `score`.", show_default=True)
 @click.option("--repeats", type=int, default=1, show_default=True, metavar="K")
 @click.option("--seed", type=int, default=0, show_default=True, metavar="N")
 @click.option("--max-steps", type=int, default=3, show_default=True, metavar="N")

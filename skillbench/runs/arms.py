@@ -42,14 +42,15 @@ class Arm:
         """What the CSV says about this arm, the same in each of its rows."""
         columns = {"arm": self.name, "agent": self.agent.name, "agent_sha256": self.agent.sha256}
         columns |= self.solver.model.columns() if self.solver.model else {}
+        columns |= {"agent_version": self.solver.version} if self.solver.version else {}
         return columns | self.loadout.columns()
 
 
 def build_arms(
     solvers: Sequence[Solver], loadouts: Sequence[Loadout], options: Options
 ) -> list[Arm]:
-    several_models = len({solver.model for solver in solvers} - {None}) > 1
-    several_agents = len({*options.agents}) + bool(options.agent_cmd) > 1
+    several_models = len({solver.model.name for solver in solvers if solver.model}) > 1
+    several_agents = bool(options.agents) and len({solver.agent.name for solver in solvers}) > 1
     ablated = ablations(loadouts) if options.ablate else []
     arms = []
     for solver in solvers:
@@ -61,7 +62,7 @@ def build_arms(
         placebos = _placebos(solver, loadouts) if options.placebo else []
         for loadout in [*loadouts, *placebos, *ablated]:
             arms.append(Arm("/".join([*prefix, loadout.label]), solver, loadout))
-        for loadout in loadouts if solver.model else []:
+        for loadout in loadouts if solver.model and not solver.version else []:
             _require_room(solver, loadout)
     names = list(dict.fromkeys(arm.name for arm in arms))
     if unknown := [name for name in options.arms if name not in names]:
@@ -76,7 +77,7 @@ def _placebos(solver: Solver, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
 
     for loadout in loadouts:
         label = f"{PLACEBO}-{loadout.label}" if loadouts[1:] else PLACEBO
-        as_seen = replace(loadout, forced=loadout.forced or isinstance(solver.agent, EditAgent))
+        as_seen = replace(loadout, forced=loadout.forced or solver.forces_skills)
         yield replace(placebo_for(as_seen, label, size), forced=loadout.forced)
 
 

@@ -1,7 +1,7 @@
 """Who does a run's tasks: each agent, with each model if it needs one."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,12 +10,16 @@ from skillbench.agents.base import Agent
 from skillbench.agents.command import CommandAgent
 from skillbench.agents.controls import Noop, Reference
 from skillbench.agents.edit import EditAgent
+from skillbench.agents.outside.adapter import Adapters
+from skillbench.agents.outside.program import Program
 from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.agents.tools.harness import Harness, load_harness
-from skillbench.config import AgentSettings
+from skillbench.config import AgentSettings, Config
 from skillbench.errors import SkillbenchError
 from skillbench.runs.engines import Engines, RunModel
 from skillbench.runs.options import BUILT_IN, Options
+from skillbench.runs.outsiders import Outsider, by_name
+from skillbench.runs.stage import Stagehand
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -39,6 +43,8 @@ class Solver:
     model: RunModel | None = None
     takes: tuple[type, ...] = (MinedTask, WrittenTask)
     panel: Sequence[RunModel] = ()  # the models that its prompt is fitted to
+    forces_skills: bool = False  # whether it can only be given them up front
+    version: str = ""  # of an outside harness
 
     @property
     def pins(self) -> list[object]:
@@ -52,11 +58,18 @@ class Solver:
 class Crew:
     """Making one checks the agents, and loads no model yet. `has_shell` is the user's consent."""
 
-    def __init__(self, options: Options, tasks: Sequence[Task], has_shell: bool) -> None:
-        self._options = options
-        if options.agent_cmd and not has_shell:
+    def __init__(
+        self, options: Options, tasks: Sequence[Task], config: Config, has_shell: bool
+    ) -> None:
+        self._options, adapters = options, Adapters(config.harness)
+        given = {n: Outsider.named(n, adapters) for n in options.agents if n not in BUILT_IN}
+        self._outsiders = by_name(list(filter(None, given.values())))
+        if self._outsiders and config.agent.network:
+            log.warning("`agent.network` is on, so a harness can reach more than the pinned model.")
+        shells = [*self._outsiders, *["--agent-cmd"] * bool(options.agent_cmd)]
+        if shells and not has_shell:
             raise SkillbenchError(
-                "--agent-cmd would get a shell on this machine with no sandbox. Install "
+                f"{shells[0]} would get a shell on this machine with no sandbox. Install "
                 "bubblewrap, or accept that with --unsandboxed-shell."
             )
         written = sum(isinstance(task, WrittenTask) for task in tasks)
@@ -70,7 +83,8 @@ class Crew:
             if written == len(tasks):
                 raise SkillbenchError(f"{problem} Use --agent tools.")
             log.warning("%s It leaves out %s.", problem, count(written, "task"))
-        self._harnesses = _harnesses(self._names, has_shell)
+        own = [name for name in self._names if not given.get(name)]
+        self._harnesses = _harnesses(own, adapters.names, has_shell)
         if options.wants_fix_bits:
             self._require_fix_bits(tasks)
 
@@ -85,15 +99,19 @@ class Crew:
         if options.fix_bits_only and has_more:
             raise SkillbenchError("--fix-bits-only takes only the `edit` agent and `fix` tasks.")
 
-    def hire(
-        self, engines: Engines, settings: AgentSettings, models: Sequence[str]
-    ) -> list[Solver]:
+    def hire(self, engines: Engines, stagehand: Stagehand, models: Sequence[str]) -> list[Solver]:
         """A model's solvers are kept together, so that it is loaded as seldom as possible."""
-        options, solvers = self._options, []
-        needs_model = "edit" in self._names or self._harnesses
+        options, settings, solvers = self._options, stagehand.agent, []
+        programs = {
+            name: Program.find(
+                one.harness, one.adapter, stagehand.root, stagehand.sandbox, settings
+            )
+            for name, one in self._outsiders.items()
+        }
+        needs_model = "edit" in self._names or self._harnesses or programs
         panel = engines.load(models, options.settings) if needs_model else []
         if models and not panel:
-            log.warning("--model has no effect: only the `edit` and `tools` agents load one.")
+            log.warning("--model has no effect: none of these agents takes one from us.")
         if options.wants_fix_bits:
             _require_logits(panel, options.fix_bits_only)
         for model in panel:
@@ -104,18 +122,38 @@ class Crew:
                 chats = [other.chat for other in panel]
                 agent = EditAgent(model.chat, chats, options.repair, settings.timeout)
                 own: RestsOn = "prompt" if rests_on and not options.repair else rests_on
-                solvers.append(Solver(agent, own, model, (MinedTask,), panel))
+                solvers.append(Solver(agent, own, model, (MinedTask,), panel, forces_skills=True))
             for name, harness in self._harnesses.items():
                 if options.max_steps:
                     harness = harness.model_copy(update={"max_steps": options.max_steps})
                 takes = (WrittenTask,) if self._is_default else Solver.takes
                 tools = ToolsAgent(name, harness, model.chat, settings)
                 solvers.append(Solver(tools, rests_on, model, takes))
+            solvers += self._outside(engines, model, programs, settings) if programs else []
         controls: dict[str, Agent] = {"reference": Reference(settings), "noop": Noop()}
         solvers += [Solver(controls[name], "verdict") for name in self._names if name in controls]
         if options.agent_cmd:
             solvers.append(Solver(CommandAgent(options.agent_cmd, settings), None))
         return solvers
+
+    def _outside(
+        self,
+        engines: Engines,
+        model: RunModel,
+        programs: dict[str, Program],
+        settings: AgentSettings,
+    ) -> Iterator[Solver]:
+        from skillbench.agents.outside.agent import OutsideAgent  # whose client is slow to import
+
+        served, source = engines.served(model)
+        if self._options.max_steps:
+            settings = settings.model_copy(update={"max_steps": self._options.max_steps})
+        for name, one in self._outsiders.items():
+            agent = OutsideAgent(name, one.adapter, one.custom, programs[name], source, settings)
+            is_forced = one.adapter.skills == "prompt"
+            yield Solver(
+                agent, None, served, forces_skills=is_forced, version=programs[name].version
+            )
 
 
 def _require_logits(panel: Sequence[RunModel], of_all: bool) -> None:
@@ -126,16 +164,16 @@ def _require_logits(panel: Sequence[RunModel], of_all: bool) -> None:
         )
 
 
-def _harnesses(names: Sequence[str], has_shell: bool) -> dict[str, Harness]:
+def _harnesses(names: Sequence[str], outside: Sequence[str], has_shell: bool) -> dict[str, Harness]:
     found = {"tools": Harness()} if "tools" in names else {}
     for path in (Path(name) for name in names if name not in BUILT_IN):
         if not path.is_file() or path.suffix not in (".toml", ".md"):
             raise SkillbenchError(
-                f"Unknown agent {path.name!r}. Give one of {', '.join(BUILT_IN)}, or the path "
-                "of an *.agent.md or a TOML file."
+                f"Unknown agent {path.name!r}. Give one of {', '.join([*BUILT_IN, *outside])}, "
+                "or the path of an *.agent.md or a TOML file."
             )
         name, harness = load_harness(path)
-        if (name := one_line(name)) in (*found, *BUILT_IN, "command", "none", ""):
+        if (name := one_line(name)) in (*found, *BUILT_IN, *outside, "command", "none", ""):
             name += f"@{digest(harness.model_dump(), len(found))[:6]}"
         found[name] = harness
     if not has_shell and any("run" in harness.tools for harness in found.values()):

@@ -71,10 +71,10 @@ class Run:
         stagehand, calibrations = self.stagehand(budget), Calibrations.load(self.root)
         cache = TrialCache()
         consent = self.unsandboxed_shell or config.sandbox.unsandboxed_shell
-        crew = Crew(options, self.tasks, has_shell=consent or stagehand.sandbox.name != "none")
+        crew = Crew(options, self.tasks, config, consent or stagehand.sandbox.name != "none")
 
         with Engines(self.root) as engines, ExitStack() as working:
-            solvers = crew.hire(engines, config.agent, options.models)
+            solvers = crew.hire(engines, stagehand, options.models)
             arms = build_arms(solvers, loadouts, options)
             self.seat_judge(stagehand, engines)
             manifest = self.manifest(stagehand, [arm.columns() for arm in arms])

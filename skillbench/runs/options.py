@@ -1,6 +1,7 @@
 """What a run was asked to do, kept beside its CSV so that it can be resumed."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
@@ -15,6 +16,7 @@ from skillbench.text import StrPath, listed
 
 MAX_REPEATS = 10_000
 BUILT_IN = ("edit", "tools", "reference", "noop")
+WITH_CUSTOM_AGENT = re.compile(r"([\w.@-]+):(.+\.md)")
 
 
 class Options(Record):
@@ -85,7 +87,14 @@ class Manifest(Stored):
 
 
 def agent_names(agents: Sequence[StrPath]) -> list[str]:
-    return [name if name in BUILT_IN else os.path.abspath(name) for name in listed(agents)]
+    """With their paths made absolute, so that a run can be resumed from any folder."""
+
+    def absolute(name: str) -> str:
+        if (found := WITH_CUSTOM_AGENT.fullmatch(name)) and not os.path.exists(name):
+            return f"{found[1]}:{os.path.abspath(os.path.expanduser(found[2]))}"
+        return os.path.abspath(name) if "/" in name or name.endswith((".toml", ".md")) else name
+
+    return list(map(absolute, listed(agents)))
 
 
 def model_settings(given: Mapping[str, object], function: str) -> dict[str, object]:

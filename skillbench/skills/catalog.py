@@ -32,9 +32,11 @@ def location(skill: Skill) -> str:
 def briefing(loadout: Loadout) -> list[str]:
     """The paragraphs that end the system prompt. With no skills there are none."""
     parts = [f"Follow these instructions.\n\n{content(skill)}" for skill in loadout.up_front]
-    if entries := "\n".join(map(_entry, loadout.on_demand)):
-        parts.append(f"{_USAGE}\n<available_skills>\n{entries}\n</available_skills>")
-    return parts
+    return [*parts, f"{_USAGE}\n{listing(loadout.on_demand)}"] if loadout.on_demand else parts
+
+
+def listing(skills: Sequence[Skill]) -> str:
+    return "\n".join(["<available_skills>", *map(_entry, skills), "</available_skills>"])
 
 
 def content(skill: Skill) -> str:

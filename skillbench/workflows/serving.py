@@ -85,7 +85,7 @@ class _Diary:
 
     def closed(self, exchange: Exchange) -> None:
         answer, first = exchange.answer, exchange.first_byte_seconds
-        tools = [one_line(str(use.name)) for use in answer.uses.values()]
+        tools = [one_line(use.name) for use in answer.uses.values()]
         if exchange.ending == "answered":
             tokens = (answer.prompt_tokens or "?", answer.output_tokens or "?")
             calls = f", calling {', '.join(tools)}" if tools else ""

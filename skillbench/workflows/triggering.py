@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from miners.tree import Tree
+from skillbench.agents.outside.adapter import Adapters
 from skillbench.analysis.loading import load_trials
-from skillbench.config import RESULTS
+from skillbench.config import RESULTS, Config
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.execution import Run
 from skillbench.runs.options import Options, agent_names, model_settings
@@ -74,7 +75,8 @@ def triggers(
     **settings: float | bool | None,
 ) -> Triggers:
     """`skill` may be a set, whose skills then compete. Queries default to each skill's own."""
-    if agent in ("edit", "reference", "noop"):
+    outside = Adapters(Config.load(Path(root)).harness).find(str(agent).partition(":")[0])
+    if agent in ("edit", "reference", "noop") or (outside and outside[1].skills == "prompt"):
         raise SkillbenchError(f"`{agent}` never chooses a skill. Use `tools`, or an agent's file.")
     (loadout,) = loadouts_for([os.path.abspath(skill)])
     if not loadout.on_demand:

@@ -58,8 +58,9 @@ def run(
     cancelled: Event,
     contained: bool,
     inherit: Sequence[int] = (),
+    until: Event | None = None,
 ) -> Finished:
-    """Run `argv`. `contained` says that its descendants can't outlive it."""
+    """Run `argv`, at most until `until`. `contained` says that no descendant can outlive it."""
     token = uuid.uuid4().hex
     started = time.monotonic()
     output = _Output()
@@ -76,7 +77,7 @@ def run(
     ) as process:
         assert process.stdout is not None
         try:
-            while limit is None:
+            while limit is None and not (until and until.is_set()):
                 exited = process.poll() is not None
                 chunk = _read(process.stdout.fileno(), wait=0 if exited else 0.05)
                 output.add(chunk or b"")

@@ -100,6 +100,7 @@ class Sandbox:
         read: Sequence[Path] = (),
         private: Sequence[Path] = (),
         timeout: float | None = None,
+        until: Event | None = None,
     ) -> process.Finished:
         is_contained = self.name == "bubblewrap"
         launcher = _LAUNCHER.format(kilobytes=access.memory_mb * 1024, blocks=access.file_mb * 2048)
@@ -132,6 +133,7 @@ class Sandbox:
                 cancelled=self._cancelled,
                 contained=is_contained,
                 inherit=inherit,
+                until=until,
             )
         with self._lock:
             self.timeouts += finished.limit == "time"

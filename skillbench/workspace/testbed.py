@@ -4,10 +4,11 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event
 
 from miners.tree import Tree, overlay, subtree
 from skillbench.config import Access
@@ -104,6 +105,9 @@ class Testbed:
         access: Access,
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        *,
+        read: Sequence[Path] = (),
+        until: Event | None = None,
     ) -> Finished:
         """Run shell code at the tree's root. Raises `ServiceError` if a server is or goes down."""
         environment, host = self.environment, self.host
@@ -117,9 +121,10 @@ class Testbed:
             scratch,
             access,
             env=variables | dict(env or {}),
-            read=environment.read,
+            read=[*environment.read, *read],
             private=[host.repository, *environment.hidden],
             timeout=timeout,
+            until=until,
         )
         services.require_alive(access, host.root)
         return finished

@@ -21,7 +21,7 @@ _TOOLS = {
     "skill": "activateskill",
 }
 _OURS = {name: ours for ours, theirs in _TOOLS.items() for name in (ours, *theirs.split())}
-_PATH = {"path": ("path", "file_path", "filePath", "notebook_path")}
+_PATH: dict[str, tuple[str, ...]] = {"path": ("path", "file_path", "filePath", "notebook_path")}
 # A pattern's glob is matched against the path, or else the first of these.
 _ARGUMENTS: dict[str, dict[str, tuple[str, ...]]] = {
     **dict.fromkeys(["list", "read", "write", "edit"], _PATH),

@@ -21,6 +21,12 @@ def is_listed(skill: Skill, text: str) -> bool:
     return _letters(skill.name) in letters and _letters(skill.description)[:DESCRIPTION] in letters
 
 
+def is_named(skill: Skill, text: str) -> bool:
+    """Whether a list in `text` has the skill, if only by name. The word alone could be anywhere."""
+    name = re.escape(skill.name)
+    return bool(re.search(rf"(?m)^[-*] {name}(:|$)|<name>\s*{name}\s*</name>|/{name}/SKILL", text))
+
+
 def is_quoted(body: str, text: str) -> bool:
     """Most of its opening lines must be there: one, as a search would show it, is too little."""
     letters, lines = _letters(text), list(map(_letters, body[:OPENING].splitlines()))

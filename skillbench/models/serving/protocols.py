@@ -19,16 +19,20 @@ class Protocol:
     add: Callable[[Answer, Json], None]  # a whole response, or one event of a stream
 
     def prompt(self, body: Json) -> Prompt:
-        return Prompt(list(self.parts(body)), list(map(_tool, body.get("tools") or [])))
+        parts = [
+            Part(_text(p.role), p.text, _text(p.call_id), p.is_error) for p in self.parts(body)
+        ]
+        return Prompt(parts, [tool for group in body.get("tools") or [] for tool in _tools(group)])
 
 
-def _tool(tool: Json) -> Json:
-    tool = tool.get("function", tool)
-    return {
-        "name": tool.get("name") or tool["type"],
-        "description": tool.get("description") or "",
-        "parameters": tool.get("parameters") or tool.get("input_schema") or {},
-    }
+def _tools(group: Json) -> Iterator[Json]:
+    """One tool, or a namespace of them."""
+    for tool in group.get("tools") or [group.get("function", group)]:
+        yield {
+            "name": _text(tool.get("name") or tool["type"]),
+            "description": _text(tool.get("description")),
+            "parameters": dict(tool.get("parameters") or tool.get("input_schema") or {}),
+        }
 
 
 def _text(content: Any) -> str:
@@ -61,7 +65,8 @@ def _chat_add(answer: Answer, data: Json) -> None:
         answer.thinking += _text(said.get("reasoning_content") or said.get("reasoning"))
         for place, piece in enumerate(said.get("tool_calls") or []):
             use, function = answer.use(piece.get("index", place)), piece.get("function") or {}
-            use.id, use.name = piece.get("id") or use.id, function.get("name") or use.name
+            use.id = str(piece.get("id") or use.id)
+            use.name = _text(function.get("name")) or use.name
             use.arguments += function.get("arguments") or ""
         if (reason := choice.get("finish_reason")) in ("error", "abort", "content_filter"):
             raise ServerFault(f"the answer ended with {reason}")
@@ -103,7 +108,9 @@ def _responses_add(answer: Answer, data: Json) -> None:
         elif item["type"] == "reasoning":
             answer.thinking += _text(item.get("content") or item.get("summary"))
         elif item["type"] in ("function_call", "custom_tool_call"):
-            answer.uses[place] = ToolUse(item["call_id"], item["name"], _arguments(item))
+            answer.uses[place] = ToolUse(
+                str(item["call_id"]), _text(item["name"]), _arguments(item)
+            )
 
 
 def _messages_parts(body: Json) -> Iterator[Part]:
@@ -131,7 +138,7 @@ def _messages_add(answer: Answer, data: Json) -> None:
         answer.thinking += block.get("thinking") or ""
         if block.get("type") == "tool_use":
             given = json.dumps(block["input"]) if block.get("input") else ""
-            answer.uses[place] = ToolUse(block["id"], block["name"], given)
+            answer.uses[place] = ToolUse(str(block["id"]), _text(block["name"]), given)
         elif block.get("partial_json") and place in answer.uses:
             answer.uses[place].arguments += block["partial_json"]
     if reason := delta.get("stop_reason") or message.get("stop_reason"):

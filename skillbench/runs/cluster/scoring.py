@@ -88,7 +88,7 @@ class ScoreKit:
         Lock(models=pins).write(folder / LOCK)
 
         with Engines(folder) as engines:
-            solvers = self.crew.hire(engines, config.agent, self.names)
+            solvers = self.crew.hire(engines, stagehand, self.names)
             arms = build_arms(solvers, self.loadouts, manifest.options)
             if manifest.judge:
                 stagehand.judge = engines.judge(manifest.options.judge)
@@ -121,7 +121,7 @@ class ScoreKit:
 
     def _require_the_same(self, arms: list[Arm], stagehand: Stagehand) -> None:
         for wanted, found in zip(self.manifest.arms, (arm.columns() for arm in arms), strict=True):
-            for column in ("engine", *wanted):
+            for column in ("engine", "agent_version", *wanted):
                 if column != "backend" and wanted.get(column) != found.get(column):
                     raise SkillbenchError(
                         f"The arm {wanted['arm']} would have the {column} {found[column]}, and not "
