@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from skillbench.workflows.exchange.atif import export_atif
     from skillbench.workflows.exchange.harbor import export_harbor
     from skillbench.workflows.exchange.instances import import_instances
+    from skillbench.workflows.exchange.otel.importing import import_trace
     from skillbench.workflows.exchange.predictions import export_predictions, import_predictions
     from skillbench.workflows.exchange.swebench import export_swebench
     from skillbench.workflows.gating import gate
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from skillbench.workflows.showing import show
     from skillbench.workflows.smoking import smoke
     from skillbench.workflows.triggering import triggers
+    from skillbench.workflows.vscode.setup import vscode
 
 __all__ = [
     "SkillbenchError",
@@ -50,6 +52,7 @@ __all__ = [
     "gate",
     "import_instances",
     "import_predictions",
+    "import_trace",
     "load",
     "mine",
     "new",
@@ -64,6 +67,7 @@ __all__ = [
     "show",
     "smoke",
     "triggers",
+    "vscode",
 ]
 
 # Imported on first use, so that `--help` is quick and `mine` works without a model engine.
@@ -83,6 +87,7 @@ _MODULES = {
     "gate": "workflows.gating",
     "import_instances": "workflows.exchange.instances",
     "import_predictions": "workflows.exchange.predictions",
+    "import_trace": "workflows.exchange.otel.importing",
     "load": "analysis.loading",
     "mine": "workflows.mining",
     "new": "workflows.scaffolding",
@@ -97,6 +102,7 @@ _MODULES = {
     "show": "workflows.showing",
     "smoke": "workflows.smoking",
     "triggers": "workflows.triggering",
+    "vscode": "workflows.vscode.setup",
 }
 
 if not TYPE_CHECKING:

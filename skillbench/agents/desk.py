@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from miners.tree import Blob, Changes, Tree, overlay
 from skillbench.workspace.sandbox import Scratch
@@ -11,18 +12,27 @@ from skillbench.workspace.trees import read_changes, start_repository
 
 
 @dataclass(frozen=True)
-class Desk:
-    scratch: Scratch
-    testbed: Testbed
+class Layout:
+    """A task's files with an arm's."""
+
+    tree: Tree
     _start: Tree
-    _tree: Tree
     _skills: Tree
     _appended: Tree
 
-    def changes(self) -> Changes:
+    @classmethod
+    def of(cls, start: Tree, testbed: Testbed, skills: Tree, appended: Tree) -> "Layout":
+        """`appended` is text for the ends of files, new or not."""
+        longer = {
+            path: Blob.of((start[path].read() if path in start else b"") + blob.read())
+            for path, blob in appended.items()
+        }
+        return cls(testbed.built(overlay(start, {**skills, **longer})), start, skills, appended)
+
+    def changes(self, folder: Path) -> Changes:
         """What the arm brought is no part of the work, and would give the arm away."""
         homes = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
-        found = read_changes(self._tree, self.scratch.host / "tree")
+        found = read_changes(self.tree, folder)
         changes = {path: blob for path, blob in found.items() if not path.startswith(homes)}
         for path in changes.keys() & self._appended.keys():
             old, blob = self._start.get(path), changes.pop(path)
@@ -32,17 +42,22 @@ class Desk:
         return changes
 
 
+@dataclass(frozen=True)
+class Desk:
+    scratch: Scratch
+    testbed: Testbed
+    _layout: Layout
+
+    def changes(self) -> Changes:
+        return self._layout.changes(self.scratch.host / "tree")
+
+
 @contextmanager
 def desk_for(
     start: Tree, testbed: Testbed, skills: Tree | None = None, appended: Tree | None = None
 ) -> Iterator[Desk]:
-    """A git repository with one commit. `appended` is text for the ends of files, new or not."""
-    skills, appended = skills or {}, appended or {}
-    longer = {
-        path: Blob.of((start[path].read() if path in start else b"") + blob.read())
-        for path, blob in appended.items()
-    }
-    tree = testbed.built(overlay(start, {**skills, **longer}))
-    with testbed.prepared(tree) as scratch:
-        start_repository(tree, scratch.host / "tree")
-        yield Desk(scratch, testbed, start, tree, skills, appended)
+    """A git repository with one commit."""
+    layout = Layout.of(start, testbed, skills or {}, appended or {})
+    with testbed.prepared(layout.tree) as scratch:
+        start_repository(layout.tree, scratch.host / "tree")
+        yield Desk(scratch, testbed, layout)

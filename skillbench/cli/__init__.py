@@ -48,6 +48,6 @@ def main() -> None:
 for _name in (
     *("mine", "new", "check", "score", "smoke", "triggers", "regrade", "check_judge", "noise"),
     *("compare", "report", "notebooks", "show", "baseline", "gate", "export", "importing"),
-    *("doctor", "pin", "serve", "cache", "demo", "example"),
+    *("doctor", "pin", "serve", "vscode", "cache", "demo", "example"),
 ):
     main.add_command(import_module(f"{__name__}.{_name}").command)

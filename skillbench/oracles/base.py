@@ -23,6 +23,20 @@ class StaleTask(Exception):
     """The task doesn't behave here as it did when it was mined."""
 
 
+class Undecided(Exception):
+    """An oracle can't say. That makes an `error`, since the agent is not at fault."""
+
+    def __init__(self, failure_mode: str, detail: str) -> None:
+        self.failure_mode, self.detail = failure_mode, detail
+
+
+def require_content(transcript: Transcript) -> None:
+    """Telemetry may count an agent's turns and calls, and leave out all that was said in them."""
+    if transcript.turns and not any(turn.prompt or turn.reply for turn in transcript.turns):
+        why = "A check needs the agent's reply or calls. Record them with content capture on."
+        raise Undecided("content not captured", why)
+
+
 def require_a_fair_run(reference: Report) -> None:
     """If tests with the true change don't even finish, the machine is at fault and not the task."""
     if not reference.finished or reference.limit:

@@ -3,7 +3,7 @@
 import re
 
 from miners.tree import Changes
-from skillbench.oracles.base import Solution, Verdict
+from skillbench.oracles.base import Solution, Undecided, Verdict, require_content
 from skillbench.tasks.task import Fault, MinedTask
 from skillbench.text import one_line
 
@@ -29,6 +29,10 @@ class ReviewGrader:
         return None
 
     def grade(self, solution: Solution) -> Verdict:
+        try:
+            require_content(solution.transcript)
+        except Undecided as why:
+            return Verdict("error", None, why.failure_mode, why.detail)
         # Only the last place named counts, so listing them all gains nothing.
         answers = _ANSWER.findall(solution.answer)
         said = re.sub(r"[`*\"']", "", answers[-1][:1000]).strip() if answers else ""

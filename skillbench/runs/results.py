@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
@@ -47,13 +47,13 @@ def trace_path(csv: Path, task_id: str, arm: str, repeat: int) -> Path | None:
 
 
 class Results:
-    """Held by one process at a time."""
+    """Held by one process at a time. Another waits for `patience` seconds."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, patience: float = 0) -> None:
         self.path, self.folder = path, folder_of(path)
         self._lock = FileLock(self.folder / "lock")
         try:
-            self._lock.acquire(blocking=False)
+            self._lock.acquire(timeout=patience)
         except Timeout as error:
             raise SkillbenchError(f"Another run is writing {path}. Let it finish first.") from error
 
@@ -75,6 +75,12 @@ class Results:
 
     def recover(self) -> set[TrialKey]:
         """The finished trials. A torn last line and `error` rows are dropped, to be run again."""
+        kept = {key: row for key, row in self.rows().items() if row["outcome"] != "error"}
+        self.keep(kept.values())
+        return set(kept)
+
+    def rows(self) -> dict[TrialKey, dict[str, str]]:
+        """The cells of each whole line, as they are written."""
         data = self.path.read_bytes()
         text = data[: data.rfind(b"\n") + 1].decode("utf-8-sig", "replace")
         header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
@@ -85,11 +91,16 @@ class Results:
                 f"{self.path} has been edited since it was written, so it can't be resumed. "
                 "Restore it, or start a new run."
             )
-        blanks = [""] * (len(COLUMNS) - len(header))
-        kept = [row + blanks for row in rows if row[COLUMNS.index("outcome")] != "error"]
-        if (recovered := _encode([COLUMNS, *kept])) != data:
-            write_bytes(self.path, recovered)
-        return {(row[0], row[1].removeprefix("'"), int(row[2])) for row in kept}
+        return {
+            (row[0], row[1].removeprefix("'"), int(row[2])): dict(zip(header, row, strict=True))
+            for row in rows
+        }
+
+    def keep(self, rows: Iterable[Mapping[str, str]]) -> None:
+        """Leave only these of `rows()`."""
+        data = _encode([COLUMNS, *([row.get(column, "") for column in COLUMNS] for row in rows)])
+        if data != self.path.read_bytes():
+            write_bytes(self.path, data)
 
     def add(self, row: Row, trial: Trial) -> None:
         """The trace goes first, so that every row has one."""

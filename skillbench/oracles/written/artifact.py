@@ -11,7 +11,8 @@ from itertools import pairwise
 import yaml
 
 from miners.tree import SYMLINK
-from skillbench.oracles.written.work import Undecided, Work
+from skillbench.oracles.base import require_content
+from skillbench.oracles.written.work import Work
 from skillbench.storage import MB
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import CHANGE, ArtifactOracle
@@ -32,12 +33,11 @@ def check_artifacts(oracle: ArtifactOracle, work: Work) -> Iterator[Check]:
         yield _touches(oracle.touches, sorted(work.changes))
     for glob in oracle.untouched:
         yield _none_of(f"untouched {glob}", _under(sorted(work.changes), glob))
-    texts = [work.transcript.reply.replace("\r\n", "\n")]
-    yield from _text(
-        "reply", texts, oracle.reply_contains, oracle.reply_matches, oracle.reply_lacks
-    )
+    if any(wanted := (oracle.reply_contains, oracle.reply_matches, oracle.reply_lacks)):
+        require_content(work.transcript)
+        yield from _text("reply", [work.transcript.reply.replace("\r\n", "\n")], *wanted)
     if oracle.calls or oracle.never_calls or oracle.order or oracle.sequence:
-        yield from _calls(oracle, work.transcript.calls)
+        yield from check_calls(oracle, work.calls)
 
 
 def _check(name: str, passed: bool, why_not: str) -> Check:
@@ -144,10 +144,14 @@ def _equal(value: object, wanted: object) -> bool:
     return isinstance(value, bool) == isinstance(wanted, bool) and value == wanted
 
 
-def _calls(oracle: ArtifactOracle, calls: list[Call] | None) -> Iterator[Check]:
-    if calls is None:
-        raise Undecided("no tool calls to check", "This agent's tool calls can't be seen.")
+def watched(oracle: ArtifactOracle, paths: Sequence[str]) -> list[str]:
+    """Those for which it matters to a check which call changed them."""
+    patterns = [*oracle.calls, *oracle.never_calls, *oracle.order, *oracle.sequence]
+    changing = {path: Call(tool="", changed=[path]) for path in paths}
+    return [path for path, call in changing.items() if any(_fits(call, p) for p in patterns)]
 
+
+def check_calls(oracle: ArtifactOracle, calls: list[Call]) -> Iterator[Check]:
     def first(pattern: str, taken: Sequence[str] = ()) -> int | None:
         """A call that does just one thing, which a pattern in `taken` names, is passed over."""
         fitting = (

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from miners.tree import Changes
-from skillbench.oracles.base import Solution, StaleTask, Verdict
+from skillbench.oracles.base import Solution, StaleTask, Undecided, Verdict, require_content
 from skillbench.oracles.written.artifact import check_artifacts
 from skillbench.oracles.written.judge import Exhibit, Judge
 from skillbench.oracles.written.script import run_script
 from skillbench.oracles.written.tests import Tester
-from skillbench.oracles.written.work import Undecided, Work
+from skillbench.oracles.written.work import Work
 from skillbench.tasks.oracles import ArtifactOracle, ScriptOracle, SuiteOracle, WrittenOracle
 from skillbench.tasks.trace import Check
 from skillbench.tasks.written import WrittenTask
@@ -82,6 +82,7 @@ class WrittenGrader:
             return [self._tester.check(oracle, work)]
         if isinstance(oracle, ScriptOracle):
             return [run_script(oracle, work, self._testbed, self._is_proved)]
+        require_content(work.transcript)
         if work.is_empty:  # a weak judge would say yes even to this
             why = "There is no work to judge."
             return [

@@ -10,7 +10,8 @@ from pathlib import Path
 from skillbench.models.chat import Chat
 from skillbench.models.grammar import JSON_RULES, literal, string_of
 from skillbench.models.template import Message
-from skillbench.oracles.written.work import Undecided, Work
+from skillbench.oracles.base import Undecided
+from skillbench.oracles.written.work import Work
 from skillbench.storage import digest, file_sha256
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import JudgeOracle

@@ -2,7 +2,8 @@
 
 import re
 
-from skillbench.oracles.written.work import Undecided, Work
+from skillbench.oracles.base import Undecided, require_content
+from skillbench.oracles.written.work import Work
 from skillbench.tasks.oracles import ScriptOracle
 from skillbench.tasks.trace import Check
 from skillbench.text import clip, one_line, printable
@@ -11,6 +12,7 @@ from skillbench.workspace.trees import start_repository, write_tree
 
 MAX_EVIDENCE = 2_000  # characters
 
+_ASKS_FOR_CONTENT = re.compile(r"SKILLBENCH_(REPLY|TRACE)_FILE")
 # A program that is missing from the machine or the task. One in the tree is the agent's affair.
 _NOT_OURS = re.compile(
     r"/support/\S+: (?:line )?\d+: ([^\s/:]+|\S*/support/task/\S+): "
@@ -22,6 +24,8 @@ _NOT_OURS = re.compile(
 def run_script(oracle: ScriptOracle, work: Work, testbed: Testbed, is_proved: bool) -> Check:
     """A script that has passed the true solution is known to work, so all blame is the agent's."""
     task, name = work.task, one_line(f"script {oracle.run}", 80)
+    if any(map(_ASKS_FOR_CONTENT.search, [oracle.run, *(b.text() for b in task.support.values())])):
+        require_content(work.transcript)
     with testbed.prepared(work.tree) as scratch:
         start_repository(testbed.built(task.workspace), scratch.host / "tree")  # for `git diff`
         support, inside = scratch.host / "support", scratch.inside / "support"

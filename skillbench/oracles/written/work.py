@@ -4,15 +4,9 @@ from dataclasses import dataclass
 
 from miners.tree import Changes, Tree, overlay
 from skillbench.lazy import lazy
-from skillbench.tasks.trace import Transcript
+from skillbench.oracles.base import Undecided, require_content
+from skillbench.tasks.trace import Call, Transcript
 from skillbench.tasks.written import WrittenTask
-
-
-class Undecided(Exception):
-    """An oracle can't say. That makes an `error`, since the agent is not at fault."""
-
-    def __init__(self, failure_mode: str, detail: str) -> None:
-        self.failure_mode, self.detail = failure_mode, detail
 
 
 @dataclass(frozen=True)
@@ -24,6 +18,13 @@ class Work:
     @lazy
     def tree(self) -> Tree:
         return overlay(self.task.workspace, self.changes)
+
+    @property
+    def calls(self) -> list[Call]:
+        if self.transcript.calls is None:
+            raise Undecided("no tool calls to check", "This agent's tool calls can't be seen.")
+        require_content(self.transcript)
+        return self.transcript.calls
 
     @property
     def is_empty(self) -> bool:

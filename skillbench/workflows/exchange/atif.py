@@ -88,7 +88,9 @@ def _called(calls: list[Call], numbers: Iterator[int]) -> Json:
     for call in calls:
         name = f"call-{next(numbers)}"
         extra = call.model_dump(exclude={"tool", "arguments", "result", "turn"})
-        requests += [{"tool_call_id": name, "function_name": call.tool, "arguments": call.arguments}]
+        requests += [
+            {"tool_call_id": name, "function_name": call.tool, "arguments": call.arguments}
+        ]
         results += [{"source_call_id": name, "content": call.result, "extra": extra}]
     return {"tool_calls": requests, "observation": {"results": results}}
 

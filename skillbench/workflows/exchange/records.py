@@ -1,27 +1,34 @@
 """Read other tools' JSON, in each of the shapes that they save it in."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from skillbench.errors import SkillbenchError
-from skillbench.storage import MB, Record, Text, read_text
+from skillbench.storage import MB, Record, Text, open_text
 from skillbench.tasks.task import TASK_ID, CommitId
 from skillbench.text import encodable
 
 MAX_BYTES = 256 * MB
 
-Contents = Literal["instances", "predictions"]
+Contents = Literal["instances", "predictions", "traces"]
 _TELLING_KEYS: dict[str, Contents] = {"model_patch": "predictions", "base_commit": "instances"}
+_TELEMETRY = {"spanId", "hrTime", "scopeMetrics", "dataPoints"}
+_TELEMETRY |= {"resourceSpans", "resourceLogs", "resourceMetrics"}
 _NOT_BLANK = re.compile(r"\S")
 
 
-def _decoded(value: object) -> object:
-    """SWE-bench keeps a list as a string of JSON."""
+class TornLine(SkillbenchError):
+    """After some whole values, a file ends in the middle of one."""
+
+
+def decoded(value: object) -> object:
+    """SWE-bench and OpenTelemetry keep a list as a string of JSON."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -41,7 +48,7 @@ class Instance(Record):
     problem_statement: Text
     patch: Patch
     test_patch: Patch
-    targets: Annotated[list[str], BeforeValidator(_decoded)] = Field([], alias="FAIL_TO_PASS")
+    targets: Annotated[list[str], BeforeValidator(decoded)] = Field([], alias="FAIL_TO_PASS")
 
 
 class Prediction(Record):
@@ -54,22 +61,37 @@ class Prediction(Record):
 
 def contents_of(path: Path) -> Contents:
     """What a file holds, going by its first record."""
+    if path.is_dir() or is_database(path) or _is_telemetry(path):
+        return "traces"
     _, first = next(records_in(path))
     for key, contents in _TELLING_KEYS.items():
         if key in first:
             return contents
     raise SkillbenchError(
         f"{path} holds neither SWE-bench instances, which have a `base_commit`, nor "
-        "predictions, which have a `model_patch`."
+        "predictions, which have a `model_patch`, nor OpenTelemetry."
     )
+
+
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def _is_telemetry(path: Path) -> bool:
+    """Some versions of VS Code write each span as `{}`."""
+    for _, value in values_in(path, errors="replace"):
+        first = value[0] if value and isinstance(value, list) else value
+        return isinstance(first, dict) and (not first or not _TELEMETRY.isdisjoint(first))
+    return False
 
 
 def records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object and its place, from JSON Lines, a list, or an object keyed by instance id."""
-    if path.suffix == ".parquet":
-        raise SkillbenchError(f"{path} is Parquet. Save it as JSON Lines, with `Dataset.to_json`.")
     number = 0
-    for value in _values(path):
+    for _, value in values_in(path):
         if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
             value = [{"instance_id": key} | item for key, item in value.items()]
         for record in value if isinstance(value, list) else [value]:
@@ -81,13 +103,22 @@ def records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         raise SkillbenchError(f"{path} holds no records.")
 
 
-def _values(path: Path) -> Iterator[object]:
-    text, decoder, end = read_text(path, MAX_BYTES), json.JSONDecoder(), 0
-    while start := _NOT_BLANK.search(text, end):
+def values_in(path: Path, errors: str = "strict") -> Iterator[tuple[int, object]]:
+    """Each JSON value, and the line that it starts on."""
+    if path.suffix == ".parquet":
+        raise SkillbenchError(f"{path} is Parquet. Save it as JSON Lines, with `Dataset.to_json`.")
+    with open_text(path, MAX_BYTES) as file:
+        cast(io.TextIOWrapper, file).reconfigure(errors=errors)
+        text = file.read()
+    decoder, line, last, end = json.JSONDecoder(), 1, 0, 0
+    while found := _NOT_BLANK.search(text, end):
+        line, last = line + text.count("\n", last, found.start()), found.start()
         try:
-            value, end = decoder.raw_decode(text, start.start())
+            value, end = decoder.raw_decode(text, last)
         except ValueError as error:
-            raise SkillbenchError(f"{path} is not JSON, or is cut short: {error}.") from error
+            is_torn = end and found[0] == "{" and "\n" not in text[last:].rstrip()
+            kind = TornLine if is_torn else SkillbenchError
+            raise kind(f"{path} is not JSON, or is cut short: {error}.") from error
         except RecursionError as error:
             raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
-        yield value
+        yield line, value

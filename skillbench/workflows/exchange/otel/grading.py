@@ -1,0 +1,130 @@
+"""Grade a sitting, and add its row to a run, which may already have others."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from skillbench.errors import SkillbenchError
+from skillbench.oracles.base import Verdict
+from skillbench.oracles.written.calibration import Calibrations
+from skillbench.runs.engines import Engines
+from skillbench.runs.execution import Run
+from skillbench.runs.options import Manifest
+from skillbench.runs.recorder import Recorder
+from skillbench.runs.results import MANIFEST, Results, TrialKey, manifest_of
+from skillbench.runs.stage import Stagehand
+from skillbench.runs.trial import Effort, Trial, given_sha256, graded
+from skillbench.skills.loadout import NONE
+from skillbench.storage import digest
+from skillbench.workflows.exchange.otel.served import Served, model_columns
+from skillbench.workflows.exchange.otel.sitting import Sitting
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 1800  # seconds to wait while another trial of the run is graded
+IMPORTED = ["import"]  # a run's agents: none that `score --resume` could put in the harness's place
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A sitting, and its place in a run."""
+
+    sitting: Sitting
+    served: Served | None
+    arm: str | None = None
+    repeat: int | None = None  # None takes the next
+
+    @property
+    def trial_id(self) -> str:
+        """The same in any format, and however much more the file has come to hold."""
+        return digest(self.sitting.conversation.spans[0].trace, self.sitting.brief.task.id)[:16]
+
+    @property
+    def columns(self) -> dict[str, str]:
+        talk, brief = self.sitting.conversation, self.sitting.brief
+        custom = brief.custom and (brief.custom.fields, brief.custom.body)
+        columns = {"arm": self.arm or brief.loadout.label or NONE, "agent": talk.harness}
+        columns |= {"agent_sha256": digest(talk.harness, talk.version, custom)}
+        columns |= {"agent_version": talk.version} | model_columns(talk.models, self.served)
+        return columns | brief.loadout.columns()
+
+    def record(self, run: Run, csv: Path | None) -> Path:
+        """A verdict that `csv` has for this trial stands. An `error` is replaced."""
+        columns, stagehand = self.columns, run.stagehand(None)
+        with Engines(run.root) as engines:
+            run.seat_judge(stagehand, engines)
+            own = run.manifest(stagehand, [columns])
+            if csv:
+                manifest_of(csv)
+            label = f"{columns['agent']}-{columns['model']}"
+            results = (
+                Results(csv.resolve(), PATIENCE) if csv else Results.create(run.out, label, own)
+            )
+            with closing(results):
+                self._add(results, own, stagehand, Calibrations.load(run.root))
+        return results.path
+
+    def _add(
+        self, results: Results, own: Manifest, stagehand: Stagehand, calibrations: Calibrations
+    ) -> None:
+        task, columns, rows = self.sitting.brief.task, self.columns, results.rows()
+        key = self._place(rows)
+        if key in rows and rows[key]["outcome"] != "error":
+            log.info(
+                "%s %s was already graded, and that stands: %s.", *key[:2], rows[key]["outcome"]
+            )
+            return
+        rows.pop(key, None)
+        manifest = _joined(results.path, own, {arm for _, arm, _ in rows})
+        if (requests := self.sitting.conversation.requests) > 1:
+            log.warning("The agent was prompted %d times, and all of its work counts.", requests)
+        trial = self._trial(stagehand, key)
+        manifest.write(results.folder / MANIFEST)
+        results.keep(rows.values())
+        recorder = Recorder(results, stagehand, manifest.options.seed, calibrations)
+        recorder.add(task, trial, columns, f"{task.id} {key[1]}")
+
+    def _place(self, rows: Mapping[TrialKey, Mapping[str, str]]) -> TrialKey:
+        task, arm = self.sitting.brief.task.id, self.columns["arm"]
+        for key in (key for key, row in rows.items() if row.get("trial_id") == self.trial_id):
+            if key[1] == arm:
+                return key
+            raise SkillbenchError(f"That conversation is already in the run, in the arm {key[1]}.")
+        taken = (repeat for *names, repeat in rows if names == [task, arm])
+        return task, arm, self.repeat or max(taken, default=0) + 1
+
+    def _trial(self, stagehand: Stagehand, key: TrialKey) -> Trial:
+        task, talk = self.sitting.brief.task, self.sitting.conversation
+        started = f"{datetime.fromtimestamp(talk.chats[0].start, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        effort = Effort(key[1], talk.harness, key[2], "", started, self.trial_id)
+        if isinstance(scene := stagehand.set_scene(task), Verdict):
+            return graded(task, scene, effort)
+        transcript, changes = self.sitting.work(scene)  # before the slow part, while it is as left
+        effort = replace(effort, transcript=transcript, changes=changes)
+        if not isinstance(stage := stagehand.prepare(task, scene), Verdict):
+            effort = replace(effort, given_sha256=given_sha256(task, stage))
+        return graded(task, stage, effort)
+
+
+def _joined(csv: Path, new: Manifest, used: set[str]) -> Manifest:
+    """A run has one version of each task, and of each arm that is `used` by a row."""
+    old, (arm,) = manifest_of(csv), new.arms
+    arms = [columns for columns in old.arms if columns["arm"] in used]
+    judge = old.judge or new.judge
+    options = old.options.model_copy(update={"judge": old.options.judge or new.options.judge})
+    was = {
+        "tasks": {name: old.tasks.get(name, sha256) for name, sha256 in new.tasks.items()},
+        "arms": [next((columns for columns in arms if columns["arm"] == arm["arm"]), arm)],
+        "judge": new.judge and judge,
+        "test_settings": old.test_settings,
+    }
+    if difference := new.model_copy(update=was).difference(new):
+        raise SkillbenchError(
+            f"This can't join {csv}: {difference}. Undo that, or start a new run."
+        )
+    arms += [arm] * (arm not in arms)
+    update = {"options": options, "tasks": old.tasks | new.tasks, "arms": arms, "judge": judge}
+    return old.model_copy(update=update)

@@ -1,0 +1,128 @@
+"""One trial's folder: the workspace, VS Code's profile, and what grading needs to know."""
+
+import os
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import Field, JsonValue
+
+from skillbench.agents.outside.custom import CustomAgent
+from skillbench.errors import SkillbenchError
+from skillbench.runs.execution import Run
+from skillbench.runs.results import manifest_of
+from skillbench.runs.stage import Scene
+from skillbench.skills import catalog
+from skillbench.skills.loadout import NONE, Loadout, loadouts_for
+from skillbench.storage import Stored
+from skillbench.tasks.suite import Suite
+from skillbench.workflows.exchange.otel.brief import Brief
+from skillbench.workflows.exchange.otel.conversation import Conversation, conversations_in
+from skillbench.workflows.exchange.otel.grading import Entry
+from skillbench.workflows.exchange.otel.reading import Telemetry
+from skillbench.workflows.exchange.otel.served import Served
+from skillbench.workflows.exchange.otel.sitting import Sitting
+from skillbench.workflows.vscode.profile import DATABASE, EVENTS, NAME, TREE, files_for
+from skillbench.workspace.sandbox import Scratch
+from skillbench.workspace.trees import start_repository, write_tree
+
+TICKET = "trial.json"
+
+
+class Ticket(Stored):
+    csv: str
+    root: str
+    task_id: str
+    arm: str
+    repeat: int = Field(ge=1)
+    skills_sha256: str
+    agent_fields: dict[str, JsonValue]
+    agent_body: str
+    endpoint: str
+    pin_sha256: str
+    require_sandbox: bool
+
+
+@dataclass(frozen=True)
+class Booth:
+    folder: Path
+    ticket: Ticket
+
+    @classmethod
+    def at(cls, folder: Path) -> "Booth":
+        if not (folder / TICKET).is_file():
+            raise SkillbenchError(
+                f"{folder} is a folder, and has no {TICKET}. Give a file, or one of the numbered "
+                "folders that `skillbench vscode` writes."
+            )
+        return cls(folder.resolve(), Ticket.read(folder / TICKET))
+
+    @property
+    def title(self) -> str:
+        return f"{self.ticket.task_id} {self.ticket.arm} #{self.ticket.repeat}"
+
+    def build(self, brief: Brief, scene: Scene, served: Served) -> None:
+        folder, environment = self.folder, scene.testbed.environment
+        for name in (TREE, "home", "support"):
+            (folder / name).mkdir(parents=True)
+        tree, scratch = brief.layout(scene, (catalog.FOLDER,)).tree, Scratch(folder, folder)
+        write_tree(tree, folder / TREE)
+        start_repository(tree, folder / TREE)
+        environment.furnish(scratch)
+        env = environment.variables(scratch)
+        path = [env.get("PATH"), *environment.programs, "${env:PATH}"]
+        env["PATH"] = os.pathsep.join(map(str, filter(None, path)))
+        write_tree(files_for(folder, self.title, brief.prompt, self._custom, served, env), folder)
+        self.ticket.write(folder / TICKET)
+
+    def clear(self) -> None:
+        """All but the ticket."""
+        for entry in self.folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            elif entry.name != TICKET:
+                entry.unlink()
+
+    def plan(self) -> tuple[Run, Brief, Served]:
+        """All as it was when the trial was set up, or else an error that says what is not."""
+        ticket, csv = self.ticket, Path(self.ticket.csv)
+        manifest, served = manifest_of(csv), Served.at(ticket.endpoint)
+        suite = Suite(Path(manifest.options.suite))
+        task = next(task for task in suite.load([ticket.task_id]) if task.id == ticket.task_id)
+        offered = loadouts_for(manifest.options.skills) if ticket.arm != NONE else []
+        loadout = next((each for each in offered if each.label == ticket.arm), Loadout())
+        is_same = {
+            f"The task {task.id}": task.sha256 == manifest.tasks.get(task.id),
+            f"The skill {ticket.arm}": sha256_of(loadout) == ticket.skills_sha256,
+            f"The pin at {served.url}": served.columns["pin_sha256"] == ticket.pin_sha256,
+        }
+        for name in (name for name, same in is_same.items() if not same):
+            raise SkillbenchError(f"{name} has changed since the set-up. Restore it.")
+        run = Run(manifest.options, suite, [task], Path(ticket.root), csv.parent)
+        run = replace(run, require_sandbox=ticket.require_sandbox, earlier=manifest)
+        return run, Brief(task, loadout, self._custom), served
+
+    def conversation(self) -> Conversation | None:
+        """The profile is this trial's alone, so all that was done in it is the trial."""
+        files = [path for name in (EVENTS, DATABASE) if (path := self.folder / name).exists()]
+        return next(iter(conversations_in(Telemetry.read(files), as_one=True)), None)
+
+    def grade(self, has_stopped: bool = False) -> Path:
+        if (conversation := self.conversation()) is None:
+            raise SkillbenchError(
+                "VS Code has recorded no answer from the model. Check that `skillbench serve` is "
+                "running, and type /task in the chat, with the Local harness."
+            )
+        (run, brief, served), ticket = self.plan(), self.ticket
+        if conversation.has_content and not conversation.quotes(brief.task.statement):
+            raise SkillbenchError("The agent has not been given the task. Type /task in the chat.")
+        sitting = Sitting(brief, conversation, self.folder / TREE, has_stopped)
+        return Entry(sitting, served, ticket.arm, ticket.repeat).record(run, Path(ticket.csv))
+
+    @property
+    def _custom(self) -> CustomAgent:
+        return CustomAgent(NAME, self.ticket.agent_fields, self.ticket.agent_body)
+
+
+def sha256_of(loadout: Loadout) -> str:
+    return loadout.columns().get("skills_sha256", "")

@@ -1,0 +1,143 @@
+"""`vscode`: write a folder for each trial, and the CSV that their hooks will fill."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from skillbench.agents.outside.custom import CustomAgent
+from skillbench.config import RESULTS, SUITE
+from skillbench.errors import SkillbenchError, explained
+from skillbench.oracles.base import Verdict
+from skillbench.runs.choosing import choose_tasks
+from skillbench.runs.execution import Run
+from skillbench.runs.options import Options
+from skillbench.runs.results import Results
+from skillbench.runs.stage import Scene, Stagehand
+from skillbench.skills.loadout import NONE, Loadout, loadouts_for
+from skillbench.storage import cache_dir, digest
+from skillbench.tasks.suite import Suite, Task
+from skillbench.text import StrPath, listed
+from skillbench.workflows.exchange.otel.brief import Brief
+from skillbench.workflows.exchange.otel.grading import IMPORTED, PATIENCE
+from skillbench.workflows.exchange.otel.served import Served
+from skillbench.workflows.exchange.writing import require_free
+from skillbench.workflows.serving import PORT
+from skillbench.workflows.vscode.booth import Booth, Ticket, sha256_of
+from skillbench.workflows.vscode.profile import DEFAULT_AGENT, LAUNCHER
+
+log = logging.getLogger(__name__)
+
+MAX_TRIALS = 500  # each is a copy of the tree, and is started by hand
+MIN_PROMPT_TOKENS = 12_000  # VS Code's first prompt takes over half of this
+
+
+@dataclass(frozen=True)
+class Setup:
+    csv: Path
+    launchers: dict[Path, str]  # the script that opens each trial, and the trial's title
+
+
+@explained()
+def vscode(
+    suite: StrPath | None = None,
+    *,
+    tasks: Sequence[str] = (),
+    skills: Sequence[StrPath] = (),
+    agent: StrPath | None = None,
+    repeats: int | None = None,
+    endpoint: str | None = None,
+    judge: StrPath | None = None,
+    python: str | None = None,
+    folder: StrPath | None = None,
+    out: StrPath | None = None,
+    again: StrPath | None = None,
+    require_sandbox: bool = False,
+    root: StrPath = ".",
+) -> Setup:
+    """Set up each task for VS Code, with no skill and with each of `skills`, under `folder`.
+
+    `endpoint` is a running `serve`, and `agent` a custom agent's file. `again` is instead the
+    folder of one trial that has no verdict, to be put back as it was at first.
+    """
+    if again:
+        others = [suite, tasks, skills, agent, repeats, endpoint, judge, python, folder, out]
+        if any(others) or require_sandbox:
+            raise SkillbenchError("--again sets a trial up as it was. Leave out the other options.")
+        return _again(Booth.at(Path(again)))
+    root = Path(root).resolve()
+    given = {"suite": str(Path(suite or root / SUITE).resolve()), "tasks": listed(tasks)}
+    given |= {"skills": [str(Path(skill).absolute()) for skill in listed(skills)]}
+    more = {"repeats": 1 if repeats is None else repeats, "judge": judge and str(judge)}
+    options = Options.parse({**given, **more, "python": python, "agents": IMPORTED}, "vscode")
+    loadouts = [Loadout(), *loadouts_for(options.skills)]
+    custom = CustomAgent.load(Path(agent)) if agent else DEFAULT_AGENT
+    source = Suite(Path(options.suite))
+    chosen = choose_tasks(source, options, None)
+    if len(chosen) * len(loadouts) * options.repeats > MAX_TRIALS:
+        raise SkillbenchError(f"That is over {MAX_TRIALS} trials. Choose some with --task.")
+    if folder:
+        _require_apart(Path(folder).resolve(), root)
+    served = Served.at(endpoint or f"http://127.0.0.1:{PORT}/v1")
+    if served.context - served.max_tokens < MIN_PROMPT_TOKENS:
+        raise SkillbenchError(
+            f"VS Code needs {MIN_PROMPT_TOKENS:,} tokens for its prompts, and the model has "
+            f"{served.context - served.max_tokens:,}. Give `skillbench serve` a larger --context."
+        )
+    run = Run(options, source, chosen, root, Path(out or root / RESULTS), require_sandbox)
+    stagehand = run.stagehand(None)
+    scenes = [(task, _scene(stagehand, task)) for task in chosen]
+    manifest = run.manifest(stagehand, []).model_copy(update={"options": options})
+    with closing(Results.create(run.out, f"vscode-{served.id}", manifest)) as results:
+        csv = results.path
+    # The model is told its workspace's path, so that names neither the task nor the arm.
+    home = Path(folder or cache_dir() / "vscode" / digest(str(csv))[:8]).resolve()
+    launchers = {}
+    trials = product(options.all_repeats, scenes, loadouts)
+    for number, (repeat, (task, scene), loadout) in enumerate(trials, start=1):
+        ticket = Ticket(
+            csv=str(csv),
+            root=str(root),
+            task_id=task.id,
+            arm=loadout.label or NONE,
+            repeat=repeat,
+            skills_sha256=sha256_of(loadout),
+            agent_fields=dict(custom.fields),
+            agent_body=custom.body,
+            endpoint=served.url,
+            pin_sha256=served.columns["pin_sha256"],
+            require_sandbox=require_sandbox,
+        )
+        booth = Booth(home / str(number), ticket)
+        booth.build(Brief(task, loadout, custom), scene, served)
+        launchers[booth.folder / LAUNCHER] = booth.title
+    return Setup(csv, launchers)
+
+
+def _again(booth: Booth) -> Setup:
+    ticket, (run, brief, served) = booth.ticket, booth.plan()
+    with closing(Results(Path(ticket.csv), PATIENCE)) as results:
+        row = results.rows().get((ticket.task_id, ticket.arm, ticket.repeat))
+    if row and row["outcome"] != "error":
+        raise SkillbenchError(f"{booth.title} has its verdict, which stands: {row['outcome']}.")
+    scene = _scene(run.stagehand(None), brief.task)
+    booth.clear()
+    booth.build(brief, scene, served)
+    return Setup(results.path, {booth.folder / LAUNCHER: booth.title})
+
+
+def _scene(stagehand: Stagehand, task: Task) -> Scene:
+    log.debug("%s: building its environment", task.id)
+    if isinstance(scene := stagehand.set_scene(task), Verdict):
+        raise SkillbenchError(f"{task.id} can't be set up: {scene.detail}")
+    return scene
+
+
+def _require_apart(folder: Path, root: Path) -> None:
+    require_free(folder)
+    if folder.is_relative_to(root):
+        raise SkillbenchError(
+            f"{folder} is inside {root}, where the agent would find the answers. Choose another."
+        )
