@@ -9,6 +9,16 @@ import numpy as np
 from skillbench.models.engine import Engine
 
 TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
+# Like the default model's, it shows tools, and refuses a system message that is not the first.
+TOOL_TEMPLATE = """\
+{%- for tool in tools or [] %}[tool]{{ tool | tojson }}{% endfor %}
+{%- for m in messages %}
+{%- if m.role == "system" and not loop.first %}{{ raise_exception("Too late") }}{% endif %}
+{{- "[" + m.role + "]" + (m.content or "") }}
+{%- for call in m.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% endfor %}
+{{- "</s>" }}
+{%- endfor %}
+{%- if add_generation_prompt %}[assistant]{% endif %}"""
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
 
 SQUARE, ROW = (64, 64), (64,)
@@ -45,16 +55,16 @@ ARCHITECTURES = {
 }
 
 
-def write_miniature(architecture, path):
+def write_miniature(architecture, path, template=TEMPLATE, context=1024, is_ascii=False):
     sizes, layers = ARCHITECTURES[architecture]
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(TOKENS)
     writer.add_token_types([2, 3, 3, *[6] * 256, 1])
-    writer.add_chat_template(TEMPLATE)
+    writer.add_chat_template(template)
     for key, size in (sizes | {"block_count": 2, "embedding_length": 64}).items():
         writer.add_uint32(f"{architecture}.{key}", size)
-    writer.add_context_length(1024)
+    writer.add_context_length(context)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_dimension_sections([6, 5, 5, 0])
 
@@ -66,6 +76,8 @@ def write_miniature(architecture, path):
         values = random.normal(name.endswith("norm"), 0.15, shape)
         if name.endswith("ssm_a"):
             values = np.full(shape, -0.01)  # a long memory
+        if name == "output" and is_ascii:  # llama-server refuses a reply that isn't UTF-8
+            values[: TOKENS.index("<0x61>")] = values[TOKENS.index("<0x7B>") :] = 0
         suffix = "" if name.endswith((".bias", "ssm_a", "ssm_d")) else ".weight"
         writer.add_tensor(name + suffix, values.astype(np.float32))
     writer.write_header_to_file()

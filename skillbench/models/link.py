@@ -19,7 +19,7 @@ class Link:
     """A server of our own is tried once, and never through the user's HTTP proxy."""
 
     def __init__(self, address: Address, key: str, is_ours: bool = False) -> None:
-        self.address, self.key = address, key
+        self.address, self.key, self.is_ours = address, key, is_ours
         self.headers = {} if address.is_openai else dict.fromkeys(_openai_headers(), openai.omit)
         self.client = openai.OpenAI(
             base_url=address.url,
@@ -28,9 +28,16 @@ class Link:
             http_client=openai.DefaultHttpxClient(trust_env=False) if is_ours else None,
         )
 
-    def complaint(self, error: object) -> str:
-        said = self.without_key(str(error)).rstrip(".")
-        return f"The request to {self.address.url} failed: {one_line(said, 400)}"
+    def complaint(self, error: Exception) -> str:
+        said = one_line(self.words_of(error).rstrip("."), 400)
+        return f"The request to {self.address.url} failed: {said}"
+
+    def words_of(self, error: Exception) -> str:
+        text = str(error) or type(error).__name__
+        # The client leaves out a body that isn't in OpenAI's form.
+        if isinstance(error, openai.APIStatusError) and text.endswith(f": {error.status_code}"):
+            text += f" - {error.body}" if error.body else ""
+        return self.without_key(text)
 
     def without_key(self, text: str) -> str:
         """Servers quote a key that they refuse."""

@@ -12,7 +12,7 @@ from skillbench.agents.outside.adapter import SHIPPED, Adapters
 from helpers import column, rows, skill, task, traces, write
 from scripted import READ, WRITTEN, says, scripted, use
 
-IN_CI = ("copilot-cli", "claude-code", "mini-swe-agent", "mini-swe-agent-tools")
+IN_CI = ("copilot-cli", "claude-code", "codex", "opencode")
 APP, GONE = "/sandbox/tree/app.py", "/sandbox/tree/gone.py"
 LOAD, EDIT = "cat .agents/skills/careful/SKILL.md", "sed -i s/1/2/ app.py"
 CHECK = "python -c 'import app, pytest; print(app.x * 21)'; exit 3"
@@ -67,9 +67,10 @@ CALLS = {
 
 def harnesses(*names):
     def case(name):
-        program = Adapters({}).find(name)[1].program
-        is_missing = not shutil.which(program) and not ("CI" in os.environ and name in IN_CI)
-        return pytest.param(name, marks=pytest.mark.skipif(is_missing, reason=f"no {program}"))
+        adapter = Adapters({}).find(name)[1]
+        is_missing = not all(map(shutil.which, [adapter.program, *adapter.needs]))
+        is_missing &= not ("CI" in os.environ and name in IN_CI)
+        return pytest.param(name, marks=pytest.mark.skipif(is_missing, reason="not installed"))
 
     return pytest.mark.parametrize("name", list(map(case, names)))
 

@@ -169,7 +169,6 @@ def _flags(model: Model, seed: int) -> dict[str, object]:
         "ctx-size": settings.context,
         "parallel": 1,  # requests that share a batch change each other's logits
         "threads": model_threads(),
-        "flash-attn": "off",  # its logits depend on the number of threads
         "seed": seed,
         # Naming them all keeps out any that the GGUF asks for.
         "samplers": "top_k;top_p;min_p;temperature",

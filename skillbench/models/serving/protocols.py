@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from skillbench.models.serving.wire import Answer, Json, Part, Prompt, ServerFault, ToolUse
+from skillbench.models.serving.wire import SYSTEM, Answer, Json, Part, Prompt, ServerFault, ToolUse
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,25 @@ class Protocol:
     lengths: tuple[str, ...]  # the keys that cap the reply; the first is the usual one
     parts: Callable[[Json], Iterator[Part]]
     add: Callable[[Answer, Json], None]  # a whole response, or one event of a stream
+    history: str = "messages"  # the key of the conversation
+    system: str = ""  # and that of the system prompt, if it has its own
+
+    def with_one_system_message(self, body: Json) -> Json:
+        """Many chat templates refuse or drop a second. So the first few are joined, and any later
+        one is the user's."""
+        messages = body[self.history]
+        if isinstance(messages, str):
+            return body
+        first = list(takewhile(lambda message: message.get("role") in SYSTEM, messages))
+        rest = [
+            m | {"role": "user"} if m.get("role") in SYSTEM else m for m in messages[len(first) :]
+        ]
+        contents = [body.get(self.system), *(message.get("content") for message in first)]
+        if not (text := "\n\n".join(filter(None, map(_text, contents)))):
+            return body | {self.history: rest}
+        if self.system:
+            return body | {self.history: rest, self.system: text}
+        return body | {self.history: [{"role": "system", "content": text}, *rest]}
 
     def prompt(self, body: Json) -> Prompt:
         parts = [
@@ -159,6 +179,8 @@ RESPONSES = Protocol(
     ("max_output_tokens",),
     _responses_parts,
     _responses_add,
+    history="input",
+    system="instructions",
 )
 MESSAGES = Protocol(
     "/messages",
@@ -166,5 +188,6 @@ MESSAGES = Protocol(
     ("max_tokens",),
     _messages_parts,
     _messages_add,
+    system="system",
 )
 PROTOCOLS = {protocol.path: protocol for protocol in (CHAT, RESPONSES, MESSAGES)}

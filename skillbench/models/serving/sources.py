@@ -9,7 +9,7 @@ from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
 from skillbench.models.serving.llama import Installation, Server, running
 from skillbench.models.serving.upstream import Upstream
-from skillbench.models.serving.wire import Prompt
+from skillbench.models.serving.wire import SYSTEM, Prompt
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Supply:
         """Why the model would not see all of `prompt`. An endpoint's template can't be checked."""
         needs = {
             "tools": bool(prompt.tools),
-            "system message": any(part.role in ("system", "developer") for part in prompt.parts),
+            "system message": any(part.role in SYSTEM for part in prompt.parts),
         }
         for lost in filter(needs.get, self.server.drops if self.server else []):
             return (

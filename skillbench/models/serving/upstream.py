@@ -63,7 +63,7 @@ class Upstream:
                     if exchange.first_byte_seconds is None:
                         exchange.first_byte_seconds = time.monotonic() - started
                     data = _data(text) if body.get("stream") else json.loads(text)
-                    if data.get("error") or data.get("type") == "error":
+                    if data.get("error") or str(data.get("type")).endswith("error"):
                         raise ServerFault(json.dumps(data.get("error") or data))
                     protocol.add(answer, data)
                     if wants_usage or data.get("choices") != [] or not data.get("usage"):
@@ -105,7 +105,7 @@ class Upstream:
         if protocol is CHAT:
             kept["seed"] = self.seed
             kept |= {"stream_options": {"include_usage": True}} if body.get("stream") else {}
-        return kept
+        return protocol.with_one_system_message(kept) if self.link.is_ours else kept
 
     def _length(self, protocol: Protocol, body: Json) -> int:
         asked = [n for n in map(body.get, protocol.lengths) if type(n) is int and n > 0]
@@ -135,7 +135,7 @@ class Upstream:
 
     def _refusal(self, error: Exception, exchange: Exchange) -> Refused:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 502
-        said = self.link.without_key(str(error) or type(error).__name__)
+        said = self.link.words_of(error)
         is_reported = isinstance(error, openai.APIStatusError | ServerFault) and status != 429
         if is_reported and _GARBLED.search(said):
             exchange.ending = "garbled"
@@ -143,7 +143,7 @@ class Upstream:
             exchange.ending = "overflow"
         else:
             exchange.ending = "failed"
-        exchange.detail = self.link.complaint(said)
+        exchange.detail = self.link.complaint(error)
         return Refused(status, said)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from skillbench.text import encodable
 
 Json = dict[str, Any]
+SYSTEM = ("system", "developer")  # roles
 # `overflow` and `garbled` are down to the conversation, and `failed` to the server.
 Ending = Literal["answered", "overflow", "garbled", "failed", "abandoned"]
 

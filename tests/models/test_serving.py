@@ -1,0 +1,188 @@
+import json
+import signal
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+
+import openai
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from miniatures import TOOL_TEMPLATE, write_miniature
+
+import skillbench
+from skillbench import SkillbenchError
+from skillbench.models.serving.protocols import CHAT, MESSAGES, RESPONSES
+from skillbench.models.serving.upstream import _data, _events
+from skillbench.models.serving.wire import Answer
+
+from helpers import COMMAND, cli, needs
+from scripted import READ, WRITTEN, rendered, says, scripted, use
+
+HELLO = [{"role": "user", "content": "Tell a story."}]
+NAMES = st.text("abc_", min_size=1, max_size=5)
+USES = st.lists(st.tuples(NAMES, st.dictionaries(NAMES, st.text(max_size=9))), max_size=3)
+
+
+def post(url, body, **headers):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    try:
+        with urllib.request.urlopen(urllib.request.Request(url, data, headers)) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def entries(log, count):
+    """A line is written once its answer has been sent."""
+    while len(lines := log.read_text().splitlines()) < count:
+        pass
+    return list(map(json.loads, lines))
+
+
+@pytest.mark.parametrize("protocol", [CHAT, RESPONSES, MESSAGES], ids=lambda p: p.path[1:])
+@given(text=st.text(max_size=20), uses=USES, cut=st.booleans(), size=st.integers(1, 300))
+def test_an_answer_is_read_whole_or_in_any_pieces(protocol, text, uses, cut, size):
+    whole, events = rendered(protocol.path.rpartition("/")[2], says(text, *uses, cut=cut))
+    data = "".join(
+        f"data: {json.dumps(e, ensure_ascii=False)}\r\n\r\n" for e in events if e != "[DONE]"
+    ).encode()
+    pieces = (data[start : start + size] for start in range(0, len(data), size))
+    for source in ([whole], map(_data, _events(pieces))):
+        answer = Answer()
+        for event in source:
+            protocol.add(answer, event)
+        assert (answer.text, answer.stop) == (text, "length" if cut else "end")
+        assert [(use.name, use.parsed()) for use in answer.uses.values()] == uses
+        assert (answer.prompt_tokens, answer.output_tokens) == (READ, WRITTEN)
+
+
+@pytest.fixture
+def fronted(tmp_path):
+    """`serve`, in front of a scripted endpoint."""
+    with scripted() as model:
+        model.log, model.replies = tmp_path / "log.jsonl", [use("grep", text="x")]
+        with skillbench.serve(
+            model.model, port=0, log=model.log, max_tokens=99, root=tmp_path
+        ) as server:
+            yield server, model
+
+
+def test_the_pin_replaces_a_requests_sampling(fronted):
+    server, model = fronted
+    wild = {"temperature": 2, "top_p": 0.1, "logit_bias": {1: 9}, "seed": -1, "n": 3}
+    with openai.OpenAI(base_url=server.url, api_key="any") as client:
+        stream = client.chat.completions.create(
+            model="x", messages=HELLO, max_tokens=5000, stream=True, **wild
+        )
+        assert all(chunk.choices for chunk in stream)  # it did not ask for the usage
+        assert client.models.list().data[0].skillbench["max_tokens"] == "99"
+    (heard,), (entry,) = model.heard, entries(model.log, 1)
+    assert (heard["model"], heard["temperature"], heard["max_tokens"]) == ("coder", 0, 99)
+    assert heard["seed"] > 0
+    assert heard.keys().isdisjoint(["top_p", "logit_bias", "n"])
+    assert (entry["tools"], entry["prompt_tokens"], entry["ending"]) == (["grep"], READ, "answered")
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "headers", "status"),
+    [
+        ("embeddings", {}, {}, 404),
+        ("messages", b"\x1f\x8b", {}, 400),
+        ("messages", b"[" * 100_000, {}, 400),
+        ("responses", {"input": [7]}, {}, 400),
+        ("chat/completions", {"messages": [{"role": {}}, {"role": {"a": 1}}]}, {}, 400),
+        ("chat/completions", b"", {"Content-Length": str(2**30)}, 413),
+        ("chat/completions", {"messages": HELLO}, {"Origin": "https://example.com"}, 403),
+        ("chat/completions", {"messages": HELLO}, {"Host": "example.com"}, 403),
+    ],
+)
+def test_a_bad_request_never_reaches_the_model(fronted, route, body, headers, status):
+    server, model = fronted
+    found, text = post(f"{server.url}/{route}", body, **headers)
+    assert (found, model.heard) == (status, [])
+    assert json.loads(text)["error"]["message"]
+
+
+def test_a_stream_that_breaks_off_ends_in_an_error(fronted):
+    server, model = fronted
+    model.replies = [
+        (200, 'data: {"choices": [{"delta": {"content": "I"}}]}\n\n', "text/event-stream")
+    ]
+    _, text = post(f"{server.url}/chat/completions", {"messages": HELLO, "stream": True})
+    assert "broke off" in text.partition("event: error")[2]
+    assert entries(model.log, 1)[0]["ending"] == "failed"
+
+
+def test_what_stops_it_from_starting(tiny, tmp_path):
+    def complaint(*arguments, **env):
+        return cli(tmp_path, "serve", *arguments, env=env, code=2).stderr
+
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        assert f"Port {port} can't be opened" in complaint("--port", port)
+    with socket.socket() as dead:  # holds the port, and takes no call
+        dead.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{dead.getsockname()[1]}/v1"
+        assert "Start it, or check the URL" in complaint("--port", 0, "--model", url)
+    missing = complaint("--port", 0, "--model", tiny.name, SKILLBENCH_LLAMA_SERVER="no-such")
+    assert "no-such is not installed. Install llama.cpp with" in missing
+
+
+@needs("llama-server")
+def test_the_real_model_says_the_same_in_each_protocol(tiny, tmp_path):
+    log, replies = tmp_path / "log.jsonl", set()
+    with skillbench.serve(tiny.name, port=0, log=log, max_tokens=6, root=tmp_path) as server:
+        for protocol, stream in (
+            (p, s) for p in (CHAT, RESPONSES, MESSAGES) for s in (False, True)
+        ):
+            body = {protocol.history: HELLO, "temperature": 5, "stream": stream}
+            status, text = post(server.url + protocol.path, body)
+            assert status == 200, text
+            answer = Answer()
+            for event in map(_data, _events([text.encode()])) if stream else [json.loads(text)]:
+                protocol.add(answer, event)
+            replies.add(answer.text)
+        found = entries(log, 6)
+        assert {(entry["output_tokens"], entry["stop"]) for entry in found} == {(6, "length")}
+        assert len({entry["prompt_tokens"] for entry in found}) == len(replies) == 1
+
+        tools = [{"type": "function", "function": {"name": "grep"}}]
+        status, text = post(server.url + CHAT.path, {"messages": HELLO, "tools": tools})
+        assert (status, "leaves out the harness's tools" in text) == (400, True)
+        post(server.url + CHAT.path, {"messages": [{"role": "user", "content": "1 " * 9000}]})
+        assert entries(log, 7)[-1]["ending"] == "overflow"
+
+
+@needs("llama-server")
+def test_a_strict_template_is_given_every_system_message(tmp_path):
+    write_miniature("mamba", tmp_path / "m.gguf", TOOL_TEMPLATE, 5120, is_ascii=True)
+    roles = ("system", "system", "user", "system")
+    given = {"port": 0, "log": tmp_path / "log", "max_tokens": 1, "root": tmp_path}
+    with skillbench.serve(tmp_path / "m.gguf", **given) as server:
+        for protocol, letter in zip((CHAT, RESPONSES, MESSAGES), "xyz", strict=True):
+            history = [{"role": role, "content": letter * 1000} for role in roles]  # a token each
+            status, text = post(server.url + protocol.path, {protocol.history: history})
+            assert status == 200, text
+        assert [entry["prompt_tokens"] // 1000 for entry in entries(given["log"], 3)] == [4, 4, 4]
+    with pytest.raises(SkillbenchError, match="only the 5,120 tokens"):
+        skillbench.serve(tmp_path / "m.gguf", context=8192, **given).__enter__()
+
+
+@needs("llama-server")
+@pytest.mark.parametrize(("victim", "code"), [("skillbench", 130), ("llama-server", 2)])
+def test_it_ends_with_its_server(tiny, tmp_path, victim, code):
+    command = [*COMMAND, "serve", "--port", "0", "--model", tiny.name]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as run:
+        assert run.stdout.readline().startswith("http://127.0.0.1:")
+        (server,) = psutil.Process(run.pid).children()
+        if victim == "skillbench":
+            run.send_signal(signal.SIGINT)
+        else:
+            server.kill()
+        said = run.stderr.read()
+    assert (run.returncode, server.is_running()) == (code, False)
+    assert ("llama-server ended with code -9" in said) == (code == 2)
