@@ -131,7 +131,11 @@ def running(installation: Installation, model: Model, seed: int) -> Iterator[Ser
     with tempfile.TemporaryDirectory(prefix="skillbench-") as home:
         template, log = Path(home, "template.jinja"), Path(home, "log")
         template.write_bytes(model.chat_template.encode())
-        flags = _flags(model, seed) | {"host": HOST, "port": port, "chat-template-file": template}
+        flags = _flags(model, seed, installation.backend) | {
+            "host": HOST,
+            "port": port,
+            "chat-template-file": template,
+        }
         argv = [installation.program, "--jinja", "--offline", "--no-webui", "--no-warmup"]
         argv += [word for name, value in flags.items() for word in (f"--{name}", str(value))]
         env = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(model_threads()))
@@ -161,7 +165,7 @@ def running(installation: Installation, model: Model, seed: int) -> Iterator[Ser
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-def _flags(model: Model, seed: int) -> dict[str, object]:
+def _flags(model: Model, seed: int, backend: str) -> dict[str, object]:
     settings = model.pin.settings
     return {
         "model": model.path.absolute(),
@@ -169,6 +173,8 @@ def _flags(model: Model, seed: int) -> dict[str, object]:
         "ctx-size": settings.context,
         "parallel": 1,  # requests that share a batch change each other's logits
         "threads": model_threads(),
+        # On a CPU its logits depend on the number of threads, and it can be several times slower.
+        "flash-attn": "off" if backend.startswith("cpu-") else "auto",
         "seed": seed,
         # Naming them all keeps out any that the GGUF asks for.
         "samplers": "top_k;top_p;min_p;temperature",
