@@ -15,7 +15,8 @@ from skillbench.runs.stage import Scene
 from skillbench.skills import catalog
 from skillbench.skills.loadout import NONE, Loadout, loadouts_for
 from skillbench.storage import Stored
-from skillbench.tasks.suite import Suite
+from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.written import WrittenTask
 from skillbench.workflows.exchange.otel.brief import Brief
 from skillbench.workflows.exchange.otel.conversation import Conversation, conversations_in
 from skillbench.workflows.exchange.otel.grading import Entry
@@ -38,6 +39,8 @@ class Ticket(Stored):
     skills_sha256: str
     agent_fields: dict[str, JsonValue]
     agent_body: str
+    max_steps: int
+    setup_sha256: str
     endpoint: str
     pin_sha256: str
     require_sandbox: bool
@@ -61,6 +64,13 @@ class Booth:
     def title(self) -> str:
         return f"{self.ticket.task_id} {self.ticket.arm} #{self.ticket.repeat}"
 
+    def brief(self, task: Task, loadout: Loadout) -> Brief:
+        custom = CustomAgent(NAME, self.ticket.agent_fields, self.ticket.agent_body)
+        own = task.file.max_steps if isinstance(task, WrittenTask) else None
+        return Brief(
+            task, loadout, custom, min(self.ticket.max_steps, own or self.ticket.max_steps)
+        )
+
     def build(self, brief: Brief, scene: Scene, served: Served) -> None:
         folder, environment = self.folder, scene.testbed.environment
         for name in (TREE, "home", "support"):
@@ -72,7 +82,7 @@ class Booth:
         env = environment.variables(scratch)
         path = [env.get("PATH"), *environment.programs, "${env:PATH}"]
         env["PATH"] = os.pathsep.join(map(str, filter(None, path)))
-        write_tree(files_for(folder, self.title, brief.prompt, self._custom, served, env), folder)
+        write_tree(files_for(folder, self.title, brief, served, env), folder)
         self.ticket.write(folder / TICKET)
 
     def clear(self) -> None:
@@ -96,11 +106,11 @@ class Booth:
             f"The skill {ticket.arm}": sha256_of(loadout) == ticket.skills_sha256,
             f"The pin at {served.url}": served.columns["pin_sha256"] == ticket.pin_sha256,
         }
-        for name in (name for name, same in is_same.items() if not same):
-            raise SkillbenchError(f"{name} has changed since the set-up. Restore it.")
+        if changed := [name for name, same in is_same.items() if not same]:
+            raise SkillbenchError(f"{changed[0]} has changed since the set-up. Restore it.")
         run = Run(manifest.options, suite, [task], Path(ticket.root), csv.parent)
         run = replace(run, require_sandbox=ticket.require_sandbox, earlier=manifest)
-        return run, Brief(task, loadout, self._custom), served
+        return run, self.brief(task, loadout), served
 
     def conversation(self) -> Conversation | None:
         """The profile is this trial's alone, so all that was done in it is the trial."""
@@ -117,11 +127,8 @@ class Booth:
         if conversation.has_content and not conversation.quotes(brief.task.statement):
             raise SkillbenchError("The agent has not been given the task. Type /task in the chat.")
         sitting = Sitting(brief, conversation, self.folder / TREE, has_stopped)
-        return Entry(sitting, served, ticket.arm, ticket.repeat).record(run, Path(ticket.csv))
-
-    @property
-    def _custom(self) -> CustomAgent:
-        return CustomAgent(NAME, self.ticket.agent_fields, self.ticket.agent_body)
+        entry = Entry(sitting, served, ticket.arm, ticket.repeat, ticket.setup_sha256)
+        return entry.record(run, Path(ticket.csv))
 
 
 def sha256_of(loadout: Loadout) -> str:

@@ -1,11 +1,12 @@
 """VS Code's Stop hook: grade the trial, and show the verdict in the chat.
 
-It never fails, and never asks the agent to go on, since that would tell it how it did.
+It never asks the agent to go on, since that would tell it how it did.
 """
 
 import io
 import json
 import logging
+import os
 import sys
 import time
 from contextlib import suppress
@@ -14,6 +15,7 @@ from pathlib import Path
 from skillbench.errors import SkillbenchError, explained
 from skillbench.text import printable
 from skillbench.workflows.vscode.booth import Booth
+from skillbench.workflows.vscode.profile import DATABASE
 
 FLUSH_SECONDS = 12  # VS Code writes its file in batches, 5 seconds apart
 
@@ -25,6 +27,7 @@ def main(folder: Path) -> None:
     try:
         with explained():
             booth = Booth.at(folder)
+            os.chdir(booth.ticket.root)
             _wait_for_spans(booth)
             logger.info("%s", booth.grade(has_stopped=True))
     except SkillbenchError as error:
@@ -33,10 +36,12 @@ def main(folder: Path) -> None:
 
 
 def _wait_for_spans(booth: Booth) -> None:
+    """The database gets each span as it ends. Only the file says which version this is."""
     deadline = time.monotonic() + FLUSH_SECONDS
     while time.monotonic() < deadline:
         with suppress(SkillbenchError):  # its first line may be half written
-            if (found := booth.conversation()) and found.version and not found.setback(True):
+            found, has_database = booth.conversation(), (booth.folder / DATABASE).exists()
+            if found and found.version and (has_database or not found.setback(has_stopped=True)):
                 return
         time.sleep(0.5)
 

@@ -15,14 +15,14 @@ import yaml
 
 from miners.tree import EXECUTABLE, Blob, Tree
 from skillbench.agents.outside.custom import CustomAgent
-from skillbench.storage import cache_dir
+from skillbench.storage import cache_dir, digest, file_sha256
+from skillbench.workflows.exchange.otel.brief import Brief
 from skillbench.workflows.exchange.otel.served import Served
 
 NAME = "skillbench"  # of the custom agent, and of the group of models
 TREE, LAUNCHER, EVENTS = "tree", "open", "otel.jsonl"
 DATABASE = "profile/User/globalStorage/github.copilot-chat/agent-traces.db"
 HOOK_SECONDS = 7200
-MAX_REQUESTS = 200  # to the model, before VS Code asks whether to go on
 
 # With all of VS Code's tools, the first prompt is twice as long.
 _TOOLS = ["read/readFile", "edit/createFile", "edit/editFiles", "search/listDirectory"]
@@ -45,23 +45,25 @@ _READ_THE_USERS_HOME = [
 ]
 
 
+def setup_sha256(custom: CustomAgent, max_steps: int) -> str:
+    return digest(custom.fields, custom.body, max_steps, file_sha256(Path(__file__)))
+
+
 def files_for(
-    folder: Path,
-    title: str,
-    prompt: str,
-    custom: CustomAgent,
-    served: Served,
-    env: Mapping[str, str],
+    folder: Path, title: str, brief: Brief, served: Served, env: Mapping[str, str]
 ) -> Tree:
     """What goes in `folder`, beside the workspace. `env` is for the agent's terminal."""
-    model = f"{NAME} (customendpoint)"
+    model, custom = f"{NAME} (customendpoint)", brief.custom or DEFAULT_AGENT
     agent = {"name": NAME, "description": "Type /task", "model": model}
     tools = {key: value for key, value in custom.fields.items() if key == "tools"}
+    steps = {"chat.agent.maxRequests": brief.max_steps}
     texts = {
-        "profile/User/settings.json": _json(_settings(folder, title, env)),
+        "profile/User/settings.json": _json(_settings(folder, title, env) | steps),
         "profile/User/chatLanguageModels.json": _json(_models(served)),
         f"profile/User/prompts/{NAME}.agent.md": _markdown(agent | tools, custom.body),
-        "profile/User/prompts/task.prompt.md": _markdown({"agent": NAME, "model": model}, prompt),
+        "profile/User/prompts/task.prompt.md": _markdown(
+            {"agent": NAME, "model": model}, brief.prompt
+        ),
         "hooks/grade.json": _json({"hooks": {"Stop": [_hook(folder)]}}),
     }
     files = {path: Blob.of(text.encode()) for path, text in texts.items()}
@@ -78,7 +80,6 @@ def _settings(folder: Path, title: str, env: Mapping[str, str]) -> dict[str, obj
         **places,
         **dict.fromkeys(_READ_THE_USERS_HOME, False),
         **{f"github.copilot.chat.otel.{key}": value for key, value in otel.items()},
-        "chat.agent.maxRequests": MAX_REQUESTS,
         "chat.disableAIFeatures": False,
         "chat.editor.preferCopilotHarness": False,
         "chat.useAgentsMdFile": True,

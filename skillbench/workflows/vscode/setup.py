@@ -20,13 +20,12 @@ from skillbench.skills.loadout import NONE, Loadout, loadouts_for
 from skillbench.storage import cache_dir, digest
 from skillbench.tasks.suite import Suite, Task
 from skillbench.text import StrPath, listed
-from skillbench.workflows.exchange.otel.brief import Brief
 from skillbench.workflows.exchange.otel.grading import IMPORTED, PATIENCE
 from skillbench.workflows.exchange.otel.served import Served
 from skillbench.workflows.exchange.writing import require_free
 from skillbench.workflows.serving import PORT
 from skillbench.workflows.vscode.booth import Booth, Ticket, sha256_of
-from skillbench.workflows.vscode.profile import DEFAULT_AGENT, LAUNCHER
+from skillbench.workflows.vscode.profile import DEFAULT_AGENT, LAUNCHER, setup_sha256
 
 log = logging.getLogger(__name__)
 
@@ -106,12 +105,14 @@ def vscode(
             skills_sha256=sha256_of(loadout),
             agent_fields=dict(custom.fields),
             agent_body=custom.body,
+            max_steps=stagehand.agent.max_steps,
+            setup_sha256=setup_sha256(custom, stagehand.agent.max_steps),
             endpoint=served.url,
             pin_sha256=served.columns["pin_sha256"],
             require_sandbox=require_sandbox,
         )
         booth = Booth(home / str(number), ticket)
-        booth.build(Brief(task, loadout, custom), scene, served)
+        booth.build(booth.brief(task, loadout), scene, served)
         launchers[booth.folder / LAUNCHER] = booth.title
     return Setup(csv, launchers)
 
@@ -129,8 +130,9 @@ def _again(booth: Booth) -> Setup:
 
 
 def _scene(stagehand: Stagehand, task: Task) -> Scene:
-    log.debug("%s: building its environment", task.id)
-    if isinstance(scene := stagehand.set_scene(task), Verdict):
+    """It is checked now, so that nobody spends their time on one that can't be graded."""
+    log.debug("%s: checking the task", task.id)
+    if isinstance(scene := stagehand.prepare(task), Verdict):
         raise SkillbenchError(f"{task.id} can't be set up: {scene.detail}")
     return scene
 

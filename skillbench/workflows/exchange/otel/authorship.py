@@ -1,25 +1,19 @@
 """Which call changed which file. A trace says so for an edit, but not for a command."""
 
-import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import combinations
 
 from skillbench.tasks.trace import Call
-from skillbench.workflows.exchange.otel.calls import EDITS
+from skillbench.workflows.exchange.otel.calls import DECLINED, EDITS
+from skillbench.workflows.exchange.otel.commands import READERS, READERS_AND_TESTS, names, writing
 
 MAX_DOUBTS = 10  # each doubles the readings to try
 
-_NOWHERE = re.compile(r"\d?>&\d|[\d&]?>\s*/dev/null")
-_WRITES = re.compile(r">|\$\(|`")
-_QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
-_LOOKS = re.compile(
-    r"(\w+=\S* +)*(cat|cd|diff|echo|grep|head|ls|nl|pwd|rg|tail|true|wc|which|sed -n(?!.* -i)"
-    r"|find(?!.* -(exec|delete))|git (--no-pager )?(blame|diff|grep|log|show|status)"
-    r"|(uv run |python3? -m )?(pytest|unittest|mypy)|(npm|go|cargo) test)( .*)?|"
-)
+# Of tools that are not ours, those whose names say that they change no file.
 _QUIET = re.compile(
     r"(?i)^(get|list|read|view|fetch|report|ask)|search|skill|todo|memory|agent|^task$"
 )
@@ -34,15 +28,21 @@ class Authorship:
     orphans: Sequence[str]  # changed paths that no call can have changed
 
     @classmethod
-    def of(cls, calls: Sequence[Call], changed: Collection[str]) -> "Authorship":
-        """A command that names a file is suspected of it. Failing any, so is any that may write."""
-        able = [n for n, call in enumerate(calls) if _is_able(call)]
-        writers = [n for n in able if not _only_looks(calls[n])]
+    def of(
+        cls, calls: Sequence[Call], changed: Collection[str], old: Collection[str]
+    ) -> "Authorship":
+        """A command that names a file is suspected of it, and failing any, each that may write.
+
+        Tests are suspected last, and only of leaving files that are not among the `old` ones.
+        """
+        able, writers = _writing(calls, READERS), _writing(calls, READERS_AND_TESTS)
         edited = {path for call in calls for path in call.changed}
         sure, doubts, orphans = list[Doubt](), list[Doubt](), []
         for path in sorted(changed):
-            suspects = [n for n in writers if _names(calls[n], path)]
-            if path not in edited and not (suspects := suspects or writers or able):
+            suspects = [n for n, text in writers.items() if names(text, path)]
+            if path not in edited:
+                suspects = suspects or list(writers or ([] if path in old else able))
+            if path not in edited and not suspects:
                 orphans.append(path)
             is_sure = path not in edited and len(suspects) == 1
             (sure if is_sure else doubts).extend((n, path) for n in suspects)
@@ -52,6 +52,18 @@ class Authorship:
         """A path that nothing certainly changed goes to its first suspect."""
         firsts = {path: number for number, path in reversed(self.doubts) if path in self._unowned}
         return _crediting(self.calls, [(number, path) for path, number in firsts.items()])
+
+    def lasting(self) -> list[str]:
+        """The paths that were changed once, and that no later command can have put back."""
+        counts = Counter(path for call in self.calls for path in call.changed)
+        writers = _writing(self.calls, READERS_AND_TESTS).items()
+        return [
+            path
+            for number, call in enumerate(self.calls)
+            for path in call.changed
+            if counts[path] == 1
+            if not any(n > number and ("git " in text or names(text, path)) for n, text in writers)
+        ]
 
     def sways(self, verdict: Callable[[list[Call]], object], paths: Collection[str]) -> bool:
         """Whether `verdict` depends on the truth of the doubts about `paths`."""
@@ -66,7 +78,7 @@ class Authorship:
             if doubts and owed <= {path for _, path in true}
         )
 
-    @property
+    @cached_property
     def _unowned(self) -> set[str]:
         return {path for _, path in self.doubts}.difference(*(c.changed for c in self.calls))
 
@@ -79,24 +91,15 @@ def _crediting(calls: Sequence[Call], credits: Sequence[Doubt]) -> list[Call]:
     return done
 
 
-def _is_able(call: Call) -> bool:
-    """Whether it may have changed files without saying which."""
-    if call.tool in EDITS:
-        return call.ok and not call.changed and "path" not in call.arguments
-    return call.tool == "run" or (call.ok and not _QUIET.search(call.tool))
-
-
-def _only_looks(call: Call) -> bool:
-    if call.tool != "run" or not (command := str(call.arguments.get("command", ""))):
-        return False
-    bare = _NOWHERE.sub("", _QUOTED.sub("_", command))
-    steps = (step.strip() for step in re.split(r"[;&|\n]", bare))
-    return not _WRITES.search(bare) and all(map(_LOOKS.fullmatch, steps))
-
-
-def _names(call: Call, path: str) -> bool:
-    """By its name, or by a glob."""
-    name, command = posixpath.basename(path), str(call.arguments.get("command", ""))
-    globs = (posixpath.basename(word) for word in re.findall(r"[\w./*-]+", command) if "*" in word)
-    is_named = re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", command)
-    return bool(is_named) or any(fnmatchcase(name, glob) for glob in globs)
+def _writing(calls: Sequence[Call], harmless: str) -> dict[int, str]:
+    """The calls that may have changed files without saying which, each with any clue to them."""
+    found = {}
+    for number, call in enumerate(calls):
+        if call.tool == "run":
+            parts = list(writing(str(call.arguments.get("command", "")), harmless))
+            if parts and not DECLINED.match(call.result):
+                found[number] = "\n".join(parts)
+        elif call.ok and not _QUIET.search(call.tool):
+            is_plain_edit = call.tool in EDITS and (call.changed or "path" in call.arguments)
+            found |= {} if is_plain_edit else {number: ""}
+    return found

@@ -23,6 +23,7 @@ class Brief:
     task: Task
     loadout: Loadout
     custom: CustomAgent | None = None
+    max_steps: int | None = None  # if the harness was told to stop there
 
     @property
     def given(self) -> Loadout:

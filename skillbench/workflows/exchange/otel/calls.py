@@ -20,14 +20,14 @@ from skillbench.workflows.exchange.otel.spans import AGENT, Json, Span, as_text,
 from skillbench.workflows.exchange.records import decoded
 
 EDITS = ("write", "edit")
+# VS Code's spans say that a tool worked whenever it returned. Only its words tell how it went.
+DECLINED = re.compile(r"\s*(The user chose to skip|Applying patch failed|Tool execution denied)")
+_EDITED = "files were successfully edited:"
 
 _ALIASES = {"edit_notebook_file": "edit", "create_new_jupyter_notebook": "write"}
 _ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 _SKILL_NAMES = ("gen_ai.skill.name", "github.copilot.tool.parameters.skill_name")
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(.+?)\s*$", re.MULTILINE)
-# VS Code's spans say that a tool worked whenever it returned. Only its words tell how it went.
-_EDITED = re.compile(r"files were successfully edited:\n((?:[/\\\w].*\n?)+)")
-_DECLINED = re.compile(r"\s*(The user chose to skip|Applying patch failed|Tool execution denied)")
 _REFUSED = re.compile(r"(?i)error|fail|invalid|denied|not exist|not found|unknown|reject|cancel")
 
 
@@ -60,11 +60,11 @@ class Translator:
         arguments, result = _arguments(span), _result(span)
         call = translated(span.text("gen_ai.tool.name"), arguments, self.root, _ALIASES)
         has_run = call.tool == "run" and "process.exit.code" in span.attributes
-        is_ok = has_run or (span.failure is None and not _DECLINED.match(result))
+        is_ok = has_run or (span.failure is None and not DECLINED.match(result))
         paths = _paths(arguments) if call.tool in EDITS else []
         if paths and _is_rendered(span):
-            listed = _EDITED.search(result)
-            paths = [path for path in paths if listed and posixpath.basename(path) in listed[1]]
+            listed = f"{result.partition(_EDITED)[2]}\n"
+            paths = [path for path in paths if f"{posixpath.normpath(path)}\n" in listed]
             is_ok = is_ok and bool(paths)
         update: Json = {"ok": is_ok, "result": printable(clip(result, MAX_RESULT))}
         if is_ok:

@@ -11,6 +11,7 @@ from skillbench.text import one_line
 from skillbench.workflows.exchange.otel.reading import VSCODE, Telemetry
 from skillbench.workflows.exchange.otel.spans import AGENT, CHAT, TOOL, Json, Span, as_text, objects
 
+MAX_DEPTH = 50  # of spans within spans
 FINISH = "task_complete"  # the tool with which Copilot's autopilot ends
 
 _HARNESSES = {VSCODE: "vscode", "github-copilot": "copilot-cli"}
@@ -85,18 +86,18 @@ class Conversation:
         ]
         return without_repetition(turns)
 
-    def setback(self, has_stopped: bool) -> Setback | None:
+    def setback(self, has_stopped: bool, max_steps: int | None = None) -> Setback | None:
         """Why it isn't a whole attempt. An agent's span is written only after its Stop hook."""
-        last, closed = self.own_chats[-1], {span.trace for span in self.spans if not span.parent}
-        is_from_logs = "event.name" in last.attributes  # which don't mark the end
-        if not has_stopped and (last.trace not in closed or (self.is_torn and is_from_logs)):
+        last = self.own_chats[-1]
+        if not (has_stopped or self._is_closed()):
             return _CUT_OFF
-        roots = (span for span in self.spans if span.trace == last.trace and not span.parent)
-        if failed := [span for span in [*roots, last] if span.failure is not None]:
+        if failed := [span for span in [*self._above(last), last] if span.failure is not None]:
             why = failed[0].failure or failed[0].text("error.type")
             return Setback("error", "agent crashed", one_line(why, 400))
         later = [span.text("gen_ai.tool.name") for span in self.tools if span.start >= last.start]
         if FINISH not in later and (later or _asked(last)):
+            if max_steps and len(self.own_chats) >= max_steps:
+                return Setback("limit", "out of steps", f"It had {max_steps}.")
             why = "It gave no last reply: it was cancelled, or a request to the model failed."
             return Setback("error", "agent stopped early", why)
         if "length" in last.text("gen_ai.response.finish_reasons"):
@@ -107,14 +108,24 @@ class Conversation:
     def _by_id(self) -> dict[str, Span]:
         return {span.id: span for span in self.spans}
 
+    def _above(self, span: Span) -> Iterator[Span]:
+        for _ in range(MAX_DEPTH):
+            if span.parent in self._by_id:
+                yield (span := self._by_id[span.parent])
+
     def _is_in_a_tool(self, span: Span) -> bool:
-        seen = set[str]()
-        while span.parent in self._by_id and span.parent not in seen:
-            seen.add(span.parent)
-            span = self._by_id[span.parent]
-            if span.operation == TOOL:
-                return True
-        return False
+        return any(above.operation == TOOL for above in self._above(span))
+
+    def _is_closed(self) -> bool:
+        """A span is written when it ends, so the one around the work comes last."""
+        last = self.own_chats[-1]
+        if "event.name" in last.attributes:  # log events don't mark the end
+            return not self.is_torn
+        return all(
+            any(span.operation == AGENT or not span.parent for span in [chat, *self._above(chat)])
+            for chat in self.own_chats
+            if chat.trace == last.trace
+        )
 
 
 def conversations_in(telemetry: Telemetry, as_one: bool = False) -> list[Conversation]:

@@ -36,6 +36,7 @@ class Entry:
     served: Served | None
     arm: str | None = None
     repeat: int | None = None  # None takes the next
+    setup_sha256: str = ""  # of the harness's settings, if they are ours
 
     @property
     def trial_id(self) -> str:
@@ -45,9 +46,8 @@ class Entry:
     @property
     def columns(self) -> dict[str, str]:
         talk, brief = self.sitting.conversation, self.sitting.brief
-        custom = brief.custom and (brief.custom.fields, brief.custom.body)
         columns = {"arm": self.arm or brief.loadout.label or NONE, "agent": talk.harness}
-        columns |= {"agent_sha256": digest(talk.harness, talk.version, custom)}
+        columns |= {"agent_sha256": digest(talk.harness, talk.version, self.setup_sha256)}
         columns |= {"agent_version": talk.version} | model_columns(talk.models, self.served)
         return columns | brief.loadout.columns()
 
@@ -89,12 +89,11 @@ class Entry:
 
     def _place(self, rows: Mapping[TrialKey, Mapping[str, str]]) -> TrialKey:
         task, arm = self.sitting.brief.task.id, self.columns["arm"]
-        for key in (key for key, row in rows.items() if row.get("trial_id") == self.trial_id):
-            if key[1] == arm:
-                return key
-            raise SkillbenchError(f"That conversation is already in the run, in the arm {key[1]}.")
+        known = next((k for k, row in rows.items() if row.get("trial_id") == self.trial_id), None)
+        if known and known[1] != arm:
+            raise SkillbenchError(f"That conversation is already in the run, as {known[1]}.")
         taken = (repeat for *names, repeat in rows if names == [task, arm])
-        return task, arm, self.repeat or max(taken, default=0) + 1
+        return known or (task, arm, self.repeat or max(taken, default=0) + 1)
 
     def _trial(self, stagehand: Stagehand, key: TrialKey) -> Trial:
         task, talk = self.sitting.brief.task, self.sitting.conversation

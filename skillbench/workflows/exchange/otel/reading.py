@@ -151,7 +151,7 @@ def _fields(record: Json) -> Json:
 def _moment(record: Json, side: str) -> float:
     if f"{side}Time" in record:
         seconds, nanoseconds = record[f"{side}Time"]
-        return float(seconds + nanoseconds / 1e9)
+        return (int(seconds) * 10**9 + int(nanoseconds)) / 1e9
     return int(record["timeUnixNano" if side == "hr" else f"{side}TimeUnixNano"]) / 1e9
 
 

@@ -3,13 +3,11 @@
 import logging
 import os
 import posixpath
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from pathlib import Path
 
-from miners.tree import Changes
+from miners.tree import Blob, Changes
 from skillbench.oracles.written.artifact import check_calls, watched
 from skillbench.runs.stage import Scene
 from skillbench.tasks.oracles import ArtifactOracle
@@ -24,6 +22,7 @@ from skillbench.workspace.trees import TooManyChanges
 
 log = logging.getLogger(__name__)
 
+_BLANK = {"prompt": "", "shared": 0, "reply": "", "thinking": ""}
 _EDITORS_OWN = (".DS_Store", ".vscode/settings.json")
 
 
@@ -38,41 +37,49 @@ class Sitting:
 
     def work(self, scene: Scene) -> tuple[Transcript, Changes]:
         """Whatever could make the verdict someone else's is an `error` setback."""
-        brief, conversation = self.brief, self.conversation
-        setback = conversation.setback(self.has_stopped)
-        told = Transcript(turns=conversation.turns(), skill_in=brief.skill_in, calls=None)
+        conversation = self.conversation
+        setbacks = list(
+            filter(None, [conversation.setback(self.has_stopped, self.brief.max_steps)])
+        )
+        turns, calls, changes = conversation.turns(), list[Call](), dict[str, Blob | None]()
         try:
-            changes = brief.layout(scene).changes(self.workspace)
-            calls = self._calls({*scene.start, *changes})
+            found = self.brief.layout(scene).changes(self.workspace)
+            calls = self._calls({*scene.start, *found})
+            changes = {p: blob for p, blob in found.items() if not self._is_given(p, calls)}
         except TooManyChanges as error:
-            setback = setback or Setback("limit", "edit too large", str(error))
-            return told.model_copy(update={"setback": setback}), {}
+            setbacks.append(Setback("limit", "edit too large", str(error)))
         except LostSpans as error:
-            setback = setback or Setback("error", "trace incomplete", str(error))
-            return told.model_copy(update={"setback": setback}), {}
-        edited = {path for call in calls for path in call.changed}
-        given = [n for s in brief.loadout.skills if s.is_instructions for n in (s.name, AGENTS_MD)]
-        unasked = {p for p in changes if posixpath.basename(p) in given or p.endswith(_EDITORS_OWN)}
-        changes = {path: blob for path, blob in changes.items() if path not in unasked - edited}
+            setbacks.append(Setback("error", "trace incomplete", str(error)))
         if conversation.has_content and has_arguments(conversation):
-            authorship = Authorship.of(calls, list(map(printable, changes)))
-            if not (setback and setback.outcome == "error"):
-                setback = next(self._objections(authorship, changes), setback)
-            told = told.model_copy(update={"reply": printable(conversation.reply)})
+            authorship = Authorship.of(calls, list(map(printable, changes)), scene.start)
+            setbacks += self._objections(authorship, changes)
             calls = authorship.likeliest()
-        else:
-            log.warning(
-                "The trace has no content, so nothing in it can confirm the task or skills."
-            )
-            blank = {"prompt": "", "shared": 0, "reply": "", "thinking": ""}
-            told = told.model_copy(
-                update={"turns": [t.model_copy(update=blank) for t in told.turns]}
-            )
-        loaded = [s.name for s in brief.given.up_front] + [n for c in calls for n in c.loaded]
-        if strangers := sorted(set(loaded) - {skill.name for skill in brief.loadout.skills}):
+        else:  # part of it would be taken for the whole
+            log.warning("The trace has no content, so it can't confirm the task or the skills.")
+            turns = [turn.model_copy(update=_BLANK) for turn in turns]
+        transcript = Transcript(
+            turns=turns,
+            calls=calls,
+            reply=printable(conversation.reply),
+            skills_loaded=self._loaded(calls),
+            skill_in=self.brief.skill_in,
+            setback=max(setbacks, key=lambda setback: setback.outcome == "error", default=None),
+        )
+        return transcript, changes
+
+    def _is_given(self, path: str, calls: list[Call]) -> bool:
+        """Whether it is the editor's own file, or the arm's instructions as a person put them."""
+        skills = self.brief.loadout.skills
+        names = {n for skill in skills if skill.is_instructions for n in (skill.name, AGENTS_MD)}
+        is_suspect = posixpath.basename(path) in names or path.endswith(_EDITORS_OWN)
+        return is_suspect and not any(path in call.changed for call in calls)
+
+    def _loaded(self, calls: list[Call]) -> list[str]:
+        loadout = self.brief.given
+        names = [*(skill.name for skill in loadout.up_front), *(n for c in calls for n in c.loaded)]
+        if strangers := sorted(set(names) - {skill.name for skill in loadout.skills}):
             log.warning("The agent loaded %s, which its arm doesn't have.", some(strangers))
-        update = {"calls": calls, "skills_loaded": list(dict.fromkeys(loaded)), "setback": setback}
-        return told.model_copy(update=update), changes
+        return list(dict.fromkeys(names))
 
     def _calls(self, files: set[str]) -> list[Call]:
         names = [os.path.abspath(self.workspace), os.path.realpath(self.workspace)]
@@ -86,23 +93,14 @@ class Sitting:
         if authorship.orphans:
             why = "A skill's files need --skill. Anything else must be as the task starts."
             yield replace(mismatch, detail=f"No call changed {some(authorship.orphans)}. {why}")
-        if not changes and (lost := _lasting(authorship.calls)):
+        if not changes and (lost := authorship.lasting()):
             why = "Save the file if it is open, and check that this is the folder it worked in."
             yield replace(mismatch, detail=f"The agent's edit to {some(lost)} isn't there. {why}")
         task = self.brief.task
         for oracle in task.file.oracle if isinstance(task, WrittenTask) else []:
             if isinstance(oracle, ArtifactOracle) and (paths := _swaying(oracle, authorship)):
-                why = (
-                    f"Several commands could have changed {some(paths)}, and a check needs to know."
-                )
+                why = f"A check needs to know which call changed {some(paths)}, and several could."
                 yield Setback("error", "order of changes unknown", why)
-
-
-def _lasting(calls: Sequence[Call]) -> list[str]:
-    """The paths whose edit can't have been undone, by another or by a later command."""
-    edits = Counter(path for call in calls for path in call.changed)
-    last = takewhile(lambda call: call.tool != "run", reversed(calls))
-    return [path for call in last for path in call.changed if edits[path] == 1]
 
 
 def _swaying(oracle: ArtifactOracle, authorship: Authorship) -> list[str]:
