@@ -86,6 +86,7 @@ class Results:
         header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
         # Columns are only ever added at the end, so an older run's are the first of today's.
         is_ours = len(header) > COLUMNS.index("outcome") and COLUMNS[: len(header)] == tuple(header)
+        is_ours = is_ours and len({tuple(row[:3]) for row in rows}) == len(rows)
         if not is_ours or any(len(row) != len(header) or not row[2].isdecimal() for row in rows):
             raise SkillbenchError(
                 f"{self.path} has been edited since it was written, so it can't be resumed. "

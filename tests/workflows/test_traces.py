@@ -2,6 +2,7 @@ import json
 import shutil
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,7 +11,9 @@ from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project, rec
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.tasks.trace import Call
+from skillbench.oracles.base import Solution
+from skillbench.oracles.review import ReviewGrader
+from skillbench.tasks.trace import Call, Transcript, Turn
 from skillbench.workflows.exchange.otel.authorship import Authorship
 from skillbench.workflows.exchange.otel.calls import LostSpans, Translator
 from skillbench.workflows.exchange.otel.commands import READERS, names, writing
@@ -185,6 +188,12 @@ def test_regrading_remembers_that_there_was_no_content(grade, tmp_path):
     job(tmp_path, {"never_calls": "run sed*"})
     again = skillbench.regrade(csv, root=tmp_path)
     assert (verdict(csv), verdict(again)) == ("passed", "content not captured")
+
+
+def test_a_review_is_not_failed_for_a_reply_that_was_not_captured():
+    grader = ReviewGrader(SimpleNamespace(review=SimpleNamespace(faults=[])))
+    said = [Transcript(turns=[Turn(prompt=prompt, reply="")]) for prompt in ("Review it.", "")]
+    assert [grader.grade(Solution(transcript=each)).outcome for each in said] == ["failed", "error"]
 
 
 def test_arguments_that_were_truncated_are_no_content(grade, tmp_path):

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -104,19 +105,30 @@ def test_the_gate_sees_a_drop(set_up, tmp_path):
 
 def test_an_error_can_be_tried_again_and_a_verdict_cannot(set_up):
     setup = set_up(repeats=2)
-    for folder in (trials := folders(setup)):
-        replay(folder, "failed")
-        skillbench.import_trace(folder)
-    second = trials[1]
-    skillbench.vscode(again=second)
-    assert git(second / "tree", "status", "--porcelain") == ""
-    with pytest.raises(SkillbenchError, match="recorded no answer"):
-        skillbench.import_trace(second)
+    first, second = folders(setup)
+    replay(first, "failed")
     replay(second, "none")
-    skillbench.import_trace(second)
-    assert column(rows(setup.csv), "repeat", "outcome") == [("1", "error"), ("2", "failed")]
+    with ThreadPoolExecutor() as windows:
+        assert set(windows.map(skillbench.import_trace, [first, second])) == {setup.csv}
+    assert sorted(column(rows(setup.csv), "repeat", "outcome")) == [("1", "error"), ("2", "failed")]
     with pytest.raises(SkillbenchError, match="has its verdict"):
         skillbench.vscode(again=second)
+
+    skillbench.vscode(again=first)
+    assert git(first / "tree", "status", "--porcelain") == ""
+    with pytest.raises(SkillbenchError, match="recorded no answer"):
+        skillbench.import_trace(first)
+    replay(first, "planning")
+    skillbench.import_trace(first)
+    assert column(rows(setup.csv), "repeat", "outcome") == [("2", "failed"), ("1", "passed")]
+
+
+def test_any_trace_can_take_its_pin_from_serve(serving, tmp_path):
+    write(project(tmp_path) / "left", RENAMED)
+    options = {"task": TASK, "workspace": tmp_path / "left", "root": tmp_path}
+    with serving(temperature=0.5) as server:
+        csv = skillbench.import_trace(FIXTURES / "copilot.jsonl", endpoint=server.url, **options)
+    assert column(rows(csv), "outcome", "temperature", "context") == [("passed", "0.5", "32768")]
 
 
 def test_running_out_of_steps_is_the_agents_own_limit(set_up, tmp_path):

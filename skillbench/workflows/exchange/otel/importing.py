@@ -1,5 +1,6 @@
 """`import` of a trace."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from skillbench.workflows.exchange.otel.reading import Telemetry
 from skillbench.workflows.exchange.otel.served import Served
 from skillbench.workflows.exchange.otel.sitting import Sitting
 from skillbench.workflows.vscode.booth import Booth
+
+log = logging.getLogger(__name__)
 
 
 @explained()
@@ -65,7 +68,9 @@ def import_trace(
                 f"{file} is graded as it was set up. Leave out the other options."
             )
         return booth.grade()
-    found = conversations_in(Telemetry.read([file]))
+    found = conversations_in(telemetry := Telemetry.read([file]))
+    if telemetry.is_torn:
+        log.warning("The last line of %s is not whole, and is left out.", file)
     if not found:
         raise SkillbenchError(
             f"{file} holds no call to a model: it is empty, or was cut off before the first."
