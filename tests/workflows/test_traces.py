@@ -256,6 +256,8 @@ def test_only_the_agents_own_work_is_graded(grade, tmp_path):
     write(tmp_path / "left", {".DS_Store": "", ".vscode/settings.json": "{}"})
     csv = grade(COPILOT, task=job(tmp_path, {"touches": list(RENAMED)}), skill=PLANNING)
     assert verdict(csv) == "passed"
+    meant = with_calls(tmp_path / "trace", call_9=bash("echo {} > .vscode/settings.json"))
+    assert verdict(grade(meant, task="job", skill=PLANNING)) == "artifact check failed"
 
 
 def test_a_skill_that_never_reached_the_model_is_no_arm(grade, caplog):

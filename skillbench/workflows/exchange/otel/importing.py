@@ -50,20 +50,8 @@ def import_trace(
     file, root = Path(file), Path(root)
     if file.is_dir():
         booth = Booth.at(file)
-        given = [
-            task,
-            workspace,
-            skill,
-            conversation,
-            endpoint,
-            arm,
-            into,
-            suite,
-            python,
-            judge,
-            out,
-        ]
-        if any(given) or require_sandbox:
+        of_the_work = any([task, workspace, skill, conversation, endpoint, arm])
+        if of_the_work or any([into, suite, python, judge, out, require_sandbox]):
             raise SkillbenchError(
                 f"{file} is graded as it was set up. Leave out the other options."
             )

@@ -17,6 +17,7 @@ from skillbench.text import printable, some
 from skillbench.workflows.exchange.otel.authorship import Authorship
 from skillbench.workflows.exchange.otel.brief import AGENTS_MD, Brief
 from skillbench.workflows.exchange.otel.calls import LostSpans, Translator, has_arguments, root_of
+from skillbench.workflows.exchange.otel.commands import names
 from skillbench.workflows.exchange.otel.conversation import Conversation
 from skillbench.workspace.trees import TooManyChanges
 
@@ -70,20 +71,22 @@ class Sitting:
     def _is_given(self, path: str, calls: list[Call]) -> bool:
         """Whether it is the editor's own file, or the arm's instructions as a person put them."""
         skills = self.brief.loadout.skills
-        names = {n for skill in skills if skill.is_instructions for n in (skill.name, AGENTS_MD)}
-        is_suspect = posixpath.basename(path) in names or path.endswith(_EDITORS_OWN)
-        return is_suspect and not any(path in call.changed for call in calls)
+        files = {n for skill in skills if skill.is_instructions for n in (skill.name, AGENTS_MD)}
+        return (posixpath.basename(path) in files or path.endswith(_EDITORS_OWN)) and not any(
+            path in call.changed or names(str(call.arguments.get("command", "")), path)
+            for call in calls
+        )
 
     def _loaded(self, calls: list[Call]) -> list[str]:
         loadout = self.brief.given
-        names = [*(skill.name for skill in loadout.up_front), *(n for c in calls for n in c.loaded)]
-        if strangers := sorted(set(names) - {skill.name for skill in loadout.skills}):
+        loaded = [skill.name for skill in loadout.up_front] + [n for c in calls for n in c.loaded]
+        if strangers := sorted(set(loaded) - {skill.name for skill in loadout.skills}):
             log.warning("The agent loaded %s, which its arm doesn't have.", some(strangers))
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(loaded))
 
     def _calls(self, files: set[str]) -> list[Call]:
-        names = [os.path.abspath(self.workspace), os.path.realpath(self.workspace)]
-        root = root_of(self.conversation, names, files)
+        here = [os.path.abspath(self.workspace), os.path.realpath(self.workspace)]
+        root = root_of(self.conversation, here, files)
         return Translator(self.conversation, self.brief.given.on_demand, root).calls()
 
     def _objections(self, authorship: Authorship, changes: Changes) -> Iterator[Setback]:
