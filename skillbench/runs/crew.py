@@ -17,7 +17,7 @@ from skillbench.agents.tools.harness import Harness, load_harness
 from skillbench.config import AgentSettings, Config
 from skillbench.errors import SkillbenchError
 from skillbench.runs.engines import Engines, RunModel
-from skillbench.runs.options import BUILT_IN, Options
+from skillbench.runs.options import BUILT_IN, IMPORTED, Options
 from skillbench.runs.outsiders import Outsider, by_name
 from skillbench.runs.stage import Stagehand
 from skillbench.storage import digest
@@ -61,6 +61,11 @@ class Crew:
     def __init__(
         self, options: Options, tasks: Sequence[Task], config: Config, has_shell: bool
     ) -> None:
+        if options.agents == IMPORTED:
+            raise SkillbenchError(
+                "These trials were imported, so skillbench can't run them again. Do that in the "
+                "harness, and import them."
+            )
         self._options, adapters = options, Adapters(config.harness)
         given = {n: Outsider.named(n, adapters) for n in options.agents if n not in BUILT_IN}
         self._outsiders = by_name(list(filter(None, given.values())))

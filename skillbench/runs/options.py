@@ -16,6 +16,7 @@ from skillbench.text import StrPath, listed
 
 MAX_REPEATS = 10_000
 BUILT_IN = ("edit", "tools", "reference", "noop")
+IMPORTED = ["import"]  # the agents of a run whose work was done elsewhere
 WITH_CUSTOM_AGENT = re.compile(r"([\w.@-]+):(.+\.md)")
 
 

@@ -51,7 +51,8 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
         prefix = pending.pop()
         if prefix.count("/") > MAX_DEPTH:
             raise TooManyChanges(f"folders are nested over {MAX_DEPTH} deep")
-        (folder / prefix).chmod(0o700)
+        if (folder / prefix).stat().st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            (folder / prefix).chmod(0o700)
         for name in os.listdir(folder / prefix):
             path = prefix + name
             if not is_safe(path) or (name in LITTER and name not in known):

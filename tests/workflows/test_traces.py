@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project, records, saved
 
 import skillbench
 from skillbench import SkillbenchError
@@ -22,6 +21,7 @@ from skillbench.workflows.exchange.otel.reading import Telemetry
 from skillbench.workflows.exchange.records import contents_of
 
 from helpers import cli, column, rows, task, traces, write
+from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project, records, saved
 
 COPILOT, OTLP = FIXTURES / "copilot.jsonl", FIXTURES / "vscode-otlp.jsonl"
 STATEMENT = "Rename the setting `timeout` to `timeout_seconds` everywhere in this project."

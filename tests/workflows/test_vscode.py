@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project
 
 import skillbench
 from skillbench import SkillbenchError
 from skillbench.workflows.vscode.profile import DATABASE, EVENTS
 
 from helpers import cli, column, git, rows, skill, task, write
+from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project
 from scripted import scripted
 
 # The hook runs inside the agent's span, which is written only afterwards.

@@ -13,14 +13,14 @@ from skillbench.errors import SkillbenchError, explained
 from skillbench.oracles.base import Verdict
 from skillbench.runs.choosing import choose_tasks
 from skillbench.runs.execution import Run
-from skillbench.runs.options import Options
+from skillbench.runs.options import IMPORTED, Options
 from skillbench.runs.results import Results
 from skillbench.runs.stage import Scene, Stagehand
 from skillbench.skills.loadout import NONE, Loadout, loadouts_for
 from skillbench.storage import cache_dir, digest
 from skillbench.tasks.suite import Suite, Task
 from skillbench.text import StrPath, listed
-from skillbench.workflows.exchange.otel.grading import IMPORTED, PATIENCE
+from skillbench.workflows.exchange.otel.grading import PATIENCE
 from skillbench.workflows.exchange.otel.served import Served
 from skillbench.workflows.exchange.writing import require_free
 from skillbench.workflows.serving import PORT

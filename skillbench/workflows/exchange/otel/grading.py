@@ -25,7 +25,6 @@ from skillbench.workflows.exchange.otel.sitting import Sitting
 log = logging.getLogger(__name__)
 
 PATIENCE = 1800  # seconds to wait while another trial of the run is graded
-IMPORTED = ["import"]  # a run's agents: none that `score --resume` could put in the harness's place
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from pathlib import Path
 from skillbench.config import RESULTS, SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.execution import Run
-from skillbench.runs.options import Options
+from skillbench.runs.options import IMPORTED, Options
 from skillbench.runs.results import manifest_of
 from skillbench.skills.loadout import Loadout, loadouts_for
 from skillbench.tasks.suite import Suite, Task
 from skillbench.text import StrPath, count, one_line, some
 from skillbench.workflows.exchange.otel.brief import Brief
 from skillbench.workflows.exchange.otel.conversation import Conversation, conversations_in
-from skillbench.workflows.exchange.otel.grading import IMPORTED, Entry
+from skillbench.workflows.exchange.otel.grading import Entry
 from skillbench.workflows.exchange.otel.reading import Telemetry
 from skillbench.workflows.exchange.otel.served import Served
 from skillbench.workflows.exchange.otel.sitting import Sitting
