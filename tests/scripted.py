@@ -116,10 +116,11 @@ class _Handler(BaseHTTPRequestHandler):
         events = (f"{name}data: {_json(e)}\n\n" for name, e in zip(names, stream, strict=True))
         return self.send(200, "".join(events), "text/event-stream")
 
-    def send(self, status, text, kind="application/json"):
+    def send(self, status, text, kind="application/json", retry_ms=1):
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", kind)
+            self.send_header("Retry-After-Ms", retry_ms)
             self.end_headers()
             self.wfile.write(text.encode())
 

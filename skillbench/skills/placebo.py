@@ -26,12 +26,13 @@ def placebo_for(loadout: Loadout, label: str, size: Callable[[str], int]) -> Loa
         bare = skill
         if loadout.forced and not skill.is_instructions:
             bare = replace(skill, name=f"notes-{number}", description=_DESCRIPTION)
-        skills.append(_filled(bare, size(skill.text), size))
+        skills.append(_filled(bare, size(skill.text), size, seed=number - 1))
     return Loadout(label, tuple(skills), loadout.forced, variant_of=loadout.label)
 
 
-def _filled(skill: Skill, target: int, size: Callable[[str], int]) -> Skill:
-    choose = random.Random(0).choice
+def _filled(skill: Skill, target: int, size: Callable[[str], int], seed: int) -> Skill:
+    """Each of a set has its own prose, so that a trace shows which was loaded."""
+    choose = random.Random(seed).choice
     prose = "".join(
         f"The {choose(_THINGS)} {choose(_STATES)} {choose(_TIMES)}." + (" " if n % 6 else "\n\n")
         for n in range(1, target // 6 + 2)  # no sentence has fewer than 6 tokens

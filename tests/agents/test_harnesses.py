@@ -88,6 +88,7 @@ def test_it_loads_a_skill_and_edits_a_file(name, model, tmp_path):
     )
     files = {
         "workspace/app.py": "x = 1\n",
+        "workspace/.opencode/notes.txt": "OpenCode adds to this folder.",
         "hidden/test_app.py": "import app\ndef test_x():\n    assert app.x == 2\n",
     }
     task(tmp_path, {"type": "tests"}, *order, files=files)
@@ -137,3 +138,36 @@ def test_it_gets_the_custom_agent_and_instructions_and_none_of_the_users(
     for text in ("Say {url} as little as", "gap in the hedge", "/help with $(this) `job` {home}"):
         assert text in heard
     assert "private-habit" not in heard
+
+
+@harnesses("claude-code")
+def test_a_skill_of_its_own_does_not_stand_in_for_the_arms(name, model, tmp_path):
+    task(tmp_path, {"calls": "skill code-review"})
+    review = skill(tmp_path, "code-review", "Review $ARGUMENTS with care.")
+    model.replies = [use("Skill", skill="code-review", args="it"), says("Done.")] * 2
+    path = skillbench.score(
+        root=tmp_path, agents=[name], models=[model.model], skills=[review], context=64_000
+    )
+    assert column(rows(path), "outcome", "skills_loaded") == [
+        ("failed", ""),
+        ("passed", "code-review"),
+    ]
+
+
+@harnesses("codex")
+def test_descriptions_that_are_left_out_draw_a_warning(name, model, tmp_path, caplog):
+    task(tmp_path)
+    model.replies = [says("Done.")]
+    given = {
+        "agents": [name],
+        "models": [model.model],
+        "skills": [skill(tmp_path)],
+        "arms": ["careful"],
+    }
+    for flags, warns in (("[]", True), ('["--disable", "omit_skill_descriptions"]', False)):
+        write(tmp_path, {".bench/config.toml": f"[harness.codex]\nextra_arguments = {flags}"})
+        caplog.clear()
+        assert (
+            rows(skillbench.score(root=tmp_path, context=64_000, **given))[0]["outcome"] == "failed"
+        )
+        assert ("but no description" in caplog.text) == warns

@@ -18,8 +18,10 @@ from hypothesis import strategies as st
 import skillbench
 from skillbench import SkillbenchError
 from skillbench.agents.outside.adapter import SHIPPED, Adapters
+from skillbench.agents.outside.evidence import is_named, is_quoted, is_quoted_whole
 from skillbench.agents.outside.output import Account
 from skillbench.agents.outside.survey import Survey
+from skillbench.skills.skill import load_skill
 
 from helpers import COMMAND, cli, column, needs, rows, skill, task, traces, write
 from scripted import HANG, says, scripted, use
@@ -124,6 +126,7 @@ def test_it_reaches_the_proxy_alone_and_never_sees_the_key(toy, tmp_path):
 
 
 OVERFLOW = (400, '{"error": {"message": "It exceeds the available context size"}}')
+BUSY, JSON = (429, "Wait."), "application/json"
 LINGER = {"BEFORE": "setsid sleep 987 &"}
 
 
@@ -161,6 +164,20 @@ LINGER = {"BEFORE": "setsid sleep 987 &"}
             "agent timed out",
             "",
         ),
+        (
+            {"agent": {"timeout": 2}},
+            [(*BUSY, JSON, 1), use("bash", command="sleep 987")],
+            "limit",
+            "agent timed out",
+            "",
+        ),
+        (
+            {"agent": {"timeout": 2}},
+            [(*BUSY, JSON, 700), use("bash", command="sleep 987")],
+            "error",
+            "engine failed",
+            "again",
+        ),
         ({"agent": {"max_steps": 1}}, [WORK], "passed", "", ""),
     ],
 )
@@ -192,13 +209,54 @@ def test_a_skill_that_never_arrives_is_an_error(toy, tmp_path):
     skill(tmp_path)
     assert outcome(use("skill", name="careful"), WORK, DONE) == (
         "error",
-        "The skill careful (It broke) never reached the model.",
+        "The model was not sent the skill careful (It broke).",
     )
     assert outcome(use("skill", skill="careful"), WORK, DONE) == ("passed", "")  # the model's slip
     toy.configure(skills="native", instructions_file="TOY.md")  # but it reads neither
-    assert outcome(WORK, DONE) == ("error", "The skill careful never reached the model.")
+    assert outcome(WORK, DONE)[1].startswith("The model was not sent the skill careful, which")
     write(tmp_path, {"AGENTS.md": "Mind the gap."})
     assert outcome(WORK, DONE, name="AGENTS.md")[0] == "error"
+
+
+def test_a_call_that_lacks_an_argument_did_nothing(toy, tmp_path):
+    task(tmp_path, {"calls": "run pytest"})
+    assert rows(toy.score(use("bash", cmd="pytest"), DONE))[0]["outcome"] == "failed"
+
+
+def test_loading_one_placebo_loads_no_other(toy, tmp_path):
+    for name in ("first", "second"):
+        skill(tmp_path / "set", name, "Think hard. " * 40)
+    given = {"skills": [tmp_path / "set"], "placebo": True, "arms": ["placebo"]}
+    path = toy.score(use("bash", command="cat .agents/skills/second/*"), DONE, **given)
+    assert rows(path)[0]["skills_loaded"] == "second"
+
+
+@pytest.mark.parametrize(
+    ("body", "sent", "opening", "whole"),
+    [
+        ("Fix issue $ARGUMENTS with care.", "1\\tFix issue 12 with care.", True, True),
+        ("<!-- For our own eyes. -->\nSee: !`git status`", "See: clean", True, True),
+        ("Read first.\nThen write it.", "a.md:1:Read first.", False, False),
+        ("Be brief.\n" * 200 + "Be kind.\n" * 200, "Be brief.", True, False),
+        ("!!!", "Anything", False, False),
+    ],
+)
+def test_text_is_known_again_as_a_harness_passes_it_on(body, sent, opening, whole):
+    assert (is_quoted(body, sent), is_quoted_whole(body, sent)) == (opening, whole)
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("Skills:\n- careful\n- other", True),
+        ("- careful: (file: r1/careful/SKILL.md)", True),
+        ("Additional skills available (invoke by name): a, careful, b", True),
+        ("- careful: One of the harness's own.", False),
+        ("Be careful", False),
+    ],
+)
+def test_a_skill_may_be_listed_by_name_alone(tmp_path, text, found):
+    assert is_named(load_skill(skill(tmp_path) / "SKILL.md"), text) == found
 
 
 def test_smoke_and_triggers_take_it(toy, tmp_path):

@@ -116,6 +116,17 @@ def test_a_stream_that_breaks_off_ends_in_an_error(fronted):
     assert entries(model.log, 1)[0]["ending"] == "failed"
 
 
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_slow_answer_keeps_the_line_open(fronted, monkeypatch, stream):
+    monkeypatch.setattr("skillbench.models.serving.proxy.QUIET_SECONDS", 0.05)
+    server, model = fronted
+    model.replies = [(429, "Wait.", "text/plain", 1500), says("Late.")]
+    with openai.OpenAI(base_url=server.url, api_key="any", timeout=1, max_retries=0) as client:
+        answer = client.chat.completions.create(model="x", messages=HELLO, stream=stream)
+        parts = [c.choices[0].delta for c in answer] if stream else [answer.choices[0].message]
+    assert "".join(part.content or "" for part in parts) == "Late."
+
+
 def test_what_stops_it_from_starting(tiny, tmp_path):
     def complaint(*arguments, **env):
         return cli(tmp_path, "serve", *arguments, env=env, code=2).stderr

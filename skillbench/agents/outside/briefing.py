@@ -8,7 +8,7 @@ import yaml
 from miners.tree import Blob, Tree
 from skillbench.agents.outside.adapter import Adapter
 from skillbench.agents.outside.custom import CustomAgent
-from skillbench.agents.outside.evidence import is_listed, is_named, is_quoted
+from skillbench.agents.outside.evidence import is_listed, is_named, is_quoted, is_quoted_whole
 from skillbench.skills import catalog
 from skillbench.skills.loadout import Loadout
 from skillbench.skills.skill import Skill
@@ -66,15 +66,19 @@ class Briefing:
 
     def missing(self, prompts: Sequence[str]) -> Iterator[str]:
         """What is in none of the prompts that the model was sent."""
-        texts = {"The task's statement": self.request}
-        texts |= {f"The skill {skill.name}": skill.body for skill in self.loadout.up_front}
-        texts |= {f"The custom agent {self.custom.name}": self.custom.body} if self.custom else {}
+        texts = {"the statement": self.request}
+        texts |= {
+            skill.name if skill.is_instructions else f"the skill {skill.name}": skill.body
+            for skill in self.loadout.up_front
+        }
+        texts |= {f"the custom agent {self.custom.name}": self.custom.body} if self.custom else {}
         for name, text in texts.items():
-            if not any(is_quoted(text, prompt) for prompt in prompts):
-                yield name
+            if not any(is_quoted_whole(text, prompt) for prompt in prompts):
+                has_begun = any(is_quoted(text, prompt) for prompt in prompts)
+                yield f"the end of {name}" if has_begun else name
         for skill in self.loadout.on_demand:
             if not any(is_listed(skill, prompt) or is_named(skill, prompt) for prompt in prompts):
-                yield f"The skill {skill.name}"
+                yield f"the skill {skill.name}, which its front matter may hide: try --force-skills"
 
     def undescribed(self, prompts: Sequence[str]) -> set[str]:
         """The skills that the model has to choose by their names alone."""

@@ -7,6 +7,8 @@ from skillbench.agents.outside.launch import Outing
 from skillbench.tasks.trace import Setback
 from skillbench.text import duration
 
+MAX_WASTE = 0.1  # of the time, for a time-out still to be the agent's own
+
 
 def setback_of(outing: Outing, undelivered: Sequence[str], ended_invalid: bool) -> Setback | None:
     """What the model can't have brought about is an `error`, and so is never held against it."""
@@ -24,15 +26,19 @@ def _bad_start(outing: Outing, undelivered: Sequence[str]) -> Setback | None:
         why = f"The harness's first prompt doesn't fit. Raise --context. {first.detail}"
         return Setback("error", "context too small", why)
     if undelivered:
-        return Setback("error", "not delivered", f"{undelivered[0]} never reached the model.")
+        return Setback("error", "not delivered", f"The model was not sent {undelivered[0]}.")
     return None
 
 
 def _bad_end(outing: Outing, ended_invalid: bool) -> Setback | None:
     finished, last = outing.finished, outing.exchanges[-1]
     if finished.limit:
-        if any(exchange.was_retried for exchange in outing.exchanges):
-            return Setback("error", "engine failed", "The endpoint's failures used up the time.")
+        wasted = sum(exchange.retry_seconds for exchange in outing.exchanges)
+        wasted += sum(e.seconds for e in outing.exchanges[:-1] if e.ending == "abandoned")
+        if wasted > MAX_WASTE * finished.seconds:
+            return Setback(
+                "error", "engine failed", "Requests that had to be made again used up the time."
+            )
         return TIMED_OUT
     if last.ending == "overflow":
         return TOO_LONG

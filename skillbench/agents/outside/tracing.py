@@ -60,12 +60,18 @@ class Tracer:
         self._last_turn, self._unloaded = len(outing.visits) - 1, list(skills)
         self._asked: list[_Asked] = []
         self._running: list[_Asked] = []  # whose results the model has not been sent
-        seen = set[Part]()
-        for turn, (last, visit) in enumerate(pairwise([*outing.visits, outing.end])):
+        seen, visits = set[Part](), [*outing.visits, outing.end]
+        answered = {part.call_id for visit in visits for part in visit.exchange.prompt.parts}
+        for turn, (last, visit) in enumerate(pairwise(visits)):
             seen.update(last.exchange.prompt.parts)
             asked = list(self._read(last.exchange, turn))
             self._asked += asked
-            self._running += asked
+            # A harness drops some calls, such as one in reply to its request for a summary.
+            for one in asked:
+                if one.id is None or one.id in answered or turn == self._last_turn:
+                    self._running.append(one)
+                else:
+                    one.amend(ok=False)
             parts = visit.exchange.prompt.parts
             returned = self._take_results(parts)
             self._note_skills([part for part in parts if part not in seen], returned)
@@ -82,7 +88,7 @@ class Tracer:
         unloaded = [{"name": skill.name} for skill in self._unloaded]
         for call in answered:
             if call.tool == "skill" and call.arguments in unloaded:
-                yield f"The skill {call.arguments['name']} ({one_line(call.result)})"
+                yield f"the skill {call.arguments['name']} ({one_line(call.result)})"
 
     def calls(self, reply: str | None) -> list[Call]:
         """With a last `finish` if there is a reply. If not, those still running count as failed."""
@@ -106,8 +112,9 @@ class Tracer:
                 yield _Asked(invalid, use.id)
                 continue
             call = translated(use.name, arguments, self._root, self._adapter.tools)
-            is_ok = use.name in schemas and use.id not in self._failed
-            is_well_formed = list(arguments) == schemas.get(use.name, {}).get("required")
+            required = schemas.get(use.name, {}).get("required", [])
+            is_ok = use.name in schemas and all(str(key) in arguments for key in required)
+            is_ok, is_well_formed = is_ok and use.id not in self._failed, [*arguments] == required
             yield _Asked(
                 call.model_copy(update={"turn": turn, "ok": is_ok}), use.id, is_well_formed
             )

@@ -45,8 +45,7 @@ class Watch:
     def closed(self, exchange: Exchange) -> None:
         with self._lock:
             if exchange.ending == "failed" and self.last is None:  # and it has been retried
-                why = self._supply.death or exchange.detail
-                self._stop(Setback("error", "engine failed", why), Prompt([]))
+                self._stop(self._blame(exchange), Prompt([]))
             self._lock.notify_all()
 
     def settle(self, seconds: float) -> None:
@@ -64,11 +63,18 @@ class Watch:
     def _objection(self, prompt: Prompt) -> Setback | None:
         if objection := self._supply.objection(prompt):
             return Setback("error", "model unsuited", objection)
-        if len(self.visits) >= self._max_steps:
+        if sum(v.exchange.ending != "abandoned" for v in self.visits) >= self._max_steps:
             return Setback("limit", "out of steps", f"It had {self._max_steps}.")
         if sum(v.exchange.answer.output_tokens or 0 for v in self.visits) >= self._max_tokens:
             return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
         return None
+
+    def _blame(self, failed: Exchange) -> Setback:
+        """A server may refuse a history that holds the model's own malformed call."""
+        answers = (v.exchange.answer for v in self.visits if v.exchange.ending == "answered")
+        if failed.status == 400 and any(a.uses and not a.is_usable for a in answers):
+            return Setback("failed", "unreadable reply", failed.detail)
+        return Setback("error", "engine failed", self._supply.death or failed.detail)
 
     def _stop(self, setback: Setback, prompt: Prompt) -> None:
         self.setback, self.last = setback, Visit(Exchange(prompt), [], time.monotonic())

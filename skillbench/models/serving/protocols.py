@@ -48,10 +48,13 @@ class Protocol:
 def _tools(group: Json) -> Iterator[Json]:
     """One tool, or a namespace of them."""
     for tool in group.get("tools") or [group.get("function", group)]:
+        schema = dict(tool.get("parameters") or tool.get("input_schema") or {})
+        if not isinstance(schema.get("required", []), list):
+            del schema["required"]
         yield {
             "name": _text(tool.get("name") or tool["type"]),
             "description": _text(tool.get("description")),
-            "parameters": dict(tool.get("parameters") or tool.get("input_schema") or {}),
+            "parameters": schema,
         }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
-from threading import Thread
+from threading import Event, Lock, Thread
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -18,7 +18,9 @@ from skillbench.storage import MB
 
 HOST = "127.0.0.1"
 MAX_REQUEST = 32 * MB
+QUIET_SECONDS = 60  # a refusal comes sooner than this, and so still gets its status
 
+_STREAM = "text/event-stream"
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
@@ -75,9 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
     server: Proxy
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    _has_begun = False
+    _begun_as: str | None = None  # the content type
 
     def handle(self) -> None:
+        self._sending = Lock()
         with suppress(ConnectionError):
             self.handle_one_request()
 
@@ -111,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             kind = "invalid_request_error" if refusal.status < 500 else "api_error"
             error = json.dumps({"type": "error", "error": {"type": kind, "message": str(refusal)}})
             event = f"event: error\ndata: {error}\n\n"
-            self._send(event if self._has_begun else error, status=refusal.status)
+            self._send(event if self._begun_as == _STREAM else error, status=refusal.status)
 
     def _relay(self, path: str, body: Json) -> None:
         protocol, server = PROTOCOLS[path], self.server
@@ -120,12 +123,22 @@ class _Handler(BaseHTTPRequestHandler):
         except MISSHAPEN as error:
             raise Refused(400, f"The request is not in the form of {path}: {error!r}") from error
         server.listener.opened(exchange)
-        kind = "text/event-stream" if body.get("stream") else "application/json"
+        kind = _STREAM if body.get("stream") else "application/json"
+        headers, answered = dict(self.headers), Event()
+        waiting = Thread(target=self._keep_alive, args=[kind, answered], daemon=True)
+        waiting.start()
         try:
-            headers = dict(self.headers)
             server.upstream.ask(protocol, body, headers, exchange, lambda t: self._send(t, kind))
         finally:
+            answered.set()
+            waiting.join()
             server.listener.closed(exchange)
+
+    def _keep_alive(self, kind: str, answered: Event) -> None:
+        """A CPU can take longer to read a prompt than a harness will wait in silence."""
+        with suppress(OSError):
+            while not answered.wait(QUIET_SECONDS):
+                self._send(": waiting\n\n" if kind == _STREAM else "\n", kind)
 
     def _read(self) -> bytes:
         try:
@@ -146,13 +159,14 @@ class _Handler(BaseHTTPRequestHandler):
         return self.rfile.read(size)
 
     def _send(self, text: str, kind: str = "application/json", status: int = 200) -> None:
-        if not self._has_begun:
-            self._has_begun = True
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Connection", "close")
-            self.end_headers()
-        self.wfile.write(text.encode(errors="replace"))
+        with self._sending:
+            if self._begun_as is None:
+                self._begun_as = kind
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Connection", "close")
+                self.end_headers()
+            self.wfile.write(text.encode(errors="replace"))
 
 
 def _parsed(data: bytes) -> Json:

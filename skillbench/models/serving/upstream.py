@@ -53,10 +53,11 @@ class Upstream:
         Raises `Refused` if the server gave no answer, and what `send` raises.
         """
         started, answer = time.monotonic(), exchange.answer
-        wants_usage = bool((body.get("stream_options") or {}).get("include_usage"))
+        wants_usage = isinstance(o := body.get("stream_options"), dict) and o.get("include_usage")
         try:
             with closing(self._post(protocol, self._pinned(protocol, body), headers)) as response:
-                exchange.was_retried = response.request.headers["x-stainless-retry-count"] != "0"
+                if response.request.headers["x-stainless-retry-count"] != "0":
+                    exchange.retry_seconds = time.monotonic() - started
                 chunks = _bounded(response.iter_bytes())
                 for text in _events(chunks) if body.get("stream") else [b"".join(chunks).decode()]:
                     text = self.link.without_secret(text)
@@ -143,7 +144,7 @@ class Upstream:
             exchange.ending = "overflow"
         else:
             exchange.ending = "failed"
-        exchange.detail = self.link.complaint(error)
+        exchange.status, exchange.detail = status, self.link.complaint(error)
         return Refused(status, said)
 
 

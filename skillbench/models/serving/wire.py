@@ -76,7 +76,8 @@ class Exchange:
     detail: str = ""
     seconds: float = 0.0
     first_byte_seconds: float | None = None
-    was_retried: bool = False
+    retry_seconds: float = 0.0  # until the try that worked, if the first did not
+    status: int = 200  # of the server's response
 
 
 class ServerFault(Exception):

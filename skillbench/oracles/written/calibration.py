@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from skillbench.config import BENCH
+from skillbench.oracles.base import Undecided
 from skillbench.oracles.written.judge import Exhibit, Judge
-from skillbench.oracles.written.work import Undecided
 from skillbench.storage import Record, Stored, digest
 from skillbench.tasks.rubric import Rubric
 

@@ -3,7 +3,8 @@
 from miners import inline
 from miners.layout import Layout, Role
 from miners.tree import Changes, Tree, overlay
-from skillbench.oracles.written.work import Undecided, Work
+from skillbench.oracles.base import Undecided
+from skillbench.oracles.written.work import Work
 from skillbench.tasks.oracles import SuiteOracle
 from skillbench.tasks.trace import Check
 from skillbench.tasks.written import WrittenTask
