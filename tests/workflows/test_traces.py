@@ -230,6 +230,109 @@ def test_a_command_is_blamed_only_where_that_is_safe(grade, tmp_path, changes, e
     assert verdict(grade(with_calls(tmp_path / "trace", **changes))) == expected
 
 
+PLAN, SWEEP = "echo 1 > PLAN.md", "grep -rl timeout . | xargs sed -i s/a/b/"
+PEEK = """python -c 'print(open("app.toml").read())'"""
+SCRIPTED = """python -c 'Path("{}").write_text("")'"""
+
+
+@pytest.mark.parametrize(
+    ("commands", "expected"),
+    [
+        ([PLAN, SWEEP], "passed"),
+        ([PLAN, "python fix.py", PEEK], "passed"),
+        (["find . -exec grep timeout {} +", PLAN, SWEEP], "passed"),
+        ([*map(SCRIPTED.format, ["PLAN.md", "app.toml"])], "passed"),
+        ([SWEEP, PLAN], "artifact check failed"),
+        ([SWEEP, PLAN, "git add app.toml"], "artifact check failed"),
+        ([SWEEP, PLAN, "sed -i s/a/b/ app.toml"], "order of changes unknown"),
+        (["python fix.py", PLAN, PEEK], "order of changes unknown"),
+    ],
+)
+def test_to_name_a_file_is_not_to_have_changed_it(grade, tmp_path, commands, expected):
+    calls = {f"call_{n}": bash(line) for n, line in enumerate([*commands, "ls", "ls"][:4], start=6)}
+    assert verdict(grade(with_calls(tmp_path / "trace", **calls))) == expected
+
+
+def test_a_redirection_changes_only_its_own_file():
+    call = Call(tool="run", arguments={"command": 'echo 1 > "my plan.md"'})
+    found = Authorship.of([call], changed=["my plan.md", "other"], old=[])
+    assert (found.calls[0].changed, found.orphans) == (["my plan.md"], ["other"])
+
+
+def chats(found):
+    """The attributes of each call to the model, in order."""
+    spans = (record for record in found if record["name"].startswith("chat"))
+    return [span["attributes"] for span in sorted(spans, key=lambda span: span["startTime"])]
+
+
+@pytest.mark.parametrize(
+    ("path", "result"),
+    [
+        ("/home/user/project/app.toml", "No changes made: old_str and new_str are the same"),
+        ("/home/user/project/node_modules/app.toml", "Updated."),
+        ("/made/up/app.toml", "Updated."),
+    ],
+)
+def test_an_edit_that_came_to_nothing_is_the_models_failure(grade, tmp_path, path, result):
+    idle = {f"call_{n}": bash("ls") for n in (4, 5, 6, 8, 9)}
+    with_calls(tmp_path / "trace", call_7=("edit", {"path": path}), **idle)
+    found = records(tmp_path / "trace")
+    edit = next(record for record in found if record["name"] == "execute_tool edit")
+    edit["attributes"]["gen_ai.tool.call.result"] = result
+    system = [{"type": "text", "content": "* Current working directory: /home/user/project\n"}]
+    chats(found)[0]["gen_ai.system_instructions"] = json.dumps(system)
+    write(untouched := tmp_path / "untouched", START)
+    csv = grade(saved(tmp_path / "trace", found), workspace=untouched)
+    assert column(rows(csv), "outcome", "score") == [("failed", "0")]
+
+
+DONE = {"type": "tool_call", "name": "task_complete", "arguments": {"summary": "I renamed it."}}
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        (None, "artifact check failed"),
+        (json.dumps([{"parts": [DONE]}]), "passed"),
+        ('[{"parts": [...[truncated]', "content not captured"),
+    ],
+    ids=["an empty reply", "autopilot", "truncated"],
+)
+def test_how_the_last_reply_is_recorded(grade, tmp_path, output, expected):
+    found = records("copilot.jsonl")
+    chats(found)[-1]["gen_ai.output.messages"] = output
+    if expected == "passed":
+        end = max(record["endTime"] for record in found if "endTime" in record)
+        names = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "task_complete"}
+        times = {"startTime": end, "endTime": end}
+        found.append(found[0] | times | {"spanId": "last", "attributes": names})
+    name = job(tmp_path, {"reply_contains": ["renamed"]})
+    assert verdict(grade(saved(tmp_path / "trace", found), task=name)) == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "turn", "expected"),
+    [
+        ("400 request exceeds the available context size", -1, ("limit", "prompt too long")),
+        ("400 request exceeds the available context size", 0, ("error", "agent crashed")),
+        ("500 Failed to parse tool call arguments", -1, ("failed", "unreadable reply")),
+        ("502 Connection refused", -1, ("error", "agent crashed")),
+    ],
+)
+def test_a_refusal_that_the_model_brought_about_counts(grade, tmp_path, message, turn, expected):
+    found = records("copilot.jsonl")
+    chats(found)[turn]["error.type"] = "ModelCallError"
+    agent = [record for record in found if record["name"].startswith("invoke_agent")][-1]
+    agent["status"] = {"code": 2, "message": f"Session error: {message}"}
+    csv = grade(saved(tmp_path / "trace", found), task=job(tmp_path))
+    assert column(rows(csv), "outcome", "failure_mode") == [expected]
+
+
+def test_a_folder_full_of_other_things_is_not_the_models_limit(grade, tmp_path, monkeypatch):
+    monkeypatch.setattr("skillbench.workspace.trees.MAX_CHANGED_FILES", 3)
+    assert verdict(grade(COPILOT)) == "workspace does not match"
+
+
 @given(st.lists(st.sampled_from(["cat", "a", ">", "<<a", "'", '"', ";", "|", "\n", "$(", " "])))
 def test_no_start_of_a_command_hides_a_later_write(words):
     command = "".join(words) + "\na\nrm secret"
@@ -263,6 +366,23 @@ def test_only_the_agents_own_work_is_graded(grade, tmp_path):
 def test_a_skill_that_never_reached_the_model_is_no_arm(grade, caplog):
     assert verdict(grade(COPILOT, skill=PLANNING.with_name("tdd"))) == "prompt not delivered"
     assert "loaded planning, which its arm doesn't have" in caplog.text
+
+
+def test_without_content_copilot_still_says_which_skills_it_had(grade, tmp_path):
+    found, name = records("copilot-no-content.jsonl"), job(tmp_path, {"exists": "PLAN.md"})
+    agent = [record for record in found if record["name"].startswith("invoke_agent")][-1]
+    agent["attributes"]["github.copilot.context.skills"] = '["planning"]'
+    file, skills = saved(tmp_path / "trace", found), [PLANNING, PLANNING.with_name("tdd")]
+    verdicts = [verdict(grade(file, task=name, skill=skill)) for skill in skills]
+    assert verdicts == ["passed", "prompt not delivered"]
+
+
+def test_a_run_of_score_takes_no_import(grade, tmp_path):
+    csv = skillbench.score(root=tmp_path, agents=["noop"])
+    before = csv.read_bytes()
+    with pytest.raises(SkillbenchError, match="is not from an import"):
+        grade(COPILOT, into=csv, arm="mine")
+    assert csv.read_bytes() == before
 
 
 def test_the_conversation_is_chosen_by_the_statement(grade, tmp_path):

@@ -114,13 +114,23 @@ def test_an_error_can_be_tried_again_and_a_verdict_cannot(set_up):
     with pytest.raises(SkillbenchError, match="has its verdict"):
         skillbench.vscode(again=second)
 
+    write(first, {"notes.md": "Mine.", "extensions/theirs": ""})
     skillbench.vscode(again=first)
+    assert (first / "notes.md").exists()
+    assert not (first / "extensions").exists()
     assert git(first / "tree", "status", "--porcelain") == ""
     with pytest.raises(SkillbenchError, match="recorded no answer"):
         skillbench.import_trace(first)
     replay(first, "planning")
     skillbench.import_trace(first)
     assert column(rows(setup.csv), "repeat", "outcome") == [("2", "failed"), ("1", "passed")]
+
+
+def test_an_import_cannot_take_a_trials_place(set_up):
+    setup = set_up()
+    options = {"task": TASK, "workspace": folders(setup)[0] / "tree", "into": setup.csv}
+    with pytest.raises(SkillbenchError, match="is not from an import"):
+        skillbench.import_trace(FIXTURES / "copilot.jsonl", **options)
 
 
 def test_any_trace_can_take_its_pin_from_serve(serving, tmp_path):
@@ -137,6 +147,13 @@ def test_running_out_of_steps_is_the_agents_own_limit(set_up, tmp_path):
     replay(folder, "failed")
     write(folder / "tree", {"PLAN.md": None})
     git(folder / "tree", "checkout", "client.py", "README.md")
+    assert column(rows(skillbench.import_trace(folder)), "outcome") == [("limit",)]
+
+
+def test_too_many_changes_in_our_own_folder_are_the_agents(set_up, monkeypatch):
+    (folder,) = folders(set_up())
+    replay(folder, "none")
+    monkeypatch.setattr("skillbench.workspace.trees.MAX_CHANGED_FILES", 3)
     assert column(rows(skillbench.import_trace(folder)), "outcome") == [("limit",)]
 
 

@@ -23,11 +23,12 @@ from skillbench.workflows.exchange.otel.grading import Entry
 from skillbench.workflows.exchange.otel.reading import Telemetry
 from skillbench.workflows.exchange.otel.served import Served
 from skillbench.workflows.exchange.otel.sitting import Sitting
-from skillbench.workflows.vscode.profile import DATABASE, EVENTS, NAME, TREE, files_for
+from skillbench.workflows.vscode.profile import DATABASE, EVENTS, LAUNCHER, NAME, TREE, files_for
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import start_repository, write_tree
 
 TICKET = "trial.json"
+_MADE = (TREE, "home", "support", "profile", "extensions", "hooks", EVENTS, LAUNCHER)
 
 
 class Ticket(Stored):
@@ -86,12 +87,12 @@ class Booth:
         self.ticket.write(folder / TICKET)
 
     def clear(self) -> None:
-        """All but the ticket."""
-        for entry in self.folder.iterdir():
+        """Leaves the ticket, and whatever the user keeps beside it."""
+        for entry in (self.folder / name for name in _MADE):
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry)
-            elif entry.name != TICKET:
-                entry.unlink()
+            else:
+                entry.unlink(missing_ok=True)
 
     def plan(self) -> tuple[Run, Brief, Served]:
         """All as it was when the trial was set up, or else an error that says what is not."""
@@ -126,7 +127,7 @@ class Booth:
         (run, brief, served), ticket = self.plan(), self.ticket
         if conversation.has_content and not conversation.quotes(brief.task.statement):
             raise SkillbenchError("The agent has not been given the task. Type /task in the chat.")
-        sitting = Sitting(brief, conversation, self.folder / TREE, has_stopped)
+        sitting = Sitting(brief, conversation, self.folder / TREE, has_stopped, is_ours=True)
         entry = Entry(sitting, served, ticket.arm, ticket.repeat, ticket.setup_sha256)
         return entry.record(run, Path(ticket.csv))
 

@@ -88,6 +88,7 @@ def vscode(
     run = Run(options, source, chosen, root, Path(out or root / RESULTS), require_sandbox)
     stagehand = run.stagehand(None)
     scenes = [(task, _scene(stagehand, task)) for task in chosen]
+    options = options.model_copy(update={"max_steps": stagehand.agent.max_steps})
     manifest = run.manifest(stagehand, []).model_copy(update={"options": options})
     with closing(Results.create(run.out, f"vscode-{served.id}", manifest)) as results:
         csv = results.path

@@ -9,7 +9,15 @@ from itertools import combinations
 
 from skillbench.tasks.trace import Call
 from skillbench.workflows.exchange.otel.calls import DECLINED, EDITS
-from skillbench.workflows.exchange.otel.commands import READERS, READERS_AND_TESTS, names, writing
+from skillbench.workflows.exchange.otel.commands import (
+    ONE_FILE,
+    READERS,
+    READERS_AND_TESTS,
+    SWEEPS,
+    WRITES,
+    names,
+    writing,
+)
 
 MAX_DOUBTS = 10  # each doubles the readings to try
 
@@ -31,17 +39,25 @@ class Authorship:
     def of(
         cls, calls: Sequence[Call], changed: Collection[str], old: Collection[str]
     ) -> "Authorship":
-        """A command that names a file is suspected of it, and failing any, each that may write.
+        """A command that names a file is suspected of it. Unless something plainly wrote to the
+        file, so is each command that may write where it doesn't say.
 
         Tests are suspected last, and only of leaving files that are not among the `old` ones.
         """
-        able, writers = _writing(calls, READERS), _writing(calls, READERS_AND_TESTS)
+        writers = _writing(calls, READERS_AND_TESTS)
+        vague, able = _vague(writers), _vague(_writing(calls, READERS))
+        steps = [(number, part) for number, parts in writers.items() for part in parts]
+        sweeping = {number for number, part in steps if SWEEPS.search(part)}
         edited = {path for call in calls for path in call.changed}
         sure, doubts, orphans = list[Doubt](), list[Doubt](), []
         for path in sorted(changed):
-            suspects = [n for n, text in writers.items() if names(text, path)]
-            if path not in edited:
-                suspects = suspects or list(writers or ([] if path in old else able))
+            naming = [(number, part) for number, part in steps if names(part, path)]
+            suspects = sorted(
+                {number for number, _ in naming} | (sweeping if path in old else set())
+            )
+            if path not in edited and not any(WRITES.search(part) for _, part in naming):
+                suspects += [number for number in vague if number not in suspects]
+                suspects = suspects or ([] if path in old else able)
             if path not in edited and not suspects:
                 orphans.append(path)
             is_sure = path not in edited and len(suspects) == 1
@@ -56,7 +72,8 @@ class Authorship:
     def lasting(self) -> list[str]:
         """The paths that were changed once, and that no later command can have put back."""
         counts = Counter(path for call in self.calls for path in call.changed)
-        writers = _writing(self.calls, READERS_AND_TESTS).items()
+        found = _writing(self.calls, READERS_AND_TESTS)
+        writers = [(number, part) for number, parts in found.items() for part in parts]
         return [
             path
             for number, call in enumerate(self.calls)
@@ -91,15 +108,19 @@ def _crediting(calls: Sequence[Call], credits: Sequence[Doubt]) -> list[Call]:
     return done
 
 
-def _writing(calls: Sequence[Call], harmless: str) -> dict[int, str]:
+def _vague(writers: dict[int, list[str]]) -> list[int]:
+    return [n for n, parts in writers.items() if not all(map(ONE_FILE.fullmatch, parts))]
+
+
+def _writing(calls: Sequence[Call], harmless: str) -> dict[int, list[str]]:
     """The calls that may have changed files without saying which, each with any clue to them."""
     found = {}
     for number, call in enumerate(calls):
         if call.tool == "run":
             parts = list(writing(str(call.arguments.get("command", "")), harmless))
             if parts and not DECLINED.match(call.result):
-                found[number] = "\n".join(parts)
+                found[number] = parts
         elif call.ok and not _QUIET.search(call.tool):
             is_plain_edit = call.tool in EDITS and (call.changed or "path" in call.arguments)
-            found |= {} if is_plain_edit else {number: ""}
+            found |= {} if is_plain_edit else {number: [""]}
     return found

@@ -50,6 +50,11 @@ class Brief:
         return Layout.of(scene.start, scene.testbed, files, appended)
 
     def missing_from(self, conversation: Conversation) -> Iterator[str]:
+        if not conversation.has_content:
+            if (offered := conversation.offered) is not None:
+                names = (skill.name for skill in self.given.on_demand)
+                yield from (f"The skill {name}" for name in names if name not in offered)
+            return
         texts = {f"The skill {skill.name}": skill.body for skill in self.given.up_front}
         texts |= {"The custom agent": self.custom.body} if self.custom else {}
         yield from (name for name, text in texts.items() if not conversation.quotes(text))

@@ -23,6 +23,8 @@ EDITS = ("write", "edit")
 # VS Code's spans say that a tool worked whenever it returned. Only its words tell how it went.
 DECLINED = re.compile(r"\s*(The user chose to skip|Applying patch failed|Tool execution denied)")
 _EDITED = "files were successfully edited:"
+_UNCHANGED = "No changes made"  # Copilot CLI's success, when the new text is the old
+_STATED_ROOT = re.compile(r"(?:Current working directory: |following folders:\n- )(/.*\S)")
 
 _ALIASES = {"edit_notebook_file": "edit", "create_new_jupyter_notebook": "write"}
 _ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
@@ -61,7 +63,8 @@ class Translator:
         call = translated(span.text("gen_ai.tool.name"), arguments, self.root, _ALIASES)
         has_run = call.tool == "run" and "process.exit.code" in span.attributes
         is_ok = has_run or (span.failure is None and not DECLINED.match(result))
-        paths = _paths(arguments) if call.tool in EDITS else []
+        has_edited = call.tool in EDITS and not result.startswith(_UNCHANGED)
+        paths = _paths(arguments) if has_edited else []
         if paths and _is_rendered(span):
             listed = f"{result.partition(_EDITED)[2]}\n"
             paths = [path for path in paths if f"{posixpath.normpath(path)}\n" in listed]
@@ -117,6 +120,8 @@ def root_of(conversation: Conversation, here: Sequence[str], files: Collection[s
     named = [path for span in conversation.tools for path in _paths(_arguments(span))]
     if used := [folder for folder in here if any(p.startswith(f"{folder}/") for p in named)]:
         return used[0]
+    if stated := _STATED_ROOT.search(conversation.prompts[0]):  # a model may make its paths up
+        return stated[1]
     votes = Counter(
         path[: slash.start()]
         for path in named

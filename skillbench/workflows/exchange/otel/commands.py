@@ -7,19 +7,27 @@ from fnmatch import fnmatchcase
 
 READERS = (
     r"cat|cd|diff|echo|grep|head|ls|mkdir|nl|printf|pwd|rg|tail|true|wc|which|sed -n(?!.* -i)"
-    r"|find(?!.* -(exec|delete))|git (--no-pager )?(blame|diff|grep|log|show|status)"
+    r"|find(?!.* -(exec(?! grep )|delete))|xargs( -\w+)* grep"
+    r"|git (--no-pager )?(add|blame|commit|diff|grep|log|ls-files|show|status)"
 )
 READERS_AND_TESTS = rf"{READERS}|(uv run |python3? -m )?(pytest|unittest|mypy)|(npm|go|cargo) test"
 
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _STEP = re.compile(rf"(?:{_QUOTED}|[^;&|\n])+")
-_TARGET = re.compile(rf"{_QUOTED}|>+\s*(\S+)")
+_TARGET = re.compile(rf"{_QUOTED}|(>+\s*(?:{_QUOTED}|\S)+)")
 _NOWHERE = re.compile(r"\d?>&\d|[\d&]?>\s*/dev/null")
 _SUBSTITUTION = re.compile(r"'[^']*'|(\$\(|`)")
 # The text that `cat` or `tee` is given, which may name files as a plan does.
 _DOCUMENT = re.compile(
     r"""(\b(?:cat|tee)\b[^\n<]{0,500}<<-? *['"]?(\w+)[^\n]*\n).*?^\t*\2$""", re.DOTALL | re.M
 )
+_IN_PLACE = r"\b(sed|perl)( +-\w+)* +-\w*i"
+
+# Of a part that `writing` gives: whether it writes only the file that it names, whether it does
+# more than mention the files that it names, and whether it edits files that it finds for itself.
+ONE_FILE = re.compile(r">[^$`*~\\]*")
+WRITES = re.compile(rf"^(>|(cp|mv|rm|tee|touch) )|{_IN_PLACE}|\.write\w*\(")
+SWEEPS = re.compile(rf"(xargs|-exec) .*{_IN_PLACE}|{_IN_PLACE}.*\$[({{a-zA-Z]")
 
 
 def writing(command: str, harmless: str) -> Iterator[str]:

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from skillbench.agents.base import TOO_LONG
 from skillbench.agents.outside.evidence import is_quoted
+from skillbench.models.serving.upstream import _GARBLED, _OVERFLOW
 from skillbench.tasks.trace import Setback, Turn, without_repetition
 from skillbench.text import one_line
 from skillbench.workflows.exchange.otel.reading import VSCODE, Telemetry
 from skillbench.workflows.exchange.otel.spans import AGENT, CHAT, TOOL, Json, Span, as_text, objects
+from skillbench.workflows.exchange.records import decoded
 
 MAX_DEPTH = 50  # of spans within spans
 FINISH = "task_complete"  # the tool with which Copilot's autopilot ends
@@ -59,14 +62,23 @@ class Conversation:
 
     @property
     def has_content(self) -> bool:
-        answered = (chat for chat in self.own_chats if chat.failure is None)
-        return self.own_chats[0].messages("input") is not None and all(
-            chat.messages("output") is not None for chat in answered
-        )
+        """Copilot records no output for a reply that is empty, or that it has the model resume."""
+        outputs = [c.messages("output") for c in self.own_chats if c.text("gen_ai.output.messages")]
+        has_input = self.own_chats[0].messages("input") is not None
+        return has_input and None not in outputs and bool(outputs or not self.tools)
 
     @property
     def reply(self) -> str:
-        return self.own_chats[-1].said()
+        last = self.own_chats[-1]
+        asked = (part for part in last.parts("output", "tool_call") if part.get("name") == FINISH)
+        endings = objects([decoded(part.get("arguments")) for part in asked])
+        return "\n".join(filter(None, [last.said(), *(as_text(e.get("summary")) for e in endings)]))
+
+    @property
+    def offered(self) -> list[object] | None:
+        """The names of the skills on offer, which Copilot CLI records even without content."""
+        lists = (span.value("github.copilot.context.skills") for span in self.spans)
+        return next((names for names in lists if isinstance(names, list)), None)
 
     def quotes(self, text: str) -> bool:
         return any(is_quoted(text, prompt) for prompt in self.prompts)
@@ -92,8 +104,7 @@ class Conversation:
         if not (has_stopped or self._is_closed()):
             return _CUT_OFF
         if failed := [span for span in [*self._above(last), last] if span.failure is not None]:
-            why = failed[0].failure or failed[0].text("error.type")
-            return Setback("error", "agent crashed", one_line(why, 400))
+            return self._crash(failed[0].failure or failed[0].text("error.type"))
         later = [span.text("gen_ai.tool.name") for span in self.tools if span.start >= last.start]
         if FINISH not in later and (later or _asked(last)):
             if max_steps and len(self.own_chats) >= max_steps:
@@ -103,6 +114,14 @@ class Conversation:
         if "length" in last.text("gen_ai.response.finish_reasons"):
             return Setback("limit", "reply cut off", "Raise --max-tokens.")
         return None
+
+    def _crash(self, why: str) -> Setback:
+        """As in `score`, some refusals are down to what the model wrote."""
+        if _GARBLED.search(why):
+            return Setback("failed", "unreadable reply", one_line(why, 400))
+        if _OVERFLOW.search(why) and self.own_chats[0].failure is None:
+            return TOO_LONG
+        return Setback("error", "agent crashed", one_line(why, 400))
 
     @cached_property
     def _by_id(self) -> dict[str, Span]:

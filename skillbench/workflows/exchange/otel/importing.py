@@ -72,6 +72,11 @@ def import_trace(
     if into and out:
         raise SkillbenchError("Give --into or --out, and not both.")
     earlier = manifest_of(Path(into)) if into else None
+    # Other runs have their trials planned, and only those of `vscode` have a limit on steps.
+    if earlier and (earlier.options.agents != IMPORTED or earlier.options.max_steps):
+        raise SkillbenchError(
+            f"{into} is not from an import of a trace. Leave out --into, and `compare` the two."
+        )
     defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
     own = {"suite": suite and str(Path(suite).resolve()), "python": python, "agents": IMPORTED}
     own |= {"judge": judge and str(judge)}

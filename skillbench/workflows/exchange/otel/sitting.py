@@ -15,16 +15,17 @@ from skillbench.tasks.trace import Call, Setback, Transcript
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable, some
 from skillbench.workflows.exchange.otel.authorship import Authorship
-from skillbench.workflows.exchange.otel.brief import AGENTS_MD, Brief
+from skillbench.workflows.exchange.otel.brief import AGENTS_MD, SKILL_FOLDERS, Brief
 from skillbench.workflows.exchange.otel.calls import LostSpans, Translator, has_arguments, root_of
 from skillbench.workflows.exchange.otel.commands import names
 from skillbench.workflows.exchange.otel.conversation import Conversation
-from skillbench.workspace.trees import TooManyChanges
+from skillbench.workspace.trees import LITTER, TooManyChanges
 
 log = logging.getLogger(__name__)
 
 _BLANK = {"prompt": "", "shared": 0, "reply": "", "thinking": ""}
 _EDITORS_OWN = (".DS_Store", ".vscode/settings.json")
+_MISMATCH = Setback("error", "workspace does not match")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Sitting:
     conversation: Conversation
     workspace: Path
     has_stopped: bool = False  # as a Stop hook knows, before the trace does
+    is_ours: bool = False  # whether the folder is known to have begun as the task does
 
     def work(self, scene: Scene) -> tuple[Transcript, Changes]:
         """Whatever could make the verdict someone else's is an `error` setback."""
@@ -48,15 +50,20 @@ class Sitting:
             calls = self._calls({*scene.start, *found})
             changes = {p: blob for p, blob in found.items() if not self._is_given(p, calls)}
         except TooManyChanges as error:
-            setbacks.append(Setback("limit", "edit too large", str(error)))
+            too_large = Setback("limit", "edit too large", str(error))
+            mismatch = replace(_MISMATCH, detail=f"Check --workspace: {error}.")
+            setbacks.append(too_large if self.is_ours else mismatch)
         except LostSpans as error:
             setbacks.append(Setback("error", "trace incomplete", str(error)))
+        if name := next(self.brief.missing_from(conversation), None):
+            why = f"{name} never reached the model."
+            setbacks.append(Setback("error", "prompt not delivered", why))
         if conversation.has_content and has_arguments(conversation):
             authorship = Authorship.of(calls, list(map(printable, changes)), scene.start)
             setbacks += self._objections(authorship, changes)
             calls = authorship.likeliest()
         else:  # part of it would be taken for the whole
-            log.warning("The trace has no content, so it can't confirm the task or the skills.")
+            log.warning("The trace has no content, so it can't confirm what the agent was told.")
             turns = [turn.model_copy(update=_BLANK) for turn in turns]
         transcript = Transcript(
             turns=turns,
@@ -90,20 +97,22 @@ class Sitting:
         return Translator(self.conversation, self.brief.given.on_demand, root).calls()
 
     def _objections(self, authorship: Authorship, changes: Changes) -> Iterator[Setback]:
-        for name in self.brief.missing_from(self.conversation):
-            yield Setback("error", "prompt not delivered", f"{name} never reached the model.")
-        mismatch = Setback("error", "workspace does not match")
         if authorship.orphans:
             why = "A skill's files need --skill. Anything else must be as the task starts."
-            yield replace(mismatch, detail=f"No call changed {some(authorship.orphans)}. {why}")
-        if not changes and (lost := authorship.lasting()):
+            yield replace(_MISMATCH, detail=f"No call changed {some(authorship.orphans)}. {why}")
+        if not changes and (lost := list(filter(_is_read, authorship.lasting()))):
             why = "Save the file if it is open, and check that this is the folder it worked in."
-            yield replace(mismatch, detail=f"The agent's edit to {some(lost)} isn't there. {why}")
+            yield replace(_MISMATCH, detail=f"The agent's edit to {some(lost)} isn't there. {why}")
         task = self.brief.task
         for oracle in task.file.oracle if isinstance(task, WrittenTask) else []:
             if isinstance(oracle, ArtifactOracle) and (paths := _swaying(oracle, authorship)):
                 why = f"A check needs to know which call changed {some(paths)}, and several could."
                 yield Setback("error", "order of changes unknown", why)
+
+
+def _is_read(path: str) -> bool:
+    """An edit to a skill, a dependency or git's own files is never among the changes."""
+    return not path.startswith(SKILL_FOLDERS) and {".git", *LITTER}.isdisjoint(path.split("/"))
 
 
 def _swaying(oracle: ArtifactOracle, authorship: Authorship) -> list[str]:
