@@ -51,7 +51,7 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
         prefix = pending.pop()
         if prefix.count("/") > MAX_DEPTH:
             raise TooManyChanges(f"folders are nested over {MAX_DEPTH} deep")
-        if (folder / prefix).stat().st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        if not os.access(folder / prefix, os.R_OK | os.X_OK):
             (folder / prefix).chmod(0o700)
         for name in os.listdir(folder / prefix):
             path = prefix + name

@@ -218,6 +218,18 @@ def test_a_skill_that_never_arrives_is_an_error(toy, tmp_path):
     assert outcome(WORK, DONE, name="AGENTS.md")[0] == "error"
 
 
+def test_of_commands_side_by_side_the_one_that_writes_is_credited(toy):
+    commands = ["cat done.txt", "python3 -V", "echo x >done.txt", "pytest done.txt"]
+    path = toy.score(says("", *(("bash", {"command": line}) for line in commands)), DONE)
+    assert [call["changed"] for call in traces(path)[0]["calls"]] == [[], [], ["done.txt"], [], []]
+
+
+def test_a_cluster_runs_it(toy, cluster):
+    cluster.add_worker()
+    path = toy.score(WORK, DONE, scheduler=cluster.address)
+    assert column(rows(path), "outcome", "agent_version") == [("passed", "1.2.3")]
+
+
 def test_a_call_that_lacks_an_argument_did_nothing(toy, tmp_path):
     task(tmp_path, {"calls": "run pytest"})
     assert rows(toy.score(use("bash", cmd="pytest"), DONE))[0]["outcome"] == "failed"

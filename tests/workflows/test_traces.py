@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench import SkillbenchError
+from skillbench.agents.outside.commands import READERS, names, writing
 from skillbench.oracles.base import Solution
 from skillbench.oracles.review import ReviewGrader
 from skillbench.tasks.trace import Call, Transcript, Turn
 from skillbench.workflows.exchange.otel.authorship import Authorship
 from skillbench.workflows.exchange.otel.calls import LostSpans, Translator
-from skillbench.workflows.exchange.otel.commands import READERS, names, writing
 from skillbench.workflows.exchange.otel.conversation import conversations_in
 from skillbench.workflows.exchange.otel.reading import Telemetry
 from skillbench.workflows.exchange.records import contents_of

@@ -2,10 +2,10 @@
 
 import json
 import posixpath
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from skillbench.agents.outside.commands import READERS_AND_TESTS, SWEEPS, WRITES, names, writing
 from skillbench.tasks.trace import Call
 from skillbench.text import encodable, one_line, printable
 
@@ -63,25 +63,28 @@ def _flat(value: object) -> str | int:
 def attributed(calls: Sequence[Call], paths: Sequence[str]) -> list[Call]:
     """`calls`, which ran side by side, with the paths that changed meanwhile shared among them.
 
-    A path goes to each call that edits it by name, or else to the first that could have changed
-    it, preferably one that mentions it. What no call could have changed becomes an `edit` of its
-    own, as with a harness that applies edits from the reply's text.
+    A path goes to each call that edits it by name, or else to the likeliest of those that could
+    have changed it. What no call could have changed becomes an `edit` of its own, as with a
+    harness that applies edits from the reply's text.
     """
     able = [n for n, call in enumerate(calls) if call.tool not in _MAY_NOT_WRITE]
-    able.sort(key=lambda n: calls[n].tool not in ("write", "edit", "run"))
     done, added = list(calls), []
     for path in map(printable, paths):
         named = [n for n in able if calls[n].ok and calls[n].arguments.get("path") == path]
-        others = [n for n in able if calls[n].tool == "run" or "path" not in calls[n].arguments]
-        mention = re.compile(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w-])")
-        likely = [n for n in others if any(map(mention.search, _texts(calls[n])))]
-        owners = named or (likely or others or able)[:1]
-        for n in owners:
+        ranked = sorted(able, key=lambda n: _suspicion(calls[n], path), reverse=True)
+        for n in named or ranked[:1]:
             done[n] = done[n].model_copy(update={"changed": sorted({*done[n].changed, path})})
-        if not owners:
+        if not able:
             added.append(Call(tool="edit", arguments={"path": path}, changed=[path]))
     return done + added
 
 
-def _texts(call: Call) -> list[str]:
-    return [value for value in call.arguments.values() if isinstance(value, str)]
+def _suspicion(call: Call, path: str) -> tuple[bool, ...]:
+    texts = [value for value in call.arguments.values() if isinstance(value, str)]
+    if call.tool == "run":
+        texts = list(writing(str(call.arguments.get("command", "")), READERS_AND_TESTS))
+    elif "path" in call.arguments:  # it is about another file
+        return ()
+    naming = [text for text in texts if names(text, path)]
+    is_sure = any(map(WRITES.search, naming)) or any(map(SWEEPS.search, texts))
+    return is_sure, bool(naming), call.tool in ("write", "edit", "run"), bool(texts)

@@ -19,9 +19,9 @@ from skillbench.storage import MB
 MAX_ANSWER = 64 * MB
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
-_OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.IGNORECASE)
+OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.IGNORECASE)
 # What llama-server says when the model's tool call is no such thing.
-_GARBLED = re.compile(r"Failed to parse (input|tool call)|does not match the expected")
+GARBLED = re.compile(r"Failed to parse (input|tool call)|does not match the expected")
 
 
 class Refused(Exception):
@@ -138,9 +138,9 @@ class Upstream:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 502
         said = self.link.words_of(error)
         is_reported = isinstance(error, openai.APIStatusError | ServerFault) and status != 429
-        if is_reported and _GARBLED.search(said):
+        if is_reported and GARBLED.search(said):
             exchange.ending = "garbled"
-        elif is_reported and _OVERFLOW.search(said):
+        elif is_reported and OVERFLOW.search(said):
             exchange.ending = "overflow"
         else:
             exchange.ending = "failed"

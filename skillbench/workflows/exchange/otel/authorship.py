@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from skillbench.tasks.trace import Call
-from skillbench.workflows.exchange.otel.calls import DECLINED, EDITS
-from skillbench.workflows.exchange.otel.commands import (
+from skillbench.agents.outside.commands import (
     ONE_FILE,
     READERS,
     READERS_AND_TESTS,
@@ -18,6 +16,8 @@ from skillbench.workflows.exchange.otel.commands import (
     names,
     writing,
 )
+from skillbench.tasks.trace import Call
+from skillbench.workflows.exchange.otel.calls import DECLINED, EDITS
 
 MAX_DOUBTS = 10  # each doubles the readings to try
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from skillbench.agents.base import TOO_LONG
 from skillbench.agents.outside.evidence import is_quoted
-from skillbench.models.serving.upstream import _GARBLED, _OVERFLOW
+from skillbench.models.serving.upstream import GARBLED, OVERFLOW
 from skillbench.tasks.trace import Setback, Turn, without_repetition
 from skillbench.text import one_line
 from skillbench.workflows.exchange.otel.reading import VSCODE, Telemetry
@@ -117,9 +117,9 @@ class Conversation:
 
     def _crash(self, why: str) -> Setback:
         """As in `score`, some refusals are down to what the model wrote."""
-        if _GARBLED.search(why):
+        if GARBLED.search(why):
             return Setback("failed", "unreadable reply", one_line(why, 400))
-        if _OVERFLOW.search(why) and self.own_chats[0].failure is None:
+        if OVERFLOW.search(why) and self.own_chats[0].failure is None:
             return TOO_LONG
         return Setback("error", "agent crashed", one_line(why, 400))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from miners.tree import Blob, Changes
+from skillbench.agents.outside.commands import names
 from skillbench.oracles.written.artifact import check_calls, watched
 from skillbench.runs.stage import Scene
 from skillbench.tasks.oracles import ArtifactOracle
@@ -17,7 +18,6 @@ from skillbench.text import printable, some
 from skillbench.workflows.exchange.otel.authorship import Authorship
 from skillbench.workflows.exchange.otel.brief import AGENTS_MD, SKILL_FOLDERS, Brief
 from skillbench.workflows.exchange.otel.calls import LostSpans, Translator, has_arguments, root_of
-from skillbench.workflows.exchange.otel.commands import names
 from skillbench.workflows.exchange.otel.conversation import Conversation
 from skillbench.workspace.trees import LITTER, TooManyChanges
 
