@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -26,6 +27,8 @@ os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillben
 os.environ["SKILLBENCH_TRIALS_MB"] = "0"  # or one test's trials would stand in for another's
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("SKILLBENCH_THREADS", "1")
+# A shell's `&` has Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
