@@ -15,8 +15,8 @@ from pathlib import Path
 
 import click
 
+from skillbench.commands.demo import SAMPLE, SKILL
 from skillbench.cpus import usable_cpus
-from skillbench.workflows.demo import SAMPLE, SKILL
 
 Row = dict[str, str]
 

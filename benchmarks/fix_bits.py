@@ -23,10 +23,10 @@ from one_line_bugs import build_bugs
 
 import skillbench
 from skillbench.analysis.statistics import Differences
+from skillbench.commands.demo import MAX_TOKENS, SAMPLE, SKILL, build_sample
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.text import fenced
-from skillbench.workflows.demo import MAX_TOKENS, SAMPLE, SKILL, build_sample
 
 SMALL, LARGE = MODELS = ("smollm2-135m", "smollm2-360m")
 MAX_HINT = 300  # characters

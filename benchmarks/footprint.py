@@ -18,8 +18,8 @@ from pathlib import Path
 import click
 
 import skillbench
+from skillbench.commands.demo import build_sample
 from skillbench.storage import MB
-from skillbench.workflows.demo import build_sample
 
 MAX_START_RATIO = 2
 MAX_GROWTH = 1.05

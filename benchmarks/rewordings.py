@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 import skillbench
-from skillbench.workflows.demo import MAX_TOKENS, SAMPLE, SKILL, build_sample
+from skillbench.commands.demo import MAX_TOKENS, SAMPLE, SKILL, build_sample
 
 # Each step of the skill, and two ways to say the same. That they mean the same is model-labelled.
 STEPS = [

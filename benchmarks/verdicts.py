@@ -23,13 +23,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skillbench.analysis.gating.baseline import ArmRecord, Baseline
-from skillbench.analysis.gating.confirming import RERUNS, second_scores, suspects
-from skillbench.analysis.gating.decision import Hearing, Limits
+from skillbench.analysis.gate.baseline import ArmRecord, Baseline
+from skillbench.analysis.gate.confirming import RERUNS, second_scores, suspects
+from skillbench.analysis.gate.decision import GateCheck, Limits
 from skillbench.analysis.grouping import group_arms
-from skillbench.analysis.loading import load_trials
+from skillbench.analysis.load import load_trials
 from skillbench.analysis.statistics import Differences
-from skillbench.runs.columns import COLUMNS
+from skillbench.runs.results import COLUMNS
 
 MAX_FALSE_ALARMS, MIN_POWER, MIN_COVERAGE = 0.05, 0.9, 0.93
 MAX_RATIO, MAX_BYTES = 12, 10**9
@@ -104,13 +104,13 @@ def failure_rate(runs: int, design: Design, suite: str, drop: float) -> float:
         others = [after] * (design.arms - 1)
         groups = group_arms(run(after + drop, *others))
         baseline = Baseline(arms=list(map(ArmRecord.of, groups)))
-        hearing = Hearing(baseline, run(after, *others), Limits())
-        gate = hearing.decide()
+        check = GateCheck(baseline, run(after, *others), Limits())
+        gate = check.decide()
         assert gate.status != "not comparable"
         if design.confirm and not gate:
             base, again = baseline.arms[0], scores(random, after, max(repeats, RERUNS), tests)
             own = {name: list(again[int(name[1:])]) for name in suspects(base, gate.arms[0])}
-            gate = replace(hearing, reruns={base.arm: second_scores(base, own)}).decide()
+            gate = replace(check, reruns={base.arm: second_scores(base, own)}).decide()
         failures += not gate
     return failures / runs
 

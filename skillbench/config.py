@@ -14,6 +14,7 @@ SUITE = BENCH / "tasks"
 BASELINE = BENCH / "baseline.json"
 RESULTS = Path("results")
 MAX_STEPS = 1_000
+SERVE_PORT = 8765
 
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in|ec|r)?"
@@ -101,11 +102,13 @@ class Config(Stored):
         path = root / BENCH / "config.toml"
         return cls.read(path) if path.exists() else cls()
 
-    def overriding(
-        self, python: str | None = None, command: str | None = None, jobs: int | None = None
-    ) -> "Config":
-        """This config, with the flags that were given in place of its test settings."""
-        flags = {"python": python or None, "command": command or None, "jobs": jobs}
-        given = {key: value for key, value in flags.items() if value is not None}
+    def with_tests(self, **flags: object) -> "Config":
+        """This config, with the flags that were given in place of its `[tests]` settings."""
+        given = {key: value for key, value in flags.items() if value not in (None, "")}
         tests = TestSettings.parse(self.tests.model_dump() | given, "the command line")
         return self.model_copy(update={"tests": tests})
+
+    def with_sandbox(self, **flags: bool) -> "Config":
+        """This config, with the `[sandbox]` switches that are true here turned on."""
+        given = {key: True for key, value in flags.items() if value}
+        return self.model_copy(update={"sandbox": self.sandbox.model_copy(update=given)})

@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 import errno
 from collections.abc import Iterator
@@ -7,6 +7,12 @@ from contextlib import contextmanager
 
 class SkillbenchError(Exception):
     """Bad input or set-up. The message names the cause and the remedy."""
+
+
+class TrialError(SkillbenchError):
+    """A fault of the set-up and not of the agent. The trial is an `error`, and the run goes on."""
+
+    failure_mode = "error"  # what the CSV calls it
 
 
 def is_disk_full(error: OSError) -> bool:

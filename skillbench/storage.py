@@ -21,6 +21,7 @@ from skillbench.text import encodable
 MB = 2**20
 MAX_RECORD_BYTES = 32 * MB
 FORMAT_VERSION = 1
+DATA = Path(__file__).with_name("data")  # the files that come with the package
 
 
 def _not_blank(text: str) -> str:

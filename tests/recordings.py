@@ -11,7 +11,7 @@ import skillbench
 from helpers import write
 
 FIXTURES = Path(__file__).parent / "fixtures/otel"
-EXAMPLE = Path(skillbench.__file__).parent / "workflows/example"
+EXAMPLE = Path(skillbench.__file__).parent / "data/example"
 TASK, PLANNING = "plan-then-rename", EXAMPLE / "skills/planning"
 RENAMED = {
     "PLAN.md": "1. app.toml\n2. client.py\n3. README.md\n",

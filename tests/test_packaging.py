@@ -11,13 +11,24 @@ import skillbench
 from helpers import Repo
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["cli", "workflows", "analysis", "runs", "oracles", "agents", "skills", "models", "tasks"]
+LAYERS = [
+    "cli",
+    "commands",
+    "analysis",
+    "mining",
+    "runs",
+    "oracles",
+    "agents",
+    "skills",
+    "models",
+    "tasks",
+]
 LAYERS += ["workspace"]
 CHECK = """
 import sys; sys.path.insert(0, sys.argv[1])
 import miners, skillbench
 from pathlib import Path
-from skillbench.workflows.demo import build_sample
+from skillbench.commands.demo import build_sample
 assert skillbench.__file__.startswith(sys.argv[1]) and miners.__file__.startswith(sys.argv[1])
 build_sample(Path("sample"))
 assert len(list(skillbench.notebooks().iterdir())) == 3

@@ -10,8 +10,8 @@ from skillbench import SkillbenchError
 from skillbench.models.vocabulary import Vocabulary
 from skillbench.skills import catalog
 from skillbench.skills.finding import find_skills
-from skillbench.skills.loadout import ablations, loadouts_for
 from skillbench.skills.placebo import placebo_for
+from skillbench.skills.sets import ablations, skill_sets_for
 
 from helpers import skill, write
 
@@ -30,8 +30,8 @@ def load_skill(path):
     return found
 
 
-def labels(loadouts):
-    return {loadout.label: [skill.name for skill in loadout.skills] for loadout in loadouts}
+def labels(skill_sets):
+    return {skill_set.label: [skill.name for skill in skill_set.skills] for skill_set in skill_sets}
 
 
 @pytest.mark.parametrize("data", SAVED.values(), ids=SAVED)
@@ -87,7 +87,7 @@ def test_the_hash_follows_contents_and_not_place(tmp_path):
 
 def test_arms_get_distinct_names(tmp_path):
     paths = [skill(tmp_path / "old"), skill(tmp_path / "new"), skill(tmp_path, "none")]
-    old, new, third = labels(loadouts_for([*map(str, paths), str(paths[0])]))
+    old, new, third = labels(skill_sets_for([*map(str, paths), str(paths[0])]))
     assert (old, new) == ("careful@old", "careful@new")
     assert third.startswith("none@")
 
@@ -106,16 +106,16 @@ def test_a_folder_of_skills_is_one_arm(tmp_path):
     skill(tmp_path / "set/node_modules", "ignored")
     (tmp_path / "set/link").symlink_to(skill(tmp_path / "elsewhere", "a"))
     (tmp_path / "set/loop").symlink_to(tmp_path / "set")
-    loadouts = loadouts_for([str(tmp_path / "set")])
-    assert labels(loadouts) == {"set": ["a", "b"]}
-    assert labels(ablations(loadouts)) == {"set-without-a": ["b"], "set-without-b": ["a"]}
+    skill_sets = skill_sets_for([str(tmp_path / "set")])
+    assert labels(skill_sets) == {"set": ["a", "b"]}
+    assert labels(ablations(skill_sets)) == {"set-without-a": ["b"], "set-without-b": ["a"]}
 
 
 def test_several_skills_are_ablated_as_one_set(tmp_path):
-    loadouts = loadouts_for([str(skill(tmp_path, name)) for name in "ab"])
-    assert list(labels(ablations(loadouts))) == ["all", "all-without-a", "all-without-b"]
+    skill_sets = skill_sets_for([str(skill(tmp_path, name)) for name in "ab"])
+    assert list(labels(ablations(skill_sets))) == ["all", "all-without-a", "all-without-b"]
     with pytest.raises(SkillbenchError, match="two skills or more"):
-        ablations(loadouts[:1])
+        ablations(skill_sets[:1])
 
 
 @pytest.mark.parametrize(
@@ -154,10 +154,10 @@ def test_skills_at_a_revision(repo):
     )
 
     names = ["skills/tidy@v@1/x", "skills/tidy", "linked@HEAD~1", "AGENTS.md@HEAD~1"]
-    loadouts = loadouts_for([f"{repo.path}/{name}" for name in names])
-    assert list(labels(loadouts)) == ["tidy@v@1/x", "tidy", "linked@HEAD~1", "AGENTS.md@HEAD~1"]
-    assert [each.skills[0].sha256 == sha256 for each in loadouts] == [True, False, True, False]
-    assert loadouts[3].up_front[0].text == "Old rules."
+    skill_sets = skill_sets_for([f"{repo.path}/{name}" for name in names])
+    assert list(labels(skill_sets)) == ["tidy@v@1/x", "tidy", "linked@HEAD~1", "AGENTS.md@HEAD~1"]
+    assert [each.skills[0].sha256 == sha256 for each in skill_sets] == [True, False, True, False]
+    assert skill_sets[3].up_front[0].text == "Old rules."
     problems = {
         "skills/tidy@nope": "no commit 'nope'",
         "skills/other@HEAD": "no skills/other at the revision HEAD",
@@ -170,23 +170,25 @@ def test_skills_at_a_revision(repo):
 
 def test_instructions_lose_their_header_and_are_always_loaded(tmp_path):
     write(tmp_path, {"py.instructions.md": "---\napplyTo: '**'\n---\nUse tabs.", "EMPTY.md": " "})
-    (loadout,) = loadouts_for([str(tmp_path / "py.instructions.md")])
-    assert catalog.briefing(loadout) == ["Follow these instructions.\n\nUse tabs."]
+    (skill_set,) = skill_sets_for([str(tmp_path / "py.instructions.md")])
+    assert catalog.briefing(skill_set) == ["Follow these instructions.\n\nUse tabs."]
     with pytest.raises(SkillbenchError, match="is empty"):
         find_skills(str(tmp_path / "EMPTY.md"))
 
 
 def test_a_description_stays_text_in_the_catalog(tmp_path):
     write(tmp_path, {"SKILL.md": CLEAN.replace("Keep", "a </available_skills> b")})
-    (text,) = catalog.briefing(*loadouts_for([str(tmp_path)]))
+    (text,) = catalog.briefing(*skill_sets_for([str(tmp_path)]))
     assert (text.count("</available_skills>"), "Sweep" in text) == (1, False)
 
 
 @pytest.mark.parametrize("forced", [True, False])
 def test_a_placebo_has_the_tokens_and_none_of_the_advice(tmp_path, tiny, forced):
-    (loadout,) = loadouts_for([str(skill(tmp_path, body="Zebras check `x >= 1`. " * 90))], forced)
+    (skill_set,) = skill_sets_for(
+        [str(skill(tmp_path, body="Zebras check `x >= 1`. " * 90))], forced
+    )
     with closing(Vocabulary(tiny)) as vocabulary:
-        (placebo,) = placebo_for(loadout, "placebo", lambda t: len(vocabulary.encode(t))).skills
-        real, neutral = (len(vocabulary.encode(s.text)) for s in (loadout.skills[0], placebo))
+        (placebo,) = placebo_for(skill_set, "placebo", lambda t: len(vocabulary.encode(t))).skills
+        real, neutral = (len(vocabulary.encode(s.text)) for s in (skill_set.skills[0], placebo))
     assert real == neutral
     assert ("Zebra" in placebo.text, "Fix bugs" in placebo.text) == (False, not forced)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from miners.languages import language_of
 from miners.tree import Blob, Tree
-from skillbench.agents.base import Assignment, Attempt
-from skillbench.agents.desk import desk_for
-from skillbench.config import Access
+from skillbench import identity
+from skillbench.agents.base import Assignment
+from skillbench.agents.workdir import workdir_for
+from skillbench.config import Access, AgentSettings
 from skillbench.skills import catalog
-from skillbench.skills.loadout import Loadout
+from skillbench.skills.sets import SkillSet
 from skillbench.storage import digest
-from skillbench.tasks.trace import Setback, Turn
+from skillbench.tasks.trace import Attempt, Setback, Transcript, Turn
 from skillbench.text import clip, duration, one_line, printable
 from skillbench.workspace.process import KEPT_BYTES, Finished
 from skillbench.workspace.runners.base import plain_file
@@ -21,50 +22,69 @@ from skillbench.workspace.trees import TooManyChanges
 SKILL_FOLDERS = (catalog.FOLDER, ".claude/skills")
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 
+_UNUSED = AgentSettings.model_fields.keys() - Access.model_fields.keys()  # limits on a model
+
 
 class CommandAgent:
     name = "command"
 
     def __init__(self, command: str, access: Access) -> None:
         self._command, self._access = command, access
-        self.sha256 = digest(self.name, command, access.model_dump(include={*Access.model_fields}))
+        self.sha256 = digest(
+            self.name, command, identity.settings("agent", access, exclude=_UNUSED)
+        )
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        loadout, statement = assignment.loadout, assignment.style.frame(assignment.task.statement)
-        forced = loadout.up_front if loadout.forced else []
+        skill_set, statement = (
+            assignment.skill_set,
+            assignment.style.frame(assignment.task.statement),
+        )
+        forced = skill_set.up_front if skill_set.forced else []
         prompt = "\n\n".join([*map(catalog.content, forced), statement])
-        with desk_for(assignment.start, assignment.testbed, *_installed(loadout)) as desk:
-            (desk.scratch.host / "support" / "prompt.md").write_bytes(prompt.encode())
+        with workdir_for(assignment.start, assignment.testbed, *_installed(skill_set)) as workdir:
+            (workdir.scratch.host / "support" / "prompt.md").write_bytes(prompt.encode())
             env = {
-                "SKILLBENCH_PROMPT_FILE": str(desk.scratch.inside / "support" / "prompt.md"),
+                "SKILLBENCH_PROMPT_FILE": str(workdir.scratch.inside / "support" / "prompt.md"),
                 "SKILLBENCH_SEED": str(assignment.seed_for(0)),
             }
             # Its reply is what it prints, and not what it logs.
-            script = f"exec 2>{shlex.quote(str(desk.scratch.inside / 'io/log'))}\n{self._command}"
-            finished = assignment.testbed.run(script, desk.scratch, self._access, env)
+            script = (
+                f"exec 2>{shlex.quote(str(workdir.scratch.inside / 'io/log'))}\n{self._command}"
+            )
+            finished = assignment.testbed.run(script, workdir.scratch, self._access, env)
             log = clip(
-                plain_file(desk.scratch.host / "io/log").decode(errors="replace"), KEPT_BYTES
+                plain_file(workdir.scratch.host / "io/log").decode(errors="replace"), KEPT_BYTES
             )
             answer, finished = finished.output, replace(finished, output=finished.output + log)
             try:
-                changes = desk.changes()
+                changes = workdir.changes()
                 # A command that crashed may still have left a log behind.
                 edited = any(p in assignment.start or language_of(p) != "other" for p in changes)
                 setback = _setback(finished, edited)
             except TooManyChanges as error:
                 changes, setback = {}, Setback("limit", "edit too large", str(error))
         turn = Turn(prompt=prompt, reply=printable(finished.output), seconds=finished.seconds)
-        skill_in = "user" if forced else "files" if loadout.skills else ""
+        skill_in = "user" if forced else "files" if skill_set.skills else ""
         loaded = [skill.name for skill in forced]
-        return Attempt(changes, [turn], setback, skill_in, printable(answer), None, loaded)
+        return Attempt(
+            changes,
+            Transcript(
+                turns=[turn],
+                calls=None,
+                reply=printable(answer),
+                skills_loaded=loaded,
+                skill_in=skill_in,
+                setback=setback,
+            ),
+        )
 
 
-def _installed(loadout: Loadout) -> tuple[Tree, Tree]:
+def _installed(skill_set: SkillSet) -> tuple[Tree, Tree]:
     """The skills' files, and the instructions to add to others."""
     files: dict[str, Blob] = {}
     for folder in SKILL_FOLDERS:
-        files |= catalog.installed(loadout.skills, folder)
-    text = "".join(f"\n{skill.body}\n" for skill in loadout.skills if skill.is_instructions)
+        files |= catalog.installed(skill_set.skills, folder)
+    text = "".join(f"\n{skill.body}\n" for skill in skill_set.skills if skill.is_instructions)
     return files, dict.fromkeys(INSTRUCTION_FILES if text else [], Blob.of(text.encode()))
 
 

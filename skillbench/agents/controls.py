@@ -1,22 +1,25 @@
 """The ceiling and the floor: every sound task passes with one and fails with the other."""
 
 from miners.tree import overlay
-from skillbench.agents.base import Assignment, Attempt
-from skillbench.agents.desk import desk_for
+from skillbench.agents.base import Assignment
 from skillbench.agents.tools.protocol import TOOLS
 from skillbench.agents.tools.toolbox import Toolbox
+from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
-from skillbench.skills.loadout import Loadout
+from skillbench.errors import TrialError
+from skillbench.skills.sets import SkillSet
 from skillbench.storage import digest
-from skillbench.tasks.trace import Call
+from skillbench.tasks.trace import Attempt, Call, Transcript
 from skillbench.tasks.written import Walkthrough, WrittenTask
 from skillbench.workspace.testbed import Testbed
 
 RESULT_ROOM = 10_000  # characters
 
 
-class NoReference(Exception):
+class NoReference(TrialError):
     """A hand-written task has no solution that can be carried out."""
+
+    failure_mode = "no reference solution"
 
 
 class Reference:
@@ -31,7 +34,7 @@ class Reference:
     def attempt(self, assignment: Assignment) -> Attempt:
         if isinstance(assignment.task, WrittenTask):
             return walk_through(assignment.task, assignment.testbed, self._settings)
-        return Attempt(assignment.true_changes, answer=assignment.true_answer)
+        return assignment.solution
 
 
 def walk_through(task: WrittenTask, testbed: Testbed, settings: AgentSettings) -> Attempt:
@@ -39,8 +42,8 @@ def walk_through(task: WrittenTask, testbed: Testbed, settings: AgentSettings) -
     if not task.has_solution:
         raise NoReference("Give the task a solution/ folder, or a `[solution]` table.")
     plan, waiting = task.file.solution or Walkthrough(), dict(task.solution)
-    with desk_for(task.workspace, testbed) as desk:
-        toolbox = Toolbox(desk, Loadout(), list(TOOLS), settings, RESULT_ROOM)
+    with workdir_for(task.workspace, testbed) as workdir:
+        toolbox = Toolbox(workdir, SkillSet(), list(TOOLS), settings, RESULT_ROOM)
         for number, arguments in enumerate(map(dict, plan.calls), start=1):
             tool, path = str(arguments.pop("tool", "")), str(arguments.get("path"))
             if tool == "write" and "content" not in arguments and path in waiting:
@@ -53,7 +56,7 @@ def walk_through(task: WrittenTask, testbed: Testbed, settings: AgentSettings) -
     rest = {path: blob for path, blob in sorted(waiting.items()) if tree.get(path) != blob}
     writes = [Call(tool="write", arguments={"path": path}, changed=[path]) for path in rest]
     calls = [*toolbox.calls, *writes, Call(tool="finish", arguments={"reply": plan.reply})]
-    return Attempt({**toolbox.changes, **rest}, answer=plan.reply, calls=calls)
+    return Attempt({**toolbox.changes, **rest}, Transcript(reply=plan.reply, calls=calls))
 
 
 class Noop:

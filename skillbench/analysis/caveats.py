@@ -10,11 +10,11 @@ from skillbench.analysis.behaviour import pickups
 from skillbench.analysis.cells import GRADED
 from skillbench.analysis.changes import differences_between
 from skillbench.analysis.copies import superseded
+from skillbench.analysis.fix_bits import BitsPair
 from skillbench.analysis.grouping import TASK, Group
 from skillbench.analysis.matching import Match
 from skillbench.analysis.noise import CONTROLS
 from skillbench.analysis.pairing import Pair
-from skillbench.analysis.proxy import BitsPair
 from skillbench.text import count, some
 
 MAX_RUNS = 4  # among more than this, what differs is said only of pairs

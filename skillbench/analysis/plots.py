@@ -12,11 +12,11 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from skillbench.analysis.cells import GRADED
-from skillbench.analysis.comparison import Comparison
+from skillbench.analysis.compare import Comparison
 from skillbench.analysis.copies import trial_numbers
+from skillbench.analysis.fix_bits import BitsPair
 from skillbench.analysis.grouping import IDENTITY
 from skillbench.analysis.pairing import Pair
-from skillbench.analysis.proxy import BitsPair
 from skillbench.errors import SkillbenchError
 from skillbench.text import one_line
 

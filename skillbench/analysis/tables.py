@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from skillbench.analysis.comparison import Comparison
+from skillbench.analysis.compare import Comparison
 from skillbench.text import count
 
 MAX_MOVES = 20

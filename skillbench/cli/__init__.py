@@ -51,3 +51,4 @@ for _name in (
     *("doctor", "pin", "serve", "vscode", "cache", "demo", "example"),
 ):
     main.add_command(import_module(f"{__name__}.{_name}").command)
+main.add_command(import_module(f"{__name__}.vscode").hook)

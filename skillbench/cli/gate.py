@@ -25,7 +25,7 @@ from skillbench.cli import options
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Exit 1 if a run is worse than the baseline, and 3 if the two can't be compared."""
-    from skillbench.analysis.gating.outputs import as_text
+    from skillbench.analysis.gate.outputs import as_text
 
     gate = skillbench.gate(**arguments)
     click.echo(json.dumps(gate.to_json(), indent=2) if as_json else as_text(gate).rstrip())

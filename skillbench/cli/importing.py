@@ -30,7 +30,7 @@ def command(file: Path, **arguments: Any) -> None:
     A trace is OpenTelemetry from VS Code or Copilot CLI, OTLP JSON, or a trial's folder from
     `skillbench vscode`.
     """
-    from skillbench.workflows.exchange.records import contents_of
+    from skillbench.integrations.records import contents_of
 
     with explained():
         contents = contents_of(file)
@@ -43,7 +43,7 @@ def command(file: Path, **arguments: Any) -> None:
 
 
 def _instances(file: Path, **arguments: Any) -> None:
-    from skillbench.workflows.showing import summarise
+    from skillbench.commands.show import summarise
 
     imported = skillbench.import_instances(file, **arguments)
     for task in imported.tasks:

@@ -38,7 +38,7 @@ from skillbench.text import count, printable
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Turn recent commits and their tests into tasks. REPO is a path or a URL."""
-    from skillbench.workflows.showing import summarise
+    from skillbench.commands.show import summarise
 
     mined = skillbench.mine(**arguments)
     if as_json:

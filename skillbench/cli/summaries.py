@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from skillbench.analysis.comparison import Comparison, compare
-from skillbench.analysis.drift import Smoke, Vitals
+from skillbench.analysis.compare import Comparison, compare
+from skillbench.analysis.smoke import Smoke, Vitals
 from skillbench.analysis.tables import Table, figure, tables_of
 from skillbench.cli.terminal import print_lines, print_tables
 from skillbench.text import count
 
 if TYPE_CHECKING:
-    from skillbench.workflows.measuring import Noise
-    from skillbench.workflows.triggering import Triggers
+    from skillbench.commands.noise import Noise
+    from skillbench.commands.triggers import Triggers
 
 
 def print_run(csv: Path) -> None:

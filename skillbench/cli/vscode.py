@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -33,3 +34,12 @@ def command(**arguments: Any) -> None:
     for launcher, title in setup.launchers.items():
         click.echo(printable(f"{shlex.quote(str(launcher))}  # {title}"))
     click.echo(setup.csv)
+
+
+@click.command("vscode-hook", hidden=True)
+@click.argument("folder", type=Path)
+def hook(folder: Path) -> None:
+    """What VS Code runs when its agent stops: grade the trial in FOLDER."""
+    from skillbench.integrations.vscode.hook import on_stop
+
+    click.echo(on_stop(folder))

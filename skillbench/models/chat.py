@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from skillbench.errors import TrialError
 from skillbench.models.lock import Settings
 from skillbench.models.template import Message
 from skillbench.tasks.trace import Turn
@@ -12,8 +13,10 @@ Stop = Literal["end", "context", "length", "loop", "time"]
 Enough = Callable[[str], Stop | None]  # from the answer so far, why to stop there
 
 
-class EngineError(Exception):
+class EngineError(TrialError):
     """The engine failed on one call. It is never held against the model."""
+
+    failure_mode = "engine failed"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from skillbench import identity
 from skillbench.config import BENCH
 from skillbench.storage import Record, Stored, digest
 
@@ -60,7 +61,7 @@ class Pin(Record):
     @property
     def pin_sha256(self) -> str:
         """Covers what can affect a reply, and so not where the files came from."""
-        settings = self.settings.model_dump()
+        settings = identity.settings("pin", self.settings)
         return digest(self.sha256, self.engine, self.chat_template_sha256, settings)
 
 

@@ -7,20 +7,23 @@ from typing import Protocol
 from miners import inline
 from miners.layout import Role
 from miners.tree import Changes, Tree, overlay
+from skillbench.errors import TrialError
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Check, Outcome, Transcript
+from skillbench.tasks.trace import Attempt, Check, Outcome, Transcript
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count
-from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.report import Report
 from skillbench.workspace.testbed import Testbed
 
 MAX_OUTPUT = 20_000  # characters kept in a trace
 
 
-class StaleTask(Exception):
+class StaleTask(TrialError):
     """The task doesn't behave here as it did when it was mined."""
+
+    failure_mode = "stale task"
 
 
 class Undecided(Exception):
@@ -41,13 +44,6 @@ def require_a_fair_run(reference: Report) -> None:
     """If tests with the true change don't even finish, the machine is at fault and not the task."""
     if not reference.finished or reference.limit:
         raise SetupError(f"its tests can't run here: {reference.complaint()}")
-
-
-@dataclass(frozen=True)
-class Solution:
-    changes: Changes = field(default_factory=dict)  # against the starting tree
-    answer: str = ""  # what the agent said last
-    transcript: Transcript = field(default_factory=Transcript)
 
 
 @dataclass(frozen=True)
@@ -78,10 +74,10 @@ class Grader(Protocol):
     """Grades solutions to one task. Making one raises `StaleTask` if the task is unsound here."""
 
     @property
-    def reference(self) -> Solution:
+    def reference(self) -> Attempt:
         """The true solution."""
 
-    def grade(self, solution: Solution) -> Verdict: ...
+    def grade(self, solution: Attempt) -> Verdict: ...
 
     def feedback(self, changes: Changes) -> str | None:
         """What is wrong, for a repair turn, as far as the agent could see. None if nothing is."""
@@ -94,7 +90,7 @@ class EditGrader(ABC):
         self._task, self._trees, self._testbed = task, trees, testbed
         self._verdicts: dict[str, Verdict] = {}
 
-    def grade(self, solution: Solution) -> Verdict:
+    def grade(self, solution: Attempt) -> Verdict:
         edits = self._permitted(solution.changes)
         # The same edit gets the same verdict in every arm.
         key = digest({path: blob and (blob.mode, blob.id) for path, blob in edits.items()})
@@ -113,8 +109,8 @@ class SourceGrader(EditGrader):
     """For tasks that are solved by editing the source, and never the tests."""
 
     @property
-    def reference(self) -> Solution:
-        return Solution(self._trees.fix)
+    def reference(self) -> Attempt:
+        return Attempt(self._trees.fix)
 
     def _is_editable(self, path: str) -> bool:
         is_source = self._trees.layout.role(path) in (Role.SOURCE, Role.DOCS)

@@ -6,13 +6,13 @@ from miners.tree import Blob, Changes, Tree, overlay, take
 from skillbench.oracles.base import (
     MAX_OUTPUT,
     EditGrader,
-    Solution,
     StaleTask,
     Verdict,
     require_a_fair_run,
 )
 from skillbench.outline import body_of, bound_names, undefined_names
 from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip
 from skillbench.workspace.report import Report
@@ -36,8 +36,8 @@ class ReproductionGrader(EditGrader):
         self._timeout = testbed.patience(self._slowest)
 
     @property
-    def reference(self) -> Solution:
-        return Solution(take(self._trees.before, self._task.origin.tests))
+    def reference(self) -> Attempt:
+        return Attempt(take(self._trees.before, self._task.origin.tests))
 
     def feedback(self, changes: Changes) -> str | None:
         edits = self._permitted(changes)

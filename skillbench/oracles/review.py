@@ -3,8 +3,9 @@
 import re
 
 from miners.tree import Changes
-from skillbench.oracles.base import Solution, Undecided, Verdict, require_content
+from skillbench.oracles.base import Undecided, Verdict, require_content
 from skillbench.tasks.task import Fault, MinedTask
+from skillbench.tasks.trace import Attempt, Transcript
 from skillbench.text import one_line
 
 _ANSWER = re.compile(r"^[ \t>*#`_-]*FAULT[*`_]*:[\s*`]*(.*)", re.IGNORECASE | re.MULTILINE)
@@ -21,20 +22,20 @@ class ReviewGrader:
         self._faults = task.review.faults
 
     @property
-    def reference(self) -> Solution:
+    def reference(self) -> Attempt:
         places = (f"{fault.path}:{fault.first}" for fault in self._faults)
-        return Solution(answer=f"FAULT: {next(places, 'none')}")
+        return Attempt(transcript=Transcript(reply=f"FAULT: {next(places, 'none')}"))
 
     def feedback(self, changes: Changes) -> str | None:
         return None
 
-    def grade(self, solution: Solution) -> Verdict:
+    def grade(self, attempt: Attempt) -> Verdict:
         try:
-            require_content(solution.transcript)
+            require_content(attempt.transcript)
         except Undecided as why:
             return Verdict("error", None, why.failure_mode, why.detail)
         # Only the last place named counts, so listing them all gains nothing.
-        answers = _ANSWER.findall(solution.answer)
+        answers = _ANSWER.findall(attempt.transcript.reply)
         said = re.sub(r"[`*\"']", "", answers[-1][:1000]).strip() if answers else ""
         is_clean = _NONE.match(said)
         place = None if is_clean else _PLACE.search(said)

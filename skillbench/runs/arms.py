@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from skillbench.agents.base import Agent
-from skillbench.agents.edit import EditAgent
-from skillbench.agents.prompt import SKILL_RESERVE, opening
+from skillbench.agents.edit.agent import EditAgent
+from skillbench.agents.edit.prompt import SKILL_RESERVE, opening
 from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.errors import SkillbenchError
 from skillbench.runs.crew import Solver
 from skillbench.runs.options import Options
 from skillbench.skills import catalog
-from skillbench.skills.loadout import NONE, PLACEBO, Loadout, ablations
 from skillbench.skills.placebo import placebo_for
+from skillbench.skills.sets import NONE, PLACEBO, SkillSet, ablations
 from skillbench.tasks.suite import Task
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Arm:
 
     name: str
     solver: Solver
-    loadout: Loadout
+    skill_set: SkillSet
 
     @property
     def agent(self) -> Agent:
@@ -43,57 +43,57 @@ class Arm:
         columns = {"arm": self.name, "agent": self.agent.name, "agent_sha256": self.agent.sha256}
         columns |= self.solver.model.columns() if self.solver.model else {}
         columns |= {"agent_version": self.solver.version} if self.solver.version else {}
-        return columns | self.loadout.columns()
+        return columns | self.skill_set.columns()
 
 
 def build_arms(
-    solvers: Sequence[Solver], loadouts: Sequence[Loadout], options: Options
+    solvers: Sequence[Solver], skill_sets: Sequence[SkillSet], options: Options
 ) -> list[Arm]:
     several_models = len({solver.model.name for solver in solvers if solver.model}) > 1
     several_agents = bool(options.agents) and len({solver.agent.name for solver in solvers}) > 1
-    ablated = ablations(loadouts) if options.ablate else []
+    ablated = ablations(skill_sets) if options.ablate else []
     arms = []
     for solver in solvers:
         prefix = [solver.model.name] if solver.model and several_models else []
         prefix += [solver.agent.name] if several_agents else []
         if options.control:
-            name = "/".join([*prefix, NONE] if loadouts else prefix) or NONE
-            arms.append(Arm(name, solver, Loadout()))
-        placebos = _placebos(solver, loadouts) if options.placebo else []
-        for loadout in [*loadouts, *placebos, *ablated]:
-            arms.append(Arm("/".join([*prefix, loadout.label]), solver, loadout))
-        for loadout in loadouts if solver.model and not solver.version else []:
-            _require_room(solver, loadout)
+            name = "/".join([*prefix, NONE] if skill_sets else prefix) or NONE
+            arms.append(Arm(name, solver, SkillSet()))
+        placebos = _placebos(solver, skill_sets) if options.placebo else []
+        for skill_set in [*skill_sets, *placebos, *ablated]:
+            arms.append(Arm("/".join([*prefix, skill_set.label]), solver, skill_set))
+        for skill_set in skill_sets if solver.model and not solver.version else []:
+            _require_room(solver, skill_set)
     names = list(dict.fromkeys(arm.name for arm in arms))
     if unknown := [name for name in options.arms if name not in names]:
         raise SkillbenchError(f"There is no arm {unknown[0]!r}. There are: {', '.join(names)}.")
     return [arm for arm in arms if arm.name in (options.arms or names)]
 
 
-def _placebos(solver: Solver, loadouts: Sequence[Loadout]) -> Iterator[Loadout]:
+def _placebos(solver: Solver, skill_sets: Sequence[SkillSet]) -> Iterator[SkillSet]:
     def size(text: str) -> int:
         """With no model to ask, words stand in for tokens."""
         return solver.model.count(text) if solver.model else len(text.split())
 
-    for loadout in loadouts:
-        label = f"{PLACEBO}-{loadout.label}" if loadouts[1:] else PLACEBO
-        as_seen = replace(loadout, forced=loadout.forced or solver.forces_skills)
-        yield replace(placebo_for(as_seen, label, size), forced=loadout.forced)
+    for skill_set in skill_sets:
+        label = f"{PLACEBO}-{skill_set.label}" if skill_sets[1:] else PLACEBO
+        as_seen = replace(skill_set, forced=skill_set.forced or solver.forces_skills)
+        yield replace(placebo_for(as_seen, label, size), forced=skill_set.forced)
 
 
-def _require_room(solver: Solver, loadout: Loadout) -> None:
+def _require_room(solver: Solver, skill_set: SkillSet) -> None:
     assert solver.model is not None
     chat, count = solver.model.chat, solver.model.count
     # Rendering raises if the template would lose any of a skill's text.
-    size = chat.measure(opening("?", loadout.skills)) - chat.measure(opening("?"))
+    size = chat.measure(opening("?", skill_set.skills)) - chat.measure(opening("?"))
     share = SKILL_RESERVE
     if isinstance(solver.agent, ToolsAgent):
-        bodies = (count(catalog.content(s)) for s in loadout.on_demand)
-        size = count("\n\n".join(catalog.briefing(loadout)))
+        bodies = (count(catalog.content(s)) for s in skill_set.on_demand)
+        size = count("\n\n".join(catalog.briefing(skill_set)))
         size, share = size + max(bodies, default=0), 2 * SKILL_RESERVE
     if size > chat.settings.prompt_room * share:
         log.warning(
             "The skill %s takes up to %s of %s's %s tokens for the prompt. Trials that "
             "overflow will count as `limit`; a larger --context avoids that.",
-            *(loadout.label, f"{size:,}", solver.model.name, f"{chat.settings.prompt_room:,}"),
+            *(skill_set.label, f"{size:,}", solver.model.name, f"{chat.settings.prompt_room:,}"),
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from skillbench.agents.base import TIMED_OUT
-from skillbench.agents.likelihood import SHA256, fix_bits
+from skillbench.agents.edit.fix_bits import SHA256, fix_bits
 from skillbench.models.chat import EngineError
 from skillbench.oracles.base import Verdict
 from skillbench.runs.arms import Arm
@@ -17,7 +17,7 @@ from skillbench.runs.jobs import Deliver, Done, Job
 from skillbench.runs.keys import Stamps, fix_bits_key, is_lasting, trial_key
 from skillbench.runs.lane import Lane
 from skillbench.runs.options import Options
-from skillbench.runs.stage import Scene, Stage, Stagehand, fault
+from skillbench.runs.prepare import Scene, Stage, Stagehand, fault
 from skillbench.runs.trial import Effort, Trial, attempted, concluded, graded
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -155,7 +155,7 @@ class Bench:
         assert solver.model is not None
         chat, panel = solver.model.chat, [model.chat for model in solver.panel]
         effort, started = Effort(arm.name, arm.agent.name, job.repeat, style.name), time.monotonic()
-        skills, timeout = style.loadout(arm.loadout).skills, self._stagehand.agent.timeout
+        skills, timeout = style.skill_set(arm.skill_set).skills, self._stagehand.agent.timeout
         try:
             bits = fix_bits(task, trees, chat, panel, skills, style, timeout)
         except (EngineError, TimeoutError) as error:

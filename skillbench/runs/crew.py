@@ -9,17 +9,17 @@ from typing import Literal
 from skillbench.agents.base import Agent
 from skillbench.agents.command import CommandAgent
 from skillbench.agents.controls import Noop, Reference
-from skillbench.agents.edit import EditAgent
-from skillbench.agents.outside.adapter import Adapters
-from skillbench.agents.outside.program import Program
+from skillbench.agents.edit.agent import EditAgent
+from skillbench.agents.external.adapter import Adapters
+from skillbench.agents.external.program import Program
 from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.agents.tools.harness import Harness, load_harness
 from skillbench.config import AgentSettings, Config
 from skillbench.errors import SkillbenchError
-from skillbench.runs.engines import Engines, RunModel
+from skillbench.runs.models import Models, RunModel
 from skillbench.runs.options import BUILT_IN, IMPORTED, Options
 from skillbench.runs.outsiders import Outsider, by_name
-from skillbench.runs.stage import Stagehand
+from skillbench.runs.prepare import Stagehand
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -104,7 +104,7 @@ class Crew:
         if options.fix_bits_only and has_more:
             raise SkillbenchError("--fix-bits-only takes only the `edit` agent and `fix` tasks.")
 
-    def hire(self, engines: Engines, stagehand: Stagehand, models: Sequence[str]) -> list[Solver]:
+    def hire(self, engines: Models, stagehand: Stagehand, models: Sequence[str]) -> list[Solver]:
         """A model's solvers are kept together, so that it is loaded as seldom as possible."""
         options, settings, solvers = self._options, stagehand.agent, []
         programs = {
@@ -143,18 +143,18 @@ class Crew:
 
     def _outside(
         self,
-        engines: Engines,
+        engines: Models,
         model: RunModel,
         programs: dict[str, Program],
         settings: AgentSettings,
     ) -> Iterator[Solver]:
-        from skillbench.agents.outside.agent import OutsideAgent  # whose client is slow to import
+        from skillbench.agents.external.agent import ExternalAgent  # whose client is slow to import
 
         served, source = engines.served(model)
         if self._options.max_steps:
             settings = settings.model_copy(update={"max_steps": self._options.max_steps})
         for name, one in self._outsiders.items():
-            agent = OutsideAgent(name, one.adapter, one.custom, programs[name], source, settings)
+            agent = ExternalAgent(name, one.adapter, one.custom, programs[name], source, settings)
             is_forced = one.adapter.skills == "prompt"
             yield Solver(
                 agent, None, served, forces_skills=is_forced, version=programs[name].version

@@ -11,7 +11,7 @@ from skillbench.config import AgentSettings
 from skillbench.runs.arms import Arm
 from skillbench.runs.cache import Entry
 from skillbench.runs.fingerprints import Surveyor, access_sha256, code_sha256, is_sealed
-from skillbench.runs.stage import Scene, Stagehand
+from skillbench.runs.prepare import Scene, Stagehand
 from skillbench.runs.trial import Trial
 from skillbench.skills.styles import Style
 from skillbench.storage import digest
@@ -33,8 +33,8 @@ def fix_bits_key(task: Task, arm: Arm, style: Style) -> str:
 
 def _prompt_key(task: Task, arm: Arm, style: Style) -> str:
     """Contents, and not labels. A task's id counts because its seeds derive from it."""
-    skills = [(skill.name, skill.sha256) for skill in arm.loadout.skills]
-    given = [task.id, task.sha256, skills, arm.loadout.forced, style.name]
+    skills = [(skill.name, skill.sha256) for skill in arm.skill_set.skills]
+    given = [task.id, task.sha256, skills, arm.skill_set.forced, style.name]
     return digest(code_sha256(), arm.agent.sha256, arm.solver.pins, given)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from skillbench.cpus import model_threads, usable_cpus
 from skillbench.runs.arms import Arm
 from skillbench.runs.options import Options
-from skillbench.runs.stage import Stagehand
+from skillbench.runs.prepare import Stagehand
 from skillbench.workspace.host import workers
 
 MAX_WAITING = 2  # more would only add to what an interruption loses

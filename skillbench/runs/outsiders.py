@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from skillbench.agents.outside.adapter import Adapter, Adapters
-from skillbench.agents.outside.custom import CustomAgent
+from skillbench.agents.external.adapter import Adapter, Adapters
+from skillbench.agents.external.custom import CustomAgent
 from skillbench.runs.options import WITH_CUSTOM_AGENT
 from skillbench.storage import digest
 from skillbench.text import one_line

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from skillbench.oracles.written.calibration import Calibrations
+from skillbench.runs.prepare import Stagehand
 from skillbench.runs.results import Results
 from skillbench.runs.rows import row_of
-from skillbench.runs.stage import Stagehand
 from skillbench.runs.trial import Trial
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace

@@ -13,7 +13,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from skillbench.errors import SkillbenchError
-from skillbench.runs.columns import COLUMNS
 from skillbench.runs.options import Manifest
 from skillbench.runs.rows import Row
 from skillbench.runs.trial import Trial
@@ -148,3 +147,16 @@ def _encode(rows: Iterable[Iterable[str]]) -> bytes:
 
 def _slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text, flags=re.ASCII).strip("-.") or "run"
+
+
+COLUMNS = (
+    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
+    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
+    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
+    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
+    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
+    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
+    *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
+    *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
+    *("fix_bits_sha256", "pinned", "agent_version"),
+)

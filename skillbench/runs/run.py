@@ -1,156 +1,146 @@
-"""`score`: plan a run, or pick up an unfinished one."""
+"""Carry out a run: check it, load its models, and work through its tasks."""
 
-import logging
-import os
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from skillbench.config import RESULTS, SUITE, parse_duration
-from skillbench.errors import SkillbenchError, explained
-from skillbench.runs.choosing import choose_tasks, within_baseline
-from skillbench.runs.execution import Run
-from skillbench.runs.options import Options, agent_names, model_settings
-from skillbench.runs.results import manifest_of
-from skillbench.skills.loadout import loadouts_for
-from skillbench.skills.styles import VARIANTS
-from skillbench.storage import read_versioned
-from skillbench.tasks.suite import Suite
-from skillbench.text import StrPath, listed
+from skillbench.config import Config
+from skillbench.errors import SkillbenchError
+from skillbench.integrations.dask import require_dask
+from skillbench.oracles.written.calibration import Calibrations
+from skillbench.runs.arms import Arm, build_arms
+from skillbench.runs.bench import Bench
+from skillbench.runs.budget import Budget
+from skillbench.runs.cache import TrialCache
+from skillbench.runs.crew import Crew
+from skillbench.runs.jobs import Executor
+from skillbench.runs.lane import lane_for
+from skillbench.runs.loop import Loop
+from skillbench.runs.models import Models
+from skillbench.runs.options import Manifest, Options
+from skillbench.runs.prepare import MAX_SUITE_SECONDS, Stagehand
+from skillbench.runs.recorder import Recorder
+from skillbench.runs.results import Results
+from skillbench.runs.selection import mention_notes
+from skillbench.skills.sets import SkillSet, ablations
+from skillbench.storage import digest
+from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.written import WrittenTask
+from skillbench.workspace.python import interpreters
+from skillbench.workspace.sandbox import Sandbox
 
-log = logging.getLogger(__name__)
-
-
-@explained()
-def score(
-    suite: StrPath | None = None,
-    *,
-    tasks: Sequence[str] = (),
-    kinds: Sequence[str] = (),
-    tags: Sequence[str] = (),
-    paths: Sequence[StrPath] = (),
-    baseline: StrPath | None = None,
-    models: Sequence[StrPath] = (),
-    agents: Sequence[StrPath] = (),
-    agent_cmd: str | None = None,
-    skills: Sequence[StrPath] = (),
-    force_skills: bool | None = None,
-    placebo: bool | None = None,
-    ablate: bool | None = None,
-    judge: StrPath | None = None,
-    arms: Sequence[str] = (),
-    repeats: int | None = None,
-    variants: int | None = None,
-    no_cache: bool | None = None,
-    fix_bits: bool | None = None,
-    fix_bits_only: bool | None = None,
-    seed: int | None = None,
-    repair: bool | None = None,
-    max_steps: int | None = None,
-    python: str | None = None,
-    budget: float | str | None = "30m",
-    resume: StrPath | None = None,
-    scheduler: str | None = None,
-    out: StrPath | None = None,
-    label: str | None = None,
-    require_sandbox: bool = False,
-    unsandboxed_shell: bool = False,
-    root: StrPath = ".",
-    **settings: float | bool | str | None,
-) -> Path:
-    """Run every arm on the suite's tasks, smallest first, and return the path of the CSV.
-
-    `budget` is seconds, text such as "30m", or None for no limit. `settings` override the pins
-    for this run: see `pin`. `root` is the folder that holds `.bench/`. With `resume`, arguments
-    left out are taken from that run, and any that would change it are refused. `scheduler` is
-    the address of a Dask scheduler, whose workers then run the trials.
-    """
-    root, seconds = Path(root), _seconds(budget)
-    given = {
-        "suite": str(Path(suite).resolve()) if suite else None,
-        "tasks": listed(tasks),
-        "kinds": listed(kinds),
-        "tags": listed(tags),
-        "paths": listed(paths),
-        "models": listed(models),
-        "agents": agent_names(agents),
-        "agent_cmd": agent_cmd,
-        "skills": [os.path.abspath(skill) for skill in listed(skills)],
-        "force_skills": force_skills,
-        "placebo": placebo,
-        "ablate": ablate,
-        "judge": judge and str(judge),
-        "arms": listed(arms),
-        "repeats": repeats,
-        "variants": variants,
-        "no_cache": no_cache,
-        "fix_bits": fix_bits,
-        "fix_bits_only": fix_bits_only,
-        "seed": seed,
-        "repair": repair,
-        "max_steps": max_steps,
-        "python": python,
-        "settings": model_settings(settings, "score"),
-    }
-    earlier = manifest_of(Path(resume)) if resume else None
-    given = {key: value for key, value in given.items() if value not in (None, [], {})}
-    defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
-    accepted = read_versioned(Path(baseline), is_json=True) if baseline else {}
-    design = {key: accepted[key] for key in ("repeats", "variants") if key in accepted}
-    options = Options.parse(defaults.model_dump() | design | given, "score")
-    if options.fix_bits_only:  # nothing is sampled, so a repeat could only be a copy
-        options = options.model_copy(update={"repeats": 1, "kinds": options.kinds or ["fix"]})
-    loadouts = loadouts_for(options.skills, options.force_skills)
-    if not (suite or earlier):
-        options = _with_evals(options)
-    folder = Suite(Path(options.suite))
-    chosen = choose_tasks(folder, options, earlier)
-    chosen = within_baseline(chosen, accepted) if baseline else chosen
-    out = Path(resume).parent if resume else Path(out or root / RESULTS)
-    consent = (require_sandbox, unsandboxed_shell)
-    run = Run(options, folder, chosen, root, out, *consent, earlier, scheduler)
-    return run.execute(loadouts, seconds, label, Path(resume) if resume else None)
+# The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
+SUITE_SHARE = 0.1
+MIN_SUITE_SECONDS = 60.0
 
 
-def rerun(
-    csv: Path,
-    arm: str,
-    tasks: Sequence[str],
-    repeats: int,
-    reformat: bool,
-    confined: bool,
-    root: Path,
-) -> Path:
-    """Some of a run's trials again, with other seeds, and with `reformat` in every formatting."""
-    earlier = manifest_of(csv)
-    changes = {"tasks": tasks, "arms": [arm], "seed": earlier.options.seed + 1, "no_cache": True}
-    changes |= {"repeats": repeats, "variants": len(VARIANTS) if reformat else 0, "fix_bits": False}
-    options, suite = earlier.options.model_copy(update=changes), Suite(Path(earlier.options.suite))
-    run = Run(options, suite, suite.load(tasks), root, csv.parent, require_sandbox=confined)
-    again = run.execute(loadouts_for(options.skills, options.force_skills), None, "confirm")
-    now = manifest_of(again)
-    if any(a not in earlier.arms for a in now.arms) or now.tasks.items() - earlier.tasks.items():
-        raise SkillbenchError(f"The set-up has changed since {csv}, so reruns can't confirm it.")
-    return again
+@dataclass(frozen=True)
+class Run:
+    options: Options
+    suite: Suite
+    tasks: Sequence[Task]
+    root: Path
+    out: Path
+    require_sandbox: bool = False
+    unsandboxed_shell: bool = False
+    earlier: Manifest | None = None  # of the run that this finishes, or grades again
+    scheduler: str | None = None  # Dask's address
 
+    @cached_property
+    def config(self) -> Config:
+        return Config.load(self.root).with_tests(python=self.options.python)
 
-def _with_evals(options: Options) -> Options:
-    """With no tasks of the user's, a skill's own evals are the suite."""
-    if Suite(Path(options.suite)).files():
-        return options
-    places = (p.parent if p.name.lower() == "skill.md" else p for p in map(Path, options.skills))
-    found = {s.folder for s in map(Suite, places) if any(f.suffix == ".json" for f in s.files())}
-    if len(found) > 1:
-        raise SkillbenchError(
-            "Several of the skills have evals. Choose with --suite, or name their folder."
+    def execute(
+        self,
+        skill_sets: Sequence[SkillSet],
+        budget: float | None,
+        label: str | None = None,
+        resume: Path | None = None,
+    ) -> Path:
+        """Cheap checks come first, so that a typo doesn't wait for a download."""
+        options, config = self.options, self.config
+        if self.scheduler:
+            require_dask()
+        if options.ablate:
+            ablations(skill_sets)
+        if (options.placebo or options.force_skills) and not skill_sets:
+            raise SkillbenchError("--placebo and --force-skills need a --skill.")
+        stagehand, calibrations = self.stagehand(budget), Calibrations.load(self.root)
+        cache = TrialCache()
+        consent = self.unsandboxed_shell or config.sandbox.unsandboxed_shell
+        crew = Crew(options, self.tasks, config, consent or stagehand.sandbox.name != "none")
+
+        with Models(self.root) as engines, ExitStack() as working:
+            solvers = crew.hire(engines, stagehand, options.models)
+            arms = build_arms(solvers, skill_sets, options)
+            self.seat_judge(stagehand, engines)
+            manifest = self.manifest(stagehand, [arm.columns() for arm in arms])
+            if self.earlier and (difference := self.earlier.difference(manifest)):
+                raise SkillbenchError(
+                    f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
+                )
+            executor: Executor  # made first, so that a cluster that can't work leaves no CSV
+            if self.scheduler:
+                from skillbench.integrations.dask.score import ScoreKit, remote
+
+                kit = ScoreKit.of(self, crew, skill_sets, solvers, manifest, engines, stagehand)
+                executor = working.enter_context(remote(self.scheduler, kit))
+            else:
+                lane = working.enter_context(lane_for(arms, stagehand, options))
+                executor = Bench(arms, stagehand, options, lane)
+            label = label or _label(arms)
+            results = (
+                Results(resume.resolve()) if resume else Results.create(self.out, label, manifest)
+            )
+            with closing(results), working:  # which may still have rows to deliver
+                mention_notes(self.tasks, skill_sets)
+                recorder = Recorder(results, stagehand, options.seed, calibrations)
+                Loop(recorder, arms, options, cache, Budget(budget)).run(self.tasks, executor)
+        return results.path
+
+    def stagehand(self, budget: float | None) -> Stagehand:
+        config, mined = self.config, [task for task in self.tasks if isinstance(task, MinedTask)]
+        for task in mined:
+            self.suite.history_of(task)
+        for choice in {
+            config.tests.python,
+            *(config.tests.python or t.environment.python for t in mined),
+        }:
+            interpreters.named(choice, self.root)
+        settings = config.sandbox.requiring(self.require_sandbox)
+        sandbox = Sandbox(settings, self.root, [self.suite.folder, self.out])
+        share = MAX_SUITE_SECONDS if budget is None else budget * SUITE_SHARE
+        seconds = min(max(share, MIN_SUITE_SECONDS), MAX_SUITE_SECONDS)
+        seconds = config.tests.suite_timeout or (
+            self.earlier.suite_timeout if self.earlier else seconds
         )
-    for folder in found:
-        log.info("There are no tasks in %s, so the evals in %s will run.", SUITE, folder)
-        return options.model_copy(update={"suite": str(folder)})
-    return options
+        stagehand = Stagehand(self.suite, config.tests, sandbox, self.root, seconds, config.agent)
+        if mined:
+            stagehand.host_for(mined[0]).check_files()
+        return stagehand
+
+    def seat_judge(self, stagehand: Stagehand, engines: Models) -> None:
+        if any(isinstance(task, WrittenTask) and task.rubrics for task in self.tasks):
+            stagehand.judge = engines.judge(self.options.judge)
+
+    def manifest(self, stagehand: Stagehand, arms: list[dict[str, str]]) -> Manifest:
+        settings, judge = stagehand.settings, stagehand.judge
+        return Manifest(
+            options=self.options.model_copy(update={"judge": judge and judge.name}),
+            tasks={task.id: task.sha256 for task in self.tasks},
+            arms=arms,
+            suite_timeout=stagehand.suite_timeout,
+            test_settings=digest(settings.python, settings.setup, settings.reset),
+            judge=judge and judge.sha256,
+        )
 
 
-def _seconds(budget: float | str | None) -> float | None:
-    try:
-        return None if budget in (None, "none") else parse_duration(budget)
-    except ValueError as error:
-        raise SkillbenchError(f"--budget: {error}, or `none`.") from error
+def _label(arms: list[Arm]) -> str:
+    solvers = (arm.columns().get("model", arm.agent.name) for arm in arms)
+    skills = (
+        arm.skill_set.label for arm in arms if arm.skill_set.skills and not arm.skill_set.variant_of
+    )
+    return "-".join(dict.fromkeys([*solvers, *skills]))

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 from miners.tree import Changes
 from skillbench.agents.base import Assignment
-from skillbench.oracles.base import Solution, Verdict
+from skillbench.oracles.base import Verdict
 from skillbench.runs.archive import packed, unpacked
 from skillbench.runs.arms import Arm
-from skillbench.runs.stage import FAULTS, Stage, fault
+from skillbench.runs.prepare import FAULTS, Stage, fault
 from skillbench.skills.styles import Style
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
-from skillbench.tasks.trace import Trace, Transcript
+from skillbench.tasks.trace import Attempt, Trace, Transcript
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable
 from skillbench.workspace.folders import contents
@@ -77,18 +77,17 @@ def attempted(
     effort = Effort(arm.name, arm.agent.name, repeat, style.name)
     if isinstance(stage, Verdict):
         return concluded(task, effort, stage)
-    is_forced = arm.loadout.forced or (isinstance(task, WrittenTask) and task.file.force_skills)
+    is_forced = arm.skill_set.forced or (isinstance(task, WrittenTask) and task.file.force_skills)
     assignment = Assignment(
         task=task,
         start=stage.start,
         trees=stage.trees,
         testbed=stage.testbed,
-        loadout=style.loadout(replace(arm.loadout, forced=is_forced)),
+        skill_set=style.skill_set(replace(arm.skill_set, forced=is_forced)),
         style=style,
         seed_for=lambda turn: derive_seed(seed, task.id, repeat, turn),
         feedback=stage.grader.feedback,
-        true_changes=stage.grader.reference.changes,
-        true_answer=stage.grader.reference.answer,
+        solution=stage.grader.reference,
     )
     try:
         attempt = arm.agent.attempt(assignment)
@@ -104,7 +103,7 @@ def graded(task: Task, stage: Stage | Verdict, effort: Effort) -> Trial:
         return concluded(task, effort, stage)
     started, transcript = time.monotonic(), effort.transcript
     try:
-        verdict = stage.grader.grade(Solution(effort.changes, transcript.reply, transcript))
+        verdict = stage.grader.grade(Attempt(effort.changes, transcript))
         verdict = _with_setback(verdict, task, effort)
     except tuple(FAULTS) as error:
         verdict = fault(error)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from html import escape
 
 from miners.tree import Tree
-from skillbench.skills.loadout import Loadout
+from skillbench.skills.sets import SkillSet
 from skillbench.skills.skill import SKILL_MD, Skill
 
 FOLDER = ".agents/skills"
 MAX_LISTED = 50  # of a skill's bundled files
 
-_USAGE = (
+USAGE = (
     "These skills hold instructions for certain kinds of task. If one fits the task, load it "
     "with the skill tool before you do anything else, and follow it."
 )
@@ -29,10 +29,10 @@ def location(skill: Skill) -> str:
     return f"{FOLDER}/{skill.name}/{SKILL_MD}"
 
 
-def briefing(loadout: Loadout) -> list[str]:
+def briefing(skill_set: SkillSet) -> list[str]:
     """The paragraphs that end the system prompt. With no skills there are none."""
-    parts = [f"Follow these instructions.\n\n{content(skill)}" for skill in loadout.up_front]
-    return [*parts, f"{_USAGE}\n{listing(loadout.on_demand)}"] if loadout.on_demand else parts
+    parts = [f"Follow these instructions.\n\n{content(skill)}" for skill in skill_set.up_front]
+    return [*parts, f"{USAGE}\n{listing(skill_set.on_demand)}"] if skill_set.on_demand else parts
 
 
 def listing(skills: Sequence[Skill]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from miners.tree import Blob
-from skillbench.skills.loadout import Loadout
+from skillbench.skills.sets import SkillSet
 from skillbench.skills.skill import SKILL_MD, Skill
 
 _THINGS = ("river", "harbour", "orchard", "meadow", "old bridge", "pine wood", "mill pond", "hill")
@@ -16,18 +16,18 @@ _TIMES = ("in the morning", "after a storm", "in late autumn", "on most days", "
 _DESCRIPTION = "Notes on the weather in a valley."
 
 
-def placebo_for(loadout: Loadout, label: str, size: Callable[[str], int]) -> Loadout:
+def placebo_for(skill_set: SkillSet, label: str, size: Callable[[str], int]) -> SkillSet:
     """`size` counts a text's tokens.
 
     A skill in a catalog keeps its name and description, or its placebo would never be loaded.
     """
     skills = []
-    for number, skill in enumerate(loadout.skills, start=1):
+    for number, skill in enumerate(skill_set.skills, start=1):
         bare = skill
-        if loadout.forced and not skill.is_instructions:
+        if skill_set.forced and not skill.is_instructions:
             bare = replace(skill, name=f"notes-{number}", description=_DESCRIPTION)
         skills.append(_filled(bare, size(skill.text), size, seed=number - 1))
-    return Loadout(label, tuple(skills), loadout.forced, variant_of=loadout.label)
+    return SkillSet(label, tuple(skills), skill_set.forced, variant_of=skill_set.label)
 
 
 def _filled(skill: Skill, target: int, size: Callable[[str], int], seed: int) -> Skill:

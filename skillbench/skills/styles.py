@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from miners.tree import Blob
-from skillbench.skills.loadout import Loadout
+from skillbench.skills.sets import SkillSet
 from skillbench.skills.skill import SKILL_MD, Skill
 
 WIDTH = 72
@@ -37,8 +37,8 @@ class Style:
             start = code.end() if code else start
         return "".join(parts)
 
-    def loadout(self, loadout: Loadout) -> Loadout:
-        return replace(loadout, skills=tuple(map(self._skill, loadout.skills)))
+    def skill_set(self, skill_set: SkillSet) -> SkillSet:
+        return replace(skill_set, skills=tuple(map(self._skill, skill_set.skills)))
 
     def _skill(self, skill: Skill) -> Skill:
         if self._item is None:

@@ -3,10 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
+from miners.tree import Changes
 from skillbench.storage import Record, Stored
 
 Outcome = Literal["passed", "failed", "limit", "error", "ungraded"]
@@ -74,6 +75,17 @@ class Transcript(Stored):
             asked[index if call.turn is None else call.turn].append(call)
         for index in sorted({*range(len(self.turns)), *asked}):
             yield self.turns[index] if 0 <= index < len(self.turns) else None, asked[index]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What an agent hands back, and all that a grader is given."""
+
+    changes: Changes = field(default_factory=dict)  # against the starting tree
+    transcript: Transcript = field(default_factory=Transcript)
+
+    def with_transcript(self, **fields: object) -> "Attempt":
+        return Attempt(self.changes, self.transcript.model_copy(update=fields))
 
 
 def without_repetition(turns: list[Turn]) -> list[Turn]:

@@ -23,7 +23,7 @@ MAX_ORACLES = 200
 WORKSPACE, HIDDEN, SOLUTION = "workspace", "hidden", "solution"
 
 
-class Needs(Record):
+class TaskRequirements(Record):
     """What the task's code runs with, beyond what its files declare."""
 
     python: str | None = None
@@ -46,7 +46,7 @@ class TaskFile(Stored):
     tags: Annotated[list[Text], ONE_OR_MORE] = []
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     force_skills: bool = False
-    environment: Needs = Needs()
+    environment: TaskRequirements = TaskRequirements()
     solution: Walkthrough | None = None
     oracle: list[WrittenOracle] = Field(min_length=1, max_length=MAX_ORACLES)
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from miners.layout import Layout, Role
 from miners.tree import Tree
-from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
-from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.python.needs import compiled_sources, needs_of
 from skillbench.workspace.python.planning import plan
 from skillbench.workspace.report import Report
@@ -28,12 +28,12 @@ def fit(
 
     if draft.language != "python":
         return attempt(draft)
-    family = Family.read(tree, draft.folder)
-    testbed, report = best = attempt(plan(draft, family, tag, host))
+    local = LocalPackages.read(tree, draft.folder)
+    testbed, report = best = attempt(plan(draft, local, tag, host))
     more: list[str] = []
     can_build = not host.settings.setup  # which builds for itself
     for _ in range(MAX_MENDS):
-        needs = needs_of(report, family)
+        needs = needs_of(report, local)
         if new := [item for item in needs.requirements if item not in more]:
             more += new
         elif (
@@ -43,7 +43,7 @@ def fit(
         else:
             break
         with suppress(SetupError):  # then the tests' own complaint is the more useful one
-            if (spec := plan(draft, family, tag, host, more)) != testbed.spec:
+            if (spec := plan(draft, local, tag, host, more)) != testbed.spec:
                 testbed, report = attempt(spec)
         if len(report.passed) > len(best[1].passed) or not best[1].passed:
             best = testbed, report

@@ -15,7 +15,7 @@ from skillbench.config import TestSettings
 from skillbench.cpus import usable_cpus
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
-from skillbench.workspace.environments.depot import Depot
+from skillbench.workspace.environments.cache import EnvironmentCache
 from skillbench.workspace.python.bytecode import Store
 from skillbench.workspace.sandbox import Sandbox
 
@@ -33,7 +33,7 @@ class Host:
     sandbox: Sandbox
     root: Path  # the folder that holds `.bench/`
     repository: Path
-    depot: Depot = field(default_factory=Depot)
+    environments: EnvironmentCache = field(default_factory=EnvironmentCache)
     bytecode: Store = field(default_factory=Store)
 
     def check_files(self) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Event, Lock
 
 from skillbench.config import Access, SandboxSettings
-from skillbench.errors import SkillbenchError
+from skillbench.errors import SkillbenchError, TrialError
 from skillbench.storage import MB, cache_dir, located
 from skillbench.text import one_line
 from skillbench.workspace import confinement, process
@@ -32,8 +32,10 @@ _LAUNCHER = (
 )
 
 
-class LaunchError(SkillbenchError):
+class LaunchError(TrialError):
     """The sandbox itself failed, so the command never ran."""
+
+    failure_mode = "sandbox failed"
 
 
 @dataclass(frozen=True)

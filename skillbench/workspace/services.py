@@ -12,7 +12,7 @@ from filelock import FileLock
 from miners.git import outside_repository
 from miners.remote import without_credentials
 from skillbench.config import Access, TestSettings
-from skillbench.errors import SkillbenchError
+from skillbench.errors import TrialError
 from skillbench.storage import MB, cache_dir, digest, located
 from skillbench.text import one_line
 from skillbench.workspace import process
@@ -20,8 +20,10 @@ from skillbench.workspace import process
 CONNECT_TIMEOUT = 5  # seconds
 
 
-class ServiceError(SkillbenchError):
+class ServiceError(TrialError):
     """A server is down, so what the tests said means nothing."""
+
+    failure_mode = "service down"
 
 
 def require_alive(access: Access, root: Path) -> None:

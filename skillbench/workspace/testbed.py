@@ -15,7 +15,7 @@ from skillbench.config import Access
 from skillbench.text import one_line
 from skillbench.workspace import services
 from skillbench.workspace.environments.base import BUILD, Environment, Recipe
-from skillbench.workspace.environments.depot import TIMEOUT, SetupError
+from skillbench.workspace.environments.cache import TIMEOUT, SetupError
 from skillbench.workspace.environments.go import GoEnvironment
 from skillbench.workspace.environments.javascript import JavaScriptEnvironment
 from skillbench.workspace.environments.rust import RustEnvironment
@@ -51,11 +51,13 @@ class Testbed:
         if spec.language == "python":
             environment = PythonEnvironment(spec, tree, host)
         elif spec.language in _TOOLCHAINS:
-            environment = _TOOLCHAINS[spec.language](spec, tree, host.depot)
+            environment = _TOOLCHAINS[spec.language](spec, tree, host.environments)
         testbed = cls(spec, environment, host)
         if recipe := environment.recipe:
             key = ["built", host.sandbox.name, recipe.key]
-            environment.product = host.depot.folder(key, lambda f: testbed._build(recipe, tree, f))
+            environment.product = host.environments.folder(
+                key, lambda f: testbed._build(recipe, tree, f)
+            )
         return testbed
 
     def patience(self, normal_seconds: float) -> float:

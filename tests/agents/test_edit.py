@@ -58,7 +58,7 @@ def test_stopping_early_can_be_turned_off(scripted):
 
 
 def test_a_bug_in_our_parser_is_an_error_and_not_a_score(scripted, monkeypatch):
-    monkeypatch.setattr("skillbench.agents.edit.parse_reply", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("skillbench.agents.edit.agent.parse_reply", lambda *_, **__: 1 / 0)
     row, _ = scripted(RIGHT, repair=True)
     assert (row["outcome"], row["score"]) == ("error", "")
     assert "ZeroDivisionError" in row["detail"]

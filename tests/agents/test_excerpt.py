@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skillbench.agents.excerpt import choose_excerpt
+from skillbench.agents.edit.excerpt import choose_excerpt
 
 from helpers import tree_of
 

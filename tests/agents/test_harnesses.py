@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import skillbench
-from skillbench.agents.outside.adapter import SHIPPED, Adapters
+from skillbench.agents.external.adapter import SHIPPED, Adapters
 
 from helpers import column, rows, skill, task, traces, write
 from scripted import READ, WRITTEN, says, scripted, use

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from skillbench.agents.edits.document import EditError
-from skillbench.agents.edits.patching import Patcher
-from skillbench.agents.edits.replies import parse_reply
-from skillbench.agents.excerpt import Excerpt
+from skillbench.agents.edit.document import EditError
+from skillbench.agents.edit.excerpt import Excerpt
+from skillbench.agents.edit.patching import Patcher
+from skillbench.agents.edit.replies import parse_reply
 
 from helpers import tree_of
 

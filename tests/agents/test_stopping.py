@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from miners.tree import Blob
-from skillbench.agents.excerpt import choose_excerpt
-from skillbench.agents.prompt import Briefing
-from skillbench.agents.stopping import reason_to_stop
+from skillbench.agents.edit.excerpt import choose_excerpt
+from skillbench.agents.edit.prompt import Briefing
+from skillbench.agents.edit.stopping import reason_to_stop
 
 ADD = "def add(a, b):\n    check(a)\n    return a - b\n"
 SIZE = "class Box:\n    def size(self):\n        return self.width\n"

@@ -8,10 +8,11 @@ import pytest
 import skillbench
 from miners.tree import SYMLINK, Blob
 from skillbench.config import Config
-from skillbench.oracles.base import Solution, StaleTask
+from skillbench.oracles.base import StaleTask
 from skillbench.oracles.fix import FixGrader
 from skillbench.oracles.regressions import SuiteAllowance
 from skillbench.tasks.suite import Suite
+from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Sandbox
@@ -40,7 +41,7 @@ def grader_for(calc, extra=None, suite_seconds=60, **settings):
     host = Host(tests, Sandbox(config.sandbox, calc.path), calc.path, calc.path)
     testbed = Testbed.open(task.environment, trees.after, host)
     grader = FixGrader(task, trees, testbed, SuiteAllowance(suite_seconds))
-    return SimpleNamespace(grade=lambda changes: grader.grade(Solution(changes)))
+    return SimpleNamespace(grade=lambda changes: grader.grade(Attempt(changes)))
 
 
 @pytest.fixture(scope="module")

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench.config import Config
+from skillbench.mining.rewrites import rewrites_of
 from skillbench.models.chat import Completion
 from skillbench.models.engine import Engine
-from skillbench.oracles.base import Solution
-from skillbench.runs.stage import Stagehand
-from skillbench.tasks.rewrites import rewrites_of
+from skillbench.runs.prepare import Stagehand
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.trace import Turn
+from skillbench.tasks.trace import Attempt, Transcript, Turn
 from skillbench.workspace.sandbox import Sandbox
 
 from helpers import Repo, outcomes, rows, tree_of
@@ -61,7 +60,7 @@ def shop(tmp_path_factory):
 
 
 def verdict(shop, name, files=None, answer=""):
-    found = shop.stages[name].grader.grade(Solution(tree_of(files or {}), answer))
+    found = shop.stages[name].grader.grade(Attempt(tree_of(files or {}), Transcript(reply=answer)))
     assert found.score == (100 if found.outcome == "passed" else 0)
     return found.failure_mode or found.outcome
 

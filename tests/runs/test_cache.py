@@ -123,7 +123,7 @@ def test_tests_that_reach_outside_are_run_each_time(edit, calc, puppet, jobs, tm
 def test_fresh_work_meets_the_whole_suite_if_cached_work_did(edit, puppet, tmp_path, monkeypatch):
     puppet.replies = lambda messages: FIX.replace("\n```", "\n\ndef double(x):\n    return 0\n```")
     edit()
-    monkeypatch.setattr("skillbench.runs.execution.MIN_SUITE_SECONDS", 0.001)
+    monkeypatch.setattr("skillbench.runs.run.MIN_SUITE_SECONDS", 0.001)
     found = edit(skills=[skill(tmp_path)], budget=0.01)
     assert cached(found) == [True, False]
     assert column(found, "failure_mode", "regression_scope") == [("broke other tests", "suite")] * 2

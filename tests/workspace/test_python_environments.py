@@ -10,7 +10,7 @@ import pytest
 
 import skillbench
 from skillbench.workspace.python import interpreters
-from skillbench.workspace.python.project import Project
+from skillbench.workspace.python.project import PythonProject
 
 from helpers import BUG, FIX, TEST, Repo, cli, mine_one, needs, outcomes, rows, tree_of, write
 
@@ -200,5 +200,5 @@ def test_the_python_fits_the_date_and_the_project(monkeypatch, year, fields, cho
     monkeypatch.setattr(interpreters, "_installed", lambda: installed)
     monkeypatch.setattr(interpreters, "_downloaded", lambda request: None)
     monkeypatch.setattr(interpreters, "describe", str)
-    project = Project.read(tree_of({"pyproject.toml": f"[project]\n{fields}"}))
+    project = PythonProject.read(tree_of({"pyproject.toml": f"[project]\n{fields}"}))
     assert interpreters.fitting(project, date(year, 6, 1)) == chosen

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.python.locks import locked_versions
-from skillbench.workspace.python.project import Project
+from skillbench.workspace.python.project import PythonProject
 from skillbench.workspace.python.requirements import declared_requirements
 
 from helpers import tree_of
@@ -104,7 +104,7 @@ def test_a_lock_with_a_version_for_each_python():
 
 def test_a_package_in_a_namespace_is_known_by_its_whole_name():
     files = dict.fromkeys(["src/acme/tool/__init__.py", "src/acme/tool/sub/__init__.py"], "")
-    assert Project.read(tree_of(files)).packages == ["acme.tool"]
+    assert PythonProject.read(tree_of(files)).packages == ["acme.tool"]
 
 
 MANIFESTS = ["pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "requirements.txt", *LOCKS]
@@ -120,6 +120,6 @@ MISSHAPEN = st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(V
 @given(st.sampled_from(MANIFESTS), st.binary() | MISSHAPEN)
 @settings(max_examples=600)
 def test_a_broken_manifest_counts_as_absent(name, data):
-    family = Family.read(tree_of({name: data}), "")
-    assert all(map(Requirement, [*family.declared.anywhere, *family.locked]))
-    assert family.main.roots == ["."]
+    local = LocalPackages.read(tree_of({name: data}), "")
+    assert all(map(Requirement, [*local.declared.anywhere, *local.locked]))
+    assert local.main.roots == ["."]

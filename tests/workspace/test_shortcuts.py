@@ -38,7 +38,7 @@ def run(sandbox, repo, monkeypatch, request):
     python = Path(sys.executable).resolve()
     wanted = [getattr(request, "param", "pytest")]  # the newest, since its insides change
     pins = resolve(wanted, python=python, as_of=None, locked=[], omit=[], indexes=[])
-    built = build(describe(python), pins, None, [], host.depot)
+    built = build(describe(python), pins, None, [], host.environments)
     testbed = Testbed.open(EnvironmentSpec(python=str(built.python)), {}, host)
     return lambda files, selection=FILE: testbed.test(tree_of(files), selection)
 

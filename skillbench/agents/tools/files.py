@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from miners.tree import Blob, is_safe
-from skillbench.agents.edits.document import Document
+from skillbench.agents.edit.document import Document
 from skillbench.agents.tools.protocol import ToolError
 from skillbench.outline import split_lines
 from skillbench.skills import catalog

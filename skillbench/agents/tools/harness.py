@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from skillbench.agents.outside.custom import CustomAgent
+from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.tools import protocol
 from skillbench.config import MAX_STEPS
 from skillbench.errors import SkillbenchError

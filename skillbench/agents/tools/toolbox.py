@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from miners.tree import Changes
-from skillbench.agents.desk import Desk
 from skillbench.agents.tools.files import Files
 from skillbench.agents.tools.protocol import INVALID, TOOLS, Arguments, ToolError, checked
+from skillbench.agents.workdir import Workdir
 from skillbench.config import AgentSettings
 from skillbench.errors import is_disk_full
 from skillbench.skills import catalog
-from skillbench.skills.loadout import Loadout
+from skillbench.skills.sets import SkillSet
 from skillbench.skills.skill import SKILL_MD
 from skillbench.tasks.trace import Call
 from skillbench.text import clip, duration, printable
@@ -23,20 +23,20 @@ class Toolbox:
 
     def __init__(
         self,
-        desk: Desk,
-        loadout: Loadout,
+        workdir: Workdir,
+        skill_set: SkillSet,
         offered: Sequence[str],
         settings: AgentSettings,
         room: int,
     ) -> None:
         self.calls: list[Call] = []
         self.changes: Changes = {}
-        self.loaded = [skill.name for skill in loadout.up_front]
+        self.loaded = [skill.name for skill in skill_set.up_front]
         self.seconds_left = settings.timeout  # of the agent's own time, as its row counts it
-        self._desk, self._testbed, self._settings = desk, desk.testbed, settings
+        self._workdir, self._testbed, self._settings = workdir, workdir.testbed, settings
         self._offered, self._room = offered, room
-        self._skills = {skill.name: skill for skill in loadout.on_demand}
-        self._files = files = Files(desk.scratch, room)
+        self._skills = {skill.name: skill for skill in skill_set.on_demand}
+        self._files = files = Files(workdir.scratch, room)
         self._tools: dict[str, Callable[..., str]] = {
             "list": files.list,
             "search": files.search,
@@ -57,7 +57,7 @@ class Toolbox:
             result, ok = f"Error: {error}", False
         before = self.changes
         if name in ("write", "edit", "run"):
-            self.changes = self._desk.changes()
+            self.changes = self._workdir.changes()
         paths = sorted(before.keys() | self.changes.keys())
         changed = [path for path in paths if before.get(path, "") != self.changes.get(path, "")]
         return self._record(
@@ -106,7 +106,7 @@ class Toolbox:
     def _run(self, command: str) -> str:
         if not command.strip() or "\0" in command:
             raise ToolError("Give a shell command.")
-        scratch, left = self._desk.scratch, max(self.seconds_left, 1)
+        scratch, left = self._workdir.scratch, max(self.seconds_left, 1)
         timeout = min(self._settings.command_timeout, left)
         # An edit can keep a file's size and second, and old bytecode would then run.
         env = {"PYTHONDONTWRITEBYTECODE": "1"}

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from miners.tree import Changes
-from skillbench.oracles.base import Solution, StaleTask, Undecided, Verdict, require_content
+from skillbench.oracles.base import StaleTask, Undecided, Verdict, require_content
 from skillbench.oracles.written.artifact import check_artifacts
 from skillbench.oracles.written.judge import Exhibit, Judge
 from skillbench.oracles.written.script import run_script
 from skillbench.oracles.written.tests import Tester
 from skillbench.oracles.written.work import Work
 from skillbench.tasks.oracles import ArtifactOracle, ScriptOracle, SuiteOracle, WrittenOracle
-from skillbench.tasks.trace import Check
+from skillbench.tasks.trace import Attempt, Check
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import one_line
 from skillbench.workspace.testbed import Testbed
@@ -31,13 +31,13 @@ class WrittenGrader:
         self._is_proved = False
 
     @property
-    def reference(self) -> Solution:
-        return Solution(self._task.solution)
+    def reference(self) -> Attempt:
+        return Attempt(self._task.solution)
 
     def feedback(self, changes: Changes) -> str | None:
         return None
 
-    def prove(self, reference: Solution) -> None:
+    def prove(self, reference: Attempt) -> None:
         """Raise `StaleTask` unless the solution passes, so that a broken oracle blames no agent."""
         verdict = self.grade(reference, with_judge=False)
         if verdict.outcome != "passed":
@@ -46,7 +46,7 @@ class WrittenGrader:
         self._is_proved = True
         self._tester.expect_as_last_seen()
 
-    def grade(self, solution: Solution, with_judge: bool = True) -> Verdict:
+    def grade(self, solution: Attempt, with_judge: bool = True) -> Verdict:
         work = Work(self._task, solution.changes, solution.transcript)
         oracles = self._task.file.oracle
         checks: list[Check] = []

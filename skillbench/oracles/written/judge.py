@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import filterfalse
-from pathlib import Path
 
+from skillbench import identity
 from skillbench.models.chat import Chat
 from skillbench.models.grammar import JSON_RULES, literal, string_of
 from skillbench.models.template import Message
 from skillbench.oracles.base import Undecided
 from skillbench.oracles.written.work import Work
-from skillbench.storage import digest, file_sha256
+from skillbench.storage import digest
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import JudgeOracle
 from skillbench.tasks.rubric import Rubric
@@ -39,6 +39,9 @@ GRAMMAR = (
     rf"""root ::= [ \n]{{0,2}} {literal('{"evidence": ')} {string_of(MAX_EVIDENCE)} """
     rf"""{literal(', "answer": "')} ("yes" | "no") {literal('"}')}{JSON_RULES}"""
 )
+
+VERSION = 1  # raise it when a judge is shown or asked something else; see `identity.py`
+BEHAVIOUR = identity.behaviour("judge", VERSION, SYSTEM, GRAMMAR)
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Judge:
 
     def __init__(self, name: str, pin_sha256: str, chat: Chat, build: str | None) -> None:
         self.name, self.build, self._chat = name, build, chat
-        self.sha256 = digest(pin_sha256, file_sha256(Path(__file__)))
+        self.sha256 = digest(pin_sha256, BEHAVIOUR)
 
     def answer(self, rubric: Rubric, exhibit: Exhibit) -> Iterator[Check]:
         """Each line is asked alone, so that one answer can't sway the next."""

@@ -9,7 +9,7 @@ from skillbench.tasks.oracles import SuiteOracle
 from skillbench.tasks.trace import Check
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import clip, count
-from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import RESTARTS, Testbed

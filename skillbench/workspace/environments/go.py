@@ -5,7 +5,7 @@ from pathlib import Path
 
 from miners.tree import Tree
 from skillbench.workspace.environments.base import BUILD, Environment, Recipe
-from skillbench.workspace.environments.depot import Depot, call
+from skillbench.workspace.environments.cache import EnvironmentCache, call
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
@@ -20,7 +20,7 @@ _WARM_UP = (
 
 
 class GoEnvironment(Environment):
-    def __init__(self, spec: EnvironmentSpec, tree: Tree, depot: Depot) -> None:
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, environments: EnvironmentCache) -> None:
         files = {p: blob for p, blob in tree.items() if posixpath.basename(p) in _MANIFESTS}
         is_vendored = posixpath.join(spec.folder, "vendor/modules.txt") in tree
 
@@ -35,7 +35,7 @@ class GoEnvironment(Environment):
 
         version = call(["go", "version"], Path("/"))
         key = ["go", version, spec.folder, is_vendored, {p: blob.id for p, blob in files.items()}]
-        self._folder = depot.folder(key, download)
+        self._folder = environments.folder(key, download)
         self._root = Path((self._folder / "root").read_text())
         self.read, self.programs = [self._folder, self._root], [self._root / "bin"]
         self.recipe = Recipe(key, _WARM_UP)

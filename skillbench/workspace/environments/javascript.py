@@ -12,7 +12,7 @@ from miners.languages import project_folder
 from miners.manifests import json_at
 from miners.tree import Blob, Tree, parents, subtree
 from skillbench.workspace.environments.base import Environment
-from skillbench.workspace.environments.depot import Depot, SetupError, call
+from skillbench.workspace.environments.cache import EnvironmentCache, SetupError, call
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
@@ -26,7 +26,7 @@ _NPM_OPTIONS = ["--ignore-scripts", "--no-audit", "--no-fund", "--include=dev"]
 
 
 class JavaScriptEnvironment(Environment):
-    def __init__(self, spec: EnvironmentSpec, tree: Tree, depot: Depot) -> None:
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, environments: EnvironmentCache) -> None:
         self._home = _workspace_root(tree, spec.folder)
         self._folders = dict.fromkeys([spec.folder, self._home])
         files = _inputs(subtree(tree, self._home))
@@ -35,7 +35,7 @@ class JavaScriptEnvironment(Environment):
         version, _, path = facts.strip().partition(" ")
         as_of = None if files.keys() & {*_NPM_LOCKS, _PNPM_LOCK} else spec.as_of
         key = ["javascript", version, {path: blob.id for path, blob in files.items()}]
-        self._installed = depot.folder(
+        self._installed = environments.folder(
             [*key, as_of and f"{as_of:%Y-%m}"], lambda folder: _install(files, spec.as_of, folder)
         )
         self.programs = [Path(path).parent]

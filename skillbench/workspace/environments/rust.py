@@ -9,7 +9,7 @@ from pathlib import Path
 from miners.manifests import toml_at
 from miners.tree import Blob, Tree
 from skillbench.workspace.environments.base import BUILD, Environment, Recipe
-from skillbench.workspace.environments.depot import Depot, call
+from skillbench.workspace.environments.cache import EnvironmentCache, call
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
@@ -18,10 +18,10 @@ _MANIFESTS = ("Cargo.toml", "Cargo.lock", "rust-toolchain", "rust-toolchain.toml
 
 
 class RustEnvironment(Environment):
-    def __init__(self, spec: EnvironmentSpec, tree: Tree, depot: Depot) -> None:
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, environments: EnvironmentCache) -> None:
         manifests = {p: blob.id for p, blob in tree.items() if posixpath.basename(p) in _MANIFESTS}
         key = ["rust", call(["rustc", "--version"], Path("/")), spec.folder, manifests]
-        self._folder = depot.folder(key, lambda folder: _vendor(tree, spec.folder, folder))
+        self._folder = environments.folder(key, lambda folder: _vendor(tree, spec.folder, folder))
         sysroot = Path((self._folder / "sysroot").read_text())
         self.read, self.programs = [self._folder, sysroot], [sysroot / "bin"]
         # The project's own crates are cleaned away: the compiled fix must not be lying about.

@@ -9,23 +9,23 @@ from pathlib import Path
 
 from miners.tree import Blob, Tree
 from skillbench.workspace.environments.base import Environment
+from skillbench.workspace.environments.cache import EnvironmentCache, SetupError
 from skillbench.workspace.environments.catalogs import compiled_catalogs
-from skillbench.workspace.environments.depot import Depot, SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import installed, interpreters, uv
 from skillbench.workspace.python.bytecode import Compiler
-from skillbench.workspace.python.family import Family
 from skillbench.workspace.python.interpreters import Interpreter
+from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
 
 
 class PythonEnvironment(Environment):
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
-        family = Family.read(tree, spec.folder)
-        self._projects, self._version = family.projects, spec.project_version or "0"
-        self._interpreter = interpreter = _interpreter_for(spec, family, host)
+        local = LocalPackages.read(tree, spec.folder)
+        self._projects, self._version = local.projects, spec.project_version or "0"
+        self._interpreter = interpreter = _interpreter_for(spec, local, host)
         self._own_names = {project.top_level(p) for project in self._projects for p in tree}
         self.packages = [name for project in self._projects for name in project.packages]
         self.read = interpreter.folders([Path.home(), host.repository])
@@ -37,7 +37,7 @@ class PythonEnvironment(Environment):
             interpreter.python, self.read, private, host.sandbox, host.bytecode
         )
         if spec.build:
-            self.recipe = installed.build_recipe(family.main, tree, interpreter.python)
+            self.recipe = installed.build_recipe(local.main, tree, interpreter.python)
 
     def generated(self, tree: Tree) -> Tree:
         files = dict(compiled_catalogs(tree))
@@ -81,7 +81,7 @@ class PythonEnvironment(Environment):
         return any(name in taken or str(name).startswith("_skillbench") for name in names)
 
 
-def _interpreter_for(spec: EnvironmentSpec, family: Family, host: Host) -> Interpreter:
+def _interpreter_for(spec: EnvironmentSpec, local: LocalPackages, host: Host) -> Interpreter:
     request = host.settings.python or spec.python
     if request is None:
         raise SetupError("This task names no Python. Set `python` under its `[environment]`.")
@@ -94,13 +94,17 @@ def _interpreter_for(spec: EnvironmentSpec, family: Family, host: Host) -> Inter
             "Name that environment with --python, or run `skillbench mine --force`."
         )
     base = base or interpreters.find(request)
-    return build(base, spec.requirements, spec.as_of, family.indexes, host.depot)
+    return build(base, spec.requirements, spec.as_of, local.indexes, host.environments)
 
 
 def build(
-    base: Interpreter, pins: list[str], as_of: date | None, indexes: Sequence[str], depot: Depot
+    base: Interpreter,
+    pins: list[str],
+    as_of: date | None,
+    indexes: Sequence[str],
+    environments: EnvironmentCache,
 ) -> Interpreter:
-    folder = depot.folder(
+    folder = environments.folder(
         ["python", str(base.python.resolve()), pins],
         lambda folder: uv.create_environment(folder, base.python, pins, as_of, indexes),
     )

@@ -11,7 +11,7 @@ from packaging.version import Version
 from miners.layout import Layout, Role
 from miners.tree import EXECUTABLE, Blob, Tree, is_safe
 from skillbench.workspace.environments.base import Recipe
-from skillbench.workspace.python.project import Project
+from skillbench.workspace.python.project import PythonProject
 from skillbench.workspace.trees import write_tree
 
 _BUILD_WHEEL = """
@@ -22,7 +22,7 @@ getattr(back_end, attribute, back_end).build_wheel(os.path.expanduser("~/build")
 """
 
 
-def version_file(project: Project, version: str) -> Tree:
+def version_file(project: PythonProject, version: str) -> Tree:
     if project.version_file is None:
         return {}
     text = version
@@ -34,7 +34,7 @@ def version_file(project: Project, version: str) -> Tree:
     return {project.version_file: Blob.of(text.encode())}
 
 
-def metadata(project: Project, version: str) -> Tree:
+def metadata(project: PythonProject, version: str) -> Tree:
     """What `importlib.metadata` would find."""
     if not project.name:
         return {}
@@ -50,7 +50,7 @@ def metadata(project: Project, version: str) -> Tree:
     }
 
 
-def scripts(project: Project, python: Path) -> Tree:
+def scripts(project: PythonProject, python: Path) -> Tree:
     """The console scripts, for tests that run the project by name."""
     found = {}
     for name, target in project.entry_points["console_scripts"].items():
@@ -63,7 +63,7 @@ def scripts(project: Project, python: Path) -> Tree:
     return found
 
 
-def build_recipe(project: Project, tree: Tree, python: Path) -> Recipe:
+def build_recipe(project: PythonProject, tree: Tree, python: Path) -> Recipe:
     """Build a wheel, and keep the files that the tree lacks: extensions and generated code."""
 
     def keep(built: Path, kept: Path) -> None:
@@ -84,7 +84,7 @@ def build_recipe(project: Project, tree: Tree, python: Path) -> Recipe:
     return Recipe(["wheel", str(python), project.folder, inputs], command, keep)
 
 
-def _place(project: Project, name: str, tree: Tree) -> str | None:
+def _place(project: PythonProject, name: str, tree: Tree) -> str | None:
     """Where a wheel's file goes in the tree. None if it came from there."""
     paths = [posixpath.normpath(f"{root}/{name}") for root in project.roots]
     if any(path in tree for path in paths):

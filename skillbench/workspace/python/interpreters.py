@@ -17,9 +17,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from skillbench.errors import SkillbenchError
 from skillbench.storage import located
 from skillbench.text import one_line
-from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.python import uv
-from skillbench.workspace.python.project import Project
+from skillbench.workspace.python.project import PythonProject
 
 OLDEST = 8  # minor version; uv supports nothing older in full
 _YEAR_OF_3_0 = 2011  # counting back from today's pace: 3.N comes out late in this year plus N
@@ -84,7 +84,7 @@ class Interpreter:
         ]
 
 
-def fitting(project: Project, day: date) -> Interpreter:
+def fitting(project: PythonProject, day: date) -> Interpreter:
     """The newest Python that was in use on `day`, and that the project allows and knew of."""
     try:
         wanted = SpecifierSet(project.requires_python)

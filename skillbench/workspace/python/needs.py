@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.python.requirements import name_of
 from skillbench.workspace.report import Report
 
@@ -44,13 +44,13 @@ class Needs:
     build: bool  # a module of the project's own is missing, which its build may make
 
 
-def needs_of(report: Report, family: Family) -> Needs:
+def needs_of(report: Report, local: LocalPackages) -> Needs:
     """Only what the project declares somewhere, or well-known test tools: never a guessed name."""
     text = report.all_complaints()
-    own = {name.partition(".")[0] for project in family.projects for name in project.packages}
+    own = {name.partition(".")[0] for project in local.projects for name in project.packages}
     missing = {name.partition(".")[0] for name in _MISSING.findall(text)}
     lacking = {name.partition(".")[0] for name in _NOT_IN.findall(text)}
-    declared = {name_of(item): item for item in [*family.locked, *family.declared.anywhere]}
+    declared = {name_of(item): item for item in [*local.locked, *local.declared.anywhere]}
     declared = {"setuptools": "setuptools<81", "mock": "mock"} | declared  # 81 has no pkg_resources
     wanted = {
         requirement

@@ -6,20 +6,24 @@ from datetime import date
 from pathlib import Path
 
 from skillbench.storage import portable
-from skillbench.workspace.environments.depot import SetupError
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import interpreters, uv
 from skillbench.workspace.python.environment import build
-from skillbench.workspace.python.family import Family
+from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.python.requirements import name_of
 
 
 def plan(
-    draft: EnvironmentSpec, family: Family, tag: str | None, host: Host, more: Sequence[str] = ()
+    draft: EnvironmentSpec,
+    local: LocalPackages,
+    tag: str | None,
+    host: Host,
+    more: Sequence[str] = (),
 ) -> EnvironmentSpec:
     """`draft`, with an environment that installs: the user's own, or one for its date."""
-    settings, project, day = host.settings, family.main, draft.as_of or date.today()
+    settings, project, day = host.settings, local.main, draft.as_of or date.today()
     tagged = re.search(r"\d+(\.\d+)*", tag or "")
     version = project.version or (tagged[0] if tagged else "0")
     draft = draft.model_copy(update={"project_version": version})
@@ -30,14 +34,14 @@ def plan(
         chosen = settings.python
         base = interpreters.find(chosen) if chosen else interpreters.fitting(project, day)
 
-    own = [name_of(project.name) for project in family.projects if project.name]
-    core = [*family.declared.runtime, *settings.requirements, *more, "pytest"]
+    own = [name_of(project.name) for project in local.projects if project.name]
+    core = [*local.declared.runtime, *settings.requirements, *more, "pytest"]
     core += project.build_requirements if draft.build or settings.setup else []
     core = [requirement for requirement in core if name_of(requirement) not in own]
-    full, day = [*core, *family.declared.tests], max(day, base.settled)
+    full, day = [*core, *local.declared.tests], max(day, base.settled)
     # Ever less faithful to the commit. With just `core`, what the tests miss is added later.
     choices: list[tuple[list[str], list[str], date | None]] = [
-        *([(full, family.locked, day)] if family.locked else []),
+        *([(full, local.locked, day)] if local.locked else []),
         *((wanted, [], as_of) for as_of in (day, None) for wanted in (full, core)),
     ]
     errors = []
@@ -49,9 +53,9 @@ def plan(
                 as_of=as_of,
                 locked=locked,
                 omit=own,
-                indexes=family.indexes,
+                indexes=local.indexes,
             )
-            build(base, pins, as_of, family.indexes, host.depot)
+            build(base, pins, as_of, local.indexes, host.environments)
         except SetupError as error:
             errors.append(error)
         else:

@@ -19,7 +19,7 @@ _OLD_BACK_END = "setuptools.build_meta:__legacy__"
 
 
 @dataclass(frozen=True)
-class Project:
+class PythonProject:
     """Its paths start at the root of the repository."""
 
     folder: str
@@ -35,7 +35,7 @@ class Project:
     build_requirements: list[str]
 
     @classmethod
-    def read(cls, repository: Tree, folder: str = "") -> "Project":
+    def read(cls, repository: Tree, folder: str = "") -> "PythonProject":
         tree = subtree(repository, folder)
         pyproject = toml_at(tree, "pyproject.toml")
         tool, build = table(pyproject, "tool"), table(pyproject, "build-system")

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from skillbench.storage import cache_dir
-from skillbench.workspace.environments.depot import SetupError, call
+from skillbench.workspace.environments.cache import SetupError, call
 from skillbench.workspace.python.indexes import index_variables
 
 MAX_EXEMPTIONS = 20  # past this, the index has no dates at all

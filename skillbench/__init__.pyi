@@ -1,0 +1,34 @@
+# The public API. `__init__.py` reads this list, and imports each name on first use.
+
+from .analysis.compare import compare as compare
+from .analysis.gate.baseline import baseline as baseline
+from .analysis.load import load as load
+from .analysis.plots import plot as plot
+from .analysis.report import report as report
+from .commands.check import check as check
+from .commands.check_judge import check_judge as check_judge
+from .commands.demo import demo as demo
+from .commands.doctor import doctor as doctor
+from .commands.gate import gate as gate
+from .commands.import_trace import import_trace as import_trace
+from .commands.mine import mine as mine
+from .commands.noise import noise as noise
+from .commands.regrade import regrade as regrade
+from .commands.scaffold import example as example
+from .commands.scaffold import new as new
+from .commands.scaffold import notebooks as notebooks
+from .commands.score import score as score
+from .commands.serve import serve as serve
+from .commands.show import show as show
+from .commands.smoke import smoke as smoke
+from .commands.triggers import triggers as triggers
+from .errors import SkillbenchError as SkillbenchError
+from .integrations.atif import export_atif as export_atif
+from .integrations.harbor import export_harbor as export_harbor
+from .integrations.swebench.export import export_swebench as export_swebench
+from .integrations.swebench.instances import import_instances as import_instances
+from .integrations.swebench.predictions import export_predictions as export_predictions
+from .integrations.swebench.predictions import import_predictions as import_predictions
+from .integrations.vscode.setup import vscode as vscode
+from .models.pinning import pin as pin
+from .runs.cache import cache as cache

@@ -1,0 +1,147 @@
+"""`fix_bits`: how surprised a model is by the true fix, after the `edit` agent's prompt."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from miners import inline
+from miners.tree import SYMLINK, Blob
+from skillbench import identity
+from skillbench.agents.edit.document import Document
+from skillbench.agents.edit.prompt import BEHAVIOUR, brief
+from skillbench.models.chat import Chat
+from skillbench.skills.skill import Skill
+from skillbench.skills.styles import Style
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trees import Trees
+
+VERSION = 1  # raise it when the figures would change; see `identity.py`
+SHA256 = str(identity.behaviour("fix_bits", VERSION, BEHAVIOUR))
+
+# The reply is cut by bytes and lines, never by tokens, so that every model is given the same.
+MAX_REPLY = 1500  # bytes
+MAX_REMOVED, MAX_CONTEXT = 8, 3  # lines that one block quotes
+
+_END = b"\n>>>>>>> REPLACE"
+
+
+@dataclass(frozen=True)
+class TrueReply:
+    text: bytes
+    added: list[range]  # where the added lines are, without the line breaks around them
+
+    def bits_per_byte(self, tokens: Sequence[tuple[bytes, float]]) -> float:
+        """`tokens` spell the text, and each comes with its surprise in bits.
+
+        Tokenizers join a line break to the indent after it, or to the bracket before it. The
+        surprise in such a token is the line's, so blanks outside the line take no share of it.
+        """
+        counted = {at for span in self.added for at in span}
+        total, start = 0.0, 0
+        for piece, bits in tokens:
+            outside = bytes(byte for at, byte in enumerate(piece, start) if at not in counted)
+            if inside := len(piece) - len(outside):
+                total += bits * inside / (inside + len(outside.strip()))
+            start += len(piece)
+        return total / len(counted)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """One change, with unchanged lines `above` or `below` it to say where it goes."""
+
+    path: str
+    above: list[str]
+    removed: list[str]
+    added: list[str]
+    below: list[str]
+
+    @property
+    def head(self) -> bytes:
+        search = [*self.above, *self.removed, *self.below]
+        return _lines([self.path, "<<<<<<< SEARCH", *search, "=======", *self.above, ""])
+
+    @property
+    def tail(self) -> bytes:
+        return _lines(["", *self.below]) + _END
+
+
+def fix_bits(
+    task: MinedTask,
+    trees: Trees,
+    chat: Chat,
+    panel: Sequence[Chat],
+    skills: Sequence[Skill],
+    style: Style,
+    timeout: float,
+) -> float | None:
+    """Bits for each byte of the added lines. None if there are none, or the model has no room.
+
+    Raises `TimeoutError` after `timeout` seconds.
+    """
+    reply = true_reply(task, trees)
+    if not reply.added:
+        return None
+    messages = brief(task, trees, panel).messages(chat, skills, style)
+    tokens = chat.surprise(messages, reply.text.decode(), timeout)
+    if tokens is None or b"".join(piece for piece, _ in tokens) != reply.text:
+        return None  # a tokenizer that alters the text would be judged on another fix
+    return reply.bits_per_byte(tokens)
+
+
+def true_reply(task: MinedTask, trees: Trees) -> TrueReply:
+    """The start of the fix as SEARCH/REPLACE blocks, which every `edit` prompt allows.
+
+    What only removes lines is thought of as coming last, and so is never reached.
+    """
+    text, added = b"", []
+    for block in _blocks(task, trees):
+        head = text + b"\n\n" * bool(text) + block.head
+        whole = _lines(block.added)
+        room = max(MAX_REPLY - len(head) - len(block.tail), 0)
+        new = whole if len(whole) <= room else whole[: room + 1].rpartition(b"\n")[0]
+        if new.strip():
+            blanks = len(new) - len(new.lstrip(b"\n"))
+            added.append(range(len(head) + blanks, len(head) + len(new.rstrip(b"\n"))))
+            text = head + new + block.tail
+        if added and new != whole:
+            break
+    return TrueReply(text, added)
+
+
+def _blocks(task: MinedTask, trees: Trees) -> Iterator[_Block]:
+    for path in task.origin.source:
+        before, after = trees.visible.get(path), trees.fix.get(path)
+        if not (after and _is_text(after)) or (before and not _is_text(before)):
+            continue
+        after = inline.with_tests_of(path, after, before) or after
+        old, new = (Document(blob.read() if blob else b"").lines for blob in (before, after))
+        unchanged: list[str] = []
+        for tag, start, stop, first, last in SequenceMatcher(None, old, new).get_opcodes():
+            if tag in ("replace", "insert"):
+                removed = old[start:stop][:MAX_REMOVED]
+                above = _landmark(old, unchanged, removed)
+                is_placed = any(map(str.strip, [*above, *removed]))
+                below = [] if is_placed else old[stop : stop + 1]
+                yield _Block(path, above, removed, new[first:last], below)
+            unchanged = old[start:stop] if tag == "equal" else []
+
+
+def _landmark(file: list[str], unchanged: list[str], removed: list[str]) -> list[str]:
+    """The fewest of the lines above `removed` with which it is found only once."""
+    above: list[str] = []
+    for line in reversed(unchanged[-MAX_CONTEXT:]):
+        wanted = [*above, *removed]
+        places = sum(file[at : at + len(wanted)] == wanted for at in range(len(file)))
+        if places == 1 and any(map(str.strip, wanted)):
+            break
+        above.insert(0, line)
+    return above
+
+
+def _is_text(blob: Blob) -> bool:
+    return blob.mode != SYMLINK and b"\0" not in blob.read()
+
+
+def _lines(lines: list[str]) -> bytes:
+    return "\n".join(lines).encode(errors="replace")

@@ -1,0 +1,69 @@
+"""How the `edit` agent does a `test` task: it asks for one new test file."""
+
+import posixpath
+from collections.abc import Sequence
+
+from miners import inline
+from miners.languages import language_of
+from miners.layout import Role
+from miners.tree import Blob, Changes
+from skillbench.agents.edit.document import EditError
+from skillbench.agents.edit.replies import Code, Edit
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trees import Trees
+from skillbench.text import fenced
+
+EXAMPLE_LINES = 25
+
+
+def request_for_a_test(task: MinedTask, trees: Trees) -> str:
+    neighbour = _neighbour(task, trees)
+    if _is_inline(neighbour, trees):
+        return f"Write one `#[cfg(test)] mod new_tests` to add to {neighbour}, in one code block."
+    example = ""
+    if neighbour in trees.visible:
+        start = "\n".join(trees.visible[neighbour].text().splitlines()[:EXAMPLE_LINES])
+        example = f"An existing test file, {neighbour}, starts like this:\n{fenced(start)}\n\n"
+    path = _new_path(neighbour)
+    return f"{example}Write the new test file {path}, with its imports, in one code block."
+
+
+def as_test_file(edits: Sequence[Edit], task: MinedTask, trees: Trees) -> Changes:
+    """Of a reply's code blocks, which may quote the source too, the one most like a test."""
+    blocks = ["\n".join(edit.lines) + "\n" for edit in edits if isinstance(edit, Code)]
+    if not blocks:
+        raise EditError("unreadable edit", "The reply holds no code block.")
+    code = max(reversed(blocks), key=lambda text: sum(map(text.lower().count, ("test", "assert"))))
+    neighbour = _neighbour(task, trees)
+    if _is_inline(neighbour, trees):
+        old = trees.visible[neighbour].read() if neighbour in trees.visible else b""
+        return {neighbour: Blob.of(old + b"\n" + code.encode())}
+    return {_new_path(neighbour): Blob.of(code.encode())}
+
+
+def _neighbour(task: MinedTask, trees: Trees) -> str:
+    """A test file to put the new one beside, so that it has the same fixtures."""
+    options = [*task.origin.tests, *(test.partition("::")[0] for test in task.tests.fail_to_pass)]
+    return min(
+        [*options, *trees.layout.test_modules],
+        key=lambda path: (
+            language_of(path) != task.environment.language,
+            not (trees.layout.is_test_module(path) or inline.has_inline_tests(path)),
+        ),
+    )
+
+
+def _is_inline(path: str, trees: Trees) -> bool:
+    return inline.has_inline_tests(path) and trees.layout.role(path) is not Role.TEST
+
+
+def _new_path(neighbour: str) -> str:
+    """A name that matches whichever pattern makes `neighbour` a test module."""
+    folder, name = posixpath.split(neighbour)
+    stem, suffix = posixpath.splitext(name)
+    if suffix == ".py":
+        name = f"new_{name}" if stem.endswith("_test") else f"{stem}_new{suffix}"
+        name = "test_new.py" if stem in ("test", "tests") else name
+    else:
+        name = f"new.{name}" if stem == "test" else f"new_{name}"
+    return posixpath.join(folder, name)

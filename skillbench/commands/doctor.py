@@ -1,0 +1,128 @@
+"""`doctor`: try each part of the set-up once, and say what would mend it. It writes no task."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from miners.candidates import Candidate, examine
+from miners.history import History
+from skillbench.commands.mine import DEFAULT_LAST
+from skillbench.config import Config
+from skillbench.errors import SkillbenchError, explained
+from skillbench.mining.environment import Prover
+from skillbench.models import sources
+from skillbench.models.lock import Lock
+from skillbench.models.pinning import checked_models
+from skillbench.models.probe import engine_version
+from skillbench.tasks.suite import open_history
+from skillbench.tasks.task import Origin
+from skillbench.tasks.trees import Trees
+from skillbench.text import StrPath, count
+from skillbench.workspace.diagnosis import Rejected, explain, require_working
+from skillbench.workspace.host import Host
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.testbed import Testbed
+
+Status = Literal["ok", "warning", "problem"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str  # `sandbox`, `tests` or `model`
+    status: Status
+    text: str
+
+
+@explained()
+def doctor(
+    repo: StrPath = ".",
+    *,
+    commit: str | None = None,
+    python: str | None = None,
+    test_cmd: str | None = None,
+    root: StrPath = ".",
+) -> list[Finding]:
+    """Check the sandbox, one commit's tests and the pinned model. One failing stops no other."""
+    root = Path(root)
+    config = Config.load(root).with_tests(python=python, command=test_cmd)
+    sandbox = Sandbox(config.sandbox.model_copy(update={"require": False}), root)
+    confinement = Finding("sandbox", "ok", f"{sandbox.name} works.")
+    if sandbox.problem:
+        status: Status = "problem" if config.sandbox.require else "warning"
+        confinement = Finding("sandbox", status, f"There is none: {sandbox.problem}.")
+
+    def tests() -> tuple[Status, str]:
+        history = open_history(repo)
+        return _tests(Prover(history, Host(config.tests, sandbox, root, history.root)), commit)
+
+    return [confinement, _finding("tests", tests), _finding("model", lambda: _model(root))]
+
+
+def _finding(part: str, look: Callable[[], tuple[Status, str]]) -> Finding:
+    try:
+        with explained():
+            return Finding(part, *look())
+    except SkillbenchError as error:
+        return Finding(part, "problem", str(error))
+
+
+def _tests(prover: Prover, revision: str | None) -> tuple[Status, str]:
+    history = prover.history
+    candidate = _candidate(history, revision, has_command=bool(prover.host.settings.command))
+    commit = candidate.commit
+    origin = Origin(
+        repository=".", commit=commit.id, parent=commit.parents[0], source=candidate.source
+    )
+
+    def check(testbed: Testbed, selection: Selection, report: Report) -> Report:
+        require_working(report, testbed)
+        return report
+
+    try:
+        trees = Trees.build(history, origin)
+        testbed, report = prover.first(candidate, trees, candidate.selections[:1], check)
+    except Rejected as rejected:
+        return "problem", f"On {commit.id[:10]}, {_in_words(rejected)}"
+    spec = testbed.spec
+    where = f"{spec.runner} and Python {spec.python}" if spec.python else spec.runner
+    text = f"On {commit.id[:10]}, {count(len(report.passed), 'test')} passed, with {where}."
+    if report.failed or report.uncollected:
+        return "warning", f"{text} Some {_in_words(explain(report, testbed))}"
+    return "ok", text
+
+
+def _candidate(history: History, revision: str | None, has_command: bool) -> Candidate:
+    """The newest commit that changes tests, or failing that, the newest that changes source."""
+    commits = [history.commit(revision)] if revision else history.first_parents()
+    fallback, reason = None, ""
+    for commit in islice(commits, DEFAULT_LAST):
+        found = examine(history, commit)
+        if not isinstance(found, Candidate):
+            reason = f"{found.reason}. {found.remedy}".strip()
+        elif found.selections or (found.tests and has_command):
+            return found
+        else:
+            fallback = fallback or replace(found, selections=[[]])
+    if fallback is None:
+        raise SkillbenchError(f"There is no commit to try. The last one looked at: {reason}")
+    return fallback
+
+
+def _in_words(rejected: Rejected) -> str:
+    detail = f": {rejected.detail.rstrip('.')}" if rejected.detail else ""
+    return f"{rejected.reason}{detail}. {rejected.remedy}".strip()
+
+
+def _model(root: Path) -> tuple[Status, str]:
+    lock = Lock.load(root)
+    if not lock.models:
+        return "ok", (
+            f"{engine_version()} loads. Nothing is pinned yet: `score` will download "
+            f"{sources.DEFAULT_MODEL}, or `skillbench pin` chooses another."
+        )
+    (model,) = checked_models([lock.default or next(iter(lock.models))], {}, root)
+    return "ok", f"{model.name} matches its pin, and loads on {model.backend}."

@@ -1,0 +1,146 @@
+"""`triggers`: is each skill loaded for the requests that it is meant for, and only those?"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from miners.tree import Tree
+from skillbench.agents.external.adapter import Adapters
+from skillbench.analysis.load import load_trials
+from skillbench.config import RESULTS, Config
+from skillbench.errors import SkillbenchError, explained
+from skillbench.runs.options import Options, agent_names, model_settings
+from skillbench.runs.run import Run
+from skillbench.skills.sets import SkillSet, skill_sets_for
+from skillbench.storage import digest
+from skillbench.tasks.evals import EVALS, QUERIES, Query, read_queries
+from skillbench.tasks.oracles import ArtifactOracle
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.written import TaskFile, WrittenTask
+from skillbench.text import StrPath
+from skillbench.workspace.folders import read_folder
+
+STEPS = 3  # an agent may look around before it loads a skill
+
+
+@dataclass(frozen=True)
+class Triggering:
+    """One skill's trials. Those in which the model never made a call are only `undecided`."""
+
+    skill: str
+    hits: int
+    misses: int
+    false_alarms: int
+    quiet: int  # rightly not loaded
+    undecided: int
+    missed: list[str]  # queries
+    wrongly_loaded: list[str]
+
+    @property
+    def precision(self) -> float | None:
+        return self.hits / loads if (loads := self.hits + self.false_alarms) else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.hits / meant if (meant := self.hits + self.misses) else None
+
+
+@dataclass(frozen=True)
+class Triggers:
+    csv: Path
+    skills: list[Triggering]
+
+    def to_json(self) -> dict[str, object]:
+        skills = [asdict(s) | {"precision": s.precision, "recall": s.recall} for s in self.skills]
+        return {"csv": str(self.csv), "skills": skills}
+
+
+@explained()
+def triggers(
+    skill: StrPath,
+    *,
+    queries: StrPath | None = None,
+    workspace: StrPath | None = None,
+    model: StrPath | None = None,
+    agent: StrPath = "tools",
+    repeats: int = 1,
+    seed: int = 0,
+    max_steps: int = STEPS,
+    out: StrPath | None = None,
+    require_sandbox: bool = False,
+    unsandboxed_shell: bool = False,
+    root: StrPath = ".",
+    **settings: float | bool | None,
+) -> Triggers:
+    """`skill` may be a set, whose skills then compete. Queries default to each skill's own."""
+    outside = Adapters(Config.load(Path(root)).harness).find(str(agent).partition(":")[0])
+    if agent in ("edit", "reference", "noop") or (outside and outside[1].skills == "prompt"):
+        raise SkillbenchError(f"`{agent}` never chooses a skill. Use `tools`, or an agent's file.")
+    (skill_set,) = skill_sets_for([os.path.abspath(skill)])
+    if not skill_set.on_demand:
+        raise SkillbenchError(f"{skill_set.label} is always loaded, so nothing can trigger it.")
+    found = _queries(skill_set, Path(queries)) if queries else _own_queries(skill_set)
+    asked = {f"query-{digest(query.skill, query.query)[:10]}": query for query in found}
+    if not asked:
+        raise SkillbenchError(
+            f"There are no queries for {skill_set.label}. Write {QUERIES} in the skill's folder, "
+            'or give --queries: a JSON list of {"query": "...", "should_trigger": true}.'
+        )
+    files = read_folder(Path(workspace)) if workspace else {}
+    tasks = [_task(name, query, files) for name, query in asked.items()]
+    given = {"models": [str(model)] if model else [], "agents": agent_names([agent])}
+    numbers = {"repeats": repeats, "seed": seed, "max_steps": max_steps}
+    fixed = {"suite": "", "control": False, "settings": model_settings(settings, "triggers")}
+    options = Options.parse({**given, **numbers, **fixed}, "triggers")
+    folder, consent = Path(out or Path(root) / RESULTS), (require_sandbox, unsandboxed_shell)
+    run = Run(options, Suite(folder), tasks, Path(root), folder, *consent)
+    csv = run.execute([skill_set], budget=None, label=f"triggers-{skill_set.label}")
+    return Triggers(csv, list(_tally(csv, asked)))
+
+
+def _queries(skill_set: SkillSet, file: Path) -> Iterator[Query]:
+    names = [skill.name for skill in skill_set.on_demand]
+    for number, query in enumerate(read_queries(file), start=1):
+        if (name := query.skill or (None if names[1:] else names[0])) not in names:
+            raise SkillbenchError(f"{file}: give query {number} a `skill`: {', '.join(names)}.")
+        yield query.model_copy(update={"skill": name})
+
+
+def _own_queries(skill_set: SkillSet) -> Iterator[Query]:
+    for skill in skill_set.on_demand:
+        paths = [skill.folder / name for name in (QUERIES, EVALS) if skill.folder]
+        for path in filter(Path.exists, paths):
+            yield from (q.model_copy(update={"skill": skill.name}) for q in read_queries(path))
+
+
+def _task(name: str, query: Query, files: Tree) -> WrittenTask:
+    key = "calls" if query.should_trigger else "never_calls"
+    oracle = ArtifactOracle.parse({"type": "artifact", key: f"skill {query.skill}"}, name)
+    skills = [str(query.skill)] if query.should_trigger else []
+    return WrittenTask(name, TaskFile(statement=query.query, skills=skills, oracle=[oracle]), files)
+
+
+def _tally(csv: Path, asked: dict[str, Query]) -> Iterator[Triggering]:
+    cases: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for trial in load_trials(csv).to_dict("records"):
+        query = asked[trial["task_id"]]
+        if query.skill in trial["skills_loaded"].split(";"):
+            case = "hits" if query.should_trigger else "false_alarms"
+        elif trial["outcome"] != "error" and set(trial["tool_sequence"].split()) - {"invalid"}:
+            case = "misses" if query.should_trigger else "quiet"
+        else:
+            case = "undecided"
+        cases[str(query.skill)][case].append(query.query)
+    for skill, own in cases.items():
+        yield Triggering(
+            skill=skill,
+            hits=len(own["hits"]),
+            misses=len(own["misses"]),
+            false_alarms=len(own["false_alarms"]),
+            quiet=len(own["quiet"]),
+            undecided=len(own["undecided"]),
+            missed=list(dict.fromkeys(own["misses"])),
+            wrongly_loaded=list(dict.fromkeys(own["false_alarms"])),
+        )

@@ -1,0 +1,1 @@
+"""Other tools' formats, editors and clusters. The core imports none of these."""

@@ -1,0 +1,160 @@
+"""What a container needs to hold a task and to grade it, with no skillbench inside."""
+
+import io
+import json
+import logging
+import os
+import posixpath
+import re
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from miners.layout import Role
+from miners.tree import SYMLINK, Blob, Tree, overlay
+from skillbench.config import TestSettings
+from skillbench.lazy import lazy
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trees import Trees
+from skillbench.workspace.environments.catalogs import compiled_catalogs
+from skillbench.workspace.python import installed
+from skillbench.workspace.python.local_packages import LocalPackages
+from skillbench.workspace.python.project import PythonProject
+from skillbench.workspace.runners.base import files_of
+
+log = logging.getLogger(__name__)
+
+WORKDIR = "/testbed"  # where SWE-bench expects it
+VERIFIER = "_skillbench_verifier.py"
+
+_SUPPORT = "/opt/skillbench"
+# The verifier deletes every file with one of these names, and then restores the task's own.
+_STEERING = {"conftest.py", "sitecustomize.py", "usercustomize.py", "pyproject.toml", "setup.cfg"}
+_STEERING |= {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"}
+_LOCAL_SETTINGS = ["setup", "reset", "files", "env", "pass_env", "ports", "sockets", "read"]
+_DOCKERFILE = """\
+FROM python:{python}
+COPY requirements.txt {support}/
+RUN python -m pip install --no-cache-dir --no-deps -r {support}/requirements.txt
+ADD support.tar {support}/
+ADD tree.tar {workdir}/
+WORKDIR {workdir}
+RUN git init -q && git add --all --force && \\
+    git -c user.name=skillbench -c user.email=skillbench@localhost commit -qm Start
+ENV PATH={support}/bin:$PATH
+ENV PYTHONPATH={python_path}
+ENV PYTHONHASHSEED=0
+ENV SETUPTOOLS_SCM_PRETEND_VERSION={version}
+"""
+
+
+def obstacle(task: MinedTask) -> str | None:
+    """Why no container can be written for a task."""
+    spec = task.environment
+    if spec.runner != "pytest":
+        return "containers are written only for pytest"
+    if not spec.requirements or not re.fullmatch(r"\d+\.\d+", spec.python or ""):
+        return "mined in an environment of your own, which lists no dependencies"
+    if spec.build or any(path.endswith(".po") for path in task.origin.source):
+        return "the tests need the project's own build"
+    return None
+
+
+def mention_local(settings: TestSettings) -> None:
+    if names := [f"`tests.{name}`" for name in _LOCAL_SETTINGS if getattr(settings, name)]:
+        log.warning("Containers lack %s. Add what the tests need to them.", ", ".join(names))
+
+
+@dataclass(frozen=True)
+class Container:
+    task: MinedTask
+    trees: Trees
+    start: Tree  # what an agent finds there
+    timeout: float  # for the tests
+
+    def context(self) -> Tree:
+        """A Dockerfile and its files. Trees go as archives, which keep links and modes."""
+        spec, support = self.task.environment, dict[str, Blob]()
+        for project, version in self._projects:
+            support |= installed.metadata(project, version)
+            support |= installed.scripts(project, Path("python"))
+        roots = [posixpath.normpath(f"{WORKDIR}/{r}") for p, _ in self._projects for r in p.roots]
+        dockerfile = _DOCKERFILE.format(
+            python=spec.python,
+            support=_SUPPORT,
+            workdir=WORKDIR,
+            python_path=_quoted(":".join([*roots, _SUPPORT])),
+            version=_quoted(spec.project_version or "0"),
+        )
+        return {
+            "Dockerfile": Blob.of(dockerfile.encode()),
+            "requirements.txt": Blob.of("".join(f"{pin}\n" for pin in spec.requirements).encode()),
+            "support.tar": Blob.of(archived(support)),
+            "tree.tar": Blob.of(archived(self._built(self.start))),
+        }
+
+    def verifier(self, every_test_file: bool) -> Tree:
+        """The program that grades `WORKDIR`, and its files.
+
+        It restores what the task adds to `start`, pytest's settings, and the files that hold the
+        tests it runs, or with `every_test_file`, all their helpers and data too.
+        """
+        task, role = self.task, self.trees.layout.role
+        tests = [*task.tests.fail_to_pass, *task.tests.pass_to_pass]
+        start, graded = self._built(self.start), self._built(self.trees.before)
+        holders = set(files_of(tests))
+        restored = {
+            path: blob
+            for path, blob in graded.items()
+            if path not in self.trees.fix
+            if blob != start.get(path)
+            or role(path) is Role.RUNNER
+            or path in task.origin.given
+            or posixpath.basename(path) in _STEERING
+            or (role(path) is Role.TEST and (every_test_file or path in holders))
+        }
+        request = {
+            "tests": tests,
+            "folder": task.environment.folder,
+            "command": task.environment.test_cmd or "python -m pytest",
+            "timeout": self.timeout,
+            "steering": sorted(_STEERING),
+            "remove": sorted(start.keys() - graded.keys() - self.trees.fix.keys()),
+        }
+        return {
+            VERIFIER: Blob.of(Path(__file__).with_name("verifier.py").read_bytes()),
+            "request.json": Blob.of(json.dumps(request, indent=1).encode()),
+            "files.tar": Blob.of(archived(restored)),
+        }
+
+    @lazy
+    def _projects(self) -> list[tuple[PythonProject, str]]:
+        spec = self.task.environment
+        projects = LocalPackages.read(self.trees.after, spec.folder).projects
+        return [(project, project.version or spec.project_version or "0") for project in projects]
+
+    def _built(self, tree: Tree) -> dict[str, Blob]:
+        generated = dict(compiled_catalogs(tree))
+        for project, version in self._projects:
+            generated |= installed.version_file(project, version)
+        return dict(overlay(generated, tree))
+
+
+def archived(tree: Tree) -> bytes:
+    """A tar file that is the same each time."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for path, blob in sorted(tree.items()):
+            entry, data = tarfile.TarInfo(path), blob.read()
+            entry.mtime = 946684800  # a wheel can't be built from files older than 1980
+            if blob.mode == SYMLINK:
+                entry.type, entry.linkname = tarfile.SYMTYPE, os.fsdecode(data)
+            else:
+                entry.size, entry.mode = len(data), blob.mode & 0o777
+            archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _quoted(value: str) -> str:
+    """For a Dockerfile, which has no way to write a line end."""
+    return '"' + re.sub(r'["$\\]', r"\\\g<0>", re.sub(r"[\r\n]", "?", value)) + '"'

@@ -1,0 +1,89 @@
+"""Which tasks and trials a format can hold."""
+
+import json
+import logging
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from skillbench.errors import SkillbenchError
+from skillbench.runs.results import folder_of, manifest_of
+from skillbench.storage import write_bytes
+from skillbench.tasks.suite import Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Trace
+from skillbench.text import count, some
+
+log = logging.getLogger(__name__)
+
+
+def fixes_among(
+    tasks: Sequence[Task], obstacle: Callable[[MinedTask], str | None]
+) -> list[MinedTask]:
+    """The sound `fix` tasks that have no `obstacle`. The others are named, with the reason."""
+    kept, left = [], defaultdict(list)
+    for task in tasks:
+        if not isinstance(task, MinedTask) or task.kind != "fix":
+            left["the format holds only `fix` tasks"].append(task.id)
+        elif reason := "marked stale" if task.stale else obstacle(task):
+            left[reason].append(task.id)
+        else:
+            kept.append(task)
+    reasons = [f"{count(len(ids), 'task')} ({some(ids)}): {why}." for why, ids in left.items()]
+    if not kept:
+        raise SkillbenchError(f"No task is left. {' '.join(reasons)}")
+    for reason in reasons:
+        log.warning("Leaving out %s", reason)
+    return kept
+
+
+def trials_of(csv: Path, arm: str | None) -> dict[Path, Trace]:
+    """A run's traces, or those of one arm, by their files."""
+    manifest = manifest_of(csv)
+    names = list(dict.fromkeys(columns["arm"] for columns in manifest.arms))
+    if arm is not None and arm not in names:
+        raise SkillbenchError(f"There is no arm {arm!r}. There are: {', '.join(names)}.")
+    paths = (path for task in manifest.tasks for path in (folder_of(csv) / task).glob("*.json"))
+    traces = {path: Trace.read(path) for path in sorted(paths)}
+    if chosen := {path: trace for path, trace in traces.items() if arm in (None, trace.arm)}:
+        return chosen
+    raise SkillbenchError(f"{folder_of(csv)} holds no trials" + (f" of {arm}." if arm else "."))
+
+
+def columns_of(trace: Trace, arms: Sequence[dict[str, str]]) -> dict[str, str]:
+    """What the CSV says about a trace's arm. `arms` are the manifest's."""
+    return next((a for a in arms if (a["arm"], a["agent"]) == (trace.arm, trace.agent)), {})
+
+
+def require_free(path: Path) -> None:
+    if os.path.lexists(path):
+        raise SkillbenchError(f"{path} exists. Delete it, or write somewhere else.")
+
+
+def records_file(out: Path) -> Path:
+    """SWE-bench tells a file from the name of a published data set by its suffix."""
+    if out.suffix not in (".json", ".jsonl"):
+        raise SkillbenchError(f"SWE-bench can't read {out}. End its name in .jsonl or .json.")
+    require_free(out)
+    return out
+
+
+def write_records(out: Path, records: Sequence[Mapping[str, str]]) -> None:
+    # All in ASCII, since SWE-bench would end a line at any of Unicode's separators.
+    lines = [json.dumps(records, indent=1)] if out.suffix == ".json" else map(json.dumps, records)
+    write_bytes(out, "".join(f"{line}\n" for line in lines).encode())
+
+
+@contextmanager
+def adding(out: Path, names: Iterable[str]) -> Iterator[Path]:
+    """Yield a draft folder, whose entries `names` move into `out` if the block finishes."""
+    for name in names:
+        require_free(out / name)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as draft:
+        yield Path(draft)
+        for entry in list(Path(draft).iterdir()):
+            entry.rename(out / entry.name)

@@ -1,0 +1,73 @@
+"""`export harbor`: tasks as Harbor's task folders."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import tomli_w
+
+from miners.tree import EXECUTABLE, Blob, Tree
+from skillbench.config import SUITE, Config
+from skillbench.errors import explained
+from skillbench.integrations import container
+from skillbench.integrations.container import VERIFIER, WORKDIR, Container
+from skillbench.integrations.exports import adding, fixes_among
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trees import Trees
+from skillbench.text import StrPath, count, listed
+from skillbench.workspace.trees import as_patch, write_tree
+
+log = logging.getLogger(__name__)
+
+GRACE = 60  # seconds past the tests' own limit, so that a hang is a reward of 0 and not an error
+
+_SOLVE = f"""\
+#!/bin/bash
+cd {WORKDIR} && git apply --whitespace=nowarn /solution/fix.patch
+"""
+_TEST = f"""\
+#!/bin/bash
+cd {WORKDIR} && python -I /tests/{VERIFIER}
+echo $(($? == 0)) > /logs/verifier/reward.txt
+"""
+
+
+@explained()
+def export_harbor(
+    out: StrPath, *, suite: StrPath | None = None, tasks: Sequence[str] = (), root: StrPath = "."
+) -> Path:
+    """Write a folder in `out` for each `fix` task that pytest grades, and return `out`."""
+    out, config, folder = (
+        Path(out),
+        Config.load(Path(root)),
+        Suite(Path(suite or Path(root, SUITE))),
+    )
+    chosen = fixes_among(folder.load(listed(tasks)), container.obstacle)
+    container.mention_local(config.tests)
+    with adding(out, (task.id for task in chosen)) as draft:
+        for task in chosen:
+            trees = Trees.of(folder.history_of(task), task)
+            write_tree(_files(task, trees, config), draft / task.id)
+    log.info("Wrote %s.", count(len(chosen), "Harbor task"))
+    return out
+
+
+def _files(task: MinedTask, trees: Trees, config: Config) -> Tree:
+    box = Container(task, trees, trees.visible, config.tests.timeout)
+    settings = {
+        "schema_version": "1.4",
+        "metadata": {"commit": task.commit, "tags": task.tags, "task_sha256": task.sha256},
+        "agent": {"timeout_sec": float(config.agent.timeout)},
+        "verifier": {"timeout_sec": float(config.tests.timeout + GRACE)},
+        "environment": {"workdir": WORKDIR},
+    }
+    return {
+        "instruction.md": Blob.of(task.statement.encode()),
+        "task.toml": Blob.of(tomli_w.dumps(settings).encode()),
+        **{f"environment/{name}": blob for name, blob in box.context().items()},
+        "solution/solve.sh": Blob.of(_SOLVE.encode(), EXECUTABLE),
+        "solution/fix.patch": Blob.of(as_patch(trees.visible, trees.fix)),
+        "tests/test.sh": Blob.of(_TEST.encode(), EXECUTABLE),
+        **{f"tests/{name}": blob for name, blob in box.verifier(every_test_file=True).items()},
+    }

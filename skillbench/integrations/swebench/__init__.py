@@ -1,0 +1,1 @@
+"""SWE-bench's instances and predictions, in and out."""

@@ -1,0 +1,169 @@
+"""`import`: SWE-bench instances as tasks, each validated here as a mined one is."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from miners.candidates import Candidate, Skipped, split
+from miners.history import History
+from miners.tree import changes_between, overlay
+from skillbench.config import SUITE, Config
+from skillbench.errors import SkillbenchError, explained
+from skillbench.integrations.records import Instance, records_in
+from skillbench.mining.builder import Maker
+from skillbench.mining.environment import Prover
+from skillbench.tasks.suite import Suite, open_history
+from skillbench.tasks.task import MinedTask
+from skillbench.text import StrPath, listed, one_line, printable, some
+from skillbench.workspace.diagnosis import Rejected
+from skillbench.workspace.host import Host, workers
+from skillbench.workspace.patches import BadPatch, as_text_patch, changes_of
+from skillbench.workspace.python.planning import as_recorded
+from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.services import require_alive
+from skillbench.workspace.trees import TooManyChanges
+
+log = logging.getLogger(__name__)
+
+ELSEWHERE = "the base commit is not in this clone"
+OTHER_TARGETS = "targets differ from the published ones"
+OVERLAP = "the fix and the tests share a file"
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Every instance that was asked for is in `tasks` or `skipped`."""
+
+    suite: Path
+    tasks: list[MinedTask]
+    skipped: dict[str, str]  # the reason, by instance id
+
+
+@explained()
+def import_instances(
+    file: StrPath,
+    *,
+    repo: StrPath = ".",
+    suite: StrPath | None = None,
+    tasks: Sequence[str] = (),
+    python: str | None = None,
+    test_cmd: str | None = None,
+    force: bool = False,
+    require_sandbox: bool = False,
+    root: StrPath = ".",
+) -> Imported:
+    """Make a task of each instance whose base commit is in `repo`, a path or a URL.
+
+    `tasks` are the ids of the only instances to take. `force` replaces tasks that are there.
+    """
+    root, instances = Path(root), _read(Path(file), listed(tasks))
+    config = Config.load(root).with_tests(python=python, command=test_cmd)
+    as_recorded(config.tests.python, root)  # a wrong path is one error, not one an instance
+    history, folder = open_history(repo), Suite(Path(suite or root / SUITE))
+    here = [instance for instance in instances if instance.base_commit in history]
+    if not here:
+        raise SkillbenchError(
+            f"{history.url or history.root} has none of the base commits, such as "
+            f"{instances[0].base_commit[:10]} of {instances[0].instance_id}. Name their clone with "
+            "--repo. `git fetch --unshallow` deepens a shallow one."
+        )
+    history.fill({instance.base_commit for instance in here})
+    require_alive(config.tests, root)
+    sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
+    host = Host(config.tests, sandbox, root, history.root)
+    host.check_files()
+    importer = _Importer(folder, history, host, force)
+    with workers(config.tests, sandbox) as pool:
+        done = dict(zip((i.instance_id for i in here), pool.map(importer.take, here), strict=True))
+    results = {i.instance_id: done.get(i.instance_id, ELSEWHERE) for i in instances}
+    return Imported(
+        folder.folder,
+        [task for task in results.values() if isinstance(task, MinedTask)],
+        {name: reason for name, reason in results.items() if isinstance(reason, str)},
+    )
+
+
+def _read(file: Path, names: list[str]) -> list[Instance]:
+    found: dict[str, Instance] = {}
+    for place, record in records_in(file):
+        if not names or record.get("instance_id") in names:
+            instance = Instance.parse(record, place)
+            if found.setdefault(instance.instance_id, instance) != instance:
+                raise SkillbenchError(f"{place} is a second {instance.instance_id}. Keep only one.")
+    if unknown := [name for name in names if name not in found]:
+        raise SkillbenchError(f"{file} has no instance {some(unknown)}.")
+    return list(found.values())
+
+
+@dataclass(frozen=True)
+class _Importer:
+    suite: Suite
+    history: History
+    host: Host
+    force: bool
+
+    def take(self, instance: Instance) -> MinedTask | str:
+        """The task, which has been saved, or why there is none."""
+        try:
+            task = self._task(instance)
+        except Rejected as why:
+            said = one_line(f"{why.detail} {why.remedy}", 600)
+            log.info("%s skipped: %s%s", instance.instance_id, why.reason, said and f" ({said})")
+            return why.reason
+        log.info("%s: a task", task.id)
+        return task
+
+    def _task(self, instance: Instance) -> MinedTask:
+        candidate, fixed, tested = self._candidate(instance)
+        statement = printable(instance.problem_statement)
+        if (old := self.suite.get(instance.instance_id)) and not self.force:
+            known = (old.origin.parent, old.origin.patch)
+            if known != (instance.base_commit, candidate.patch):
+                raise Rejected("another task has that id", remedy="--force replaces it.")
+            return old
+        # A prover remembers runs by their commit, which two instances may share.
+        prover = Prover(self.history, self.host)
+        link = self.suite.link_to(self.history)
+        (task,) = Maker(candidate, "replay", "tests", link, prover).make("fix")
+        flags = list(task.flags)
+        if different := _differing(instance.targets, task.tests.fail_to_pass):
+            log.warning("%s: %s, in %s.", instance.instance_id, OTHER_TARGETS, some(different, 3))
+            flags.append(OTHER_TARGETS)
+        if fixed & (tested | {*candidate.tests}):
+            flags.append(OVERLAP)
+        origin = task.origin.model_copy(update={"given": sorted(tested - fixed)})
+        own = {"id": instance.instance_id, "mode": "message", "statement": statement}
+        task = task.model_copy(update=own | {"flags": flags, "origin": origin})
+        self.suite.save(task)
+        return task
+
+    def _candidate(self, instance: Instance) -> tuple[Candidate, set[str], set[str]]:
+        """With the paths that its fix changes, and those that its tests do."""
+        base = self.history.commit(instance.base_commit)
+        old = self.history.tree(base.id)
+        try:
+            fix = changes_of(instance.patch + "\n", old)
+            fixed = overlay(old, fix)
+            tests = changes_of(instance.test_patch + "\n", fixed)
+            new = overlay(fixed, tests)
+        except (BadPatch, TooManyChanges) as error:
+            raise Rejected("its patches don't apply", str(error)) from error
+        commit = replace(base, parents=(base.id,), message=instance.problem_statement)
+        candidate = split(self.history, commit, old, new)
+        if isinstance(candidate, Skipped):
+            raise Rejected(candidate.reason, candidate.detail)
+        # Whatever `test_patch` brings is given to the tests, even if it looks like source to us.
+        if not (source := [path for path in candidate.source if path in fix]):
+            raise Rejected("no source change")
+        docs = [path for path in candidate.docs if path in fix]
+        patch = as_text_patch(old, changes_between(old, new)).split("\n")
+        return replace(candidate, source=source, docs=docs, patch=patch), {*fix}, {*tests}
+
+
+def _differing(published: list[str], ours: list[str]) -> list[str]:
+    """The targets that only one side has. Some published ids are cut short at a space."""
+    if not published:
+        return []
+    names = {test: test if test in published else test.partition(" ")[0] for test in ours}
+    return sorted(set(published) ^ set(names.values()))

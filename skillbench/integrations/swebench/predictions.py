@@ -1,0 +1,181 @@
+"""SWE-bench predictions: written from a run's patches, or graded into a run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from miners.tree import Changes, Tree
+from skillbench.config import RESULTS, SUITE
+from skillbench.errors import SkillbenchError, explained
+from skillbench.integrations.exports import (
+    columns_of,
+    fixes_among,
+    records_file,
+    trials_of,
+    write_records,
+)
+from skillbench.integrations.records import Prediction, records_in
+from skillbench.integrations.swebench.export import obstacle, without_tests
+from skillbench.oracles.base import Verdict
+from skillbench.oracles.written.calibration import Calibrations
+from skillbench.runs.options import Options
+from skillbench.runs.prepare import Stage
+from skillbench.runs.recorder import Recorder
+from skillbench.runs.results import CHANGES, Results, manifest_of
+from skillbench.runs.run import Run
+from skillbench.runs.trial import Effort, Trial, given_sha256, graded
+from skillbench.storage import digest
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Setback, Transcript
+from skillbench.tasks.trees import Trees
+from skillbench.text import StrPath, count, listed, one_line, some
+from skillbench.workspace.patches import BadPatch, as_text_patch, changes_of
+from skillbench.workspace.trees import TooManyChanges
+
+log = logging.getLogger(__name__)
+
+_MISSING = Setback("failed", "no prediction", "The file has none for this task.")
+
+
+@explained()
+def export_predictions(
+    csv: StrPath,
+    out: StrPath,
+    *,
+    arm: str | None = None,
+    repeat: int = 1,
+    suite: StrPath | None = None,
+) -> Path:
+    """Write one repeat of one arm to `out`, a .jsonl or .json file, and return its path.
+
+    Each patch holds the edits that were graded, against its instance's `base_commit`.
+    """
+    csv, out = Path(csv), records_file(Path(out))
+    manifest, traces = manifest_of(csv), trials_of(csv, arm)
+    if (arms := sorted({trace.arm for trace in traces.values()}))[1:]:
+        raise SkillbenchError(f"Predictions are of one arm. Give --arm: {', '.join(arms)}.")
+    paths = {trace.task_id: path for path, trace in traces.items() if trace.repeat == repeat}
+    if not paths:
+        raise SkillbenchError(f"{csv} has no repeat {repeat} of {arms[0]}.")
+
+    def unusable(task: MinedTask) -> str | None:
+        if task.sha256 != manifest.tasks[task.id]:
+            return "changed since the run"
+        if (outcome := traces[paths[task.id]].outcome) in ("error", "ungraded"):
+            return f"the trial's outcome is `{outcome}`"
+        return obstacle(task)
+
+    folder, predictions = Suite(Path(suite or manifest.options.suite)), []
+    for task in fixes_among(folder.load(list(paths)), unusable):
+        path = paths[task.id]
+        trace, base = traces[path], Trees.of(folder.history_of(task), task).parent
+        changes = Trial(trace, path.with_suffix(CHANGES).read_bytes()).effort().changes
+        edits = without_tests({p: b for p, b in changes.items() if p not in trace.ignored}, base)
+        parts = map(columns_of(trace, manifest.arms).get, ("model", "agent", "skills"))
+        predictions.append(
+            {
+                "instance_id": task.id,
+                "model_name_or_path": "/".join(filter(None, parts)),
+                "model_patch": as_text_patch(base, edits),
+            }
+        )
+    write_records(out, predictions)
+    log.info("Wrote %s, from repeat %d.", count(len(predictions), "prediction"), repeat)
+    return out
+
+
+@explained()
+def import_predictions(
+    file: StrPath,
+    *,
+    suite: StrPath | None = None,
+    tasks: Sequence[str] = (),
+    python: str | None = None,
+    out: StrPath | None = None,
+    require_sandbox: bool = False,
+    root: StrPath = ".",
+) -> Path:
+    """Grade a file of predictions, with an arm for each model, and return the path of the CSV.
+
+    A task that a model has no prediction for is failed. `tasks` narrows the suite.
+    """
+    file, root, folder = Path(file), Path(root), Suite(Path(suite or Path(root, SUITE)))
+    patches, chosen = _read(file), fixes_among(folder.load(listed(tasks)), obstacle)
+    _mention_gaps(patches, {task.id for task in chosen}, is_narrowed=bool(tasks))
+    options = Options(suite=str(folder.folder), tasks=listed(tasks), python=python)
+    run = Run(options, folder, chosen, root, Path(out or root / RESULTS), require_sandbox)
+    stagehand = run.stagehand(None)
+    # Other patches make another version of an arm, so a file that has grown adds no repeats.
+    versions = {name: digest(name, own) for name, own in patches.items()}
+    arms = [{"arm": name, "agent": name, "agent_sha256": versions[name]} for name in patches]
+
+    with closing(Results.create(run.out, file.stem, run.manifest(stagehand, arms))) as results:
+        recorder = Recorder(results, stagehand, options.seed, Calibrations.load(root))
+        for task in chosen:
+            stage = stagehand.prepare(task)
+            for columns, name in zip(arms, patches, strict=True):
+                # The same file imported twice is the same work, and must count once.
+                effort = Effort(name, name, 1, "", trial_id=digest(versions[name], task.id)[:16])
+                effort = _with_patch(effort, patches[name].get(task.id), task, stage)
+                recorder.add(task, graded(task, stage, effort), columns, f"{task.id} {name}")
+    return results.path
+
+
+def _read(file: Path) -> dict[str, dict[str, str]]:
+    """Patches, by model and then by instance."""
+    patches: dict[str, dict[str, str]] = {}
+    for place, record in records_in(file):
+        found = Prediction.parse(record, place)
+        own = patches.setdefault(one_line(found.model_name_or_path or file.stem, 1000), {})
+        if own.setdefault(found.instance_id, found.model_patch) != found.model_patch:
+            raise SkillbenchError(
+                f"{place} is one model's second patch for {found.instance_id}. Keep only one."
+            )
+    return patches
+
+
+def _mention_gaps(
+    patches: Mapping[str, Mapping[str, str]], tasks: set[str], is_narrowed: bool
+) -> None:
+    named = {name for own in patches.values() for name in own}
+    if named.isdisjoint(tasks):
+        raise SkillbenchError(
+            f"The predictions are for {some(sorted(named), 3)}, and the tasks are "
+            f"{some(sorted(tasks), 3)}. Import their instances first, or give --suite."
+        )
+    if not is_narrowed and (unknown := sorted(named - tasks)):
+        log.warning("Not graded, for want of a task: %s.", some(unknown))
+    for model, own in patches.items():
+        if missing := sorted(tasks - own.keys()):
+            log.warning("%s has no prediction for %s, and so fails there.", model, some(missing))
+
+
+def _with_patch(
+    effort: Effort, patch: str | None, task: MinedTask, stage: Stage | Verdict
+) -> Effort:
+    if isinstance(stage, Verdict):
+        return effort
+    assert stage.trees is not None
+    effort, setback = replace(effort, given_sha256=given_sha256(task, stage)), _MISSING
+    try:
+        if patch is not None:
+            return replace(effort, changes=_leniently(patch, stage.trees.parent))
+    except BadPatch as error:
+        setback = Setback("failed", "patch does not apply", str(error))
+    except TooManyChanges as error:
+        setback = Setback("limit", "edit too large", str(error))
+    return replace(effort, transcript=Transcript(setback=setback))
+
+
+def _leniently(patch: str, base: Tree) -> Changes:
+    """Forgive what saving a patch does to it, and context that is a little off."""
+    if "\n" not in patch.replace("\r\n", ""):  # git ends its own lines with LF, whatever the file's
+        patch = patch.replace("\r\n", "\n")
+    patch += "\n" * 4  # stripping takes the last line end, and any blank lines of context
+    try:
+        return changes_of(patch, base)
+    except BadPatch:
+        return changes_of(patch, base, "-C1")

@@ -1,0 +1,145 @@
+"""`vscode`: write a folder for each trial, and the CSV that their hooks will fill."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from skillbench.agents.external.custom import CustomAgent
+from skillbench.config import RESULTS, SERVE_PORT, SUITE
+from skillbench.errors import SkillbenchError, explained
+from skillbench.integrations.exports import require_free
+from skillbench.integrations.otel.grading import PATIENCE
+from skillbench.integrations.otel.served import Served
+from skillbench.integrations.vscode.profile import DEFAULT_AGENT, LAUNCHER, setup_sha256
+from skillbench.integrations.vscode.trial import TrialFolder, TrialSpec, sha256_of
+from skillbench.oracles.base import Verdict
+from skillbench.runs.options import IMPORTED, Options
+from skillbench.runs.prepare import Scene, Stagehand
+from skillbench.runs.results import Results
+from skillbench.runs.run import Run
+from skillbench.runs.selection import choose_tasks
+from skillbench.skills.sets import NONE, SkillSet, skill_sets_for
+from skillbench.storage import cache_dir, digest
+from skillbench.tasks.suite import Suite, Task
+from skillbench.text import StrPath, listed
+
+log = logging.getLogger(__name__)
+
+MAX_TRIALS = 500  # each is a copy of the tree, and is started by hand
+MIN_PROMPT_TOKENS = 12_000  # VS Code's first prompt takes over half of this
+
+
+@dataclass(frozen=True)
+class Setup:
+    csv: Path
+    launchers: dict[Path, str]  # the script that opens each trial, and the trial's title
+
+
+@explained()
+def vscode(
+    suite: StrPath | None = None,
+    *,
+    tasks: Sequence[str] = (),
+    skills: Sequence[StrPath] = (),
+    agent: StrPath | None = None,
+    repeats: int | None = None,
+    endpoint: str | None = None,
+    judge: StrPath | None = None,
+    python: str | None = None,
+    folder: StrPath | None = None,
+    out: StrPath | None = None,
+    again: StrPath | None = None,
+    require_sandbox: bool = False,
+    root: StrPath = ".",
+) -> Setup:
+    """Set up each task for VS Code, with no skill and with each of `skills`, under `folder`.
+
+    `endpoint` is a running `serve`, and `agent` a custom agent's file. `again` is instead the
+    folder of one trial that has no verdict, to be put back as it was at first.
+    """
+    if again:
+        others = [suite, tasks, skills, agent, repeats, endpoint, judge, python, folder, out]
+        if any(others) or require_sandbox:
+            raise SkillbenchError("--again sets a trial up as it was. Leave out the other options.")
+        return _again(TrialFolder.at(Path(again)))
+    root = Path(root).resolve()
+    given = {"suite": str(Path(suite or root / SUITE).resolve()), "tasks": listed(tasks)}
+    given |= {"skills": [str(Path(skill).absolute()) for skill in listed(skills)]}
+    more = {"repeats": 1 if repeats is None else repeats, "judge": judge and str(judge)}
+    options = Options.parse({**given, **more, "python": python, "agents": IMPORTED}, "vscode")
+    skill_sets = [SkillSet(), *skill_sets_for(options.skills)]
+    custom = CustomAgent.load(Path(agent)) if agent else DEFAULT_AGENT
+    source = Suite(Path(options.suite))
+    chosen = choose_tasks(source, options, None)
+    if len(chosen) * len(skill_sets) * options.repeats > MAX_TRIALS:
+        raise SkillbenchError(f"That is over {MAX_TRIALS} trials. Choose some with --task.")
+    if folder:
+        _require_apart(Path(folder).resolve(), root)
+    served = Served.at(endpoint or f"http://127.0.0.1:{SERVE_PORT}/v1")
+    if served.context - served.max_tokens < MIN_PROMPT_TOKENS:
+        raise SkillbenchError(
+            f"VS Code needs {MIN_PROMPT_TOKENS:,} tokens for its prompts, and the model has "
+            f"{served.context - served.max_tokens:,}. Give `skillbench serve` a larger --context."
+        )
+    run = Run(options, source, chosen, root, Path(out or root / RESULTS), require_sandbox)
+    stagehand = run.stagehand(None)
+    scenes = [(task, _scene(stagehand, task)) for task in chosen]
+    options = options.model_copy(update={"max_steps": stagehand.agent.max_steps})
+    manifest = run.manifest(stagehand, []).model_copy(update={"options": options})
+    with closing(Results.create(run.out, f"vscode-{served.id}", manifest)) as results:
+        csv = results.path
+    # The model is told its workspace's path, so that names neither the task nor the arm.
+    home = Path(folder or cache_dir() / "vscode" / digest(str(csv))[:8]).resolve()
+    launchers = {}
+    trials = product(options.all_repeats, scenes, skill_sets)
+    for number, (repeat, (task, scene), skill_set) in enumerate(trials, start=1):
+        spec = TrialSpec(
+            csv=str(csv),
+            root=str(root),
+            task_id=task.id,
+            arm=skill_set.label or NONE,
+            repeat=repeat,
+            skills_sha256=sha256_of(skill_set),
+            agent_fields=dict(custom.fields),
+            agent_body=custom.body,
+            max_steps=stagehand.agent.max_steps,
+            setup_sha256=setup_sha256(custom, stagehand.agent.max_steps),
+            endpoint=served.url,
+            pin_sha256=served.columns["pin_sha256"],
+            require_sandbox=require_sandbox,
+        )
+        trial = TrialFolder(home / str(number), spec)
+        trial.build(trial.brief(task, skill_set), scene, served)
+        launchers[trial.folder / LAUNCHER] = trial.title
+    return Setup(csv, launchers)
+
+
+def _again(trial: TrialFolder) -> Setup:
+    spec, (run, brief, served) = trial.spec, trial.plan()
+    with closing(Results(Path(spec.csv), PATIENCE)) as results:
+        row = results.rows().get((spec.task_id, spec.arm, spec.repeat))
+    if row and row["outcome"] != "error":
+        raise SkillbenchError(f"{trial.title} has its verdict, which stands: {row['outcome']}.")
+    scene = _scene(run.stagehand(None), brief.task)
+    trial.clear()
+    trial.build(brief, scene, served)
+    return Setup(results.path, {trial.folder / LAUNCHER: trial.title})
+
+
+def _scene(stagehand: Stagehand, task: Task) -> Scene:
+    """It is checked now, so that nobody spends their time on one that can't be graded."""
+    log.debug("%s: checking the task", task.id)
+    if isinstance(scene := stagehand.prepare(task), Verdict):
+        raise SkillbenchError(f"{task.id} can't be set up: {scene.detail}")
+    return scene
+
+
+def _require_apart(folder: Path, root: Path) -> None:
+    require_free(folder)
+    if folder.is_relative_to(root):
+        raise SkillbenchError(
+            f"{folder} is inside {root}, where the agent would find the answers. Choose another."
+        )

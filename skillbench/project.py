@@ -1,0 +1,58 @@
+"""A project: the folder that holds `.bench/`, with its settings, its tasks and its sandbox."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from skillbench.config import RESULTS, SUITE, Config
+from skillbench.tasks.suite import Suite
+from skillbench.text import StrPath
+from skillbench.workspace.host import Host
+from skillbench.workspace.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Project:
+    """Each command opens one, so that its flags and the config are combined in one place."""
+
+    root: Path
+    config: Config  # with the command's flags applied
+    suite: Suite
+    out: Path  # where CSVs go
+    hidden: Sequence[Path] = ()  # other folders that sandboxed code must not see
+    _hosts: dict[Path, Host] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def open(
+        cls,
+        root: StrPath = ".",
+        suite: StrPath | None = None,
+        out: StrPath | None = None,
+        *,
+        python: str | None = None,
+        test_cmd: str | None = None,
+        jobs: int | None = None,
+        require_sandbox: bool = False,
+        unsandboxed_shell: bool = False,
+    ) -> "Project":
+        """The keyword arguments are flags, which take the place of the config's settings."""
+        root = Path(root)
+        config = Config.load(root).with_tests(python=python, command=test_cmd, jobs=jobs)
+        config = config.with_sandbox(require=require_sandbox, unsandboxed_shell=unsandboxed_shell)
+        return cls(root, config, Suite(Path(suite or root / SUITE)), Path(out or root / RESULTS))
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        """It is tried out on first use. The tasks and the results are hidden from it."""
+        return Sandbox(self.config.sandbox, self.root, [self.suite.folder, self.out, *self.hidden])
+
+    @property
+    def allows_shell(self) -> bool:
+        """Whether an agent may run commands: in the sandbox, or with the user's consent."""
+        return self.sandbox.name != "none" or self.config.sandbox.unsandboxed_shell
+
+    def host(self, repository: Path) -> Host:
+        """What every run of this repository's tests shares."""
+        new = Host(self.config.tests, self.sandbox, self.root, repository)
+        return self._hosts.setdefault(repository, new)

@@ -1,0 +1,128 @@
+"""The models of one run: its solvers' and its judge's."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skillbench import identity
+from skillbench.models.address import Address
+from skillbench.models.chat import Chat
+from skillbench.models.lock import Settings
+from skillbench.models.pinning import Model, checked_models
+from skillbench.oracles.written.judge import SETTINGS, Judge
+from skillbench.storage import digest
+
+if TYPE_CHECKING:
+    from skillbench.models.engine import Engine
+    from skillbench.models.serving.sources import Source
+
+
+@dataclass(frozen=True, eq=False)
+class RunModel:
+    """A pinned model or an endpoint, as a run uses it."""
+
+    name: str
+    reference: str  # what `--model` takes to get it again
+    chat: Chat
+    count: Callable[[str], int]  # a text's tokens
+    pin_sha256: str  # for an endpoint, of only its name and our settings
+    engine: str
+    backend: str
+    pinned: Model | None = None
+
+    @property
+    def build(self) -> str | None:
+        return self.pinned.build if self.pinned else None
+
+    def columns(self) -> dict[str, str]:
+        settings = self.chat.settings
+        return {
+            "model": self.name,
+            "model_sha256": self.pinned.pin.sha256 if self.pinned else "",
+            "pin_sha256": self.pin_sha256,
+            "pinned": "true" if self.pinned else "false",
+            "engine": self.engine,
+            "backend": self.backend,
+            "temperature": f"{settings.temperature:g}",
+            "context": str(settings.context),
+            "max_tokens": str(settings.max_tokens),
+            "thinking_tokens": str(settings.thinking_cap),
+        }
+
+
+class Models(ExitStack):
+    """Each loads its weights when it is first called, and all are closed when the block ends."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__()
+        self._root = root
+        self._peers: list[Engine] = []
+
+    @property
+    def pinned(self) -> list[Model]:
+        return [engine.model for engine in self._peers]
+
+    def load(self, names: Sequence[str], settings: Mapping[str, object]) -> list[RunModel]:
+        """No name stands for the lock's default."""
+        addresses = {name: Address.parse(name) for name in names}
+        local = [name for name, address in addresses.items() if address is None]
+        models = checked_models(local, settings, self._root) if local or not names else []
+        reached = (self._reach(address, settings) for address in addresses.values() if address)
+        found = [*map(self._open, models), *{m.reference: m for m in reached}.values()]
+        taken = [model.name for model in found]
+        return [
+            m if m.pinned or taken.count(m.name) == 1 else replace(m, name=m.reference)
+            for m in found
+        ]
+
+    def served(self, model: RunModel) -> tuple[RunModel, "Source"]:
+        """`model` as other programs get it. A pinned one then has llama-server for its engine."""
+        from skillbench.models.endpoint import Endpoint
+        from skillbench.models.serving.llama import Installation
+        from skillbench.models.serving.sources import LocalSource, RemoteSource
+
+        if model.pinned is None:
+            assert isinstance(model.chat, Endpoint)
+            return model, RemoteSource(model.chat)
+        server = Installation.find()
+        pin = model.pinned.pin.model_copy(update={"engine": server.engine})
+        served = replace(
+            model, pin_sha256=pin.pin_sha256, engine=pin.engine, backend=server.backend
+        )
+        return served, LocalSource(server, model.pinned, self._unload)
+
+    def judge(self, name: str | None) -> Judge:
+        """By default it is the lock's model, so that every arm has the same."""
+        (model,) = self.load([name] if name else [], SETTINGS)
+        return Judge(model.reference, model.pin_sha256, model.chat, model.build)
+
+    def _unload(self) -> None:
+        for engine in self._peers:
+            engine.unload()
+
+    def _open(self, model: Model) -> RunModel:
+        from skillbench.models.engine import Engine  # only now is it known to import safely
+
+        engine = Engine(model, self._peers)
+        self.callback(engine.close)
+
+        def count(text: str) -> int:
+            return len(engine.vocabulary.encode(text))
+
+        facts = (model.pin.pin_sha256, model.pin.engine, model.backend)
+        return RunModel(model.name, model.name, engine, count, *facts, model)
+
+    def _reach(self, address: Address, changes: Mapping[str, object]) -> RunModel:
+        from skillbench.models.endpoint import Endpoint  # whose client is slow to import
+
+        endpoint = Endpoint(address, Settings.parse(changes, f"Settings for {address.url}"))
+        self.callback(endpoint.close)
+        name, reference = endpoint.name, f"{endpoint.name}@{address.url}"
+        facts = (
+            digest(name, identity.settings("pin", endpoint.settings)),
+            "endpoint",
+            address.host,
+        )
+        return RunModel(name, reference, endpoint, endpoint.count, *facts)

@@ -1,0 +1,77 @@
+"""Which of a suite's tasks a run takes."""
+
+import logging
+from collections.abc import Sequence
+
+from miners.manifests import table, tables
+from skillbench.errors import SkillbenchError
+from skillbench.runs.options import Manifest, Options
+from skillbench.skills.sets import SkillSet
+from skillbench.tasks.filters import Filter
+from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.written import WrittenTask
+from skillbench.text import count, some
+
+log = logging.getLogger(__name__)
+
+
+def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> list[Task]:
+    if earlier and options.tasks == earlier.options.tasks:
+        loaded = suite.load(list(earlier.tasks))
+    else:
+        loaded = suite.load(options.tasks)
+    wanted = Filter(options.tags, options.paths)
+    tasks = [
+        task
+        for task in loaded
+        if not options.kinds or task.kind in options.kinds
+        if wanted.admits(task.tags, _source_of(task))
+    ]
+    if not tasks:
+        raise SkillbenchError(
+            f"No task in {suite.folder} has that --kind, --tag and --path. `skillbench show` "
+            "lists the tasks with their tags."
+        )
+    sound = [task for task in tasks if earlier or not task.stale]
+    if not sound:
+        raise SkillbenchError(
+            f"Every chosen task is marked stale, such as {tasks[0].id}: {tasks[0].stale}. "
+            "`skillbench check` tries them again."
+        )
+    if stale := len(tasks) - len(sound):
+        log.warning("Leaving out %s marked stale. See `skillbench check`.", count(stale, "task"))
+    return sound
+
+
+def within_baseline(tasks: list[Task], baseline: dict[str, object]) -> list[Task]:
+    """One that the suite lacks is left for the gate to report."""
+    arms = tables(baseline.get("arms"))
+    names = {name for arm in arms for name in table(arm, "tasks")}
+    if new := [task.id for task in tasks if task.id not in names]:
+        if len(new) == len(tasks):
+            raise SkillbenchError("The baseline has none of these tasks. Record a new one.")
+        log.info("Not in the baseline, and so not run: %s.", some(new))
+    return [task for task in tasks if task.id in names]
+
+
+def _source_of(task: Task) -> list[str]:
+    return task.origin.source if isinstance(task, MinedTask) else list(task.workspace)
+
+
+def mention_notes(tasks: Sequence[Task], skill_sets: Sequence[SkillSet]) -> None:
+    flags = [flag for task in tasks if isinstance(task, MinedTask) for flag in task.flags]
+    for flag in sorted(set(flags)):
+        log.info("Flagged in %s: %s.", count(flags.count(flag), "task"), flag)
+    named = {name for task in tasks if isinstance(task, WrittenTask) for name in task.file.skills}
+    given = {skill.name for skill_set in skill_sets for skill in skill_set.skills}
+    for task in tasks:
+        paths = task.workspace if isinstance(task, WrittenTask) else []
+        if any(
+            path.lower().endswith(f"{name}/skill.md".lower()) for path in paths for name in given
+        ):
+            log.warning(
+                "The workspace of %s holds a skill under test, so every arm has it.", task.id
+            )
+    if lacking := named - given:
+        log.info("No arm has these skills, which tasks exercise: %s.", ", ".join(sorted(lacking)))

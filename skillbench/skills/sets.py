@@ -1,0 +1,87 @@
+"""The skills of one arm, and the arms that `--skill` and `--ablate` ask for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skillbench.errors import SkillbenchError
+from skillbench.skills.finding import Found, find_skills
+from skillbench.skills.skill import Skill
+from skillbench.storage import digest
+from skillbench.text import one_line
+
+NONE, PLACEBO, ALL = "none", "placebo", "all"
+
+
+@dataclass(frozen=True)
+class SkillSet:
+    label: str = ""
+    skills: tuple[Skill, ...] = ()
+    forced: bool = False
+    variant_of: str = (
+        ""  # the label of the set that this is a placebo for, or leaves a skill out of
+    )
+    ablated: str = ""
+
+    @property
+    def up_front(self) -> list[Skill]:
+        return [skill for skill in self.skills if self.forced or skill.is_instructions]
+
+    @property
+    def on_demand(self) -> list[Skill]:
+        return [skill for skill in self.skills if not (self.forced or skill.is_instructions)]
+
+    def columns(self) -> dict[str, str]:
+        if not self.skills:
+            return {}
+        return {
+            "skills": self.label,
+            "skills_sha256": digest([skill.sha256 for skill in self.skills], self.forced),
+            "skills_offered": ";".join(skill.name for skill in self.skills),
+            "variant_of": self.variant_of,
+            "ablated": self.ablated,
+        }
+
+
+def skill_sets_for(sources: Sequence[str], forced: bool = False) -> list[SkillSet]:
+    """One for each source. Each is labelled by its name, and its folder if that is not enough."""
+    found = list({(item.name, item.place): item for item in map(find_skills, sources)}.values())
+    skill_sets: dict[str, SkillSet] = {}
+    for item in found:
+        label = one_line(_label(item, found))  # as its CSV cell will hold it
+        if label in (NONE, PLACEBO, ALL) or label in skill_sets:
+            label += f"@{digest([skill.sha256 for skill in item.skills], str(item.place))[:6]}"
+        skill_sets[label] = SkillSet(label, item.skills, forced)
+    return list(skill_sets.values())
+
+
+def _label(item: Found, found: list[Found]) -> str:
+    namesakes = [other.place for other in found if other.name == item.name]
+    if len(namesakes) == 1:
+        return item.name
+    parts = item.place.relative_to(os.path.commonpath(namesakes)).parts
+    return f"{item.name}@{'-'.join(parts[:-1] or parts)}"
+
+
+def ablations(skill_sets: Sequence[SkillSet]) -> list[SkillSet]:
+    """The whole set without each skill in turn. Several sets are first joined into one."""
+    skills: dict[str, Skill] = {}
+    for skill in (skill for skill_set in skill_sets for skill in skill_set.skills):
+        if skills.setdefault(skill.name, skill).sha256 != skill.sha256:
+            raise SkillbenchError(f"--ablate takes one set, but there are two of {skill.name}.")
+    if len(skills) < 2:
+        raise SkillbenchError("--ablate needs two skills or more. Give --skill a folder of them.")
+    whole = skill_sets[0]
+    if skill_sets[1:]:
+        whole = SkillSet(ALL, tuple(skills.values()), whole.forced)
+    parts = [
+        SkillSet(
+            label=f"{whole.label}-without-{name}",
+            skills=tuple(skill for skill in whole.skills if skill.name != name),
+            forced=whole.forced,
+            variant_of=whole.label,
+            ablated=name,
+        )
+        for name in skills
+    ]
+    return [whole, *parts] if skill_sets[1:] else parts

@@ -1,1 +1,0 @@
-"""What joins the parts: what each command does, where that spans layers."""

@@ -1,1 +1,0 @@
-"""`export` and `import`: other tools' formats."""
