@@ -198,6 +198,12 @@ def cache_dir() -> Path:
     return Path(base, "skillbench").resolve()
 
 
+def trials_dir() -> Path:
+    """Where finished trials are cached."""
+    chosen = os.environ.get("SKILLBENCH_TRIALS_DIR")
+    return Path(chosen).expanduser().resolve() if chosen else cache_dir() / "trials"
+
+
 def portable(path: Path, root: Path) -> str:
     """How to write `path` in a file that is committed under `root`."""
     path = Path(os.path.abspath(path))

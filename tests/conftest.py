@@ -24,7 +24,6 @@ from helpers import Repo
 
 # Kept between runs, since it holds the real model, but apart from the developer's own cache.
 os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillbench-tests"))
-os.environ["SKILLBENCH_TRIALS_MB"] = "0"  # or one test's trials would stand in for another's
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("SKILLBENCH_THREADS", "1")
 # A shell's `&` has Ctrl-C ignored, and the commands that tests interrupt would inherit that.
@@ -65,6 +64,19 @@ SIGN_TEST = """
 def test_sign():
     assert calc.sign(-5) == -1
 """
+
+
+@pytest.fixture(scope="session", autouse=True)
+def trial_cache_of_shared_fixtures(tmp_path_factory):
+    os.environ["SKILLBENCH_TRIALS_DIR"] = str(tmp_path_factory.mktemp("trials"))
+
+
+@pytest.fixture(autouse=True)
+def trial_cache(tmp_path_factory, monkeypatch):
+    """It is on, as users have it, and empty, so that no test's trials stand in for another's."""
+    folder = tmp_path_factory.mktemp("trials")
+    monkeypatch.setenv("SKILLBENCH_TRIALS_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture

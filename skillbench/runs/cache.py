@@ -13,7 +13,7 @@ from pathlib import Path
 
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.trial import Trial
-from skillbench.storage import MB, cache_dir, replacing
+from skillbench.storage import MB, replacing, trials_dir
 from skillbench.tasks.trace import Trace
 
 log = logging.getLogger(__name__)
@@ -52,15 +52,11 @@ def cache(*, clear: bool = False) -> CacheUse:
     return CacheUse(trials.folder, len(sizes), sum(sizes), trials.limit)
 
 
-def trials_folder() -> Path:
-    return cache_dir() / "trials"
-
-
 class TrialCache:
     """A cache that can't be read or written only makes a run slower."""
 
     def __init__(self) -> None:
-        self.folder, self.limit = trials_folder(), _limit()
+        self.folder, self.limit = trials_dir(), _limit()
         self._room = 0  # bytes that can be written before the size is looked at again
         self._is_writable = self.limit > 0
 

@@ -14,7 +14,7 @@ from threading import Event, Lock
 
 from skillbench.config import Access, SandboxSettings
 from skillbench.errors import SkillbenchError, TrialError
-from skillbench.storage import MB, cache_dir, located
+from skillbench.storage import MB, cache_dir, located, trials_dir
 from skillbench.text import one_line
 from skillbench.workspace import confinement, process
 from skillbench.workspace.ports import forwarding
@@ -51,7 +51,13 @@ class Sandbox:
 
     def __init__(self, settings: SandboxSettings, root: Path, private: Sequence[Path] = ()) -> None:
         self.settings, self._root = settings, root
-        self._private = [Path.home(), cache_dir(), root.resolve(), *map(Path.resolve, private)]
+        self._private = [
+            Path.home(),
+            cache_dir(),
+            trials_dir(),
+            root.resolve(),
+            *map(Path.resolve, private),
+        ]
         self._cancelled = Event()
         self._lock = Lock()
         self.timeouts = 0  # how many jobs have reached their time limit

@@ -103,7 +103,6 @@ def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, pup
 
 def test_what_measures_noise_never_reads_the_cache(tmp_path, puppet, monkeypatch):
     monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
-    monkeypatch.setattr("skillbench.runs.cache.trials_folder", lambda: tmp_path / "trials")
     task(tmp_path, max_steps=1)
     (tmp_path / "writer.toml").write_text('tools = ["write"]')
     given = {"root": tmp_path, "agents": [tmp_path / "writer.toml"]}

@@ -65,7 +65,6 @@ def server(monkeypatch):
 
 def test_an_endpoint_edits_and_is_never_cached(calc, server, tmp_path, monkeypatch):
     monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
-    monkeypatch.setattr("skillbench.runs.cache.trials_folder", lambda: tmp_path / "trials")
     for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY"):
         monkeypatch.setenv(name, "not-for-this-host")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: not-for-this-host")

@@ -26,7 +26,6 @@ THIS_RUNS = {"run_id", "cached"}
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch, sandbox):
     monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
-    monkeypatch.setattr("skillbench.runs.cache.trials_folder", lambda: tmp_path / "trials")
 
 
 @pytest.fixture
