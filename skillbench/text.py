@@ -1,8 +1,10 @@
 """Small helpers for text."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 StrPath = str | os.PathLike[str]
 
@@ -19,6 +21,17 @@ def printable(text: str) -> str:
 def encodable(text: str) -> str:
     """JSON's and YAML's escapes can spell half of a surrogate pair, which no file can hold."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def parse_json(text: str | bytes, strict: bool = True) -> Any:
+    """For JSON that we did not write. Too deep a nesting is a `ValueError`, like any other fault.
+
+    Without `strict`, a string may hold line breaks, as a model's often does.
+    """
+    try:
+        return json.loads(text, strict=strict)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
 
 
 def one_line(text: str, limit: int = 200) -> str:
