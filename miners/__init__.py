@@ -1,1 +1,4 @@
-"""Turn git history into candidate tasks. Private: use `skillbench.mine`."""
+"""Turn git history into candidate tasks. `registry.py` lists the miners and says how to add one.
+
+This package is private: use `skillbench.mine`.
+"""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from miners import inline
-from miners.candidates import Candidate, Skipped
+from miners.candidates import Candidate, Skipped, examine
 from miners.git import Git, GitError
 from miners.history import Commit, History
 from miners.layout import Layout, Role
@@ -16,6 +16,12 @@ from miners.tree import SYMLINK, Blob, Changes, Tree
 
 class Conflict(Exception):
     """Later commits rewrote the same lines. The message is the file's path."""
+
+
+def find(history: History, commit: Commit) -> Candidate | Skipped:
+    """Propose to undo `commit`'s source change on HEAD."""
+    found = examine(history, commit)
+    return found if isinstance(found, Skipped) else onto(history, found, history.commit())
 
 
 def onto(history: History, candidate: Candidate, head: Commit) -> Candidate | Skipped:
