@@ -3,23 +3,26 @@
 import io
 import signal
 import sys
-from importlib import import_module
 
 import click
 
+from skillbench.cli import integrations, results, runs, setup, tasks
+from skillbench.cli.help import DocumentedGroup
 from skillbench.errors import SkillbenchError
 from skillbench.text import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
-class _Group(click.Group):
+class _Program(DocumentedGroup):
+    """Runs a command with its notices on stderr, and turns expected failures into exit codes."""
+
     def invoke(self, ctx: click.Context) -> object:
         from skillbench.cli.notices import notices
 
         if isinstance(sys.stdout, io.TextIOWrapper):  # a commit message may not suit the locale
             sys.stdout.reconfigure(errors="backslashreplace")
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as for Ctrl-C
         try:
             with notices():
                 return super().invoke(ctx)
@@ -33,22 +36,42 @@ class _Group(click.Group):
             signal.signal(signal.SIGTERM, previous)
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "skillbench",
+    cls=_Program,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    examples={
+        "Turn recent commits into tasks": "skillbench mine",
+        "Run a model on them, with and without a skill": "skillbench score --skill skills/tdd",
+        "See the verdict, and every trial": "skillbench report",
+    },
+    command_groups={
+        "Everyday commands": [
+            tasks.mine,
+            runs.score,
+            results.compare,
+            results.report,
+            results.show,
+        ],
+        "Setting up": [setup.demo, setup.example, setup.doctor, setup.pin, runs.smoke, setup.cache],
+        "Writing and checking tasks": [tasks.new, tasks.check, tasks.check_judge],
+        "Catching regressions": [runs.noise, results.baseline, results.gate],
+        "Looking closer": [runs.triggers, runs.regrade, results.notebooks],
+        "Working with other tools": [
+            integrations.export,
+            integrations.import_file,
+            integrations.serve,
+            integrations.vscode,
+        ],
+    },
+)
 @click.version_option(package_name="skillbench")
 def main() -> None:
     """Measure local models and Agent Skills on your own repository.
 
-    \b
-      skillbench mine                          # turn recent commits into tasks
-      skillbench score --skill path/to/skill   # run a model with and without it
-      skillbench report                        # see the verdict, and every trial
+    Run it in the repository's top folder. Tasks and settings are kept in .bench/, and each run
+    writes a CSV in results/. For one command's options, run `skillbench COMMAND --help`.
     """
 
 
-for _name in (
-    *("mine", "new", "check", "score", "smoke", "triggers", "regrade", "check_judge", "noise"),
-    *("compare", "report", "notebooks", "show", "baseline", "gate", "export", "importing"),
-    *("doctor", "pin", "serve", "vscode", "cache", "demo", "example"),
-):
-    main.add_command(import_module(f"{__name__}.{_name}").command)
-main.add_command(import_module(f"{__name__}.vscode").hook)
+main.add_command(integrations.vscode_hook)

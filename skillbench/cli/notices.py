@@ -12,7 +12,7 @@ from rich.text import Text
 from skillbench.text import printable
 
 
-class _Handler(logging.Handler):
+class _NoticeHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(file=sys.stderr, soft_wrap=True)
@@ -36,7 +36,7 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def notices() -> Iterator[None]:
-    logger, handler = logging.getLogger("skillbench"), _Handler()
+    logger, handler = logging.getLogger("skillbench"), _NoticeHandler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)

@@ -1,126 +1,192 @@
-"""Flags that several commands share."""
+"""The options that several commands share, and what --json does.
 
+Most options are None when left out, so that the library's default applies, or that of the run
+being resumed. Their help then spells the default out.
+"""
+
+import json
 from collections.abc import Callable
-from typing import Any
+from operator import methodcaller
+from typing import Any, TypeVar
 
 import click
 
-Command = Callable[..., Any]
+Result = TypeVar("Result")
 
-suite = click.option("--suite", metavar="DIR", help="The folder of tasks.  [default: .bench/tasks]")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-require_sandbox = click.option(
-    "--require-sandbox", is_flag=True, help="Stop, rather than warn, if there is no sandbox."
+
+def option(*names: str, **settings: Any) -> click.Option:
+    """Like `click.option`, but gives the option itself, to be put in a list."""
+    return click.Option(names, **settings)
+
+
+as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def print_result(
+    result: Result,
+    as_json: bool,
+    print_text: Callable[[Result], None],
+    to_json: Callable[[Result], object] = methodcaller("to_json"),
+) -> None:
+    """Print a command's result for people to read, or with --json, for programs."""
+    if as_json:
+        click.echo(json.dumps(to_json(result), indent=2))
+    else:
+        print_text(result)
+
+
+# Choosing tasks
+
+suite = option("--suite", metavar="DIR", help="The folder of tasks.  [default: .bench/tasks]")
+suite_of_run = option(
+    "--suite", metavar="DIR", help="The folder of tasks.  [default: the one that the run used]"
 )
-unsandboxed_shell = click.option(
-    "--unsandboxed-shell", is_flag=True, help="Let an agent run commands with no sandbox."
-)
-out = click.option("--out", metavar="DIR", help="Where the CSV goes.  [default: results]")
-model = click.option("--model", metavar="M", help="As for `pin`.  [default: the lock's]")
-judge = click.option("--judge", metavar="M", help="The model that judges.  [default: the lock's]")
-agent_cmd = click.option("--agent-cmd", metavar="CMD", help="A shell command, as the agent.")
-scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers do the work."
-)
-seed = click.option(
-    "--seed", type=int, metavar="N", help="Each call's seed derives from it.  [default: 0]"
-)
-python = click.option(
-    "--python",
-    metavar="X",
-    help="A version to build test environments with, or an environment to use as it is.",
-)
-test_cmd = click.option(
-    "--test-cmd",
-    metavar="CMD",
-    help="How to start a known runner, or any command that writes JUnit XML to {junit}.",
-)
-tasks = click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this; repeatable.")
-tags = click.option(
+tasks = option("--task", "tasks", multiple=True, metavar="ID", help="Only this task. Repeatable.")
+tags = option(
     "--tag",
     "tags",
     multiple=True,
     metavar="TAG",
-    help="small, medium, large; bug-fix, feature, refactor, migration. Repeatable.",
+    help="Only tasks with this tag. Mining gives sizes (small, medium, large) and types (bug-fix, "
+    "feature, refactor, migration). Repeatable.",
 )
-paths = click.option(
+paths = option(
     "--path",
     "paths",
     multiple=True,
     metavar="PATH",
-    help="Only changes to source under this folder or glob; repeatable.",
+    help="Only tasks that change source under this folder or glob, from the repository's root. "
+    "Repeatable.",
 )
+MINED_KINDS = ["fix", "test", "review", "refactor"]
 
+# Models and agents
 
-def kinds(default: str, *more: str) -> Callable[[Command], Command]:
-    choices = click.Choice(["fix", "test", "review", "refactor", *more])
-    text = f"Repeatable.  [default: {default}]"
-    return click.option("--kind", "kinds", type=choices, multiple=True, help=text)
-
-
-_SAMPLING = [
-    click.option("--temperature", type=float, metavar="T", help="0 is greedy."),
-    click.option("--context", type=int, metavar="N", help="Tokens of prompt and reply."),
-    click.option("--max-tokens", type=int, metavar="N", help="Tokens of reply."),
-    click.option("--thinking/--no-thinking", default=None, help="Let a reasoning model think."),
-    click.option("--thinking-tokens", type=int, metavar="N", help="The cap on thinking."),
-    click.option("--top-k", type=int, metavar="K", help="Sample among the K likeliest tokens."),
-    click.option("--top-p", type=float, metavar="P", help="Nucleus sampling."),
-    click.option("--min-p", type=float, metavar="P", help="Drop tokens below P of the best."),
+MODEL_NAMES = "a short name such as qwen3.5-4b, a GGUF's path, owner/repo/file.gguf or NAME@URL"
+model = option(
+    "--model", metavar="MODEL", help=f"The model: {MODEL_NAMES}.  [default: the pinned one]"
+)
+judge = option(
+    "--judge",
+    metavar="MODEL",
+    help="The model that grades tasks' rubrics.  [default: the pinned one]",
+)
+agent_cmd = option(
+    "--agent-cmd",
+    metavar="CMD",
+    help="Use this shell command as the agent. It starts among the task's files, and finds the "
+    "statement in the file `$SKILLBENCH_PROMPT_FILE`.",
+)
+seed = option(
+    "--seed", type=int, metavar="N", help="Every call's seed is derived from this.  [default: 0]"
+)
+sampling = [
+    option(
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="How freely to sample; 0 takes the likeliest token.  [default: as pinned, or 0]",
+    ),
+    option(
+        "--context",
+        type=int,
+        metavar="N",
+        help="Tokens for the prompt, thinking and reply together.  [default: as pinned, or 8192]",
+    ),
+    option(
+        "--max-tokens",
+        type=int,
+        metavar="N",
+        help="The most tokens in one reply.  [default: as pinned, or 1024]",
+    ),
+    option(
+        "--thinking/--no-thinking",
+        default=None,
+        help="Let a reasoning model think before it replies.  [default: as pinned, or off]",
+    ),
+    option(
+        "--thinking-tokens",
+        type=int,
+        metavar="N",
+        help="The most tokens of thinking before a reply.  [default: as pinned, or 1024]",
+    ),
+    option(
+        "--top-k",
+        type=int,
+        metavar="K",
+        help="Sample among the K likeliest tokens.  [default: as pinned, or 40]",
+    ),
+    option(
+        "--top-p",
+        type=float,
+        metavar="P",
+        help="Sample among the likeliest tokens whose chances add up to P.  "
+        "[default: as pinned, or 0.95]",
+    ),
+    option(
+        "--min-p",
+        type=float,
+        metavar="P",
+        help="Never sample a token under P times as likely as the best.  "
+        "[default: as pinned, or 0.05]",
+    ),
 ]
-_IN_PROCESS = [
-    click.option(
+_in_process = [
+    option(
         "--skill-in",
         type=click.Choice(["user", "system"]),
-        help="Where `edit` puts a skill: after the code, or in the system message.",
+        help="Where the `edit` agent puts a skill: in the user's message, after the code, or in "
+        "the system message.  [default: as pinned, or user]",
     ),
-    click.option("--stop-early/--no-stop-early", default=None, help="Once the edit is whole."),
-    click.option("--chunk-tokens", type=int, metavar="N", help="The grid for reading prompts."),
-    click.option("--draft-tokens", type=int, metavar="N", help="Guessed ahead; 0 turns that off."),
+    option(
+        "--stop-early/--no-stop-early",
+        default=None,
+        help="End the `edit` agent's reply once its edit is whole, or it is in a loop.  "
+        "[default: as pinned, or on]",
+    ),
+    option(
+        "--chunk-tokens",
+        type=int,
+        metavar="N",
+        help="Read prompts in chunks of N tokens, from 16 to 2048. Only whole chunks are reused "
+        "between prompts.  [default: as pinned, or 64]",
+    ),
+    option(
+        "--draft-tokens",
+        type=int,
+        metavar="N",
+        help="Speed replies up by guessing up to N tokens ahead, from 0 (off) to 31.  "
+        "[default: as pinned, or 31]",
+    ),
 ]
+model_settings = {"Model settings": sampling, "Advanced model settings": _in_process}
 
+# Running tests
 
-def switch(name: str, text: str) -> Callable[[Command], Command]:
-    """None when it is left out, so that a resumed run keeps what it had."""
-    return click.option(name, is_flag=True, default=None, help=text)
-
-
-def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
-def _prices(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
-    prices = {}
-    for model, _equals, numbers in (text.rpartition("=") for text in given):
-        try:
-            prices[model] = tuple(map(float, numbers.split(",")))
-        except ValueError as error:
-            raise click.BadParameter("write it like 0.5,1.5 or MODEL=0.5,1.5") from error
-    return prices
-
-
-sampling = together(*_SAMPLING)
-model_settings = together(*_SAMPLING, *_IN_PROCESS)
-comparing = together(
-    click.argument(
-        "csvs", nargs=-1, metavar="[CSV]...", callback=lambda _, __, given: given or "results"
-    ),
-    click.option(
-        "--against",
-        metavar="ARM",
-        help="The arm, model or CSV to pair the others with.  [default: each skill's `none`]",
-    ),
-    click.option("--k", type=int, metavar="K", help="For pass@k.  [default: the usual repeats]"),
-    click.option(
-        *("--price", "prices"),
-        multiple=True,
-        metavar="[MODEL=]IN,OUT",
-        callback=_prices,
-        help="Of a million tokens; repeatable.",
-    ),
+python = option(
+    "--python",
+    metavar="VERSION|PATH",
+    help="The Python for tests: a version to build environments with, such as 3.12, or a virtual "
+    "environment to use as it is.  [default: chosen for each task]",
 )
+test_cmd = option(
+    "--test-cmd",
+    metavar="CMD",
+    help="How to run the tests: a command that starts a known runner, or any that writes JUnit XML "
+    "to `{junit}`.  [default: detected]",
+)
+scheduler = option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Do the work on this Dask scheduler's workers, and not on this machine.",
+)
+require_sandbox = option(
+    "--require-sandbox", is_flag=True, help="Stop, rather than warn, if there is no sandbox."
+)
+unsandboxed_shell = option(
+    "--unsandboxed-shell", is_flag=True, help="Let agents run commands even if there is no sandbox."
+)
+
+# Output
+
+out = option("--out", metavar="DIR", help="The folder for the CSV and traces.  [default: results]")

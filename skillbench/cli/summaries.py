@@ -1,21 +1,30 @@
-"""What the commands print when they finish. Scripts rely on a run's CSV being the last line."""
+"""The tables that commands print about a run. Scripts rely on its CSV being the last line.
+
+This module is slow to import, so commands import it only when they run.
+"""
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 import click
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
 
 from skillbench.analysis.compare import Comparison, compare
 from skillbench.analysis.smoke import Smoke, Vitals
 from skillbench.analysis.tables import Table, figure, tables_of
-from skillbench.cli.terminal import print_lines, print_tables
-from skillbench.text import count
+from skillbench.text import count, one_line
 
 if TYPE_CHECKING:
     from skillbench.commands.noise import Noise
     from skillbench.commands.triggers import Triggers
+
+_PIPE_WIDTH = 1000  # so that nothing wraps in a log
 
 
 def print_run(csv: Path) -> None:
@@ -25,28 +34,27 @@ def print_run(csv: Path) -> None:
 
 def print_comparison(comparison: Comparison) -> None:
     """The verdicts come last, where a terminal leaves them in view."""
-    print_tables(*tables_of(comparison))
-    print_lines(comparison.conclusions)
+    _print_tables(*tables_of(comparison))
+    _print_lines(comparison.conclusions)
 
 
 def print_noise(noise: "Noise") -> None:
     for arm, spread in noise.arms.items():
-        rows = [
-            [task, *(f"{x:.1f}" for x in (fmean(own), min(own), max(own), spread.dead_bands[task]))]
-            for task, own in spread.scores.items()
-        ]
+        rows = []
+        for task, scores in spread.scores.items():
+            figures = [fmean(scores), min(scores), max(scores), spread.dead_bands[task]]
+            rows.append([task, *(f"{number:.1f}" for number in figures)])
         runs = ", ".join(f"{score:.1f}" for score in spread.runs)
         verdict = (
             f"The suite scored {runs}. Its dead band is {spread.dead_band:.1f} points, and "
             f"{spread.unchanged_band:.1f} with no change of formatting."
         )
-        print_tables(
+        _print_tables(
             Table(arm, ["task"], ["mean", "lowest", "highest", "dead band"], rows, verdict)
         )
-    errors = [f"{count(noise.errors, 'trial')} ended in an error."] if noise.errors else []
-    print_lines(
-        [*errors, f"To gate against this: skillbench baseline {shlex.quote(str(noise.csv))}"]
-    )
+    if noise.errors:
+        _print_lines([f"{count(noise.errors, 'trial')} ended in an error."])
+    _print_lines([f"To gate against this: skillbench baseline {shlex.quote(str(noise.csv))}"])
     click.echo(noise.csv)
 
 
@@ -55,22 +63,27 @@ def print_smoke(smoke: Smoke) -> None:
     if smoke.earlier:
         runs[count(smoke.earlier_runs, "earlier run")] = smoke.earlier
     columns = ["trials", "pass rate", "seconds", "slowest", "tokens out", "calls", "errors"]
-    print_tables(
+    _print_tables(
         Table("Smoke test", [""], columns, [[name, *_vitals(run)] for name, run in runs.items()]),
         _tally("Tool sequences", "tools", smoke.now.tool_sequences),
         _tally("Failure modes", "mode", smoke.now.failure_modes),
     )
     calm = "Nothing is worse than before." if smoke.earlier else "There is no earlier run like it."
-    changed = [f"Changed since the last run: {', '.join(smoke.changed)}."] * bool(smoke.changed)
-    print_lines([*(smoke.findings or [calm]), *changed])
+    _print_lines(smoke.findings or [calm])
+    if smoke.changed:
+        _print_lines([f"Changed since the last run: {', '.join(smoke.changed)}."])
     click.echo(smoke.csv)
 
 
 def _vitals(run: Vitals) -> list[str]:
     return [
-        *(str(run.trials), figure(run.pass_rate, ".0%")),
-        *(figure(run.seconds, ",.1f"), figure(run.slowest, ",.1f")),
-        *(figure(run.output_tokens, ",.0f"), figure(run.tool_calls, ".1f"), str(run.errors)),
+        str(run.trials),
+        figure(run.pass_rate, ".0%"),
+        figure(run.seconds, ",.1f"),
+        figure(run.slowest, ",.1f"),
+        figure(run.output_tokens, ",.0f"),
+        figure(run.tool_calls, ".1f"),
+        str(run.errors),
     ]
 
 
@@ -81,16 +94,41 @@ def _tally(title: str, label: str, counts: dict[str, int]) -> Table:
 
 
 def print_triggers(triggers: "Triggers") -> None:
-    rows = [
-        [
-            *(s.skill, figure(s.precision, ".0%"), figure(s.recall, ".0%")),
-            *map(str, (s.hits, s.misses, s.false_alarms, s.quiet, s.undecided)),
-        ]
-        for s in triggers.skills
-    ]
-    columns = ["precision", "recall", "hits", "misses", "false alarms", "quiet", "undecided"]
-    print_tables(Table("Triggers", ["skill"], columns, rows))
+    rows = []
     for skill in triggers.skills:
-        print_lines(f"{skill.skill} missed: {query}" for query in skill.missed)
-        print_lines(f"{skill.skill} was loaded for: {query}" for query in skill.wrongly_loaded)
+        rates = [figure(skill.precision, ".0%"), figure(skill.recall, ".0%")]
+        counts = [skill.hits, skill.misses, skill.false_alarms, skill.quiet, skill.undecided]
+        rows.append([skill.skill, *rates, *map(str, counts)])
+    columns = ["precision", "recall", "hits", "misses", "false alarms", "quiet", "undecided"]
+    _print_tables(Table("Triggers", ["skill"], columns, rows))
+    for skill in triggers.skills:
+        _print_lines(f"{skill.skill} missed: {query}" for query in skill.missed)
+        _print_lines(f"{skill.skill} was loaded for: {query}" for query in skill.wrongly_loaded)
     click.echo(triggers.csv)
+
+
+def _print_tables(*tables: Table) -> None:
+    for table in (table for table in tables if table.rows):
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for name in table.labels:
+            grid.add_column(name, overflow="fold")
+        for name in table.figures:
+            grid.add_column(name, justify="right", overflow="fold")
+        for row in table.rows:
+            grid.add_row(*(Text(one_line(cell, 1000)) for cell in row))
+        _console().print(Text(one_line(table.title), "bold"))
+        _console().print(grid)
+        _print_lines([table.footnote, ""] if table.footnote else [""])
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    """Print each as plain text, since a task's or a skill's name could look like markup."""
+    for line in lines:
+        _console().print(Text(one_line(line, 1000)))
+
+
+def _console() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console

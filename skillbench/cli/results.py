@@ -1,0 +1,251 @@
+"""The commands that read runs: `compare`, `report`, `show`, `notebooks`, `baseline` and `gate`."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import skillbench
+from skillbench.cli import options
+from skillbench.cli.help import command
+from skillbench.cli.options import option, print_result
+
+
+def _parse_prices(
+    _context: click.Context, _option: click.Parameter, given: Sequence[str]
+) -> object:
+    """Each model's prices in and out. Those for any model are under the empty name."""
+    prices = {}
+    for text in given:
+        model, _, numbers = text.rpartition("=")
+        try:
+            prices[model] = tuple(float(number) for number in numbers.split(","))
+        except ValueError as error:
+            raise click.BadParameter("write it like 0.5,1.5 or MODEL=0.5,1.5") from error
+    return prices
+
+
+_COMPARING = [
+    click.Argument(
+        ["csvs"], nargs=-1, metavar="[CSV]...", callback=lambda _, __, given: given or "results"
+    ),
+    option(
+        "--against",
+        metavar="ARM",
+        help="The arm, model or CSV to compare the others with.  "
+        "[default: for each skill, the same model and agent without it]",
+    ),
+    option(
+        "--k",
+        type=int,
+        metavar="K",
+        help="The k of pass@k, the chance that any of k tries passes.  "
+        "[default: the usual number of repeats]",
+    ),
+    option(
+        "--price",
+        "prices",
+        multiple=True,
+        metavar="[MODEL=]IN,OUT",
+        callback=_parse_prices,
+        help="The price of a million input and output tokens, to show what a solved task costs. "
+        "Repeat it for each model.",
+    ),
+]
+
+
+@command(
+    "compare",
+    *_COMPARING,
+    options.as_json,
+    examples={
+        "Compare each skill with no skill, over all runs": "skillbench compare",
+        "Compare models": "skillbench compare results/RUN.csv --against qwen3.5-4b",
+        "Compare two runs": "skillbench compare old.csv new.csv --against old.csv",
+    },
+)
+def compare(as_json: bool, **arguments: Any) -> None:
+    """Say which skill, model or agent did better, and how surely.
+
+    Each CSV is a run or a folder of runs, and by default results/ is read. Arms are compared task
+    by task, and each pair gets a difference, a 95% interval and a verdict such as "helps" or
+    "can't tell yet".
+    """
+    from skillbench.cli.summaries import print_comparison
+
+    print_result(skillbench.compare(**arguments), as_json, print_comparison)
+
+
+@command(
+    "report",
+    *_COMPARING,
+    option(
+        "--traces/--no-traces",
+        default=True,
+        help="Include each trial's prompts, replies and patch, which quote your code.  "
+        "[default: on]",
+    ),
+    option(
+        "--out", default="report.html", show_default=True, metavar="FILE", help="The page to write."
+    ),
+    examples={
+        "Report on all runs": "skillbench report",
+        "Make a page to share": "skillbench report results/RUN.csv --no-traces --out share.html",
+    },
+)
+def report(**arguments: Any) -> None:
+    """Write the comparison as a web page, with charts and traces.
+
+    Each CSV is a run or a folder of runs, and by default results/ is read. The page is one file,
+    which needs no network.
+    """
+    click.echo(skillbench.report(**arguments))
+
+
+@command(
+    "show",
+    click.Argument(["names"], nargs=-1, metavar="[CSV] [TASK]"),
+    option("--task", metavar="ID", help="The task to show, in place of TASK."),
+    option("--arm", metavar="ARM", help="Only this arm's trials. Needs a CSV."),
+    option("--repeat", type=int, metavar="K", help="Only this repeat, from 1. Needs a CSV."),
+    options.suite,
+    examples={
+        "List the tasks": "skillbench show",
+        "See a task's statement, tests and true fix": "skillbench show 1a2b3c4",
+        "List a run's trials": "skillbench show results/RUN.csv",
+        "See one task's trials in full": "skillbench show results/RUN.csv 1a2b3c4 --arm tdd",
+    },
+)
+def show(names: tuple[str, ...], task: str | None, **arguments: Any) -> None:
+    """Print a task, or what happened in a trial.
+
+    TASK is a task's id, or the start of its commit's hash. With a run's CSV, this prints each
+    trial's prompt, reply, patch and test output. With no TASK, it lists what there is.
+    """
+    runs = [name for name in names if name.lower().endswith(".csv")]
+    tasks = [name for name in (*names, task) if name and name not in runs]
+    if len(runs) > 1 or len(tasks) > 1:
+        raise click.UsageError("Give at most one CSV and one task.")
+    click.echo(skillbench.show(*tasks, run=runs[0] if runs else None, **arguments))
+
+
+@command(
+    "notebooks",
+    option(
+        "--out",
+        default="notebooks",
+        show_default=True,
+        metavar="DIR",
+        help="The folder to copy them into.",
+    ),
+    option(
+        "--results",
+        default="results",
+        show_default=True,
+        metavar="DIR",
+        help="The folder of CSVs that they should read.",
+    ),
+    examples={"Copy them into analysis/": "skillbench notebooks --out analysis"},
+)
+def notebooks(out: str, results: str) -> None:
+    """Copy three Jupyter notebooks that analyse your runs.
+
+    They compare models, measure a skill's effect, and follow scores over time. To open them,
+    install Jupyter in the same environment as skillbench.
+    """
+    click.echo(skillbench.notebooks(out, results=results))
+
+
+@command(
+    "baseline",
+    click.Argument(["csv"]),
+    option("--arm", metavar="ARM", help="Keep only this arm.  [default: all]"),
+    option("--out", metavar="FILE", help="The file to write.  [default: .bench/baseline.json]"),
+    examples={"Accept a run of `noise`": "skillbench baseline results/RUN-noise.csv"},
+)
+def baseline(**arguments: Any) -> None:
+    """Accept a run as good, for `gate` to compare with.
+
+    Any run's CSV will do, but one from `noise` is best, since it shows how far scores move by
+    chance. Commit the file that this writes.
+    """
+    click.echo(skillbench.baseline(**arguments))
+
+
+def _growth_limit(name: str, help: str) -> click.Option:
+    return option(name, type=float, metavar="PERCENT", help=help)
+
+
+@command(
+    "gate",
+    click.Argument(["csv"]),
+    option_groups={
+        "Everyday options": [
+            option(
+                "--baseline",
+                metavar="FILE",
+                help="The baseline to compare with.  [default: .bench/baseline.json]",
+            ),
+            option(
+                "--arm",
+                metavar="ARM",
+                help="Check only this arm.  [default: all of the baseline's]",
+            ),
+            option(
+                "--threshold",
+                default=3.0,
+                show_default=True,
+                metavar="POINTS",
+                help="Allow a drop in score of up to this many points, out of 100.",
+            ),
+            option(
+                "--confirm",
+                is_flag=True,
+                help="Before failing, run the tasks that dropped again, and go by the new scores.",
+            ),
+        ],
+        "Further limits": [
+            option(
+                "--max-errors",
+                default=10.0,
+                show_default=True,
+                metavar="PERCENT",
+                help="Exit 3 if more than this share of the trials ended in an error.",
+            ),
+            _growth_limit("--max-token-growth", "Fail if total tokens grow by more than this."),
+            _growth_limit("--max-time-growth", "Fail if total time grows by more than this."),
+            _growth_limit("--max-call-growth", "Fail if total tool calls grow by more than this."),
+            _growth_limit(
+                "--max-bits-growth",
+                "Fail if `fix_bits` grows by more than this, and by more than chance explains.",
+            ),
+        ],
+        "Output": [
+            option("--markdown", metavar="FILE", help="Also write a summary for a pull request."),
+            option("--junit", metavar="FILE", help="Also write the result as JUnit XML."),
+            option("--svg", metavar="FILE", help="Also draw the result as a gauge."),
+            options.as_json,
+        ],
+    },
+    examples={
+        "Check a run that `score --baseline` made": "skillbench gate results/RUN.csv",
+        "In CI, look twice and leave a summary": (
+            "skillbench gate results/RUN.csv --confirm --markdown summary.md"
+        ),
+    },
+)
+def gate(as_json: bool, **arguments: Any) -> None:
+    """Fail if a run is worse than the baseline.
+
+    The run in CSV is worse if its score, or any one task's, drops by more than the threshold, the
+    baseline's noise and what chance explains.
+
+    This exits 0 if the run passes, 1 if it is worse, 2 on bad input, and 3 if the two can't be
+    compared, as when the model or a task has changed.
+    """
+    from skillbench.analysis.gate.outputs import as_text
+
+    result = skillbench.gate(**arguments)
+    print_result(result, as_json, lambda result: click.echo(as_text(result).rstrip()))
+    sys.exit(result.exit_code)

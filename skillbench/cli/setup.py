@@ -1,0 +1,160 @@
+"""The commands for trying skillbench out and setting it up: `demo`, `doctor`, `pin` and others."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import skillbench
+from skillbench.cli import options
+from skillbench.cli.help import command
+from skillbench.cli.options import option, print_result
+from skillbench.text import count, one_line, printable
+
+if TYPE_CHECKING:
+    from skillbench.commands.doctor import Finding
+
+
+def _new_folder(default: str) -> click.Option:
+    return option(
+        "--out", default=default, show_default=True, metavar="DIR", help="The folder to make."
+    )
+
+
+@command(
+    "demo",
+    _new_folder("skillbench-demo"),
+    option(
+        "--model",
+        default="smollm2-360m",
+        show_default=True,
+        metavar="MODEL",
+        help="The model to run, which is downloaded if need be.",
+    ),
+    examples={"Run it in a new folder, skillbench-demo": "skillbench demo"},
+)
+def demo(out: str, model: str) -> None:
+    """See it all work, on a sample repository and a small model.
+
+    This builds the repository, mines its commits, and scores the model with and without a skill.
+    """
+    from skillbench.cli.summaries import print_run
+
+    print_run(skillbench.demo(out, model=model))
+
+
+@command(
+    "example",
+    _new_folder("skillbench-example"),
+    examples={"Copy them into playground/": "skillbench example --out playground"},
+)
+def example(out: str) -> None:
+    """Copy five example skills, with hand-written tasks for each.
+
+    Run them with `skillbench score --skill skills` in the new folder, or copy from them when you
+    write your own.
+    """
+    folder = skillbench.example(out)
+    click.echo("In that folder, try `skillbench score --skill skills`.", err=True)
+    click.echo(folder)
+
+
+@command(
+    "doctor",
+    click.Argument(["repo"], default="."),
+    option(
+        "--commit",
+        metavar="SHA",
+        help="The commit whose tests to run.  [default: the newest that changes tests]",
+    ),
+    options.python,
+    options.test_cmd,
+    options.as_json,
+    examples={
+        "Find out why `mine` found nothing": "skillbench doctor",
+        "See whether your own environment does better": "skillbench doctor --python .venv",
+    },
+)
+def doctor(as_json: bool, **arguments: Any) -> None:
+    """Check the sandbox, the tests and the model, and suggest fixes.
+
+    This runs one commit's tests from REPO, which is by default the current folder. It writes no
+    task, and exits 2 if it finds a problem.
+    """
+    findings = skillbench.doctor(**arguments)
+    print_result(findings, as_json, _print_findings, to_json=_findings_to_json)
+    if broken := [finding.part for finding in findings if finding.status == "problem"]:
+        raise skillbench.SkillbenchError(f"Mend the {' and the '.join(broken)} first.")
+
+
+def _print_findings(findings: Sequence["Finding"]) -> None:
+    for finding in findings:
+        click.echo(f"{finding.status:<8} {finding.part:<8} {one_line(finding.text, 2000)}")
+
+
+def _findings_to_json(findings: Sequence["Finding"]) -> object:
+    return [vars(finding) for finding in findings]
+
+
+@command(
+    "pin",
+    click.Argument(["model"], required=False),
+    option_groups={
+        "Everyday options": [
+            option(
+                "--check",
+                is_flag=True,
+                help="Write nothing, and exit 2 unless the weights, chat template and engine here "
+                "are the pinned ones.",
+            ),
+            option("--update", is_flag=True, help="Move to the newest revision on Hugging Face."),
+            option(
+                "--chat-template",
+                metavar="FILE",
+                help="A Jinja chat template to use in place of the one in the GGUF.",
+            ),
+        ],
+        **options.model_settings,
+    },
+    examples={
+        "Download a model and make it the default": "skillbench pin qwen3.5-9b",
+        "Pin a file of your own": "skillbench pin ~/models/coder.gguf --context 16384",
+        "Check that this machine has what is pinned": "skillbench pin --check",
+    },
+)
+def pin(**arguments: Any) -> None:
+    """Choose the default model, and record its exact version.
+
+    MODEL is the path of a GGUF, owner/repo/file.gguf on Hugging Face, or one of qwen3.5-4b,
+    qwen3.5-9b, qwen3.8-27b, smollm2-135m and smollm2-360m.
+
+    Its hash, the engine's version and its settings go in .bench/lock.toml, so that later runs use
+    the same model. A setting given here is stored, and one given to another command applies to
+    that run alone.
+    """
+    model = skillbench.pin(**arguments)
+    if arguments["check"]:
+        click.echo(f"{one_line(model.name)} matches its pin, in .bench/lock.toml")
+    else:
+        click.echo(f"Pinned {one_line(model.name)} as the default, in .bench/lock.toml")
+    fields = model.pin.model_dump(exclude_none=True, exclude={"settings"})
+    for name, value in (fields | model.pin.settings.model_dump()).items():
+        click.echo(f"  {name:<21}{one_line(str(value))}")
+
+
+@command(
+    "cache",
+    option("--clear", is_flag=True, help="Empty the cache. Models and test environments stay."),
+    examples={
+        "See its size and folder": "skillbench cache",
+        "Empty it": "skillbench cache --clear",
+    },
+)
+def cache(clear: bool) -> None:
+    """Show or clear the cache of finished trials.
+
+    `score` takes a trial from this cache if nothing that affects it has changed.
+    """
+    use = skillbench.cache(clear=clear)
+    size = f"{use.bytes / 2**20:,.1f} of {use.limit_bytes // 2**20:,} MB"
+    click.echo(printable(f"{count(use.trials, 'trial')}, {size}, in {use.folder}"))

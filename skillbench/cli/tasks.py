@@ -1,0 +1,221 @@
+"""The commands that make and check tasks: `mine`, `new`, `check` and `check-judge`."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import skillbench
+from skillbench.cli import options
+from skillbench.cli.help import command
+from skillbench.cli.options import option, print_result
+from skillbench.text import count, one_line, printable
+
+if TYPE_CHECKING:
+    from skillbench.commands.check import Checked
+    from skillbench.commands.mine import Mined
+    from skillbench.oracles.written.calibration import Calibration
+    from skillbench.tasks.task import MinedTask
+
+
+@command(
+    "mine",
+    click.Argument(["repo"], default="."),
+    options.suite,
+    options.as_json,
+    option_groups={
+        "Which commits": [
+            option(
+                "--last",
+                type=int,
+                metavar="N",
+                help="Try the last N commits, following first parents.  "
+                "[default: 100, or all with --since]",
+            ),
+            option("--since", metavar="DATE", help="Only commits from this date on: 2026-01-31."),
+            option(
+                "--commit",
+                "commits",
+                multiple=True,
+                metavar="SHA",
+                help="Only this commit. Repeatable.",
+            ),
+            options.tags,
+            options.paths,
+            option("--force", is_flag=True, help="Try commits again that were mined before."),
+        ],
+        "What to make of them": [
+            option(
+                "--kind",
+                "kinds",
+                type=click.Choice(options.MINED_KINDS),
+                multiple=True,
+                help="What a task asks for: make failing tests pass, write a test, find the fault "
+                "in a diff, or restructure code. Repeatable.  [default: fix]",
+            ),
+            option(
+                "--statement",
+                type=click.Choice(["tests", "message"]),
+                help="What a `fix` task tells the agent: the commit's message and its failing "
+                "tests, or the message and only the names that the tests need.  [default: tests]",
+            ),
+            option(
+                "--miner",
+                type=click.Choice(["replay", "revert"]),
+                default="replay",
+                show_default=True,
+                help="Where a task starts: at the commit's parent (replay), or at today's HEAD "
+                "with the commit undone (revert).",
+            ),
+        ],
+        "Running the tests": [
+            options.python,
+            options.test_cmd,
+            option(
+                "--jobs",
+                type=int,
+                metavar="N",
+                help="How many commits to try at once.  [default: one for each core]",
+            ),
+            options.scheduler,
+            options.require_sandbox,
+        ],
+    },
+    examples={
+        "Mine this repository's last 100 commits": "skillbench mine",
+        "Look further back, at one folder": "skillbench mine --last 500 --path src/parser",
+        "Mine another repository": "skillbench mine https://github.com/pallets/click",
+    },
+)
+def mine(as_json: bool, **arguments: Any) -> None:
+    """Turn recent commits and their tests into tasks.
+
+    A commit becomes a task if some of its tests fail without its change and pass with it. REPO is
+    a path or a URL, and by default the current folder. Its dependencies are installed outside the
+    sandbox, so mine only repositories that you trust.
+
+    If no task is found, this exits 2, and `skillbench doctor` can say why.
+    """
+    mined = skillbench.mine(**arguments)
+    print_result(mined, as_json, _print_mined)
+    if not mined.tasks:
+        raise skillbench.SkillbenchError(mined.advice)
+
+
+def _print_mined(mined: "Mined") -> None:
+    commits = {task.origin.commit for task in mined.tasks} | {s.commit for s in mined.skipped}
+    # A commit that is skipped for one reason in several kinds of task counts once.
+    skips = dict.fromkeys((skip.commit, skip.reason) for skip in mined.skipped)
+    source = f"{count(len(commits), 'commit')}, in {mined.suite}"
+    print_new_tasks(mined.tasks, source, [reason for _, reason in skips])
+
+
+def print_new_tasks(tasks: Sequence["MinedTask"], source: str, reasons: Iterable[str]) -> None:
+    """List the tasks made from `source`, and count the `reasons` for which others were skipped."""
+    from skillbench.commands.show import summarise
+
+    for task in tasks:
+        click.echo(summarise(task))
+    click.echo(printable(f"{count(len(tasks), 'task')} from {source}"))
+    for reason, number in Counter(reasons).most_common():
+        click.echo(f"{number:>5} skipped: {reason}")
+
+
+@command(
+    "new",
+    click.Argument(["name"]),
+    option(
+        "--skill",
+        "skills",
+        multiple=True,
+        metavar="NAME",
+        help="A skill that the task is meant to exercise. Repeatable.",
+    ),
+    options.suite,
+    examples={"Start a task about planning": "skillbench new plan-first --skill planning"},
+)
+def new(**arguments: Any) -> None:
+    """Start a hand-written task from a working template.
+
+    NAME is the task's id and its folder's name. The task runs as it is, and the comments in its
+    task.toml say what to change.
+    """
+    folder = skillbench.new(**arguments)
+    click.echo("Check it with `skillbench score --agent reference --agent noop`.", err=True)
+    click.echo(folder)
+
+
+@command(
+    "check",
+    option("--prune", is_flag=True, help="Delete the stale tasks, instead of marking them."),
+    options.suite,
+    options.tasks,
+    options.python,
+    options.require_sandbox,
+    options.as_json,
+    examples={
+        "Mark the stale tasks": "skillbench check",
+        "Delete them": "skillbench check --prune",
+    },
+)
+def check(as_json: bool, **arguments: Any) -> None:
+    """Find the mined tasks that no longer work.
+
+    A task is stale if its tests no longer fail without the true fix and pass with it. Stale tasks
+    are marked, so that `score` leaves them out, and those that work again are unmarked. This exits
+    2 if a task could not be checked at all.
+    """
+    checked = skillbench.check(**arguments)
+    print_result(checked, as_json, _print_checked, to_json=vars)
+    if checked.unchecked:
+        name, why = min(checked.unchecked.items())
+        raise skillbench.SkillbenchError(
+            f"{count(len(checked.unchecked), 'task')} could not be checked, and stay as they "
+            f"were. For {name}: {one_line(why, 1000)}"
+        )
+
+
+def _print_checked(checked: "Checked") -> None:
+    for name, why in sorted(checked.stale.items()):
+        click.echo(f"{name}  {'deleted' if name in checked.pruned else 'stale'}: {why}")
+    click.echo(f"{count(len(checked.sound), 'sound task')}, {len(checked.stale)} stale")
+
+
+@command(
+    "check-judge",
+    click.Argument(["rubrics"], nargs=-1, metavar="[RUBRIC]..."),
+    options.judge,
+    options.suite,
+    options.as_json,
+    examples={
+        "Try the pinned model on the suite's rubrics": "skillbench check-judge",
+        "Try another on one rubric": "skillbench check-judge rubric.toml --judge qwen3.5-9b",
+    },
+)
+def check_judge(as_json: bool, **arguments: Any) -> None:
+    """Test the judge model on examples with known answers.
+
+    Each RUBRIC is a rubric's TOML file, and by default the suite's rubrics are used. One with no
+    examples of its own gets general ones. Whether the judge beat chance is recorded in
+    .bench/judges.toml.
+    """
+    results = skillbench.check_judge(**arguments)
+    print_result(results, as_json, _print_calibrations, to_json=_calibrations_to_json)
+
+
+def _print_calibrations(results: Sequence["Calibration"]) -> None:
+    for result in results:
+        verdict = "better than chance" if result.beats_chance else "no better than chance"
+        click.echo(
+            f"{one_line(result.judge)} on {one_line(result.rubric)}: {verdict}. It got "
+            f"{result.yes_right} of {result.yes} that should be yes, and {result.no_right} of "
+            f"{result.no} that should be no (p = {result.p_value:.2g})."
+        )
+
+
+def _calibrations_to_json(results: Sequence["Calibration"]) -> object:
+    return [
+        dict(result) | {"p_value": result.p_value, "beats_chance": result.beats_chance}
+        for result in results
+    ]
