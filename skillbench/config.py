@@ -87,9 +87,6 @@ class SandboxSettings(Record):
     require: bool = False
     unsandboxed_shell: bool = False
 
-    def requiring(self, flag: bool) -> "SandboxSettings":
-        return self.model_copy(update={"require": self.require or flag})
-
 
 class Config(Stored):
     tests: TestSettings = TestSettings()
@@ -108,7 +105,5 @@ class Config(Stored):
         tests = TestSettings.parse(self.tests.model_dump() | given, "the command line")
         return self.model_copy(update={"tests": tests})
 
-    def with_sandbox(self, **flags: bool) -> "Config":
-        """This config, with the `[sandbox]` switches that are true here turned on."""
-        given = {key: True for key, value in flags.items() if value}
-        return self.model_copy(update={"sandbox": self.sandbox.model_copy(update=given)})
+    def with_sandbox(self, **switches: bool) -> "Config":
+        return self.model_copy(update={"sandbox": self.sandbox.model_copy(update=switches)})

@@ -1,8 +1,12 @@
 """The exceptions that users are meant to see."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 
 class SkillbenchError(Exception):
@@ -13,6 +17,28 @@ class TrialError(SkillbenchError):
     """A fault of the set-up and not of the agent. The trial is an `error`, and the run goes on."""
 
     failure_mode = "error"  # what the CSV calls it
+
+    def __init__(self, message: str, failure_mode: str = "") -> None:
+        super().__init__(message)
+        self.failure_mode = failure_mode or self.failure_mode
+
+
+def once(step: Callable[[], Value], expected: type[Exception]) -> Callable[[], Value]:
+    """Do `step` on the first call only. Later calls return its value, or raise its error again."""
+
+    @cache
+    def outcome() -> Value | Exception:
+        try:
+            return step()
+        except expected as error:
+            return error
+
+    def again() -> Value:
+        if isinstance(found := outcome(), Exception):
+            raise found
+        return found
+
+    return again
 
 
 def is_disk_full(error: OSError) -> bool:

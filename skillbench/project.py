@@ -1,11 +1,14 @@
 """A project: the folder that holds `.bench/`, with its settings, its tasks and its sandbox."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from skillbench.config import RESULTS, SUITE, Config
+from skillbench.cpus import usable_cpus
+from skillbench.executor import Executor, Job, Result, in_threads
 from skillbench.tasks.suite import Suite
 from skillbench.text import StrPath
 from skillbench.workspace.host import Host
@@ -39,7 +42,10 @@ class Project:
         """The keyword arguments are flags, which take the place of the config's settings."""
         root = Path(root)
         config = Config.load(root).with_tests(python=python, command=test_cmd, jobs=jobs)
-        config = config.with_sandbox(require=require_sandbox, unsandboxed_shell=unsandboxed_shell)
+        config = config.with_sandbox(
+            require=require_sandbox or config.sandbox.require,
+            unsandboxed_shell=unsandboxed_shell or config.sandbox.unsandboxed_shell,
+        )
         return cls(root, config, Suite(Path(suite or root / SUITE)), Path(out or root / RESULTS))
 
     @cached_property
@@ -51,6 +57,15 @@ class Project:
     def allows_shell(self) -> bool:
         """Whether an agent may run commands: in the sandbox, or with the user's consent."""
         return self.sandbox.name != "none" or self.config.sandbox.unsandboxed_shell
+
+    def in_threads(
+        self, work: Callable[[Job], Result]
+    ) -> AbstractContextManager[Executor[Job, Result]]:
+        """For work that runs tests: side by side, unless the runs could disturb each other."""
+        tests = self.config.tests
+        one_at_a_time = self.sandbox.name == "none" or tests.reaches_out
+        threads = tests.jobs or (1 if one_at_a_time else usable_cpus())
+        return in_threads(work, threads, self.sandbox.cancel)
 
     def host(self, repository: Path) -> Host:
         """What every run of this repository's tests shares."""

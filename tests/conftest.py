@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,7 +19,7 @@ from skillbench.models.lock import LOCK, Lock
 from skillbench.tasks.trace import Turn
 from skillbench.workspace.sandbox import Sandbox
 
-from helpers import Repo
+from helpers import Repo, wait_until
 
 # Kept between runs, since it holds the real model, but apart from the developer's own cache.
 os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillbench-tests"))
@@ -159,11 +158,8 @@ def cluster(tmp_path):
         with (home / "log").open("w") as log:
             env = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home)} | (env or {})
             started.append(subprocess.Popen(command, cwd=home, env=env, stderr=log))
-        while ("Registered to" if role == "worker" else "dashboard at") not in (
-            said := (home / "log").read_text()
-        ):
-            assert started[-1].poll() is None, said
-            time.sleep(0.05)
+        ready = "Registered to" if role == "worker" else "dashboard at"
+        wait_until(lambda: ready in (home / "log").read_text(), started[-1])
         return started[-1]
 
     def add_worker(**env):
@@ -173,8 +169,7 @@ def cluster(tmp_path):
     try:
         state = SimpleNamespace(add_worker=add_worker)
         state.scheduler = start("scheduler", "--port", "0", "--scheduler-file", file)
-        while not (file.exists() and file.read_text().endswith("}")):
-            time.sleep(0.05)
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"), state.scheduler)
         state.address = json.loads(file.read_text())["address"]
         yield state
     finally:

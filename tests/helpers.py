@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from textwrap import dedent
 
@@ -153,6 +154,15 @@ def outcomes(repo, *commands, agents=(), **options):
     runs = [{"agents": [name]} for name in agents] + [{"agent_cmd": line} for line in commands]
     found = (rows(skillbench.score(root=repo.path, **run, **options)) for run in runs)
     return [row["failure_mode"] or row["outcome"] for run in found for row in run]
+
+
+def wait_until(condition, process=None, seconds=180):
+    """Fails if time runs out, or if `process` ends first."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, f"{process.args} ended early"
+        assert time.monotonic() < deadline, f"nothing happened in {seconds} s"
+        time.sleep(0.01)
 
 
 def needs(program):

@@ -3,20 +3,20 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
-from skillbench.config import SUITE, Config
 from skillbench.errors import SkillbenchError, explained
-from skillbench.runs.prepare import STALE, Stage, Stagehand
-from skillbench.tasks.suite import Suite
+from skillbench.oracles.base import StaleTask
+from skillbench.project import Project
+from skillbench.runs.prepare import TaskSetup
 from skillbench.tasks.task import MinedTask
 from skillbench.text import StrPath, count, listed, one_line
-from skillbench.workspace.host import workers
 from skillbench.workspace.python import interpreters
-from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.services import require_alive
 
 log = logging.getLogger(__name__)
+
+TRIES = 2  # one unlucky run must not delete a task
 
 
 @dataclass(frozen=True)
@@ -40,45 +40,48 @@ def check(
     root: StrPath = ".",
 ) -> Checked:
     """Mark the tasks that no longer validate, and unmark those that do. `prune` deletes them."""
-    root = Path(root)
-    config = Config.load(root).with_tests(python=python)
-    folder = Suite(Path(suite) if suite else root / SUITE)
-    loaded = folder.load(listed(tasks))
-    chosen = [task for task in loaded if isinstance(task, MinedTask)]
-    if written := len(loaded) - len(chosen):
+    project = Project.open(root, suite, python=python, require_sandbox=require_sandbox)
+    loaded = project.suite.load(listed(tasks))
+    mined = [task for task in loaded if isinstance(task, MinedTask)]
+    if written := len(loaded) - len(mined):
         hint = "`skillbench score --agent reference --agent noop` tries their oracles."
         log.info("%s read without a problem. %s", count(written, "hand-written task"), hint)
-    interpreters.named(config.tests.python, root)
-    require_alive(config.tests, root)
-    sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
-    stagehand = Stagehand(folder, config.tests, sandbox, root, config.tests.timeout)
+    interpreters.named(project.config.tests.python, project.root)  # raises if it is missing
+    require_alive(project.config.tests, project.root)
     checked = Checked([], {}, {}, [])
 
-    def recheck(task: MinedTask) -> None:
-        try:
-            stage = stagehand.prepare(task)
-            if not isinstance(stage, Stage):  # one unlucky run must not delete a task
-                stage = stagehand.prepare(task)
-        except SkillbenchError as error:
-            checked.unchecked[task.id] = str(error)
+    def record(task: MinedTask, problem: SkillbenchError | None) -> None:
+        if problem and not isinstance(problem, StaleTask):
+            checked.unchecked[task.id] = str(problem)
             return
-        if not isinstance(stage, Stage) and stage.failure_mode != STALE:
-            checked.unchecked[task.id] = stage.detail
-            return
-        why = None if isinstance(stage, Stage) else one_line(stage.detail, 400)
+        why = one_line(str(problem), 400) if problem else None
         log.info("%s: %s", task.id, f"stale ({why})" if why else "sound")
         if why != task.stale:
-            folder.save(task.model_copy(update={"stale": why}))
+            project.suite.save(task.model_copy(update={"stale": why}))
         if why:
             checked.stale[task.id] = why
         else:
             checked.sound.append(task.id)
 
-    with workers(config.tests, sandbox) as pool:
-        list(pool.map(recheck, chosen))
-    for task in chosen:
+    with project.in_threads(partial(_problem_with, project)) as executor:
+        for task in mined:
+            executor.submit(task, partial(record, task))
+        executor.wait()
+    for task in mined:
         if prune and task.id in checked.stale:
-            folder.remove(task)
+            project.suite.remove(task)
             checked.pruned.append(task.id)
     checked.sound.sort()
     return checked
+
+
+def _problem_with(project: Project, task: MinedTask) -> SkillbenchError | None:
+    problem = None
+    for _ in range(TRIES):
+        try:
+            TaskSetup(task, project).prepare()
+        except SkillbenchError as error:
+            problem = error
+        else:
+            return None
+    return problem

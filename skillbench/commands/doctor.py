@@ -8,23 +8,21 @@ from typing import Literal
 
 from miners.candidates import Candidate, examine
 from miners.history import History
-from skillbench.commands.mine import DEFAULT_LAST
-from skillbench.config import Config
 from skillbench.errors import SkillbenchError, explained
-from skillbench.mining.environment import Prover
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.mining.triage import DEFAULT_LAST
 from skillbench.models import sources
 from skillbench.models.lock import Lock
 from skillbench.models.pinning import checked_models
 from skillbench.models.probe import engine_version
+from skillbench.project import Project
 from skillbench.tasks.suite import open_history
 from skillbench.tasks.task import Origin
 from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count
 from skillbench.workspace.diagnosis import Rejected, explain, require_working
-from skillbench.workspace.host import Host
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
-from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.testbed import Testbed
 
 Status = Literal["ok", "warning", "problem"]
@@ -47,19 +45,21 @@ def doctor(
     root: StrPath = ".",
 ) -> list[Finding]:
     """Check the sandbox, one commit's tests and the pinned model. One failing stops no other."""
-    root = Path(root)
-    config = Config.load(root).with_tests(python=python, command=test_cmd)
-    sandbox = Sandbox(config.sandbox.model_copy(update={"require": False}), root)
+    project = Project.open(root, python=python, test_cmd=test_cmd)
+    # A sandbox that is required and missing is a finding here, and not an error.
+    is_required = project.config.sandbox.require
+    project = replace(project, config=project.config.with_sandbox(require=False))
+    sandbox = project.sandbox
     confinement = Finding("sandbox", "ok", f"{sandbox.name} works.")
     if sandbox.problem:
-        status: Status = "problem" if config.sandbox.require else "warning"
+        status: Status = "problem" if is_required else "warning"
         confinement = Finding("sandbox", status, f"There is none: {sandbox.problem}.")
 
     def tests() -> tuple[Status, str]:
         history = open_history(repo)
-        return _tests(Prover(history, Host(config.tests, sandbox, root, history.root)), commit)
+        return _tests(EnvironmentFinder(history, project.host(history.root)), commit)
 
-    return [confinement, _finding("tests", tests), _finding("model", lambda: _model(root))]
+    return [confinement, _finding("tests", tests), _finding("model", lambda: _model(project.root))]
 
 
 def _finding(part: str, look: Callable[[], tuple[Status, str]]) -> Finding:
@@ -70,9 +70,9 @@ def _finding(part: str, look: Callable[[], tuple[Status, str]]) -> Finding:
         return Finding(part, "problem", str(error))
 
 
-def _tests(prover: Prover, revision: str | None) -> tuple[Status, str]:
-    history = prover.history
-    candidate = _candidate(history, revision, has_command=bool(prover.host.settings.command))
+def _tests(finder: EnvironmentFinder, revision: str | None) -> tuple[Status, str]:
+    history = finder.history
+    candidate = _candidate(history, revision, has_command=bool(finder.host.settings.command))
     commit = candidate.commit
     origin = Origin(
         repository=".", commit=commit.id, parent=commit.parents[0], source=candidate.source
@@ -84,7 +84,7 @@ def _tests(prover: Prover, revision: str | None) -> tuple[Status, str]:
 
     try:
         trees = Trees.build(history, origin)
-        testbed, report = prover.first(candidate, trees, candidate.selections[:1], check)
+        testbed, report = finder.find(candidate, trees, candidate.selections[:1], check)
     except Rejected as rejected:
         return "problem", f"On {commit.id[:10]}, {_in_words(rejected)}"
     spec = testbed.spec

@@ -1,10 +1,9 @@
 """`import` of a trace."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
-from skillbench.config import RESULTS, SUITE
+from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.otel.brief import Brief
 from skillbench.integrations.otel.chat import ImportedChat
@@ -13,11 +12,12 @@ from skillbench.integrations.otel.grading import Entry
 from skillbench.integrations.otel.reading import Telemetry
 from skillbench.integrations.otel.served import Served
 from skillbench.integrations.vscode.trial import TrialFolder
+from skillbench.project import Project
 from skillbench.runs.options import IMPORTED, Options
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
 from skillbench.skills.sets import SkillSet, skill_sets_for
-from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.suite import Task
 from skillbench.text import StrPath, count, one_line, some
 
 log = logging.getLogger(__name__)
@@ -78,16 +78,22 @@ def import_trace(
             f"{into} is not from an import of a trace. Leave out --into, and `compare` the two."
         )
     defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
-    own = {"suite": suite and str(Path(suite).resolve()), "python": python, "agents": IMPORTED}
-    own |= {"judge": judge and str(judge)}
-    options = defaults.model_copy(update={key: value for key, value in own.items() if value})
-    folder = Suite(Path(options.suite))
-    chosen = _only(folder.load([task]), task)
+    given = {
+        "suite": str(Path(suite).resolve()) if suite else None,
+        "agents": IMPORTED,
+        "python": python,
+        "judge": str(judge) if judge else None,
+    }
+    options = defaults.overriding(given, "import")
+    project = Project.open(
+        root, options.suite, out, python=options.python, require_sandbox=require_sandbox
+    )
+    chosen = _only(project.suite.load([task]), task)
     brief = Brief(chosen, skill_sets_for([str(skill)])[0] if skill else SkillSet())
     chat = ImportedChat(brief, _choose(found, chosen, conversation), Path(workspace))
-    run = Run(options, folder, [chosen], root, Path(out or root / RESULTS), require_sandbox)
+    run = Run(project, options, [chosen], earlier=earlier)
     entry = Entry(chat, Served.at(endpoint) if endpoint else None, arm and one_line(arm))
-    return entry.record(replace(run, earlier=earlier), Path(into) if into else None)
+    return entry.record(run, Path(into) if into else None)
 
 
 def _only(tasks: list[Task], name: str) -> Task:

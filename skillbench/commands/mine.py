@@ -2,39 +2,30 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from itertools import islice
+from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
-from miners import revert
-from miners.candidates import Candidate, Skipped, examine
-from miners.history import Commit, History
+from miners.candidates import Skipped
+from miners.history import History
 from miners.layout import Layout
-from skillbench.config import SUITE, Config
-from skillbench.errors import SkillbenchError, explained
+from skillbench.errors import explained
 from skillbench.integrations.dask import require_dask
-from skillbench.mining.builder import tags_of, task_ids
-from skillbench.mining.commit import Order, Workshop
-from skillbench.mining.environment import Prover
-from skillbench.mining.queue import NOT_TRIED, Builder, Result
-from skillbench.mining.skips import Skips
-from skillbench.storage import Record
-from skillbench.tasks.filters import Filter
-from skillbench.tasks.suite import Suite, open_history
-from skillbench.tasks.task import Kind, MinedTask, Miner, Mode
+from skillbench.mining.commit import CommitJob, tasks_from_commit
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.mining.queue import NOT_TRIED, CommitExecutor, MiningQueue
+from skillbench.mining.triage import FILTERED, MiningOptions, SkippedCommits, choose_commits, triage
+from skillbench.project import Project
+from skillbench.tasks.suite import open_history
+from skillbench.tasks.task import Kind, MinedTask, Mode
 from skillbench.text import StrPath, count, listed
-from skillbench.workspace.host import Host
 from skillbench.workspace.python.planning import as_recorded
-from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.services import require_alive
 
 log = logging.getLogger(__name__)
-
-DEFAULT_LAST, MAX_LAST = 100, 10**9
-FILTERED = "left out by --tag or --path"
 
 
 @dataclass(frozen=True)
@@ -66,28 +57,6 @@ class Mined:
         return {"tasks": tasks, "skipped": [vars(skipped) for skipped in self.skipped]}
 
 
-class _Request(Record):
-    miner: Miner
-    kinds: list[Kind]
-    statement: Mode | None
-    tags: list[Literal["small", "medium", "large", "bug-fix", "feature", "refactor", "migration"]]
-    paths: list[str]
-    python: str | None  # as a task would record it
-    test_cmd: str | None
-    force: bool
-    retry: bool  # the commits that gave no task before
-
-    def is_met_by(self, task: MinedTask) -> bool:
-        return (
-            (self.statement in (None, task.mode) or task.kind != "fix")
-            and (not self.python or task.environment.python in (None, self.python))
-            and (
-                not self.test_cmd
-                or self.test_cmd.strip() == (task.environment.test_cmd or "").strip()
-            )
-        )
-
-
 @explained()
 def mine(
     repo: StrPath = ".",
@@ -95,7 +64,7 @@ def mine(
     last: int | None = None,
     since: date | str | None = None,
     commits: Sequence[str] = (),
-    miner: Miner = "replay",
+    miner: str = "replay",
     kinds: Sequence[Kind] = (),
     tags: Sequence[str] = (),
     paths: Sequence[StrPath] = (),
@@ -118,100 +87,62 @@ def mine(
     """
     if scheduler:
         require_dask()
-    root = Path(root)
-    config = Config.load(root).with_tests(python=python, command=test_cmd, jobs=jobs)
-    recorded = as_recorded(config.tests.python, root)  # a wrong path is one error, not one a commit
-    given = {"miner": miner, "statement": statement, "python": python and recorded}
-    flags = {"test_cmd": test_cmd, "force": force, "retry": force or bool(commits)}
-    lists = {"kinds": listed(kinds) or ["fix"], "tags": listed(tags), "paths": listed(paths)}
-    request = _Request.parse({**given, **flags, **lists}, "mine")
-    history = open_history(repo)
-    chosen = list({commit.id: commit for commit in _choose(history, last, since, commits)}.values())
-    history.fill({name for c in chosen for name in (c.id, *c.parents[:1]) if name in history})
-    folder, mode = Suite(Path(suite) if suite else root / SUITE), statement or "tests"
-    skips = Skips(folder.folder, config.tests, miner, mode)
+    project = Project.open(
+        root, suite, python=python, test_cmd=test_cmd, jobs=jobs, require_sandbox=require_sandbox
+    )
+    # Checked now, so that a wrong path is one error and not one for each commit.
+    recorded_python = as_recorded(project.config.tests.python, project.root)
+    given = {
+        "miner": miner,
+        "kinds": listed(kinds) or ["fix"],
+        "statement": statement,
+        "tags": listed(tags),
+        "paths": listed(paths),
+        "python": python and recorded_python,
+        "test_cmd": test_cmd,
+        "force": force,
+        "retry": force or bool(commits),
+    }
+    options = MiningOptions.parse(given, "mine")
 
-    has_command = bool(config.tests.command)
-    sorted_out = [
-        x for c in chosen for x in _sort_out(history, c, request, has_command, folder, skips)
-    ]
-    orders = [item for item in sorted_out if isinstance(item, Order)]
-    results = [item for item in sorted_out if not isinstance(item, Order)]
-    log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(orders))
-    if orders:
-        if not scheduler:  # the workers have their own
-            require_alive(config.tests, root)
-        sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
-        host = Host(config.tests, sandbox, root, history.root)
-        host.check_files()
-        workshop = Workshop(Prover(history, host), miner, mode, folder.link_to(history))
-        results += Builder(orders, workshop, folder, skips, request.retry).run(scheduler)
+    history = open_history(repo)
+    chosen = choose_commits(history, last, since, commits)
+    history.fill({name for c in chosen for name in (c.id, *c.parents[:1]) if name in history})
+    memory = SkippedCommits(project, options)
+    triaged = [item for c in chosen for item in triage(c, history, project, options, memory)]
+    todo = [item for item in triaged if isinstance(item, CommitJob)]
+    outcomes = [item for item in triaged if not isinstance(item, CommitJob)]
+    log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(todo))
+
+    if todo:
+        # A cluster's refusals are not remembered, since one worker may lack what another has.
+        queue = MiningQueue(todo, project.suite, None if scheduler else memory, options.retry)
+        with _executor(project, history, todo, scheduler) as executor:
+            outcomes += queue.work_through(executor)
 
     age = {commit.id: index for index, commit in enumerate(chosen)}
-    tasks = [item for item in results if isinstance(item, MinedTask)]
-    skipped = [item for item in results if isinstance(item, Skipped)]
+    tasks = [item for item in outcomes if isinstance(item, MinedTask)]
+    skipped = [item for item in outcomes if isinstance(item, Skipped)]
     tasks.sort(key=lambda task: (age[task.origin.commit], task.id))
     skipped.sort(key=lambda item: (age[item.commit], item.kind))
-    return Mined(folder.folder, tasks, skipped, "" if tasks else _advice(history, skipped))
+    return Mined(project.suite.folder, tasks, skipped, "" if tasks else _advice(history, skipped))
 
 
-def _choose(
-    history: History, last: int | None, since: date | str | None, commits: Sequence[str]
-) -> list[Commit]:
-    if commits and (last is not None or since):
-        raise SkillbenchError("Give either --commit, or --last and --since, but not both.")
-    if commits:
-        return list(map(history.commit, listed(commits)))
-    if last is not None and not 1 <= last <= MAX_LAST:
-        raise SkillbenchError(f"--last must be at least 1 and at most {MAX_LAST:,}, not {last}.")
-    if not since:
-        return list(islice(history.first_parents(), last or DEFAULT_LAST))
-    try:
-        start = datetime.fromisoformat(str(since))
-    except ValueError as error:
-        raise SkillbenchError(f"{since!r} is not a date. Write it like 2026-01-31.") from error
-    start = start if start.tzinfo else start.replace(tzinfo=UTC)
-    return [commit for commit in islice(history.first_parents(), last) if commit.date >= start]
+def _executor(
+    project: Project, history: History, jobs: Sequence[CommitJob], scheduler: str | None
+) -> AbstractContextManager[CommitExecutor]:
+    if scheduler:
+        from skillbench.integrations.dask.commands import mining_executor
 
-
-def _sort_out(
-    history: History,
-    commit: Commit,
-    request: _Request,
-    has_command: bool,
-    suite: Suite,
-    skips: Skips,
-) -> Iterator[Result | Order]:
-    """What is known about a commit without running a test, and an order for the rest."""
-    candidate = examine(history, commit)
-    if isinstance(candidate, Candidate) and request.miner == "revert":
-        candidate = revert.onto(history, candidate, history.commit())
-    if isinstance(candidate, Skipped):
-        yield candidate
-        return
-    wanted: list[Kind] = []
-    for kind in dict.fromkeys(request.kinds):
-        old = [suite.get(name) for name in task_ids(commit.id, kind, request.miner)]
-        needs_tests = request.miner == "replay" and kind != "refactor"
-        if needs_tests and not candidate.tests:
-            yield Skipped(commit.id, "no test change", kind=kind)
-        elif needs_tests and not candidate.selections and not has_command:
-            yield Skipped(commit.id, "no test left to run", kind=kind)
-        elif not Filter(request.tags, request.paths).admits(
-            tags_of(candidate, kind), candidate.source
-        ):
-            yield Skipped(commit.id, FILTERED, kind=kind)
-        elif not request.force and all(task and request.is_met_by(task) for task in old):
-            yield from filter(None, old)
-        elif not request.retry and (skipped := skips.recall(candidate, kind)):
-            yield skipped
-        else:
-            wanted.append(kind)
-    if wanted:
-        yield Order(candidate, wanted)
+        return mining_executor(scheduler, project, history, jobs)
+    require_alive(project.config.tests, project.root)
+    host = project.host(history.root)
+    host.check_files()
+    return project.in_threads(partial(tasks_from_commit, EnvironmentFinder(history, host)))
 
 
 def _advice(history: History, skipped: list[Skipped]) -> str:
+    """What to do when no task was found."""
     if not skipped:
         return "No commit is that recent. Give an earlier --since."
     reasons = {item.reason for item in skipped}

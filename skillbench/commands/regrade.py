@@ -1,26 +1,18 @@
-"""`regrade`: put a finished run's work before today's oracles, with no agent."""
+"""`regrade`: grade a finished run's saved work with today's oracles."""
 
-import logging
 from contextlib import closing
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from skillbench.errors import SkillbenchError, explained
-from skillbench.oracles.base import Verdict
-from skillbench.oracles.written.calibration import Calibrations
-from skillbench.runs.models import Models
-from skillbench.runs.prepare import Stage
+from skillbench.project import Project
 from skillbench.runs.recorder import Recorder
-from skillbench.runs.results import CHANGES, Results, folder_of, manifest_of
+from skillbench.runs.results import Results, TrialResult, folder_of, manifest_of
 from skillbench.runs.run import Run
-from skillbench.runs.trial import Trial, concluded, given_sha256, graded
-from skillbench.tasks.suite import Suite, Task
+from skillbench.runs.trial import replay, run_trial
+from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace
 from skillbench.text import StrPath
-
-log = logging.getLogger(__name__)
-
-_CHANGED = Verdict("error", None, "task changed", "The agent had another statement or tree.")
 
 
 @explained()
@@ -35,41 +27,50 @@ def regrade(
 ) -> Path:
     """Grade a run again, and return the path of a new CSV. Only a judge's model is loaded."""
     csv, earlier = Path(csv), manifest_of(Path(csv))
-    given = {"suite": suite and str(Path(suite).resolve()), "judge": judge and str(judge)}
-    options = earlier.options.model_copy(update={k: v for k, v in given.items() if v})
+    given = {
+        "suite": str(Path(suite).resolve()) if suite else None,
+        "judge": str(judge) if judge else None,
+    }
+    options = earlier.options.overriding(given, "regrade")
     traces = {name: sorted((folder_of(csv) / name).glob("*.json")) for name in earlier.tasks}
-    if options.fix_bits_only or not any(traces.values()):
+    traces = {name: paths for name, paths in traces.items() if paths}
+    if options.fix_bits_only or not traces:
         raise SkillbenchError(f"{folder_of(csv)} holds no trials to grade.")
-    folder = Suite(Path(options.suite))
-    tasks = [task for task in folder.load() if traces.get(task.id)]
-    if gone := sorted({name for name in traces if traces[name]} - {task.id for task in tasks}):
-        raise SkillbenchError(
-            f"{folder.folder} has no task {gone[0]}. Restore it, or give --suite."
-        )
-    run = Run(options, folder, tasks, Path(root), Path(out or csv.parent), require_sandbox)
-    run = replace(run, earlier=earlier)
-    stagehand, arms = run.stagehand(None), {(arm["arm"], arm["agent"]): arm for arm in earlier.arms}
 
-    with Models(run.root) as engines:
-        run.seat_judge(stagehand, engines)
-        label = f"regraded-{csv.stem.partition('-')[2] or csv.stem}"
-        manifest, calibrations = run.manifest(stagehand, earlier.arms), Calibrations.load(run.root)
-        with closing(Results.create(run.out, label, manifest)) as results:
-            recorder = Recorder(results, stagehand, options.seed, calibrations)
-            for task in tasks:
-                stage, found = stagehand.prepare(task), {p: Trace.read(p) for p in traces[task.id]}
-                for arm, columns in arms.items():
-                    own = [path for path, trace in found.items() if (trace.arm, trace.agent) == arm]
-                    for path in sorted(own, key=lambda path: found[path].repeat):
-                        trial = _again(task, stage, found[path], path.with_suffix(CHANGES))
-                        recorder.add(task, trial, columns, f"{task.id} {arm[0]}")
+    project = Project.open(
+        root,
+        options.suite,
+        out or csv.parent,
+        python=options.python,
+        require_sandbox=require_sandbox,
+    )
+    tasks = [task for task in project.suite.load() if task.id in traces]
+    if gone := sorted(traces.keys() - {task.id for task in tasks}):
+        raise SkillbenchError(
+            f"{project.suite.folder} has no task {gone[0]}. Restore it, or give --suite."
+        )
+    label = f"regraded-{csv.stem.partition('-')[2] or csv.stem}"
+    with (
+        Run(project, options, tasks, earlier=earlier) as run,
+        closing(Results.create(project.out, label, run.manifest(earlier.arms))) as results,
+    ):
+        for task in tasks:
+            _regrade_task(task, traces[task.id], earlier.arms, Recorder(run, results))
     return results.path
 
 
-def _again(task: Task, stage: Stage | Verdict, trace: Trace, changes: Path) -> Trial:
-    effort = Trial(trace, changes.read_bytes()).effort()
-    if not trace.given_sha256:  # the agent never got to work
-        return concluded(task, effort, Verdict("error", None, trace.failure_mode, trace.detail))
-    if isinstance(stage, Stage) and trace.given_sha256 != given_sha256(task, stage):
-        return concluded(task, effort, _CHANGED)
-    return graded(task, stage, effort).with_fix_bits_of(trace)
+def _regrade_task(
+    task: Task, paths: list[Path], arms: list[dict[str, str]], recorder: Recorder
+) -> None:
+    setup = recorder.run.setup(task)
+    saved = [TrialResult.read(Trace.read(path), path) for path in paths]
+    saved.sort(key=lambda result: result.trace.repeat)
+
+    def record(arm: dict[str, str], old: Trace, new: TrialResult) -> None:
+        recorder.add(task, arm, new.with_fix_bits_of(old))
+
+    for arm in arms:
+        for old in saved:
+            if (old.trace.arm, old.trace.agent) == (arm["arm"], arm["agent"]):
+                trial, solve = replay(task, old)
+                run_trial(trial, setup, solve, partial(record, arm, old.trace))

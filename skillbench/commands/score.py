@@ -2,14 +2,21 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from skillbench.config import RESULTS, SUITE, parse_duration
+from skillbench.config import SUITE, parse_duration
 from skillbench.errors import SkillbenchError, explained
+from skillbench.integrations.dask import require_dask
+from skillbench.project import Project
+from skillbench.runs.arms import ArmPlan
+from skillbench.runs.local import local_executor
 from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
+from skillbench.runs.score import OpenExecutor, score_run
 from skillbench.runs.selection import choose_tasks, within_baseline
 from skillbench.skills.sets import skill_sets_for
 from skillbench.skills.styles import VARIANTS
@@ -64,51 +71,38 @@ def score(
     left out are taken from that run, and any that would change it are refused. `scheduler` is
     the address of a Dask scheduler, whose workers then run the trials.
     """
-    root, seconds = Path(root), _seconds(budget)
-    given = {
-        "suite": str(Path(suite).resolve()) if suite else None,
-        "tasks": listed(tasks),
-        "kinds": listed(kinds),
-        "tags": listed(tags),
-        "paths": listed(paths),
-        "models": listed(models),
-        "agents": agent_names(agents),
-        "agent_cmd": agent_cmd,
-        "skills": [os.path.abspath(skill) for skill in listed(skills)],
-        "force_skills": force_skills,
-        "placebo": placebo,
-        "ablate": ablate,
-        "judge": judge and str(judge),
-        "arms": listed(arms),
-        "repeats": repeats,
-        "variants": variants,
-        "no_cache": no_cache,
-        "fix_bits": fix_bits,
-        "fix_bits_only": fix_bits_only,
-        "seed": seed,
-        "repair": repair,
-        "max_steps": max_steps,
-        "python": python,
-        "settings": model_settings(settings, "score"),
-    }
+    given = _as_options(locals())
+    seconds = _seconds(budget)
+    if scheduler:
+        require_dask()
+
+    # Later sources win: the defaults or the resumed run, then the baseline, then the arguments.
     earlier = manifest_of(Path(resume)) if resume else None
-    given = {key: value for key, value in given.items() if value not in (None, [], {})}
-    defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
+    options = earlier.options if earlier else Options(suite=str(Path(root, SUITE).resolve()))
     accepted = read_versioned(Path(baseline), is_json=True) if baseline else {}
-    design = {key: accepted[key] for key in ("repeats", "variants") if key in accepted}
-    options = Options.parse(defaults.model_dump() | design | given, "score")
+    from_baseline = {name: accepted.get(name) for name in ("repeats", "variants")}
+    options = options.overriding(from_baseline, "score").overriding(given, "score")
     if options.fix_bits_only:  # nothing is sampled, so a repeat could only be a copy
         options = options.model_copy(update={"repeats": 1, "kinds": options.kinds or ["fix"]})
     skill_sets = skill_sets_for(options.skills, options.force_skills)
     if not (suite or earlier):
         options = _with_evals(options)
-    folder = Suite(Path(options.suite))
-    chosen = choose_tasks(folder, options, earlier)
-    chosen = within_baseline(chosen, accepted) if baseline else chosen
-    out = Path(resume).parent if resume else Path(out or root / RESULTS)
-    consent = (require_sandbox, unsandboxed_shell)
-    run = Run(options, folder, chosen, root, out, *consent, earlier, scheduler)
-    return run.execute(skill_sets, seconds, label, Path(resume) if resume else None)
+
+    project = Project.open(
+        root,
+        options.suite,
+        Path(resume).parent if resume else out,
+        python=options.python,
+        require_sandbox=require_sandbox,
+        unsandboxed_shell=unsandboxed_shell,
+    )
+    chosen = choose_tasks(project.suite, options, earlier)
+    if baseline:
+        chosen = within_baseline(chosen, accepted)
+    with Run(project, options, chosen, earlier=earlier, budget=seconds) as run:
+        plan = ArmPlan.of(run, skill_sets)
+        executor = _on_cluster(scheduler, plan) if scheduler else local_executor
+        return score_run(run, plan, label, Path(resume) if resume else None, executor)
 
 
 def rerun(
@@ -120,17 +114,54 @@ def rerun(
     confined: bool,
     root: Path,
 ) -> Path:
-    """Some of a run's trials again, with other seeds, and with `reformat` in every formatting."""
+    """Run some of a run's trials again with other seeds, for `gate --confirm`.
+
+    `reformat` adds a repeat in each other formatting. `confined` requires the sandbox.
+    """
     earlier = manifest_of(csv)
-    changes = {"tasks": tasks, "arms": [arm], "seed": earlier.options.seed + 1, "no_cache": True}
-    changes |= {"repeats": repeats, "variants": len(VARIANTS) if reformat else 0, "fix_bits": False}
-    options, suite = earlier.options.model_copy(update=changes), Suite(Path(earlier.options.suite))
-    run = Run(options, suite, suite.load(tasks), root, csv.parent, require_sandbox=confined)
-    again = run.execute(skill_sets_for(options.skills, options.force_skills), None, "confirm")
+    changes = {
+        "tasks": tasks,
+        "arms": [arm],
+        "seed": earlier.options.seed + 1,
+        "repeats": repeats,
+        "variants": len(VARIANTS) if reformat else 0,
+        "no_cache": True,
+        "fix_bits": False,
+    }
+    options = earlier.options.model_copy(update=changes)
+    project = Project.open(
+        root, options.suite, csv.parent, python=options.python, require_sandbox=confined
+    )
+    with Run(project, options, project.suite.load(tasks)) as run:
+        plan = ArmPlan.of(run, skill_sets_for(options.skills, options.force_skills))
+        again = score_run(run, plan, "confirm")
     now = manifest_of(again)
     if any(a not in earlier.arms for a in now.arms) or now.tasks.items() - earlier.tasks.items():
         raise SkillbenchError(f"The set-up has changed since {csv}, so reruns can't confirm it.")
     return again
+
+
+def _as_options(arguments: Mapping[str, Any]) -> dict[str, object]:
+    """Those of `score`'s arguments that `Options` holds, in the form that it holds them.
+
+    Paths are made absolute, so that the run can be resumed from any folder.
+    """
+    given = {name: value for name, value in arguments.items() if name in Options.model_fields}
+    for name in ("tasks", "kinds", "tags", "paths", "models", "arms"):
+        given[name] = listed(given[name])
+    return given | {
+        "suite": str(Path(given["suite"]).resolve()) if given["suite"] else None,
+        "agents": agent_names(given["agents"]),
+        "skills": [os.path.abspath(skill) for skill in listed(given["skills"])],
+        "judge": given["judge"] and str(given["judge"]),
+        "settings": model_settings(given["settings"], "score"),
+    }
+
+
+def _on_cluster(address: str, plan: ArmPlan) -> OpenExecutor:
+    from skillbench.integrations.dask.commands import scoring_executor
+
+    return partial(scoring_executor, address, plan)
 
 
 def _with_evals(options: Options) -> Options:

@@ -9,15 +9,16 @@ from pathlib import Path
 from miners.tree import Tree
 from skillbench.agents.external.adapter import Adapters
 from skillbench.analysis.load import load_trials
-from skillbench.config import RESULTS, Config
 from skillbench.errors import SkillbenchError, explained
+from skillbench.project import Project
+from skillbench.runs.arms import ArmPlan
 from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.run import Run
+from skillbench.runs.score import score_run
 from skillbench.skills.sets import SkillSet, skill_sets_for
 from skillbench.storage import digest
 from skillbench.tasks.evals import EVALS, QUERIES, Query, read_queries
 from skillbench.tasks.oracles import ArtifactOracle
-from skillbench.tasks.suite import Suite
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.text import StrPath
 from skillbench.workspace.folders import read_folder
@@ -75,7 +76,10 @@ def triggers(
     **settings: float | bool | None,
 ) -> Triggers:
     """`skill` may be a set, whose skills then compete. Queries default to each skill's own."""
-    outside = Adapters(Config.load(Path(root)).harness).find(str(agent).partition(":")[0])
+    project = Project.open(
+        root, out=out, require_sandbox=require_sandbox, unsandboxed_shell=unsandboxed_shell
+    )
+    outside = Adapters(project.config.harness).find(str(agent).partition(":")[0])
     if agent in ("edit", "reference", "noop") or (outside and outside[1].skills == "prompt"):
         raise SkillbenchError(f"`{agent}` never chooses a skill. Use `tools`, or an agent's file.")
     (skill_set,) = skill_sets_for([os.path.abspath(skill)])
@@ -90,13 +94,18 @@ def triggers(
         )
     files = read_folder(Path(workspace)) if workspace else {}
     tasks = [_task(name, query, files) for name, query in asked.items()]
-    given = {"models": [str(model)] if model else [], "agents": agent_names([agent])}
-    numbers = {"repeats": repeats, "seed": seed, "max_steps": max_steps}
-    fixed = {"suite": "", "control": False, "settings": model_settings(settings, "triggers")}
-    options = Options.parse({**given, **numbers, **fixed}, "triggers")
-    folder, consent = Path(out or Path(root) / RESULTS), (require_sandbox, unsandboxed_shell)
-    run = Run(options, Suite(folder), tasks, Path(root), folder, *consent)
-    csv = run.execute([skill_set], budget=None, label=f"triggers-{skill_set.label}")
+    given = {
+        "suite": "",
+        "models": [str(model)] if model else [],
+        "agents": agent_names([agent]),
+        "control": False,
+        "repeats": repeats,
+        "seed": seed,
+        "max_steps": max_steps,
+        "settings": model_settings(settings, "triggers"),
+    }
+    with Run(project, Options.parse(given, "triggers"), tasks) as run:
+        csv = score_run(run, ArmPlan.of(run, [skill_set]), f"triggers-{skill_set.label}")
     return Triggers(csv, list(_tally(csv, asked)))
 
 

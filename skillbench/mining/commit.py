@@ -1,26 +1,27 @@
-"""Validate one commit, on this machine or on a cluster's worker. Nothing is saved."""
+"""How one commit becomes tasks, on this machine or on a cluster's worker. Nothing is saved here."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 from miners.candidates import Candidate, Skipped
-from skillbench.config import SandboxSettings, TestSettings
-from skillbench.integrations.dask.repository import Luggage
-from skillbench.mining.builder import Maker
-from skillbench.mining.environment import Prover
-from skillbench.tasks.task import Kind, MinedTask, Miner, Mode
+from skillbench.errors import once
+from skillbench.mining import kinds
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.mining.validation import validate_change
+from skillbench.tasks.task import Kind, MinedTask, Mode, Origin
+from skillbench.tasks.trees import Trees
 from skillbench.workspace.diagnosis import Rejected
-from skillbench.workspace.host import Host
-from skillbench.workspace.sandbox import Sandbox
-from skillbench.workspace.services import require_alive
 
 
 @dataclass(frozen=True)
-class Order:
+class CommitJob:
+    """A change that a miner found, and the tasks that are wanted from it."""
+
     candidate: Candidate
     kinds: list[Kind]
+    repository: str  # how the tasks will name it
+    miner: str = "replay"
+    mode: Mode = "tests"  # whether a `fix`'s statement shows the failing tests
 
     @property
     def commit(self) -> str:
@@ -29,69 +30,51 @@ class Order:
 
 @dataclass(frozen=True)
 class Refusal:
+    """Why a commit gave no task of one kind."""
+
     kind: Kind
     skipped: Skipped
-    is_transient: bool  # so it is worth trying again
+    is_transient: bool  # and so worth trying again
 
 
-Made = list[MinedTask | Refusal]
+def tasks_from_commit(finder: EnvironmentFinder, job: CommitJob) -> list[MinedTask | Refusal]:
+    """Undo the change, find the tests that notice, and write a task of each kind around them."""
+    candidate, origin = job.candidate, _origin_of(job)
+
+    # Two trees with the same tests: one with the change to the source, and one without.
+    trees = Trees.build(finder.history, origin)
+    change = kinds.Change(candidate, origin, trees, job.miner, job.mode)
+
+    # An environment in which the tests run, and the tests that fail without the change and pass
+    # with it, every time. This is the slow step, so the kinds share it.
+    check = partial(validate_change, trees, candidate.source)
+    validate = once(partial(finder.find, candidate, trees, candidate.selections, check), Rejected)
+
+    found: list[MinedTask | Refusal] = []
+    for kind in job.kinds:
+        try:
+            if kind == "refactor":  # the opposite case: no test may notice the change
+                tasks = kinds.refactor_tasks(change, finder)
+            else:
+                kinds.require_suitable(change, kind)
+                testbed, tests = validate()
+                tasks = kinds.BUILDERS[kind](change, testbed, tests)
+            found += tasks
+        except Rejected as why:
+            skipped = Skipped(job.commit, why.reason, why.detail, why.remedy, kind)
+            found.append(Refusal(kind, skipped, why.transient))
+    return found
 
 
-@dataclass(frozen=True)
-class Workshop:
-    prover: Prover
-    miner: Miner
-    mode: Mode
-    link: str  # how tasks name the repository
-
-    def fill(self, order: Order) -> Made:
-        maker = Maker(order.candidate, self.miner, self.mode, self.link, self.prover)
-        made: Made = []
-        for kind in order.kinds:
-            try:
-                made += maker.make(kind)
-            except Rejected as why:
-                skipped = Skipped(order.commit, why.reason, why.detail, why.remedy, kind)
-                made.append(Refusal(kind, skipped, why.transient))
-        return made
-
-
-@dataclass(frozen=True)
-class WorkshopKit:
-    """All that a worker needs to set up a workshop like this machine's."""
-
-    luggage: Luggage
-    tests: TestSettings
-    sandbox: SandboxSettings
-    root: Path
-    private: list[Path]  # a worker may share a disk with this machine
-    miner: Miner
-    mode: Mode
-    link: str
-
-    @classmethod
-    def of(cls, workshop: Workshop, orders: Sequence[Order], suite: Path) -> "WorkshopKit":
-        history, host = workshop.prover.history, workshop.prover.host
-        candidates = [order.candidate for order in orders]
-        commits = {
-            name for c in candidates for name in (c.commit.id, c.commit.parents[0], c.base.id)
-        }
-        return cls(
-            Luggage.of(history, commits, host, with_past=True),
-            host.settings,
-            host.sandbox.settings.requiring(host.sandbox.name != "none"),
-            host.root.resolve(),
-            [suite, history.root],
-            workshop.miner,
-            workshop.mode,
-            workshop.link,
-        )
-
-    @contextmanager
-    def open(self, folder: Path) -> Iterator[Callable[[Order], Made]]:
-        history = self.luggage.unpack(folder / "repository")
-        root = self.root if self.root.is_dir() else folder
-        require_alive(self.tests, root)
-        sandbox = Sandbox(self.sandbox, root, [folder, *self.private])
-        prover = Prover(history, Host(self.tests, sandbox, root, history.root))
-        yield Workshop(prover, self.miner, self.mode, self.link).fill
+def _origin_of(job: CommitJob) -> Origin:
+    candidate = job.candidate
+    return Origin(
+        repository=job.repository,
+        commit=job.commit,
+        parent=candidate.commit.parents[0],
+        base=None if job.miner == "replay" else candidate.base.id,
+        source=candidate.source,
+        docs=candidate.docs,
+        renamed=candidate.renamed,
+        patch=candidate.patch,
+    )

@@ -1,4 +1,4 @@
-"""Run a commit's tests with its change in place, in an environment that fits it."""
+"""Find the project, the environment and the tests with which a commit can be validated."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,9 @@ from skillbench.workspace.testbed import Testbed
 Found = TypeVar("Found")
 
 
-class Prover:
+class EnvironmentFinder:
+    """One serves all the commits of a repository, from any thread."""
+
     def __init__(self, history: History, host: Host) -> None:
         self.history, self.host = history, host
         self._head = history.commit().id
@@ -31,14 +33,17 @@ class Prover:
         self._runs: dict[str, tuple[Testbed, Report]] = {}
         self._locks: dict[str, Lock] = defaultdict(Lock)
 
-    def first(
+    def find(
         self,
         candidate: Candidate,
         trees: Trees,
         selections: Sequence[Sequence[str]],
         check: Callable[[Testbed, Selection, Report], Found],
     ) -> tuple[Testbed, Found]:
-        """The first project and selection that `check` accepts. Otherwise the first refusal."""
+        """Run each selection of tests with the change in place, until `check` accepts one.
+
+        `check` is given that run's report. If it rejects them all, its first refusal is raised.
+        """
         refusals = []
         for draft, selection in self._choices(candidate, trees, selections):
             try:
@@ -68,6 +73,7 @@ class Prover:
         command, source = self.host.settings.command, candidate.source
 
         def distance(spec: EnvironmentSpec) -> tuple[bool, bool, int]:
+            """Least for the innermost project that holds the change and shares its language."""
             holds = any(path.startswith(f"{spec.folder}/".lstrip("/")) for path in source)
             return not holds, spec.language not in map(language_of, source), -len(spec.folder)
 

@@ -1,115 +1,92 @@
-"""Validate many commits at once, and stop early if the set-up is broken."""
+"""Validate many commits at once, save their tasks, and stop early if the set-up is broken."""
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import as_completed
-from dataclasses import dataclass, field
 from functools import partial
 
 from miners.candidates import Skipped
-from skillbench.mining.builder import task_ids
-from skillbench.mining.commit import Made, Order, Refusal, Workshop, WorkshopKit
-from skillbench.mining.skips import Skips
+from skillbench.executor import Executor
+from skillbench.mining.commit import CommitJob, Refusal
+from skillbench.mining.kinds import task_ids
+from skillbench.mining.triage import Outcome, SkippedCommits
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.text import count, one_line
-from skillbench.workspace.host import workers
 
 log = logging.getLogger(__name__)
 
 PROBES = 5  # commits from across the range, which go first
 NOT_TRIED = "not tried, since the set-up is broken"
 
-Result = MinedTask | Skipped
+CommitExecutor = Executor[CommitJob, list[MinedTask | Refusal]]
 
 
-@dataclass
-class Builder:
-    """Whichever machine validates a commit, its tasks are saved on this one."""
+class MiningQueue:
+    """Whichever machine validates a commit, its tasks are saved on this one.
 
-    orders: Sequence[Order]
-    workshop: Workshop
-    suite: Suite
-    skips: Skips
-    keep_going: bool
-    _found: dict[str, list[Result]] = field(default_factory=dict)
-    _warned: set[str] = field(default_factory=set)
-    _is_here: bool = True
+    `skipped` remembers the commits that give no task. With `try_all`, it never stops early.
+    """
 
-    def run(self, scheduler: str | None) -> list[Result]:
-        probes = self._probes()
-        queue = [*probes, *(order for order in self.orders if order not in probes)]
-        if scheduler:
-            self._is_here = False
-            self._on_cluster(queue, scheduler)
-        else:
-            self._here(queue)
-        untried = (Skipped(o.commit, NOT_TRIED) for o in queue if o.commit not in self._found)
-        return [*(result for results in self._found.values() for result in results), *untried]
+    def __init__(
+        self, jobs: Sequence[CommitJob], suite: Suite, skipped: SkippedCommits | None, try_all: bool
+    ) -> None:
+        self._suite, self._skipped, self._try_all = suite, skipped, try_all
+        spread = {round(i * (len(jobs) - 1) / (PROBES - 1)) for i in range(PROBES)}
+        self._probes = [jobs[index] for index in sorted(spread)]
+        self._jobs = [*self._probes, *(job for i, job in enumerate(jobs) if i not in spread)]
+        self._found: dict[str, list[Outcome]] = {}  # by commit
+        self._remedies: set[str] = set()  # those already shown
+        self._is_hopeless = False
 
-    def _here(self, queue: Sequence[Order]) -> None:
-        host = self.workshop.prover.host
-        with workers(host.settings, host.sandbox) as pool:
-            jobs = {pool.submit(self.workshop.fill, order): order for order in queue}
-            for job in as_completed(jobs):
-                if job.cancelled():
-                    continue
-                self._record(jobs[job], job.result())
-                if self._is_hopeless():
-                    for waiting in jobs:
-                        waiting.cancel()
+    def work_through(self, executor: CommitExecutor) -> list[Outcome]:
+        for job in self._jobs:
+            if self._is_hopeless:
+                break
+            executor.submit(job, partial(self._record, job))
+        executor.wait()
+        return [
+            outcome
+            for job in self._jobs
+            for outcome in self._found.get(job.commit, [Skipped(job.commit, NOT_TRIED)])
+        ]
 
-    def _on_cluster(self, queue: Sequence[Order], address: str) -> None:
-        from skillbench.integrations.dask.executor import connected
+    def _record(self, job: CommitJob, found: list[MinedTask | Refusal]) -> None:
+        self._found[job.commit] = outcomes = [self._keep(job, item) for item in found]
+        progress = f"[{len(self._found)}/{len(self._jobs)}] {job.commit[:10]}"
+        log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, outcomes))))
+        for remedy in _remedies(outcomes):
+            if remedy not in self._remedies:
+                self._remedies.add(remedy)
+                log.warning("%s", remedy)
+        has_probed = all(probe.commit in self._found for probe in self._probes)
+        if has_probed and not self._try_all:
+            self._is_hopeless = all(map(_blames_the_setup, self._found.values()))
 
-        kit = WorkshopKit.of(self.workshop, queue, self.suite.folder)
-        with connected(address, kit, not kit.sandbox.require, kit.tests.most_at_once) as cluster:
-            for order in queue:
-                cluster.make_room()
-                if self._is_hopeless():
-                    break
-                cluster.submit(order, partial(self._record, order))
-            cluster.wait()
-
-    def _probes(self) -> list[Order]:
-        spread = {round(i * (len(self.orders) - 1) / (PROBES - 1)) for i in range(PROBES)}
-        return [self.orders[index] for index in sorted(spread)]
-
-    def _record(self, order: Order, made: Made) -> None:
-        self._found[order.commit] = results = [self._keep(order, item) for item in made]
-        progress = f"[{len(self._found)}/{len(self.orders)}] {order.commit[:10]}"
-        log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
-        for result in results:
-            if isinstance(result, Skipped) and result.remedy and result.remedy not in self._warned:
-                self._warned.add(result.remedy)
-                log.warning("%s", result.remedy)
-
-    def _keep(self, order: Order, item: MinedTask | Refusal) -> Result:
+    def _keep(self, job: CommitJob, item: MinedTask | Refusal) -> Outcome:
         if isinstance(item, MinedTask):
-            self.suite.save(item)
+            self._suite.save(item)
             return item
-        if self._is_here and not item.is_transient:  # a worker may lack what another has
-            self.skips.remember(order.candidate, item.skipped)
-        old = self.suite.folder / task_ids(order.commit, item.kind, self.workshop.miner)[0]
+        if self._skipped and not item.is_transient:
+            self._skipped.remember(job.candidate, item.skipped)
+        old = self._suite.folder / task_ids(job.commit, item.kind, job.miner)[0]
         if old.exists():
             log.warning("%s stays as it was: `skillbench check` tries it again.", old)
         return item.skipped
 
-    def _is_hopeless(self) -> bool:
-        """Whether the set-up stopped the probes, and every other commit so far."""
-        if self.keep_going or any(probe.commit not in self._found for probe in self._probes()):
-            return False
-        return all(
-            any(isinstance(r, Skipped) and r.remedy for r in results)
-            and not any(isinstance(r, MinedTask) for r in results)
-            for results in self._found.values()
-        )
+
+def _remedies(outcomes: list[Outcome]) -> list[str]:
+    return [item.remedy for item in outcomes if isinstance(item, Skipped) and item.remedy]
 
 
-def _describe(result: Result) -> str:
-    if isinstance(result, Skipped):
-        detail = f" ({result.detail})" if result.detail else ""
-        return one_line(f"skipped: {result.reason}{detail}", 300)
-    if result.kind == "fix":
-        return f"fix task, with {count(len(result.tests.fail_to_pass), 'target test')}"
-    return f"{result.kind} task"
+def _blames_the_setup(outcomes: list[Outcome]) -> bool:
+    """Only a fault of the set-up comes with a remedy."""
+    return bool(_remedies(outcomes)) and not any(isinstance(item, MinedTask) for item in outcomes)
+
+
+def _describe(outcome: Outcome) -> str:
+    if isinstance(outcome, Skipped):
+        detail = f" ({outcome.detail})" if outcome.detail else ""
+        return one_line(f"skipped: {outcome.reason}{detail}", 300)
+    if outcome.kind == "fix":
+        return f"fix task, with {count(len(outcome.tests.fail_to_pass), 'target test')}"
+    return f"{outcome.kind} task"

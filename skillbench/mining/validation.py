@@ -10,13 +10,14 @@ from skillbench.tasks.statement import source_of
 from skillbench.tasks.task import TestsOracle
 from skillbench.tasks.trees import Trees
 from skillbench.text import count
-from skillbench.workspace.diagnosis import Rejected, explain, require_working
+from skillbench.workspace.diagnosis import CONFIG, Rejected, explain, require_working
+from skillbench.workspace.python.needs import compiled_sources
 from skillbench.workspace.report import Report, agreed
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import RESTARTS, Testbed
 
 ROUNDS = 3  # reruns of the target tests on each side
-WARY_ROUNDS = 8  # once any test has wavered
+WARY_ROUNDS = 8  # once any test has both passed and failed on the same code
 
 CHANGES_BEHAVIOUR = "tests fail without the change"
 NO_FAILURE = "no test fails without the fix"
@@ -25,11 +26,34 @@ NO_FAILURE = "no test fails without the fix"
 @dataclass(frozen=True)
 class Validated:
     oracle: TestsOracle
-    failures: dict[str, str]  # the output without the fix, of each target that isn't just blocked
+    failures: dict[str, str]  # each target's output without the fix, unless it is only blocked
 
 
-def validate(testbed: Testbed, trees: Trees, selection: Selection, after: Report) -> Validated:
-    """`after` is how `selection` did with the fix."""
+def validate_change(
+    trees: Trees, source: list[str], testbed: Testbed, selection: Selection, after: Report
+) -> Validated:
+    """`after` is how `selection` did with the change to the files in `source`."""
+    if steering := list(filter(testbed.steers, source)):
+        raise Rejected("the change is to the test command itself", steering[0])
+    if testbed.spec.build:
+        _refuse_compiled_code(testbed, source)
+    try:
+        return _find_targets(testbed, trees, selection, after)
+    except Rejected as rejected:
+        if not rejected.remedy:  # then compiled code may be the real cause
+            _refuse_compiled_code(testbed, source)
+        raise
+
+
+def _refuse_compiled_code(testbed: Testbed, source: list[str]) -> None:
+    """A Python extension is compiled once for a commit, so an edit to it would have no effect."""
+    is_built_once = testbed.spec.language == "python" and not testbed.host.settings.setup
+    if is_built_once and (found := compiled_sources(source)):
+        remedy = f"`tests.setup` in {CONFIG} can compile it in every tree"
+        raise Rejected("a change to compiled code is out of reach", f"{found[0]}; {remedy}")
+
+
+def _find_targets(testbed: Testbed, trees: Trees, selection: Selection, after: Report) -> Validated:
     before, targets = _without_the_change(testbed, trees, selection, after)
     if not targets:
         if after.uncollected and selection.files:  # in a whole suite, it may be unrelated
@@ -90,9 +114,9 @@ def _without_the_change(
     if not before.loaded:
         raise Rejected("the runner does not start without the fix", before.complaint())
     targets = {test for test in after.passed if before.failure(test) is not None}
-    return before, _outside_the_source(
-        targets, trees
-    ) if testbed.spec.runner == "cargo" else targets
+    if testbed.spec.runner == "cargo":
+        targets = _outside_the_source(targets, trees)
+    return before, targets
 
 
 def _outside_the_source(tests: set[str], trees: Trees) -> set[str]:
@@ -107,9 +131,9 @@ def _outside_the_source(tests: set[str], trees: Trees) -> set[str]:
 
 
 def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) -> list[str]:
-    """Targets that passed as they are until their file came to need something new.
+    """Old, unchanged tests that fail only because their file now imports something new.
 
-    Defining the name would be enough to pass them, so they must earn no credit.
+    Defining that name would be enough to pass them, so they must earn no credit.
     """
 
     def is_old(test: str) -> bool:
@@ -125,7 +149,7 @@ def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) 
         return sorted(blocked)
     if testbed.spec.runner == "pytest":
         raise Rejected("only an import fails without the fix", min(targets))
-    # Then one of them was changed, and it is in a file that was.
+    # Some target must be a changed test, so take those in changed files to be the ones.
     changed = changes_between(trees.parent, trees.after)
     blocked = {test for test in targets if test.partition("::")[0] not in changed}
     return sorted(blocked) if blocked != targets else []

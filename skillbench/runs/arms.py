@@ -3,25 +3,34 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from skillbench.agents.base import Agent
+from skillbench.agents.base import Agent, Assignment
 from skillbench.agents.edit.agent import EditAgent
 from skillbench.agents.edit.prompt import SKILL_RESERVE, opening
 from skillbench.agents.tools.agent import ToolsAgent
 from skillbench.errors import SkillbenchError
-from skillbench.runs.crew import Solver
+from skillbench.runs.agents import ChosenAgents, Solver
 from skillbench.runs.options import Options
+from skillbench.runs.prepare import PreparedTask
+from skillbench.runs.run import Run
+from skillbench.runs.trial import derive_seed
 from skillbench.skills import catalog
 from skillbench.skills.placebo import placebo_for
 from skillbench.skills.sets import NONE, PLACEBO, SkillSet, ablations
 from skillbench.tasks.suite import Task
+from skillbench.tasks.trace import Attempt
+from skillbench.tasks.written import WrittenTask
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Arm:
-    """With no --agent, mined and hand-written tasks each have one, under the same name."""
+    """One model, agent and set of skills.
+
+    With no --agent, mined and hand-written tasks have different agents, so two arms share a name.
+    """
 
     name: str
     solver: Solver
@@ -31,12 +40,34 @@ class Arm:
     def agent(self) -> Agent:
         return self.solver.agent
 
+    @property
+    def engine_build(self) -> str | None:
+        return self.solver.model.build if self.solver.model else None
+
     def takes(self, task: Task) -> bool:
         return isinstance(task, self.solver.takes)
 
-    def can_measure(self, task: Task) -> bool:
-        """Whether it has `fix_bits` there. Only `edit`'s prompt shows the code to be fixed."""
-        return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.solver.build)
+    def has_fix_bits_on(self, task: Task) -> bool:
+        """It needs `edit`'s prompt, which shows the code to fix, and a model in this process."""
+        return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.engine_build)
+
+    def attempt(self, prepared: PreparedTask, options: Options, repeat: int) -> Attempt:
+        """Give the task to the agent, with this arm's skills."""
+        task, style, skill_set = prepared.task, options.style_of(repeat), self.skill_set
+        if isinstance(task, WrittenTask) and task.file.force_skills:
+            skill_set = replace(skill_set, forced=True)
+        assignment = Assignment(
+            task=task,
+            start=prepared.start,
+            trees=prepared.trees,
+            testbed=prepared.testbed,
+            skill_set=style.skill_set(skill_set),
+            style=style,
+            seed_for=partial(derive_seed, options.seed, task.id, repeat),
+            feedback=prepared.grader.feedback,
+            solution=prepared.grader.reference,
+        )
+        return self.agent.attempt(assignment)
 
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
@@ -46,7 +77,27 @@ class Arm:
         return columns | self.skill_set.columns()
 
 
-def build_arms(
+@dataclass(frozen=True)
+class ArmPlan:
+    """All that a run's arms take from the user's files. A cluster's workers get a copy."""
+
+    agents: ChosenAgents
+    skill_sets: Sequence[SkillSet]
+
+    @classmethod
+    def of(cls, run: Run, skill_sets: Sequence[SkillSet]) -> "ArmPlan":
+        """Refuses what can be refused without opening a model."""
+        if run.options.ablate:
+            ablations(skill_sets)
+        if (run.options.placebo or run.options.force_skills) and not skill_sets:
+            raise SkillbenchError("--placebo and --force-skills need a --skill.")
+        return cls(ChosenAgents.of(run), skill_sets)
+
+    def build(self, run: Run) -> list[Arm]:
+        return _cross(self.agents.solvers(run), self.skill_sets, run.options)
+
+
+def _cross(
     solvers: Sequence[Solver], skill_sets: Sequence[SkillSet], options: Options
 ) -> list[Arm]:
     several_models = len({solver.model.name for solver in solvers if solver.model}) > 1
@@ -62,8 +113,9 @@ def build_arms(
         placebos = _placebos(solver, skill_sets) if options.placebo else []
         for skill_set in [*skill_sets, *placebos, *ablated]:
             arms.append(Arm("/".join([*prefix, skill_set.label]), solver, skill_set))
-        for skill_set in skill_sets if solver.model and not solver.version else []:
-            _require_room(solver, skill_set)
+        if solver.model and not solver.version:  # an outside harness's prompt is unknown to us
+            for skill_set in skill_sets:
+                _warn_if_too_long(solver, skill_set)
     names = list(dict.fromkeys(arm.name for arm in arms))
     if unknown := [name for name in options.arms if name not in names]:
         raise SkillbenchError(f"There is no arm {unknown[0]!r}. There are: {', '.join(names)}.")
@@ -81,7 +133,7 @@ def _placebos(solver: Solver, skill_sets: Sequence[SkillSet]) -> Iterator[SkillS
         yield replace(placebo_for(as_seen, label, size), forced=skill_set.forced)
 
 
-def _require_room(solver: Solver, skill_set: SkillSet) -> None:
+def _warn_if_too_long(solver: Solver, skill_set: SkillSet) -> None:
     assert solver.model is not None
     chat, count = solver.model.chat, solver.model.count
     # Rendering raises if the template would lose any of a skill's text.
@@ -95,5 +147,8 @@ def _require_room(solver: Solver, skill_set: SkillSet) -> None:
         log.warning(
             "The skill %s takes up to %s of %s's %s tokens for the prompt. Trials that "
             "overflow will count as `limit`; a larger --context avoids that.",
-            *(skill_set.label, f"{size:,}", solver.model.name, f"{chat.settings.prompt_room:,}"),
+            skill_set.label,
+            f"{size:,}",
+            solver.model.name,
+            f"{chat.settings.prompt_room:,}",
         )

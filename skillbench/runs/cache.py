@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skillbench.errors import SkillbenchError, explained
-from skillbench.runs.trial import Trial
+from skillbench.runs.results import TrialResult
 from skillbench.storage import MB, replacing, trials_dir
 from skillbench.tasks.trace import Trace
 
@@ -26,12 +26,12 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, Runti
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A trial, and hashes of the surroundings that its work and its verdict hold for."""
+class CacheEntry:
+    """A trial, with hashes of what its work and its verdict depend on. See `keys.py`."""
 
-    trial: Trial
-    made_with: str
-    graded_with: str | None  # None if it must be graded anew each time
+    result: TrialResult
+    work_key: str
+    verdict_key: str | None  # None if it must be graded anew each time
 
 
 @dataclass(frozen=True)
@@ -60,23 +60,23 @@ class TrialCache:
         self._room = 0  # bytes that can be written before the size is looked at again
         self._is_writable = self.limit > 0
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CacheEntry | None:
         path = self._path(key)
         if not self.limit:
             return None
         try:
             with zipfile.ZipFile(path) as file:  # whose checksums show any damage
                 trace = Trace.model_validate(json.loads(file.read("trace")))
-                trial = Trial(trace, file.read("archive"), file.read("patch"))
-                own_key, made_with, graded_with = json.loads(file.read("stamps"))
+                result = TrialResult(trace, file.read("archive"), file.read("patch"))
+                own_key, work_key, verdict_key = json.loads(file.read("keys"))
         except (OSError, *_DAMAGE):
             return None
         with suppress(OSError):
             path.touch()
-        return Entry(trial, made_with, graded_with) if own_key == key else None
+        return CacheEntry(result, work_key, verdict_key) if own_key == key else None
 
-    def put(self, key: str, entry: Entry | None) -> None:
-        """None removes it."""
+    def put(self, key: str, entry: CacheEntry | None) -> None:
+        """An `entry` of None removes what the key had."""
         if not self._is_writable:
             return
         try:
@@ -85,10 +85,10 @@ class TrialCache:
                 return
             with replacing(self._path(key)) as draft:
                 with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as file:
-                    file.writestr("stamps", json.dumps([key, entry.made_with, entry.graded_with]))
-                    file.writestr("trace", json.dumps(entry.trial.trace.model_dump(mode="json")))
-                    file.writestr("archive", entry.trial.archive)
-                    file.writestr("patch", entry.trial.patch)
+                    file.writestr("keys", json.dumps([key, entry.work_key, entry.verdict_key]))
+                    file.writestr("trace", json.dumps(entry.result.trace.model_dump(mode="json")))
+                    file.writestr("archive", entry.result.archive)
+                    file.writestr("patch", entry.result.patch)
                 self._room -= draft.stat().st_size
             if self._room < 0:
                 self._make_room()

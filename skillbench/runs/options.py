@@ -15,12 +15,13 @@ from skillbench.tasks.task import Kind
 from skillbench.text import StrPath, listed
 
 MAX_REPEATS = 10_000
-BUILT_IN = ("edit", "tools", "reference", "noop")
 IMPORTED = ["import"]  # the agents of a run whose work was done elsewhere
 WITH_CUSTOM_AGENT = re.compile(r"([\w.@-]+):(.+\.md)")
 
 
 class Options(Record):
+    """Most are flags of `score`."""
+
     suite: str
     tasks: list[str] = []
     kinds: list[Kind | Literal["written"]] = []
@@ -46,6 +47,15 @@ class Options(Record):
     repair: bool = False
     python: str | None = None
     settings: dict[str, bool | int | float | str] = Field(default_factory=dict)  # over the pins
+
+    def overriding(self, given: Mapping[str, object], command: str) -> "Options":
+        """These options with a command's arguments, where an empty one means "not given"."""
+        changes = {name: value for name, value in given.items() if value not in (None, [], {})}
+        return Options.parse(self.model_dump() | changes, command)
+
+    @property
+    def names_agents(self) -> bool:
+        return bool(self.agents or self.agent_cmd)
 
     @property
     def wants_fix_bits(self) -> bool:

@@ -1,115 +1,114 @@
-"""Make tasks ready for their trials."""
+"""Prepare a task for its trials: rebuild its files, open its environment, and check it here."""
 
 import os
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 from miners.tree import Tree
 from skillbench.agents.controls import walk_through
-from skillbench.config import AgentSettings, TestSettings
-from skillbench.errors import TrialError
-from skillbench.oracles.base import Grader, StaleTask, Verdict
+from skillbench.errors import TrialError, once
+from skillbench.oracles.base import Grader, StaleTask
 from skillbench.oracles.graders import grader_for
 from skillbench.oracles.regressions import SuiteAllowance
 from skillbench.oracles.written.grader import WrittenGrader
 from skillbench.oracles.written.judge import Judge
+from skillbench.project import Project
+from skillbench.storage import digest
 from skillbench.tasks.environment import testbed_for
-from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.cache import SetupError
-from skillbench.workspace.host import Host
-from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.folders import contents
 from skillbench.workspace.testbed import Testbed
 
 MAX_SUITE_SECONDS = 3600.0
-STALE = "stale task"
-# Failures of ours or the machine's. They make an `error` row, and the run goes on.
-FAULTS = [TrialError]
-
-
-def fault(error: Any) -> Verdict:
-    return Verdict("error", None, error.failure_mode, str(error))
 
 
 @dataclass(frozen=True)
-class Scene:
-    """A task's files and environment. No test has run yet."""
+class OpenedTask:
+    """A task's files and its test environment. No test has run yet."""
 
-    start: Tree
+    task: Task
+    start: Tree  # what an agent is given
     testbed: Testbed
     trees: Trees | None  # of a mined task
 
+    @property
+    def given_sha256(self) -> str:
+        return digest(self.task.statement, contents(self.start))
+
 
 @dataclass(frozen=True)
-class Stage(Scene):
-    """A task that has been checked here, shared by all of its trials."""
+class PreparedTask(OpenedTask):
+    """A task whose true solution has passed on this machine. All of its trials share it."""
 
     grader: Grader
 
 
-@dataclass
-class Stagehand:
-    suite: Suite
-    settings: TestSettings
-    sandbox: Sandbox
-    root: Path
-    suite_timeout: float
-    agent: AgentSettings = field(default_factory=AgentSettings)
-    judge: Judge | None = None
-    _shared: dict[Path, tuple[Host, SuiteAllowance]] = field(default_factory=dict)
+class TaskSetup:
+    """One task on this machine, set up only as far as its trials need.
 
-    def host_for(self, task: MinedTask) -> Host:
-        return self._of_repository(self.suite.history_of(task).root)[0]
+    `open()` is quick, and `prepare()` runs tests. Each does its work once, and then gives the same
+    answer, or raises the same `TrialError`, for every trial.
+    """
 
-    def set_scene(self, task: Task) -> Scene | Verdict:
-        """The scene, or an `error` verdict that says why there is none."""
-        try:
-            if isinstance(task, WrittenTask):
-                host = self._of_repository(self.root.resolve())[0]
-                return Scene(task.workspace, testbed_for(task, host), None)
-            trees = Trees.of(self.suite.history_of(task), task)
-            testbed = Testbed.open(task.environment, trees.after, self.host_for(task))
-            return Scene(trees.visible, testbed, trees)
-        except tuple(FAULTS) as error:
-            return fault(error)
+    def __init__(
+        self,
+        task: Task,
+        project: Project,
+        judge: Judge | None = None,
+        allowance: SuiteAllowance | None = None,
+    ) -> None:
+        self.task, self._project, self._judge = task, project, judge
+        self._allowance = allowance or SuiteAllowance(project.config.tests.timeout)
+        self._has_whole_suite = False
+        self.open = once(self._open, TrialError)
+        self.prepare = once(self._prepare, TrialError)
 
-    def prepare(
-        self, task: Task, scene: Scene | Verdict | None = None, whole_suite: bool = False
-    ) -> Stage | Verdict:
-        """The stage, or an `error` verdict. `whole_suite` lifts the limit on the suite's time."""
-        if isinstance(scene := scene or self.set_scene(task), Verdict):
-            return scene
-        try:
-            if isinstance(task, WrittenTask):
-                return Stage(**vars(scene), grader=self._written(task, scene.testbed))
-            return Stage(**vars(scene), grader=self._mined(task, scene, whole_suite))
-        except tuple(FAULTS) as error:
-            return fault(error)
+    def require_whole_suite(self) -> None:
+        """From now on, look for broken tests in the whole suite, however short of time we are."""
+        if not self._has_whole_suite:
+            self._has_whole_suite = True
+            self._allowance = SuiteAllowance(max(self._allowance.seconds, MAX_SUITE_SECONDS))
+            self.prepare = once(self._prepare, TrialError)
 
-    def _written(self, task: WrittenTask, testbed: Testbed) -> Grader:
-        grader = WrittenGrader(task, testbed, self.judge)
+    def _open(self) -> OpenedTask:
+        task, project = self.task, self._project
+        if isinstance(task, WrittenTask):
+            testbed = testbed_for(task, project.host(project.root.resolve()))
+            return OpenedTask(task, task.workspace, testbed, None)
+        history = project.suite.history_of(task)
+        trees = Trees.of(history, task)
+        testbed = Testbed.open(task.environment, trees.after, project.host(history.root))
+        return OpenedTask(task, trees.visible, testbed, trees)
+
+    def _prepare(self) -> PreparedTask:
+        task, opened = self.task, self.open()
+        if isinstance(task, WrittenTask):
+            grader = self._written_grader(task, opened.testbed)
+        else:
+            assert opened.trees is not None
+            grader = self._mined_grader(task, opened.trees, opened.testbed)
+        return PreparedTask(task, opened.start, opened.testbed, opened.trees, grader)
+
+    def _written_grader(self, task: WrittenTask, testbed: Testbed) -> Grader:
+        grader = WrittenGrader(task, testbed, self._judge)
         if task.has_solution:
-            reference = walk_through(task, testbed, self.agent)
-            grader.prove(reference)
+            grader.prove(walk_through(task, testbed, self._project.config.agent))
         return grader
 
-    def _mined(self, task: MinedTask, scene: Scene, whole_suite: bool) -> Grader:
-        assert scene.trees is not None
-        history = self.suite.history_of(task)
-        _, allowance = self._of_repository(history.root)
-        if whole_suite:
-            allowance = SuiteAllowance(max(allowance.seconds, MAX_SUITE_SECONDS))
+    def _mined_grader(self, task: MinedTask, trees: Trees, testbed: Testbed) -> Grader:
         try:
-            return grader_for(task, scene.trees, scene.testbed, allowance)
+            return grader_for(task, trees, testbed, self._allowance)
         except StaleTask as error:
-            unset = [f"${name}" for name in self.settings.pass_env if name not in os.environ]
-            if lacking := [*unset, *(f"the submodule {p}" for p in history.missing_submodules)]:
-                raise SetupError(f"{lacking[0]} is missing here, and {error}") from error
+            # Then the machine is at fault, and `check` must not mark the task.
+            if missing := self._missing_here(task):
+                raise SetupError(f"{missing[0]} is missing here, and {error}") from error
             raise
 
-    def _of_repository(self, path: Path) -> tuple[Host, SuiteAllowance]:
-        new = Host(self.settings, self.sandbox, self.root, path), SuiteAllowance(self.suite_timeout)
-        return self._shared.setdefault(path, new)
+    def _missing_here(self, task: MinedTask) -> list[str]:
+        variables = self._project.config.tests.pass_env
+        submodules = self._project.suite.history_of(task).missing_submodules
+        unset = [f"${name}" for name in variables if name not in os.environ]
+        return [*unset, *(f"the submodule {path}" for path in submodules)]

@@ -1,14 +1,13 @@
-"""Write trials down, with what is the same for the whole run."""
+"""Record a trial: write its row and its trace, and say how it went."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from skillbench.oracles.written.calibration import Calibrations
-from skillbench.runs.prepare import Stagehand
-from skillbench.runs.results import Results
-from skillbench.runs.rows import row_of
-from skillbench.runs.trial import Trial
+from skillbench.runs.results import Results, TrialResult
+from skillbench.runs.run import Run
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace
 from skillbench.tasks.written import WrittenTask
@@ -16,31 +15,104 @@ from skillbench.text import one_line
 
 log = logging.getLogger(__name__)
 
+Cells = dict[str, object]
+
 
 @dataclass(frozen=True)
 class Recorder:
+    run: Run
     results: Results
-    stagehand: Stagehand
-    seed: int
-    calibrations: Calibrations
 
-    def add(self, task: Task, trial: Trial, arm: Mapping[str, str], title: str) -> None:
-        row = {"sandbox": self.stagehand.sandbox.name} | row_of(task, trial, arm)
-        row |= {"run_id": self.results.folder.name, "seed": self.seed}
-        if isinstance(task, WrittenTask) and task.rubrics and (judge := self.stagehand.judge):
-            standing = self.calibrations.standing(judge, task.rubrics)
-            row |= {"judge": judge.name, "judge_sha256": judge.sha256, "judge_check": standing}
-        self.results.add(row, trial)
-        notes = [_describe(trial.trace), *["cached"] * trial.trace.cached]
-        if trial.trace.fix_bits is not None:
-            notes.append(f"{trial.trace.fix_bits:.3f} bits a byte")
-        log.info("%s: %s", title, ", ".join(notes))
+    def add(
+        self, task: Task, arm: Mapping[str, str], result: TrialResult, position: str = ""
+    ) -> None:
+        """`arm` holds the columns that are the same in each of the arm's rows."""
+        run, trace, has_model = self.run, result.trace, bool(arm.get("model"))
+        row: Cells = {"sandbox": run.sandbox.name, **arm}
+        row |= {"run_id": self.results.folder.name, "seed": run.options.seed}
+        row |= _task_cells(task) | _trace_cells(trace) | self._judge_cells(task)
+        row |= _token_cells(trace) if has_model else {}
+        row["output_sha256"] = hashlib.sha256(_output(task, result, has_model)).hexdigest()
+        self.results.add(row, result)
+
+        repeat = f"#{trace.repeat}" if len(run.options.all_repeats) > 1 else ""
+        title = " ".join(filter(None, [position, task.id, trace.arm, repeat]))
+        log.info("%s: %s", title, _describe(trace))
+
+    def _judge_cells(self, task: Task) -> Cells:
+        if not (isinstance(task, WrittenTask) and task.rubrics and (judge := self.run.judge)):
+            return {}
+        standing = self.run.calibrations.standing(judge, task.rubrics)
+        return {"judge": judge.name, "judge_sha256": judge.sha256, "judge_check": standing}
+
+
+def _task_cells(task: Task) -> Cells:
+    cells: Cells = {
+        "task_id": task.id,
+        "kind": task.kind,
+        "commit": task.commit,
+        "task_sha256": task.sha256,
+    }
+    if isinstance(task, WrittenTask):
+        cells["task_skills"] = ";".join(task.file.skills)
+    elif task.kind == "fix":
+        cells["targets"] = len(task.tests.fail_to_pass) - len(task.tests.blocked)
+    return cells
+
+
+def _trace_cells(trace: Trace) -> Cells:
+    calls, checks = trace.calls or [], {check.name: check.passed for check in trace.checks}
+    cells: Cells = {
+        "repeat": trace.repeat,
+        "outcome": trace.outcome,
+        "score": trace.score,
+        "failure_mode": trace.failure_mode,
+        "detail": trace.detail,
+        "started_at": trace.started_at,
+        "trial_id": trace.trial_id,
+        "cached": trace.cached,
+        # The agent's own time, without loading a model or running tests for it.
+        "seconds": float(sum(turn.seconds for turn in trace.turns) + sum(c.seconds for c in calls)),
+        "grade_seconds": trace.grade_seconds,
+        "tool_sequence": " ".join(call.tool for call in calls),
+        "skill_in": trace.skill_in,
+        "skills_loaded": ";".join(trace.skills_loaded),
+        "targets_passed": trace.targets_passed,
+        "regression_scope": trace.regression_scope,
+        "setback": trace.setback and trace.setback.failure_mode,
+        "variant": trace.variant,
+        "checks": json.dumps(checks, ensure_ascii=False) if checks else "",
+    }
+    if trace.fix_bits is not None:
+        cells |= {"fix_bits": f"{trace.fix_bits:.4f}", "fix_bits_sha256": trace.fix_bits_sha256}
+    return cells
+
+
+def _token_cells(trace: Trace) -> Cells:
+    read = sum(turn.prompt_tokens or 0 for turn in trace.turns)
+    written = sum(turn.output_tokens or 0 for turn in trace.turns)
+    # An endpoint may not count them.
+    return {"prompt_tokens": read, "output_tokens": written} if read or written else {}
+
+
+def _output(task: Task, result: TrialResult, has_model: bool) -> bytes:
+    """What `output_sha256` covers: a model's replies, or else what the task asked for."""
+    if has_model:
+        return "\0".join(turn.reply for turn in result.trace.turns).encode()
+    if isinstance(task, WrittenTask):
+        return result.patch + result.trace.reply.encode()
+    return result.trace.reply.encode() if task.kind == "review" else result.patch
 
 
 def _describe(trace: Trace) -> str:
-    if trace.outcome in ("passed", "ungraded"):
-        return trace.outcome
-    is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
-    detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
-    share = f", score {trace.score:.0f}" if trace.score else ""
-    return f"{trace.outcome} ({trace.failure_mode}{detail}){share}"
+    text: str = trace.outcome
+    if trace.outcome not in ("passed", "ungraded"):
+        is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
+        detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
+        text += f" ({trace.failure_mode}{detail})"
+        text += f", score {trace.score:.0f}" if trace.score else ""
+    if trace.cached:
+        text += ", cached"
+    if trace.fix_bits is not None:
+        text += f", {trace.fix_bits:.3f} bits a byte"
+    return text

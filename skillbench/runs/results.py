@@ -4,27 +4,70 @@ import csv
 import io
 import os
 import re
+import tarfile
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from miners.tree import Blob, Changes, is_safe
 from skillbench.errors import SkillbenchError
 from skillbench.runs.options import Manifest
-from skillbench.runs.rows import Row
-from skillbench.runs.trial import Trial
 from skillbench.storage import digest, write_bytes
 from skillbench.tasks.task import TASK_ID
+from skillbench.tasks.trace import Attempt, Trace, Transcript
 from skillbench.text import one_line
+
+# New columns go at the end.
+COLUMNS = (
+    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
+    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
+    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
+    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
+    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
+    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
+    *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
+    *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
+    *("fix_bits_sha256", "pinned", "agent_version"),
+)
 
 MANIFEST = "run.json"
 CHANGES = ".tgz"
+_MODE = "SKILLBENCH.mode"  # a header in that archive: git's mode, or 0 for a deletion
 MAX_DETAIL, MAX_CELL = 500, 100_000  # characters
 
 TrialKey = tuple[str, str, int]  # task, arm and repeat
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """A finished trial as plain data: to write down, to cache, or to send to another machine."""
+
+    trace: Trace
+    archive: bytes  # the changed files, exactly, so that they can be graded again
+    patch: bytes = b""  # the same changes, for people to read
+
+    @classmethod
+    def read(cls, trace: Trace, path: Path) -> "TrialResult":
+        """`trace` is what the file at `path` holds."""
+        return cls(trace, path.with_suffix(CHANGES).read_bytes())
+
+    def amended(self, **fields: object) -> "TrialResult":
+        return replace(self, trace=self.trace.model_copy(update=fields))
+
+    def with_fix_bits_of(self, other: Trace) -> "TrialResult":
+        return self.amended(fix_bits=other.fix_bits, fix_bits_sha256=other.fix_bits_sha256)
+
+    def attempt(self) -> Attempt:
+        trace = self.trace
+        transcript = Transcript(**{name: getattr(trace, name) for name in Transcript.model_fields})
+        changes = unpack(self.archive, f"The saved work of {trace.arm} on {trace.task_id}")
+        return Attempt(changes, transcript)
 
 
 def folder_of(path: Path) -> Path:
@@ -83,9 +126,7 @@ class Results:
         data = self.path.read_bytes()
         text = data[: data.rfind(b"\n") + 1].decode("utf-8-sig", "replace")
         header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
-        # Columns are only ever added at the end, so an older run's are the first of today's.
-        is_ours = len(header) > COLUMNS.index("outcome") and COLUMNS[: len(header)] == tuple(header)
-        is_ours = is_ours and len({tuple(row[:3]) for row in rows}) == len(rows)
+        is_ours = tuple(header) == COLUMNS and len({tuple(row[:3]) for row in rows}) == len(rows)
         if not is_ours or any(len(row) != len(header) or not row[2].isdecimal() for row in rows):
             raise SkillbenchError(
                 f"{self.path} has been edited since it was written, so it can't be resumed. "
@@ -98,17 +139,17 @@ class Results:
 
     def keep(self, rows: Iterable[Mapping[str, str]]) -> None:
         """Leave only these of `rows()`."""
-        data = _encode([COLUMNS, *([row.get(column, "") for column in COLUMNS] for row in rows)])
+        data = _encode([COLUMNS, *([row[column] for column in COLUMNS] for row in rows)])
         if data != self.path.read_bytes():
             write_bytes(self.path, data)
 
-    def add(self, row: Row, trial: Trial) -> None:
+    def add(self, row: Mapping[str, object], result: TrialResult) -> None:
         """The trace goes first, so that every row has one."""
-        trace = trial.trace
+        trace = result.trace
         path = trace_path(self.path, trace.task_id, trace.arm, trace.repeat)
         assert path is not None
-        write_bytes(path.with_suffix(CHANGES), trial.archive)
-        write_bytes(path.with_suffix(".patch"), trial.patch)
+        write_bytes(path.with_suffix(CHANGES), result.archive)
+        write_bytes(path.with_suffix(".patch"), result.patch)
         trace.write(path)
         row = {**row, "detail": one_line(trace.detail, MAX_DETAIL)}
         line = _encode([[_cell(row.get(column)) for column in COLUMNS]])
@@ -125,6 +166,30 @@ class Results:
 
     def close(self) -> None:
         self._lock.release()
+
+
+def pack(changes: Changes) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
+        for path, blob in changes.items():
+            entry, data = tarfile.TarInfo(path), blob.read() if blob else b""
+            entry.size, entry.pax_headers = len(data), {_MODE: f"{blob.mode if blob else 0:o}"}
+            archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def unpack(data: bytes, name: str) -> Changes:
+    changes: dict[str, Blob | None] = {}
+    try:
+        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+            for entry in archive:
+                file, mode = archive.extractfile(entry), int(entry.pax_headers[_MODE], 8)
+                if file is None or not is_safe(entry.name):
+                    raise ValueError(entry.name)
+                changes[entry.name] = Blob.of(file.read(), mode) if mode else None
+    except (tarfile.TarError, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise SkillbenchError(f"{name} is damaged. Restore it, or run that task again.") from error
+    return changes
 
 
 def _cell(value: object) -> str:
@@ -147,16 +212,3 @@ def _encode(rows: Iterable[Iterable[str]]) -> bytes:
 
 def _slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text, flags=re.ASCII).strip("-.") or "run"
-
-
-COLUMNS = (
-    *("task_id", "arm", "repeat", "outcome", "score", "failure_mode", "detail"),
-    *("run_id", "started_at", "kind", "commit", "model", "agent", "skills", "seed"),
-    *("temperature", "context", "max_tokens", "thinking_tokens", "engine", "backend", "sandbox"),
-    *("task_sha256", "model_sha256", "pin_sha256", "agent_sha256", "skills_sha256"),
-    *("prompt_tokens", "output_tokens", "seconds", "grade_seconds", "tool_sequence", "skill_in"),
-    *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
-    *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
-    *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
-    *("fix_bits_sha256", "pinned", "agent_version"),
-)

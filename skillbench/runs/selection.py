@@ -45,7 +45,7 @@ def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> li
 
 
 def within_baseline(tasks: list[Task], baseline: dict[str, object]) -> list[Task]:
-    """One that the suite lacks is left for the gate to report."""
+    """The tasks that the baseline has. If the suite lacks one of them, the gate will say so."""
     arms = tables(baseline.get("arms"))
     names = {name for arm in arms for name in table(arm, "tasks")}
     if new := [task.id for task in tasks if task.id not in names]:
@@ -59,7 +59,8 @@ def _source_of(task: Task) -> list[str]:
     return task.origin.source if isinstance(task, MinedTask) else list(task.workspace)
 
 
-def mention_notes(tasks: Sequence[Task], skill_sets: Sequence[SkillSet]) -> None:
+def log_notes(tasks: Sequence[Task], skill_sets: Sequence[SkillSet]) -> None:
+    """Say what may surprise the user about these tasks, before the run starts."""
     flags = [flag for task in tasks if isinstance(task, MinedTask) for flag in task.flags]
     for flag in sorted(set(flags)):
         log.info("Flagged in %s: %s.", count(flags.count(flag), "task"), flag)

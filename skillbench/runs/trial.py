@@ -1,64 +1,100 @@
-"""One trial: an agent's attempt at a task, and its verdict."""
+"""One trial: prepare the task, let the agent attempt it, grade the attempt, record the result."""
 
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 
-from miners.tree import Changes
-from skillbench.agents.base import Assignment
+from skillbench.errors import TrialError
 from skillbench.oracles.base import Verdict
-from skillbench.runs.archive import packed, unpacked
-from skillbench.runs.arms import Arm
-from skillbench.runs.prepare import FAULTS, Stage, fault
-from skillbench.skills.styles import Style
+from skillbench.runs.prepare import PreparedTask, TaskSetup
+from skillbench.runs.results import TrialResult, pack
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
-from skillbench.tasks.trace import Attempt, Trace, Transcript
+from skillbench.tasks.trace import Attempt, Trace
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable
-from skillbench.workspace.folders import contents
 from skillbench.workspace.trees import as_patch
 
-
-@dataclass(frozen=True)
-class Effort:
-    """What an agent did, which can be graded again without it."""
-
-    arm: str
-    agent: str
-    repeat: int
-    variant: str
-    started_at: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
-    trial_id: str = field(default_factory=lambda: secrets.token_hex(8))
-    cached: bool = False
-    given_sha256: str = ""  # empty if it never finished
-    transcript: Transcript = field(default_factory=Transcript)
-    changes: Changes = field(default_factory=dict)
+Solve = Callable[[PreparedTask], Attempt]
+Step = Callable[[], None]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Plain data, to write down, to cache, or to send to another machine."""
+    """One task, arm and repeat, with the agent's attempt once there is one."""
 
-    trace: Trace
-    archive: bytes  # of the changed files
-    patch: bytes = b""
+    task: Task
+    arm: str
+    agent: str
+    repeat: int = 1
+    variant: str = ""  # of the prompt's formatting
+    started_at: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+    trial_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    cached: bool = False  # whether the attempt is a copy of an earlier trial's
+    attempt: Attempt = field(default_factory=Attempt)
+    given_sha256: str = ""  # of what the agent was given; empty if it never finished
 
-    def amended(self, **fields: object) -> "Trial":
-        return replace(self, trace=self.trace.model_copy(update=fields))
 
-    def with_fix_bits_of(self, other: Trace) -> "Trial":
-        return self.amended(fix_bits=other.fix_bits, fix_bits_sha256=other.fix_bits_sha256)
+def run_trial(
+    trial: Trial,
+    setup: TaskSetup,
+    solve: Solve,
+    record: Callable[[TrialResult], None],
+    later: Callable[[Step], None] = lambda step: step(),
+) -> None:
+    """Prepare, attempt, grade, record. Every way of making a row goes through here.
 
-    def effort(self) -> Effort:
-        """A copy of the agent's work."""
-        trace = self.trace
-        transcript = Transcript(**{name: getattr(trace, name) for name in Transcript.model_fields})
-        who = (trace.arm, trace.agent, trace.repeat, trace.variant)
-        when = (trace.started_at, trace.trial_id)
-        changes = unpacked(self.archive, f"The saved work of {trace.arm} on {trace.task_id}")
-        return Effort(*who, *when, True, trace.given_sha256, transcript, changes)
+    `solve` is the agent: a live one for `score`, saved work for `regrade`, or another tool's work
+    for `import`. `later` may put off the last two steps, so that the next attempt can begin.
+    """
+    try:
+        prepared = setup.prepare()
+        attempt = solve(prepared)
+    except TrialError as error:
+        later(partial(record, result_of(trial, error_verdict(error))))
+        return
+    attempted = replace(trial, attempt=attempt, given_sha256=prepared.given_sha256)
+    later(lambda: record(grade(attempted, prepared)))
+
+
+def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
+    started = time.monotonic()
+    try:
+        verdict = _with_setback(prepared.grader.grade(trial.attempt), trial)
+    except TrialError as error:
+        verdict = error_verdict(error)
+    patch = as_patch(prepared.start, trial.attempt.changes)
+    result = replace(result_of(trial, verdict), patch=patch)
+    return result.amended(grade_seconds=time.monotonic() - started)
+
+
+def replay(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:
+    """An earlier trial, and an agent that hands in the same work again."""
+    trace = saved.trace
+    trial = Trial(
+        task,
+        trace.arm,
+        trace.agent,
+        trace.repeat,
+        trace.variant,
+        trace.started_at,
+        trace.trial_id,
+        cached=True,
+        attempt=saved.attempt(),
+        given_sha256=trace.given_sha256,
+    )
+
+    def solve(prepared: PreparedTask) -> Attempt:
+        if not trace.given_sha256:  # the agent never got to work, so its error stands
+            raise TrialError(trace.detail, trace.failure_mode)
+        if trace.given_sha256 != prepared.given_sha256:
+            raise TrialError("The agent had another statement or tree.", "task changed")
+        return trial.attempt
+
+    return trial, solve
 
 
 def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
@@ -66,63 +102,22 @@ def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
     return int(digest(run_seed, task_id, repeat, turn), 16) % (2**31 - 1) + 1
 
 
-def given_sha256(task: Task, stage: Stage) -> str:
-    return digest(task.statement, contents(stage.start))
+def error_verdict(error: TrialError) -> Verdict:
+    return Verdict("error", None, error.failure_mode, str(error))
 
 
-def attempted(
-    task: Task, stage: Stage | Verdict, arm: Arm, repeat: int, seed: int, style: Style
-) -> Effort | Trial:
-    """Work that is ready to grade, or a trial that has ended in an error."""
-    effort = Effort(arm.name, arm.agent.name, repeat, style.name)
-    if isinstance(stage, Verdict):
-        return concluded(task, effort, stage)
-    is_forced = arm.skill_set.forced or (isinstance(task, WrittenTask) and task.file.force_skills)
-    assignment = Assignment(
-        task=task,
-        start=stage.start,
-        trees=stage.trees,
-        testbed=stage.testbed,
-        skill_set=style.skill_set(replace(arm.skill_set, forced=is_forced)),
-        style=style,
-        seed_for=lambda turn: derive_seed(seed, task.id, repeat, turn),
-        feedback=stage.grader.feedback,
-        solution=stage.grader.reference,
-    )
-    try:
-        attempt = arm.agent.attempt(assignment)
-    except tuple(FAULTS) as error:
-        return concluded(task, effort, fault(error))
-    effort = replace(effort, given_sha256=given_sha256(task, stage))
-    return replace(effort, transcript=attempt.transcript, changes=attempt.changes)
-
-
-def graded(task: Task, stage: Stage | Verdict, effort: Effort) -> Trial:
-    """`stage` is an error verdict if the task could not be made ready."""
-    if isinstance(stage, Verdict):
-        return concluded(task, effort, stage)
-    started, transcript = time.monotonic(), effort.transcript
-    try:
-        verdict = stage.grader.grade(Attempt(effort.changes, transcript))
-        verdict = _with_setback(verdict, task, effort)
-    except tuple(FAULTS) as error:
-        verdict = fault(error)
-    trial = replace(concluded(task, effort, verdict), patch=as_patch(stage.start, effort.changes))
-    return trial.amended(grade_seconds=time.monotonic() - started)
-
-
-def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
+def result_of(trial: Trial, verdict: Verdict) -> TrialResult:
     trace = Trace(
-        **dict(effort.transcript),
-        task_id=task.id,
-        arm=effort.arm,
-        agent=effort.agent,
-        repeat=effort.repeat,
-        variant=effort.variant,
-        started_at=effort.started_at,
-        trial_id=effort.trial_id,
-        cached=effort.cached,
-        given_sha256=effort.given_sha256,
+        **dict(trial.attempt.transcript),
+        task_id=trial.task.id,
+        arm=trial.arm,
+        agent=trial.agent,
+        repeat=trial.repeat,
+        variant=trial.variant,
+        started_at=trial.started_at,
+        trial_id=trial.trial_id,
+        cached=trial.cached,
+        given_sha256=trial.given_sha256,
         outcome=verdict.outcome,
         score=verdict.score,
         failure_mode=verdict.failure_mode,
@@ -133,20 +128,21 @@ def concluded(task: Task, effort: Effort, verdict: Verdict) -> Trial:
         ignored=list(map(printable, verdict.ignored)),
         test_output=verdict.output,
     )
-    return Trial(trace, packed(effort.changes))
+    return TrialResult(trace, pack(trial.attempt.changes))
 
 
-def _with_setback(verdict: Verdict, task: Task, effort: Effort) -> Verdict:
-    """The oracles decide whether it passed. If it didn't, the agent may know better why."""
-    setback = effort.transcript.setback
+def _with_setback(verdict: Verdict, trial: Trial) -> Verdict:
+    """The oracles decide whether a trial passed. If it didn't, the agent's setback says why."""
+    transcript = trial.attempt.transcript
+    setback = transcript.setback
     if setback is None or verdict.outcome == "error":
         return verdict
-    # Checks on what must not happen would pass an agent that never started.
-    has_started = bool(effort.changes) or any(call.ok for call in effort.transcript.calls or [])
-    if not has_started and isinstance(task, WrittenTask):
+    has_started = bool(trial.attempt.changes) or any(call.ok for call in transcript.calls or [])
+    if not has_started and isinstance(trial.task, WrittenTask):
+        # Otherwise it would earn points from every check that forbids something.
         verdict = replace(verdict, score=0.0, checks=[])
-    # An error that counted whenever it passed, and never when it failed, would raise the score.
     elif verdict.outcome == "passed" and setback.outcome != "error":
+        # An error stands even on a pass: leaving out only the failures would raise the score.
         return verdict
     return replace(
         verdict,

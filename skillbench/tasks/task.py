@@ -8,7 +8,6 @@ from skillbench.storage import Record, Stored, digest
 from skillbench.workspace.environments.spec import EnvironmentSpec
 
 Kind = Literal["fix", "test", "review", "refactor"]
-Miner = Literal["replay", "revert"]
 Mode = Literal["tests", "message"]
 CommitId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40,64}$")]
 TASK_ID = r"^\w[\w.-]{0,99}$"

@@ -1,9 +1,10 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import skillbench
 from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, is_safe
-from skillbench.runs.archive import packed, unpacked
+from skillbench.runs.results import pack, unpack
 
 from helpers import FINISH, call, cli, rows, task
 
@@ -44,6 +45,7 @@ def test_mined_tasks_are_graded_again(calc):
 BLOBS = st.builds(Blob.of, st.binary(), st.sampled_from([FILE, EXECUTABLE, SYMLINK]))
 
 
+@pytest.mark.quick
 @given(st.dictionaries(st.text("a/é \n\udcff", max_size=120).filter(is_safe), st.none() | BLOBS))
 def test_changes_are_kept_exactly(changes):
-    assert unpacked(packed(changes), "It") == changes
+    assert unpack(pack(changes), "It") == changes

@@ -1,7 +1,7 @@
 import shutil
 import socket
+import sys
 import threading
-import time
 
 import pytest
 
@@ -10,7 +10,7 @@ from miners.bundle import RepoBundle
 from miners.history import History
 from skillbench import SkillbenchError
 
-from helpers import Repo, column, git, rows, skill, task, write
+from helpers import Repo, column, git, rows, skill, task, wait_until, write
 
 OWN_TO_A_RUN = {"run_id", "started_at", "trial_id", "seconds", "grade_seconds"}
 
@@ -21,8 +21,7 @@ def lasting(path):
 
 def once(condition, then):
     def watch():
-        while not condition():
-            time.sleep(0.01)
+        wait_until(condition)
         then()
 
     (thread := threading.Thread(target=watch, daemon=True)).start()
@@ -32,7 +31,7 @@ def once(condition, then):
 def test_a_worker_killed_mid_run_costs_no_rows(calc, tiny, cluster, tmp_path, caplog):
     task(calc.path, files={"workspace/a.txt": "A.", "solution/done.txt": ""})
     given = {"root": calc.path, "models": [tiny.name], "agents": ["edit", "reference"]}
-    given |= {"skills": [skill(tmp_path)], "temperature": 1.0, "max_tokens": 8}
+    given |= {"skills": [skill(tmp_path)], "temperature": 1.0, "max_tokens": 8, "no_cache": True}
     (calc.path / "other.gguf").symlink_to(tiny.path)
     given["models"].append(calc.path / "other.gguf")  # which only shapes the prompt
     given["arms"] = [f"{tiny.name}/edit/none", f"{tiny.name}/edit/careful", "reference/none"]
@@ -76,13 +75,13 @@ def test_no_scheduler_or_no_dask(tmp_path, monkeypatch):
         for address in (f"tcp://127.0.0.1:{silent.getsockname()[1]}", "carrier-pigeon://127.0.0.1"):
             with pytest.raises(SkillbenchError, match="No Dask scheduler answers"):
                 skillbench.score(root=tmp_path, agents=["noop"], scheduler=address)
-    monkeypatch.setattr("skillbench.integrations.dask.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "distributed", None)  # as if it were not installed
     with pytest.raises(SkillbenchError, match=r"\.\[cluster\]"):
         skillbench.score(root=tmp_path, agents=["noop"], scheduler=address)
 
 
 @pytest.mark.parametrize("clone", ["--depth=3", "--filter=blob:none", "sha256"])
-def test_a_parcel_holds_what_its_commits_need(tmp_path, clone):
+def test_a_bundle_holds_what_its_commits_need(tmp_path, clone):
     options = ["--object-format=sha256"] * (clone == "sha256")
     repo, inner = Repo(tmp_path / "repo", *options), Repo(tmp_path / "inner", *options)
     inner.commit("Start", {"lib.py": "inner = 1"})

@@ -2,18 +2,14 @@ import glob
 import json
 import signal
 import subprocess
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import skillbench
-from skillbench.mining.builder import QUOTES_FIX
-from skillbench.mining.environment import Prover
-from skillbench.workspace.diagnosis import Rejected
+from skillbench.mining.kinds import QUOTES_FIX
 
-from helpers import BUG, COMMAND, FIX, TEST, cli, git, mine_one, rows, write
+from helpers import BUG, COMMAND, FIX, TEST, cli, git, mine_one, rows, wait_until, write
 
 
 def test_the_json_contract(calc):
@@ -173,16 +169,19 @@ def test_reasons_found_by_running(repo, test, reason, detail, remedy):
     assert bool(remedy) == bool(skipped.remedy)
 
 
-def test_commits_are_validated_side_by_side(calc, monkeypatch):
-    both = threading.Barrier(2, timeout=30)
-
-    def meeting(*arguments):
-        both.wait()
-        raise Rejected("they met")
-
-    monkeypatch.setattr(Prover, "first", meeting)
+def test_commits_are_validated_side_by_side(calc, tmp_path_factory):
+    """Before each run of tests, `setup` signs in and waits for a second run to do the same."""
+    folder = tmp_path_factory.mktemp("meeting")
+    meet = f"""
+        mktemp -p {folder}
+        for _ in $(seq 600); do [ $(ls {folder} | wc -l) -gt 1 ] && exit; sleep 0.1; done
+        touch {folder}/alone
+    """
+    write(calc.path, {".bench/config.toml": f"[tests]\nwrite = ['{folder}']\nsetup = '''{meet}'''"})
     mined = skillbench.mine(calc.path, root=calc.path, last=2, jobs=2, force=True)
-    assert [item.reason for item in mined.skipped] == ["they met"] * 2
+    assert len(mined.tasks) == 2
+    assert len(list(folder.iterdir())) > 1
+    assert not (folder / "alone").exists()
 
 
 def test_a_second_mine_looks_only_at_new_commits(repo):
@@ -225,8 +224,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_tasks(repo, cluster, tmp_p
     with ThreadPoolExecutor() as pool:
         given = {"root": repo.path, "suite": tmp_path / "remote", "scheduler": cluster.address}
         mining = pool.submit(skillbench.mine, repo.path, **given)
-        while not (mining.done() or glob.glob(f"{scratch}/skillbench-*/tree/app.py")):
-            time.sleep(0.01)
+        wait_until(lambda: mining.done() or glob.glob(f"{scratch}/skillbench-*/tree/app.py"))
         doomed.kill()
     remote = mining.result()
     assert "is gone. Another will do its work" in caplog.text

@@ -1,23 +1,26 @@
 import os
 import random
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import miners
 import skillbench
 from skillbench.models.chat import EngineError
 from skillbench.models.engine import Engine
 from skillbench.models.lock import LOCK, Lock
 from skillbench.oracles.base import Verdict
-from skillbench.runs import fingerprints
-from skillbench.runs.cache import Entry, TrialCache
-from skillbench.runs.trial import Effort, Trial, concluded
+from skillbench.runs import keys
+from skillbench.runs.cache import CacheEntry, TrialCache
+from skillbench.runs.results import TrialResult
+from skillbench.runs.trial import Trial, result_of
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.workspace.sandbox import Sandbox
 
-from helpers import COMMAND, FINISH, call, cli, column, rows, skill, task, write
+from helpers import COMMAND, FINISH, call, cli, column, rows, skill, task, traces, write
 
 FIX = "```python\ndef add(a, b):\n    return a + b\n```"
 THIS_RUNS = {"run_id", "cached"}
@@ -96,10 +99,27 @@ def test_what_can_change_a_reply_is_in_the_key(edit, calc, puppet, tiny, monkeyp
     path = calc.path / ".bench/tasks" / calc.add / "task.toml"
     path.write_text(path.read_text().replace("Make add add", "Make it add"))
     assert cached(edit()) == [False]
-    monkeypatch.setattr("skillbench.runs.keys.code_sha256", lambda: "a newer skillbench")
-    assert cached(edit()) == [False]
     monkeypatch.setitem(vars(tiny), "build", "another engine")
     assert cached(edit()) == [False]
+
+
+def test_another_skillbench_keeps_the_reply_and_grades_it_anew(calc, tiny, tmp_path):
+    copy = tmp_path / "copy"
+    for package in (miners, skillbench):
+        shutil.copytree(package.__path__[0], copy / package.__name__)
+    score = ["score", "--task", calc.add, "--model", tiny.name, "--max-tokens", "2"]
+    score += ["--agent", "edit", "--agent", "noop"]
+    first = rows(cli(calc.path, *score, env={"PYTHONPATH": str(copy)}))
+    for source in copy.rglob("*.py"):
+        source.write_text(source.read_text() + "# A comment.\n")
+    second = rows(cli(calc.path, *score, env={"PYTHONPATH": str(copy)}))
+
+    hashes = [name for name in first[0] if name.endswith("_sha256")]
+    assert column(second, *hashes) == column(first, *hashes)
+    assert cached(second) == [True, False]  # a control's work is kept only with its verdict
+    old, new = (traces(csv)[0] for csv in sorted(calc.path.glob("results/2*.csv")))
+    assert (new["trial_id"], new["arm"]) == (old["trial_id"], "edit")
+    assert new["grade_seconds"] != old["grade_seconds"]
 
 
 def test_another_test_environment_keeps_the_work_but_not_the_verdict(edit, calc, puppet):
@@ -175,17 +195,19 @@ def test_the_tools_agent_rests_on_its_surroundings(tmp_path, puppet, sandbox, mo
 
 def test_an_environment_of_the_users_is_hashed_file_by_file(tmp_path):
     write(tmp_path, {"bin/python": "", "lib/python3.11/site-packages/dep/deep/core.py": "a = 1"})
-    before = fingerprints._programs_sha256(tmp_path / "bin", True)
+    before = keys._programs_sha256(tmp_path / "bin", True)
     write(tmp_path, {"lib/python3.11/site-packages/dep/__pycache__/core.pyc": ""})
-    assert fingerprints._programs_sha256(tmp_path / "bin", True) == before
+    assert keys._programs_sha256(tmp_path / "bin", True) == before
     write(tmp_path, {"lib/python3.11/site-packages/dep/deep/core.py": "a = 22"})
-    assert fingerprints._programs_sha256(tmp_path / "bin", True) != before
+    assert keys._programs_sha256(tmp_path / "bin", True) != before
 
 
 def entry(size=0, seed=0):
     job = WrittenTask("job", TaskFile(statement="Go.", oracle=[{"type": "script", "run": "true"}]))
-    trial = concluded(job, Effort("none", "noop", 1, ""), Verdict("passed", 100.0))
-    return Entry(Trial(trial.trace, trial.archive, random.Random(seed).randbytes(size)), "a", "b")
+    trial = result_of(Trial(job, "none", "noop"), Verdict("passed", 100.0))
+    return CacheEntry(
+        TrialResult(trial.trace, trial.archive, random.Random(seed).randbytes(size)), "a", "b"
+    )
 
 
 def test_a_damaged_entry_is_a_miss_or_still_right():
@@ -220,15 +242,16 @@ def test_runs_can_share_it():
         cache, seen = TrialCache(), []
         for step in range(30):
             cache.put(f"key{step % 9}", entry(150_000, step % 9))
-            seen.append((found := cache.get(f"key{number}")) and found.trial.patch)
-        return set(seen) - {None} == {entry(150_000, number).trial.patch}
+            seen.append((found := cache.get(f"key{number}")) and found.result.patch)
+        return set(seen) - {None} == {entry(150_000, number).result.patch}
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(use, range(4)))
 
 
-def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, caplog):
-    write(tmp_path, {"trials": "A file in the folder's place."})
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, trial_cache, caplog):
+    trial_cache.rmdir()
+    trial_cache.write_text("A file in the folder's place.")
     task(tmp_path)
     assert len(rows(skillbench.score(root=tmp_path, agents=["noop"], repeats=2))) == 2
     assert caplog.text.count("can't be cached") == 1

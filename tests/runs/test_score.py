@@ -2,7 +2,6 @@ import re
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ import skillbench
 from skillbench.cli import main
 from skillbench.runs.budget import Budget
 
-from helpers import COMMAND, cli, column, git, rows, skill, write
+from helpers import COMMAND, cli, column, git, rows, skill, wait_until, write
 
 CONTROLS = ["--agent", "reference", "--agent", "noop"]
 CONTRACT = """
@@ -39,7 +38,7 @@ def test_reference_passes_and_noop_fails(calc):
 
 def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
     score = ["score", "--model", tiny.name, "--skill", skill(tmp_path), "--max-tokens", "12"]
-    score += ["--temperature", "1.2", "--seed", "5", "--skill-in", "system"]
+    score += ["--temperature", "1.2", "--seed", "5", "--skill-in", "system", "--no-cache"]
     done = cli(calc.path, *score)
     found, path = rows(done), done.stdout.splitlines()[-1]
     assert column(found, "arm", "skills", "skill_in") == 2 * [
@@ -91,6 +90,7 @@ def test_a_long_overrun_stops_between_repeats(calc, monkeypatch):
     assert column(rows(path), "arm", "repeat") == [("noop", "1"), ("reference", "1")]
 
 
+@pytest.mark.quick
 def test_the_forecast():
     now = [0.0]
     budget = Budget(100, lambda: now[0])
@@ -105,9 +105,8 @@ def test_the_forecast():
 def test_an_interrupted_run_resumes(calc, sent, code):
     command = [*COMMAND, "score", *CONTROLS, "--out", "out"]
     with subprocess.Popen(command, cwd=calc.path, stderr=subprocess.PIPE, text=True) as process:
-        while not (paths := list(calc.path.glob("out/*.csv"))) or not rows(paths[0]):
-            assert process.poll() is None
-            time.sleep(0.01)
+        wait_until(lambda: any(map(rows, calc.path.glob("out/*.csv"))), process)
+        paths = list(calc.path.glob("out/*.csv"))
         process.send_signal(sent)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == code
@@ -128,13 +127,6 @@ def test_resume_refuses_a_changed_set_up(calc, tmp_path):
     skill(tmp_path, body="Reworded.")
     assert "another skills_sha256" in cli(calc.path, *resume, code=2).stderr
     assert path.read_bytes() == before
-
-
-def test_a_run_with_fewer_columns_resumes(calc):
-    path = skillbench.score(root=calc.path, agents=["noop"], budget=0.01)
-    path.write_text(re.sub(r"(?m)(,[^,\n]*){4}$", "", path.read_text()))
-    first, second = rows(skillbench.score(root=calc.path, resume=path))
-    assert (first["outcome"], first["trial_id"], bool(second["trial_id"])) == ("failed", "", True)
 
 
 def test_fix_bits_alone_and_beside_a_score(calc, tiny, tmp_path):

@@ -1,4 +1,8 @@
-"""Several machines, through a Dask scheduler. Only `client` and `site` import Dask."""
+"""Several machines, through a Dask scheduler.
+
+`commands` says what `mine` and `score` send to the workers, `executor` sends it, and `worker` runs
+there. They import Dask, which is optional, so import them only after `require_dask`.
+"""
 
 from importlib.util import find_spec
 

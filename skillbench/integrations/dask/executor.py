@@ -1,25 +1,27 @@
 """Hand jobs to a scheduler's workers. Dask runs a lost worker's jobs again on another."""
 
 import logging
+import math
 import secrets
 import threading
 import time
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import cloudpickle
 from distributed import Client, Future, KilledWorker
 from distributed.comm.core import CommClosedError
 
 from skillbench.errors import SkillbenchError
-from skillbench.integrations.dask import worker as site
-from skillbench.runs.fingerprints import code_sha256
+from skillbench.executor import Executor, Job, Result
+from skillbench.integrations.dask.worker import WorkerReply, WorkerSetup, hold, leave, serve
+from skillbench.runs.keys import installation_sha256
 from skillbench.storage import MB
 from skillbench.text import count, duration, one_line
 
@@ -27,82 +29,87 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10
 WAIT_SECONDS = 600  # with no worker at all; a batch queue may take a while to start one
-MAX_KIT_BYTES = 1024 * MB
-
-Order = TypeVar("Order")
-Answer = TypeVar("Answer")
+MAX_SETUP_BYTES = 1024 * MB
 
 
-@dataclass(frozen=True)
-class _Sent:
+@dataclass
+class _SentJob:
     worker: str
-    then: Callable[[Any], None]
+    deliver: Callable[[Any], None]
+    results: Sequence[Any] | None = None  # until they arrive
 
 
-class Cluster(Generic[Order, Answer]):
-    """A worker gets a job for each thread, or with `alone`, just one. `limit` caps the total."""
+class DaskExecutor(Generic[Job, Result]):
+    """An `Executor` that delivers in the order of submission, whichever worker finishes first.
+
+    A worker gets a job for each of its threads, or with `alone`, just one. `limit` caps the total.
+    """
 
     def __init__(
-        self, client: Client, kit: site.Kit[Order, Answer], alone: bool, limit: int | None
+        self, client: Client, setup: WorkerSetup[Job, Result], alone: bool, limit: int | None
     ) -> None:
         self._client, self._alone, self._limit = client, alone, limit
         self._name = f"skillbench-{secrets.token_hex(6)}"
-        self._sent: dict[Future[site.Reply], _Sent] = {}
-        self._finished = SimpleQueue[Future[site.Reply]]()
+        self._undelivered = deque[_SentJob]()
+        self._running: dict[Future[WorkerReply], _SentJob] = {}
+        self._finished = SimpleQueue[Future[WorkerReply]]()
         self._workers: dict[str, int] = {}
         self._warned, self._fetch_seconds = set[str](), CONNECT_SECONDS
-        if len(data := cloudpickle.dumps(kit)) > MAX_KIT_BYTES:
+        if len(data := cloudpickle.dumps(setup)) > MAX_SETUP_BYTES:
             raise SkillbenchError(
                 f"The workers would need {len(data) // MB:,} MB of files, and the limit is "
-                f"{MAX_KIT_BYTES // MB:,} MB. Take fewer tasks or commits at a time."
+                f"{MAX_SETUP_BYTES // MB:,} MB. Take fewer tasks or commits at a time."
             )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            self._kit = client.submit(site.hold, data, key=f"{self._name}-kit")
+            self._setup = client.submit(hold, data, key=f"{self._name}-setup")
 
     def check(self) -> None:
-        """Have each worker open the kit, so that one which can't is named before any job."""
+        """Have each worker set itself up, so that one which can't is named before any job."""
         workers = self._slots()
         log.info("Checking %s.", count(len(workers), "worker"))
         for worker in workers:
             self._send(worker, None, lambda _: None)
         self.wait()
 
-    def submit(self, order: Order, then: Callable[[Answer], None]) -> None:
-        """`then` is called in this thread, from a later `submit`, `make_room` or `wait`."""
-        self._send(self.make_room(), cloudpickle.dumps(order), then)
+    def submit(self, job: Job, deliver: Callable[[Result], None]) -> None:
+        self._send(self._free_worker(), cloudpickle.dumps(job), deliver)
+        self._free_worker()
 
-    def make_room(self) -> str:
+    def wait(self) -> None:
+        while self._running:
+            self._collect()
+            if self._running:
+                self._slots()  # which raises if the scheduler or every worker is gone
+
+    def close(self) -> None:
+        """Results that were waiting behind a job that will now never end are still delivered."""
+        try:
+            while self._undelivered:
+                self._deliver_next()
+        finally:
+            if self._client.status == "running":
+                with suppress(Exception):  # whatever ended the run may have been the scheduler
+                    self._client.cancel([*self._running, self._setup])
+                    self._client.run(leave, self._name, on_error="ignore")
+
+    def _free_worker(self) -> str:
         """Wait until a worker is free, and return its address."""
         while True:
-            busy = Counter(sent.worker for sent in self._sent.values())
+            busy = Counter(sent.worker for sent in self._running.values())
             slots = self._slots()
-            room = min(sum(slots.values()), self._limit or len(self._sent) + 1)
-            if len(self._sent) < room:
+            if len(self._running) < min(sum(slots.values()), self._limit or math.inf):
                 return max(slots, key=lambda worker: slots[worker] - busy[worker])
             self._collect()
 
-    def wait(self) -> None:
-        while self._sent:
-            self._collect()
-            if self._sent:
-                self._slots()
-
-    def close(self) -> None:
-        if self._client.status != "running":
-            return
-        with suppress(Exception):  # whatever ended the run may have been the scheduler
-            self._client.cancel([*self._sent, self._kit])
-            self._client.run(site.leave, self._name, on_error="ignore")
-
-    def _send(self, worker: str, order: bytes | None, then: Callable[[Any], None]) -> None:
+    def _send(self, worker: str, job: bytes | None, deliver: Callable[[Any], None]) -> None:
+        arguments = (self._name, installation_sha256(), self._setup, job, self._alone)
+        key = f"{self._name}-{secrets.token_hex(6)}"
         future = self._client.submit(
-            *(site.serve, self._name, code_sha256(), self._kit, order, self._alone),
-            key=f"{self._name}-{secrets.token_hex(6)}",
-            workers=[worker],
-            allow_other_workers=True,
+            serve, *arguments, key=key, workers=[worker], allow_other_workers=True
         )
-        self._sent[future] = _Sent(worker, then)
+        self._running[future] = _SentJob(worker, deliver)
+        self._undelivered.append(self._running[future])
         future.add_done_callback(self._finished.put)
 
     def _collect(self) -> None:
@@ -117,14 +124,22 @@ class Cluster(Generic[Order, Answer]):
         try:
             reply = future.result(timeout=self._fetch_seconds)
         except TimeoutError:
-            self._fetch_seconds *= 2 if future.done() else 1  # a slow link, or that loss
+            if future.done():  # the result is still there, so the link is slow
+                self._fetch_seconds *= 2
             self._finished.put(future)
             return
         for warning in reply.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
                 log.warning("%s", warning)
-        self._sent.pop(future).then(reply.answer)
+        self._running.pop(future).results = reply.results
+        while self._undelivered and self._undelivered[0].results is not None:
+            self._deliver_next()
+
+    def _deliver_next(self) -> None:
+        sent = self._undelivered.popleft()
+        for result in sent.results or []:
+            sent.deliver(result)
 
     def _slots(self) -> dict[str, int]:
         """How many jobs each worker takes at once. Waits for one, if there is none."""
@@ -151,13 +166,13 @@ class Cluster(Generic[Order, Answer]):
 
 @contextmanager
 def connected(
-    address: str, kit: site.Kit[Order, Answer], alone: bool, limit: int | None
-) -> Iterator[Cluster[Order, Answer]]:
+    address: str, setup: WorkerSetup[Job, Result], alone: bool, limit: int | None
+) -> Iterator[Executor[Job, Result]]:
     with _quiet_dask(), _client(address) as client:
         try:
-            with closing(Cluster(client, kit, alone, limit)) as cluster:
-                cluster.check()
-                yield cluster
+            with closing(DaskExecutor(client, setup, alone, limit)) as executor:
+                executor.check()
+                yield executor
         except KilledWorker as error:
             raise SkillbenchError(
                 f"One job has cost {count(error.allowed_failures + 1, 'worker')}. Memory is the "

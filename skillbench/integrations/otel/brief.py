@@ -8,7 +8,7 @@ from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.external.evidence import is_listed, is_named
 from skillbench.agents.workdir import ArmFiles
 from skillbench.integrations.otel.conversation import Conversation
-from skillbench.runs.prepare import Scene
+from skillbench.runs.prepare import OpenedTask
 from skillbench.skills import catalog
 from skillbench.skills.sets import SkillSet
 from skillbench.tasks.suite import Task
@@ -42,12 +42,12 @@ class Brief:
             return "catalog" if self.skill_set.skills else ""
         return "user" if self.given.forced else "files"
 
-    def layout(self, scene: Scene, folders: tuple[str, ...] = SKILL_FOLDERS) -> ArmFiles:
+    def layout(self, opened: OpenedTask, folders: tuple[str, ...] = SKILL_FOLDERS) -> ArmFiles:
         skills = self.skill_set.skills
         files = {p: blob for home in folders for p, blob in catalog.installed(skills, home).items()}
         text = "".join(f"\n{skill.body}\n" for skill in skills if skill.is_instructions)
         appended: Tree = {AGENTS_MD: Blob.of(text.encode())} if text else {}
-        return ArmFiles.of(scene.start, scene.testbed, files, appended)
+        return ArmFiles.of(opened.start, opened.testbed, files, appended)
 
     def missing_from(self, conversation: Conversation) -> Iterator[str]:
         if not conversation.has_content:

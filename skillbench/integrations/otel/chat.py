@@ -14,9 +14,9 @@ from skillbench.integrations.otel.brief import AGENTS_MD, SKILL_FOLDERS, Brief
 from skillbench.integrations.otel.calls import LostSpans, Translator, has_arguments, root_of
 from skillbench.integrations.otel.conversation import Conversation
 from skillbench.oracles.written.artifact import check_calls, watched
-from skillbench.runs.prepare import Scene
+from skillbench.runs.prepare import OpenedTask
 from skillbench.tasks.oracles import ArtifactOracle
-from skillbench.tasks.trace import Call, Setback, Transcript
+from skillbench.tasks.trace import Attempt, Call, Setback, Transcript
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable, some
 from skillbench.workspace.trees import LITTER, TooManyChanges
@@ -38,7 +38,7 @@ class ImportedChat:
     has_stopped: bool = False  # as a Stop hook knows, before the trace does
     is_ours: bool = False  # whether the folder is known to have begun as the task does
 
-    def work(self, scene: Scene) -> tuple[Transcript, Changes]:
+    def work(self, opened: OpenedTask) -> Attempt:
         """Whatever could make the verdict someone else's is an `error` setback."""
         conversation = self.conversation
         setbacks = list(
@@ -46,8 +46,8 @@ class ImportedChat:
         )
         turns, calls, changes = conversation.turns(), list[Call](), dict[str, Blob | None]()
         try:
-            found = self.brief.layout(scene).changes(self.workspace)
-            calls = self._calls({*scene.start, *found})
+            found = self.brief.layout(opened).changes(self.workspace)
+            calls = self._calls({*opened.start, *found})
             changes = {p: blob for p, blob in found.items() if not self._is_given(p, calls)}
         except TooManyChanges as error:
             too_large = Setback("limit", "edit too large", str(error))
@@ -59,7 +59,7 @@ class ImportedChat:
             why = f"{name} never reached the model."
             setbacks.append(Setback("error", "prompt not delivered", why))
         if conversation.has_content and has_arguments(conversation):
-            authorship = Authorship.of(calls, list(map(printable, changes)), scene.start)
+            authorship = Authorship.of(calls, list(map(printable, changes)), opened.start)
             setbacks += self._objections(authorship, changes)
             calls = authorship.likeliest()
         else:  # part of it would be taken for the whole
@@ -73,7 +73,7 @@ class ImportedChat:
             skill_in=self.brief.skill_in,
             setback=max(setbacks, key=lambda setback: setback.outcome == "error", default=None),
         )
-        return transcript, changes
+        return Attempt(changes, transcript)
 
     def _is_given(self, path: str, calls: list[Call]) -> bool:
         """Whether it is the editor's own file, or the arm's instructions as a person put them."""

@@ -7,18 +7,15 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from skillbench.errors import SkillbenchError
+from skillbench.errors import SkillbenchError, TrialError
 from skillbench.integrations.otel.chat import ImportedChat
 from skillbench.integrations.otel.served import Served, model_columns
-from skillbench.oracles.base import Verdict
-from skillbench.oracles.written.calibration import Calibrations
-from skillbench.runs.models import Models
 from skillbench.runs.options import Manifest
-from skillbench.runs.prepare import Stagehand
+from skillbench.runs.prepare import TaskSetup
 from skillbench.runs.recorder import Recorder
-from skillbench.runs.results import MANIFEST, Results, TrialKey, manifest_of
+from skillbench.runs.results import MANIFEST, Results, TrialKey, TrialResult, manifest_of
 from skillbench.runs.run import Run
-from skillbench.runs.trial import Effort, Trial, given_sha256, graded
+from skillbench.runs.trial import Trial, run_trial
 from skillbench.skills.sets import NONE
 from skillbench.storage import digest
 
@@ -52,24 +49,21 @@ class Entry:
 
     def record(self, run: Run, csv: Path | None) -> Path:
         """A verdict that `csv` has for this trial stands. An `error` is replaced."""
-        columns, stagehand = self.columns, run.stagehand(None)
-        with Models(run.root) as engines:
-            run.seat_judge(stagehand, engines)
-            own = run.manifest(stagehand, [columns])
+        columns = self.columns
+        with run:
+            own = run.manifest([columns])
             if csv:
-                manifest_of(csv)
-            label = f"{columns['agent']}-{columns['model']}"
-            results = (
-                Results(csv.resolve(), PATIENCE) if csv else Results.create(run.out, label, own)
-            )
+                manifest_of(csv)  # raises unless it is a run of ours
+                results = Results(csv.resolve(), PATIENCE)
+            else:
+                label = f"{columns['agent']}-{columns['model']}"
+                results = Results.create(run.project.out, label, own)
             with closing(results):
-                self._add(results, own, stagehand, Calibrations.load(run.root))
+                self._add(run, results, own)
         return results.path
 
-    def _add(
-        self, results: Results, own: Manifest, stagehand: Stagehand, calibrations: Calibrations
-    ) -> None:
-        task, columns, rows = self.chat.brief.task, self.columns, results.rows()
+    def _add(self, run: Run, results: Results, own: Manifest) -> None:
+        task, rows = self.chat.brief.task, results.rows()
         key = self._place(rows)
         if key in rows and rows[key]["outcome"] != "error":
             log.info(
@@ -80,11 +74,15 @@ class Entry:
         manifest = _joined(results.path, own, {arm for _, arm, _ in rows})
         if (requests := self.chat.conversation.requests) > 1:
             log.warning("The agent was prompted %d times, and all of its work counts.", requests)
-        trial = self._trial(stagehand, key)
-        manifest.write(results.folder / MANIFEST)
-        results.keep(rows.values())
-        recorder = Recorder(results, stagehand, manifest.options.seed, calibrations)
-        recorder.add(task, trial, columns, f"{task.id} {key[1]}")
+
+        def record(result: TrialResult) -> None:
+            manifest.write(results.folder / MANIFEST)
+            results.keep(rows.values())
+            Recorder(run, results).add(task, self.columns, result)
+
+        setup = run.setup(task)
+        trial = self._trial(setup, key)
+        run_trial(trial, setup, lambda _: trial.attempt, record)
 
     def _place(self, rows: Mapping[TrialKey, Mapping[str, str]]) -> TrialKey:
         task, arm = self.chat.brief.task.id, self.columns["arm"]
@@ -94,17 +92,16 @@ class Entry:
         taken = (repeat for *names, repeat in rows if names == [task, arm])
         return known or (task, arm, self.repeat or max(taken, default=0) + 1)
 
-    def _trial(self, stagehand: Stagehand, key: TrialKey) -> Trial:
-        task, talk = self.chat.brief.task, self.chat.conversation
+    def _trial(self, setup: TaskSetup, key: TrialKey) -> Trial:
+        """The folder is read now, since the user may change it while the task's tests run."""
+        talk, (_, arm, repeat) = self.chat.conversation, key
         started = f"{datetime.fromtimestamp(talk.chats[0].start, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        effort = Effort(key[1], talk.harness, key[2], "", started, self.trial_id)
-        if isinstance(scene := stagehand.set_scene(task), Verdict):
-            return graded(task, scene, effort)
-        transcript, changes = self.chat.work(scene)  # before the slow part, while it is as left
-        effort = replace(effort, transcript=transcript, changes=changes)
-        if not isinstance(stage := stagehand.prepare(task, scene), Verdict):
-            effort = replace(effort, given_sha256=given_sha256(task, stage))
-        return graded(task, stage, effort)
+        trial = Trial(setup.task, arm, talk.harness, repeat, "", started, self.trial_id)
+        try:
+            opened = setup.open()
+        except TrialError:  # which `run_trial` meets again, and records
+            return trial
+        return replace(trial, attempt=self.chat.work(opened))
 
 
 def _joined(csv: Path, new: Manifest, used: set[str]) -> Manifest:

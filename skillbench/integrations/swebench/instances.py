@@ -3,24 +3,24 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from miners.candidates import Candidate, Skipped, split
 from miners.history import History
 from miners.tree import changes_between, overlay
-from skillbench.config import SUITE, Config
 from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.records import Instance, records_in
-from skillbench.mining.builder import Maker
-from skillbench.mining.environment import Prover
+from skillbench.mining.commit import CommitJob, Refusal, tasks_from_commit
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.project import Project
 from skillbench.tasks.suite import Suite, open_history
 from skillbench.tasks.task import MinedTask
 from skillbench.text import StrPath, listed, one_line, printable, some
 from skillbench.workspace.diagnosis import Rejected
-from skillbench.workspace.host import Host, workers
+from skillbench.workspace.host import Host
 from skillbench.workspace.patches import BadPatch, as_text_patch, changes_of
 from skillbench.workspace.python.planning import as_recorded
-from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.services import require_alive
 from skillbench.workspace.trees import TooManyChanges
 
@@ -57,10 +57,13 @@ def import_instances(
 
     `tasks` are the ids of the only instances to take. `force` replaces tasks that are there.
     """
-    root, instances = Path(root), _read(Path(file), listed(tasks))
-    config = Config.load(root).with_tests(python=python, command=test_cmd)
-    as_recorded(config.tests.python, root)  # a wrong path is one error, not one an instance
-    history, folder = open_history(repo), Suite(Path(suite or root / SUITE))
+    instances = _read(Path(file), listed(tasks))
+    project = Project.open(
+        root, suite, python=python, test_cmd=test_cmd, require_sandbox=require_sandbox
+    )
+    # Checked now, so that a wrong path is one error and not one for each instance.
+    as_recorded(project.config.tests.python, project.root)
+    history = open_history(repo)
     here = [instance for instance in instances if instance.base_commit in history]
     if not here:
         raise SkillbenchError(
@@ -69,16 +72,16 @@ def import_instances(
             "--repo. `git fetch --unshallow` deepens a shallow one."
         )
     history.fill({instance.base_commit for instance in here})
-    require_alive(config.tests, root)
-    sandbox = Sandbox(config.sandbox.requiring(require_sandbox), root, [folder.folder])
-    host = Host(config.tests, sandbox, root, history.root)
+    require_alive(project.config.tests, project.root)
+    host = project.host(history.root)
     host.check_files()
-    importer = _Importer(folder, history, host, force)
-    with workers(config.tests, sandbox) as pool:
-        done = dict(zip((i.instance_id for i in here), pool.map(importer.take, here), strict=True))
-    results = {i.instance_id: done.get(i.instance_id, ELSEWHERE) for i in instances}
+    results: dict[str, MinedTask | str] = {i.instance_id: ELSEWHERE for i in instances}
+    with project.in_threads(_Importer(project.suite, history, host, force).take) as executor:
+        for instance in here:
+            executor.submit(instance, partial(results.__setitem__, instance.instance_id))
+        executor.wait()
     return Imported(
-        folder.folder,
+        project.suite.folder,
         [task for task in results.values() if isinstance(task, MinedTask)],
         {name: reason for name, reason in results.items() if isinstance(reason, str)},
     )
@@ -122,10 +125,12 @@ class _Importer:
             if known != (instance.base_commit, candidate.patch):
                 raise Rejected("another task has that id", remedy="--force replaces it.")
             return old
-        # A prover remembers runs by their commit, which two instances may share.
-        prover = Prover(self.history, self.host)
-        link = self.suite.link_to(self.history)
-        (task,) = Maker(candidate, "replay", "tests", link, prover).make("fix")
+        # A finder remembers runs by their commit, which two instances may share.
+        finder = EnvironmentFinder(self.history, self.host)
+        job = CommitJob(candidate, ["fix"], self.suite.link_to(self.history))
+        (task,) = tasks_from_commit(finder, job)
+        if isinstance(task, Refusal):
+            raise Rejected(task.skipped.reason, task.skipped.detail, task.skipped.remedy)
         flags = list(task.flags)
         if different := _differing(instance.targets, task.tests.fail_to_pass):
             log.warning("%s: %s, in %s.", instance.instance_id, OTHER_TARGETS, some(different, 3))

@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from miners.tree import Changes, Tree
-from skillbench.config import RESULTS, SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.exports import (
     columns_of,
@@ -18,18 +17,17 @@ from skillbench.integrations.exports import (
 )
 from skillbench.integrations.records import Prediction, records_in
 from skillbench.integrations.swebench.export import obstacle, without_tests
-from skillbench.oracles.base import Verdict
-from skillbench.oracles.written.calibration import Calibrations
+from skillbench.project import Project
 from skillbench.runs.options import Options
-from skillbench.runs.prepare import Stage
+from skillbench.runs.prepare import PreparedTask
 from skillbench.runs.recorder import Recorder
-from skillbench.runs.results import CHANGES, Results, manifest_of
+from skillbench.runs.results import Results, TrialResult, manifest_of
 from skillbench.runs.run import Run
-from skillbench.runs.trial import Effort, Trial, given_sha256, graded
+from skillbench.runs.trial import Trial, run_trial
 from skillbench.storage import digest
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Setback, Transcript
+from skillbench.tasks.trace import Attempt, Setback, Transcript
 from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count, listed, one_line, some
 from skillbench.workspace.patches import BadPatch, as_text_patch, changes_of
@@ -72,7 +70,7 @@ def export_predictions(
     for task in fixes_among(folder.load(list(paths)), unusable):
         path = paths[task.id]
         trace, base = traces[path], Trees.of(folder.history_of(task), task).parent
-        changes = Trial(trace, path.with_suffix(CHANGES).read_bytes()).effort().changes
+        changes = TrialResult.read(trace, path).attempt().changes
         edits = without_tests({p: b for p, b in changes.items() if p not in trace.ignored}, base)
         parts = map(columns_of(trace, manifest.arms).get, ("model", "agent", "skills"))
         predictions.append(
@@ -102,25 +100,27 @@ def import_predictions(
 
     A task that a model has no prediction for is failed. `tasks` narrows the suite.
     """
-    file, root, folder = Path(file), Path(root), Suite(Path(suite or Path(root, SUITE)))
-    patches, chosen = _read(file), fixes_among(folder.load(listed(tasks)), obstacle)
+    project = Project.open(root, suite, out, python=python, require_sandbox=require_sandbox)
+    patches, chosen = _read(Path(file)), fixes_among(project.suite.load(listed(tasks)), obstacle)
     _mention_gaps(patches, {task.id for task in chosen}, is_narrowed=bool(tasks))
-    options = Options(suite=str(folder.folder), tasks=listed(tasks), python=python)
-    run = Run(options, folder, chosen, root, Path(out or root / RESULTS), require_sandbox)
-    stagehand = run.stagehand(None)
+    options = Options(suite=str(project.suite.folder), tasks=listed(tasks), python=python)
     # Other patches make another version of an arm, so a file that has grown adds no repeats.
-    versions = {name: digest(name, own) for name, own in patches.items()}
-    arms = [{"arm": name, "agent": name, "agent_sha256": versions[name]} for name in patches]
-
-    with closing(Results.create(run.out, file.stem, run.manifest(stagehand, arms))) as results:
-        recorder = Recorder(results, stagehand, options.seed, Calibrations.load(root))
+    arms = [
+        {"arm": name, "agent": name, "agent_sha256": digest(name, own)}
+        for name, own in patches.items()
+    ]
+    with (
+        Run(project, options, chosen) as run,
+        closing(Results.create(project.out, Path(file).stem, run.manifest(arms))) as results,
+    ):
+        recorder = Recorder(run, results)
         for task in chosen:
-            stage = stagehand.prepare(task)
-            for columns, name in zip(arms, patches, strict=True):
+            setup = run.setup(task)
+            for arm, (name, own) in zip(arms, patches.items(), strict=True):
                 # The same file imported twice is the same work, and must count once.
-                effort = Effort(name, name, 1, "", trial_id=digest(versions[name], task.id)[:16])
-                effort = _with_patch(effort, patches[name].get(task.id), task, stage)
-                recorder.add(task, graded(task, stage, effort), columns, f"{task.id} {name}")
+                trial = Trial(task, name, name, trial_id=digest(arm["agent_sha256"], task.id)[:16])
+                solve = partial(_apply, own.get(task.id))
+                run_trial(trial, setup, solve, partial(recorder.add, task, arm))
     return results.path
 
 
@@ -153,21 +153,18 @@ def _mention_gaps(
             log.warning("%s has no prediction for %s, and so fails there.", model, some(missing))
 
 
-def _with_patch(
-    effort: Effort, patch: str | None, task: MinedTask, stage: Stage | Verdict
-) -> Effort:
-    if isinstance(stage, Verdict):
-        return effort
-    assert stage.trees is not None
-    effort, setback = replace(effort, given_sha256=given_sha256(task, stage)), _MISSING
+def _apply(patch: str | None, prepared: PreparedTask) -> Attempt:
+    """A prediction as an agent's attempt."""
+    assert prepared.trees is not None
+    if patch is None:
+        return Attempt(transcript=Transcript(setback=_MISSING))
     try:
-        if patch is not None:
-            return replace(effort, changes=_leniently(patch, stage.trees.parent))
+        return Attempt(_leniently(patch, prepared.trees.parent))
     except BadPatch as error:
         setback = Setback("failed", "patch does not apply", str(error))
     except TooManyChanges as error:
         setback = Setback("limit", "edit too large", str(error))
-    return replace(effort, transcript=Transcript(setback=setback))
+    return Attempt(transcript=Transcript(setback=setback))
 
 
 def _leniently(patch: str, base: Tree) -> Changes:

@@ -8,22 +8,22 @@ from itertools import product
 from pathlib import Path
 
 from skillbench.agents.external.custom import CustomAgent
-from skillbench.config import RESULTS, SERVE_PORT, SUITE
-from skillbench.errors import SkillbenchError, explained
+from skillbench.config import SERVE_PORT, SUITE
+from skillbench.errors import SkillbenchError, TrialError, explained
 from skillbench.integrations.exports import require_free
 from skillbench.integrations.otel.grading import PATIENCE
 from skillbench.integrations.otel.served import Served
 from skillbench.integrations.vscode.profile import DEFAULT_AGENT, LAUNCHER, setup_sha256
 from skillbench.integrations.vscode.trial import TrialFolder, TrialSpec, sha256_of
-from skillbench.oracles.base import Verdict
+from skillbench.project import Project
 from skillbench.runs.options import IMPORTED, Options
-from skillbench.runs.prepare import Scene, Stagehand
+from skillbench.runs.prepare import OpenedTask, TaskSetup
 from skillbench.runs.results import Results
 from skillbench.runs.run import Run
 from skillbench.runs.selection import choose_tasks
 from skillbench.skills.sets import NONE, SkillSet, skill_sets_for
 from skillbench.storage import cache_dir, digest
-from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.suite import Task
 from skillbench.text import StrPath, listed
 
 log = logging.getLogger(__name__)
@@ -72,8 +72,8 @@ def vscode(
     options = Options.parse({**given, **more, "python": python, "agents": IMPORTED}, "vscode")
     skill_sets = [SkillSet(), *skill_sets_for(options.skills)]
     custom = CustomAgent.load(Path(agent)) if agent else DEFAULT_AGENT
-    source = Suite(Path(options.suite))
-    chosen = choose_tasks(source, options, None)
+    project = Project.open(root, suite, out, python=python, require_sandbox=require_sandbox)
+    chosen = choose_tasks(project.suite, options, None)
     if len(chosen) * len(skill_sets) * options.repeats > MAX_TRIALS:
         raise SkillbenchError(f"That is over {MAX_TRIALS} trials. Choose some with --task.")
     if folder:
@@ -84,18 +84,17 @@ def vscode(
             f"VS Code needs {MIN_PROMPT_TOKENS:,} tokens for its prompts, and the model has "
             f"{served.context - served.max_tokens:,}. Give `skillbench serve` a larger --context."
         )
-    run = Run(options, source, chosen, root, Path(out or root / RESULTS), require_sandbox)
-    stagehand = run.stagehand(None)
-    scenes = [(task, _scene(stagehand, task)) for task in chosen]
-    options = options.model_copy(update={"max_steps": stagehand.agent.max_steps})
-    manifest = run.manifest(stagehand, []).model_copy(update={"options": options})
-    with closing(Results.create(run.out, f"vscode-{served.id}", manifest)) as results:
+    run = Run(project, options, chosen)
+    opened_tasks = [(task, _checked(project, task)) for task in chosen]
+    options = options.model_copy(update={"max_steps": project.config.agent.max_steps})
+    manifest = run.manifest([], with_judge=False).model_copy(update={"options": options})
+    with closing(Results.create(project.out, f"vscode-{served.id}", manifest)) as results:
         csv = results.path
     # The model is told its workspace's path, so that names neither the task nor the arm.
     home = Path(folder or cache_dir() / "vscode" / digest(str(csv))[:8]).resolve()
     launchers = {}
-    trials = product(options.all_repeats, scenes, skill_sets)
-    for number, (repeat, (task, scene), skill_set) in enumerate(trials, start=1):
+    trials = product(options.all_repeats, opened_tasks, skill_sets)
+    for number, (repeat, (task, opened), skill_set) in enumerate(trials, start=1):
         spec = TrialSpec(
             csv=str(csv),
             root=str(root),
@@ -105,14 +104,14 @@ def vscode(
             skills_sha256=sha256_of(skill_set),
             agent_fields=dict(custom.fields),
             agent_body=custom.body,
-            max_steps=stagehand.agent.max_steps,
-            setup_sha256=setup_sha256(custom, stagehand.agent.max_steps),
+            max_steps=project.config.agent.max_steps,
+            setup_sha256=setup_sha256(custom, project.config.agent.max_steps),
             endpoint=served.url,
             pin_sha256=served.columns["pin_sha256"],
             require_sandbox=require_sandbox,
         )
         trial = TrialFolder(home / str(number), spec)
-        trial.build(trial.brief(task, skill_set), scene, served)
+        trial.build(trial.brief(task, skill_set), opened, served)
         launchers[trial.folder / LAUNCHER] = trial.title
     return Setup(csv, launchers)
 
@@ -123,18 +122,19 @@ def _again(trial: TrialFolder) -> Setup:
         row = results.rows().get((spec.task_id, spec.arm, spec.repeat))
     if row and row["outcome"] != "error":
         raise SkillbenchError(f"{trial.title} has its verdict, which stands: {row['outcome']}.")
-    scene = _scene(run.stagehand(None), brief.task)
+    opened = _checked(run.project, brief.task)
     trial.clear()
-    trial.build(brief, scene, served)
+    trial.build(brief, opened, served)
     return Setup(results.path, {trial.folder / LAUNCHER: trial.title})
 
 
-def _scene(stagehand: Stagehand, task: Task) -> Scene:
+def _checked(project: Project, task: Task) -> OpenedTask:
     """It is checked now, so that nobody spends their time on one that can't be graded."""
     log.debug("%s: checking the task", task.id)
-    if isinstance(scene := stagehand.prepare(task), Verdict):
-        raise SkillbenchError(f"{task.id} can't be set up: {scene.detail}")
-    return scene
+    try:
+        return TaskSetup(task, project).prepare()
+    except TrialError as error:
+        raise SkillbenchError(f"{task.id} can't be set up: {error}") from error
 
 
 def _require_apart(folder: Path, root: Path) -> None:

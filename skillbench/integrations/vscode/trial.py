@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, JsonValue
@@ -16,13 +16,14 @@ from skillbench.integrations.otel.grading import Entry
 from skillbench.integrations.otel.reading import Telemetry
 from skillbench.integrations.otel.served import Served
 from skillbench.integrations.vscode.profile import DATABASE, EVENTS, LAUNCHER, NAME, TREE, files_for
-from skillbench.runs.prepare import Scene
+from skillbench.project import Project
+from skillbench.runs.prepare import OpenedTask
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
 from skillbench.skills import catalog
 from skillbench.skills.sets import NONE, SkillSet, skill_sets_for
 from skillbench.storage import Stored
-from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import start_repository, write_tree
@@ -70,11 +71,11 @@ class TrialFolder:
         own = task.file.max_steps if isinstance(task, WrittenTask) else None
         return Brief(task, skill_set, custom, min(self.spec.max_steps, own or self.spec.max_steps))
 
-    def build(self, brief: Brief, scene: Scene, served: Served) -> None:
-        folder, environment = self.folder, scene.testbed.environment
+    def build(self, brief: Brief, opened: OpenedTask, served: Served) -> None:
+        folder, environment = self.folder, opened.testbed.environment
         for name in (TREE, "home", "support"):
             (folder / name).mkdir(parents=True)
-        tree, scratch = brief.layout(scene, (catalog.FOLDER,)).tree, Scratch(folder, folder)
+        tree, scratch = brief.layout(opened, (catalog.FOLDER,)).tree, Scratch(folder, folder)
         write_tree(tree, folder / TREE)
         start_repository(tree, folder / TREE)
         environment.furnish(scratch)
@@ -96,8 +97,15 @@ class TrialFolder:
         """All as it was when the trial was set up, or else an error that says what is not."""
         spec, csv = self.spec, Path(self.spec.csv)
         manifest, served = manifest_of(csv), Served.at(spec.endpoint)
-        suite = Suite(Path(manifest.options.suite))
-        task = next(task for task in suite.load([spec.task_id]) if task.id == spec.task_id)
+        options = manifest.options
+        project = Project.open(
+            spec.root,
+            options.suite,
+            csv.parent,
+            python=options.python,
+            require_sandbox=spec.require_sandbox,
+        )
+        task = next(task for task in project.suite.load([spec.task_id]) if task.id == spec.task_id)
         offered = skill_sets_for(manifest.options.skills) if spec.arm != NONE else []
         skill_set = next((each for each in offered if each.label == spec.arm), SkillSet())
         is_same = {
@@ -107,8 +115,7 @@ class TrialFolder:
         }
         if changed := [name for name, same in is_same.items() if not same]:
             raise SkillbenchError(f"{changed[0]} has changed since the set-up. Restore it.")
-        run = Run(manifest.options, suite, [task], Path(spec.root), csv.parent)
-        run = replace(run, require_sandbox=spec.require_sandbox, earlier=manifest)
+        run = Run(project, options, [task], earlier=manifest)
         return run, self.brief(task, skill_set), served
 
     def conversation(self) -> Conversation | None:

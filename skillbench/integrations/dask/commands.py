@@ -1,0 +1,235 @@
+"""What `mine` and `score` send to a cluster, and how a worker rebuilds their state from it.
+
+A worker then runs the same code as this machine would: `tasks_from_commit`, or a `LocalExecutor`.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from miners.bundle import RepoBundle
+from miners.git import Git
+from miners.history import History
+from miners.tree import Tree
+from skillbench.config import Config
+from skillbench.errors import SkillbenchError
+from skillbench.integrations.dask.executor import connected
+from skillbench.mining.commit import CommitJob, Refusal, tasks_from_commit
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.mining.queue import CommitExecutor
+from skillbench.models.lock import LOCK, Lock, Pin
+from skillbench.models.pinning import Model
+from skillbench.project import Project
+from skillbench.runs.arms import Arm, ArmPlan
+from skillbench.runs.local import FinishedTrial, LocalExecutor, TaskJob
+from skillbench.runs.models import Models
+from skillbench.runs.options import Manifest
+from skillbench.runs.run import Run
+from skillbench.runs.score import TrialExecutor
+from skillbench.storage import located
+from skillbench.tasks.suite import Suite, Task, open_history
+from skillbench.tasks.task import MinedTask
+from skillbench.workspace.services import require_alive
+from skillbench.workspace.trees import write_tree
+
+log = logging.getLogger(__name__)
+
+
+def mining_executor(
+    address: str, project: Project, history: History, jobs: Sequence[CommitJob]
+) -> AbstractContextManager[CommitExecutor]:
+    candidates = [job.candidate for job in jobs]
+    commits = {name for c in candidates for name in (c.commit.id, c.commit.parents[0], c.base.id)}
+    repository = _SentRepository.of(project, history, commits, with_past=True)
+    setup = _MiningSetup(_SentProject.of(project, [history]), repository)
+    alone = project.sandbox.name == "none"  # then runs of tests could disturb each other
+    return connected(address, setup, alone, project.config.tests.most_at_once)
+
+
+@contextmanager
+def scoring_executor(
+    address: str, plan: ArmPlan, run: Run, arms: Sequence[Arm]
+) -> Iterator[TrialExecutor]:
+    setup, limit = _ScoringSetup.of(run, plan, arms), run.project.config.tests.most_at_once
+    with connected(address, setup, alone=True, limit=limit) as executor:
+        yield _OneBackend(executor)
+
+
+@dataclass(frozen=True)
+class _SentProject:
+    root: Path
+    config: Config
+    hidden: list[Path]  # a worker may share a disk with this machine
+
+    @classmethod
+    def of(cls, project: Project, histories: Collection[History]) -> "_SentProject":
+        """If this machine has a sandbox, every worker must have one."""
+        config = project.config.with_sandbox(require=project.sandbox.name != "none")
+        hidden = [project.suite.folder, project.out.resolve(), *(h.root for h in histories)]
+        return cls(project.root.resolve(), config, hidden)
+
+    def open(self, suite: Suite) -> Project:
+        # Paths in the config mean what they do on the client, if this machine has its folder.
+        root = self.root if self.root.is_dir() else suite.folder
+        return Project(root, self.config, suite, suite.folder, self.hidden)
+
+
+@dataclass(frozen=True)
+class _SentRepository:
+    bundle: RepoBundle
+    files: Tree  # those that `tests.files` names
+    tracked: list[str]  # among them
+
+    @classmethod
+    def of(
+        cls, project: Project, history: History, commits: Collection[str], with_past: bool = False
+    ) -> "_SentRepository":
+        host = project.host(history.root)
+        tracked = [path for path in host.files if path in host.tracked]
+        return cls(RepoBundle.of(history, commits, with_past), host.files, tracked)
+
+    def unpack(self, folder: Path) -> History:
+        self.bundle.unpack(folder)
+        write_tree(self.files, folder)
+        if self.tracked:
+            Git(folder).run("update-index", "--add", "-z", "--stdin", stdin="\0".join(self.tracked))
+        return open_history(folder)
+
+
+@dataclass(frozen=True)
+class _MiningSetup:
+    project: _SentProject
+    repository: _SentRepository
+
+    @contextmanager
+    def open(
+        self, folder: Path
+    ) -> Iterator[Callable[[CommitJob], list[list[MinedTask | Refusal]]]]:
+        history = self.repository.unpack(folder / "repository")
+        project = self.project.open(Suite(folder))
+        require_alive(project.config.tests, project.root)
+        finder = EnvironmentFinder(history, project.host(history.root))
+        yield lambda job: [tasks_from_commit(finder, job)]
+
+
+class _SentSuite(Suite):
+    """Its tasks' repositories are the copies that were sent."""
+
+    def __init__(self, folder: Path, histories: dict[str, History]) -> None:
+        super().__init__(folder)
+        self._by_task = histories
+
+    def history_of(self, task: MinedTask) -> History:
+        return self._by_task[task.id]
+
+
+@dataclass(frozen=True)
+class _ScoringSetup:
+    """Each worker builds the run's arms itself, and must get the same ones."""
+
+    project: _SentProject
+    repositories: list[tuple[_SentRepository, list[str]]]  # each with the ids of its tasks
+    tasks: Sequence[Task]
+    plan: ArmPlan
+    manifest: Manifest
+    panel: list[str]  # the agents' models, as `--model` takes them
+    pinned: list[Model]  # the judge's too
+    lock: Lock
+
+    @classmethod
+    def of(cls, run: Run, plan: ArmPlan, arms: Sequence[Arm]) -> "_ScoringSetup":
+        project, by_history = run.project, dict[History, list[MinedTask]]()
+        for task in run.tasks:
+            if isinstance(task, MinedTask):
+                by_history.setdefault(project.suite.history_of(task), []).append(task)
+        repositories = []
+        for history, tasks in by_history.items():
+            commits = {commit for task in tasks for commit in task.origin.commits}
+            repository = _SentRepository.of(project, history, commits)
+            repositories.append((repository, [task.id for task in tasks]))
+        return cls(
+            project=_SentProject.of(project, by_history),
+            repositories=repositories,
+            tasks=run.tasks,
+            plan=plan,
+            manifest=run.manifest([arm.columns() for arm in arms]),
+            panel=[model.reference for model in run.panel] if plan.agents.need_a_model else [],
+            pinned=run.models.pinned,
+            lock=Lock.load(project.root) if run.models.pinned else Lock(),
+        )
+
+    @contextmanager
+    def open(self, folder: Path) -> Iterator[Callable[[TaskJob], list[FinishedTrial]]]:
+        histories: dict[str, History] = {}
+        for number, (repository, task_ids) in enumerate(self.repositories):
+            histories |= dict.fromkeys(task_ids, repository.unpack(folder / f"repository-{number}"))
+        project = self.project.open(_SentSuite(folder, histories))
+        pins = {model.name: self._pin(model, folder, n) for n, model in enumerate(self.pinned)}
+        Lock(models=pins).write(folder / LOCK)
+        options = self.manifest.options.model_copy(update={"models": self.panel})
+
+        with Run(project, options, self.tasks, earlier=self.manifest, models=Models(folder)) as run:
+            arms = self.plan.build(run)
+            self._require_the_same(run, arms)
+            executor = LocalExecutor(run, arms)
+            builds = {model.build for model in run.models.pinned}
+
+            def work(job: TaskJob) -> list[FinishedTrial]:
+                if builds != {model.build for model in self.pinned}:
+                    log.warning(
+                        "A worker has another build of the engine, or other hardware, than this "
+                        "machine, so its replies may differ from a local run's. Each repeat of a "
+                        "task has all its arms on one worker."
+                    )
+                finished: list[FinishedTrial] = []
+                executor.submit(job, finished.append)
+                return finished
+
+            yield work
+
+    def _pin(self, model: Model, folder: Path, number: int) -> Pin:
+        """The worker fetches the weights itself, and checks them against this pin."""
+        pin, changes = self.lock.models[model.name], {}
+        if pin.source.startswith("./"):
+            changes["source"] = str(located(pin.source, self.project.root))
+        if pin.chat_template_file:
+            changes["chat_template_file"] = name = f"template-{number}.jinja"
+            (folder / name).write_bytes(model.chat_template.encode())
+        return pin.model_copy(update=changes)
+
+    def _require_the_same(self, run: Run, arms: list[Arm]) -> None:
+        for wanted, found in zip(self.manifest.arms, (arm.columns() for arm in arms), strict=True):
+            # Versions come first, since they explain any hash that differs.
+            for column in ("engine", "agent_version", *wanted):
+                if column != "backend" and wanted.get(column) != found.get(column):
+                    raise SkillbenchError(
+                        f"The arm {wanted['arm']} would have the {column} {found[column]}, and not "
+                        f"{wanted[column]}. Install there what is installed here."
+                    )
+        if run.judge and run.judge.sha256 != self.manifest.judge:
+            raise SkillbenchError("Its judge would differ. Install there what is installed here.")
+
+
+@dataclass(frozen=True)
+class _OneBackend:
+    """Refuses an arm's rows from a second back end, which `compare` would take for another arm."""
+
+    executor: TrialExecutor
+    _backends: dict[str, str] = field(default_factory=dict)  # by arm
+
+    def submit(self, job: TaskJob, deliver: Callable[[FinishedTrial], None]) -> None:
+        def check_and_deliver(finished: FinishedTrial) -> None:
+            backend = finished.machine["backend"]
+            if (first := self._backends.setdefault(finished.result.trace.arm, backend)) != backend:
+                raise SkillbenchError(
+                    f"One worker runs the model on {first}, and another on {backend}. "
+                    "Give the scheduler workers of one kind."
+                )
+            deliver(finished)
+
+        self.executor.submit(job, check_and_deliver)
+
+    def wait(self) -> None:
+        self.executor.wait()

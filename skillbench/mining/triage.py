@@ -1,0 +1,142 @@
+"""Choose the commits to mine, and settle all that can be settled without running a test."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from miners.candidates import Candidate, Skipped
+from miners.history import Commit, History
+from miners.registry import MINERS
+from skillbench.errors import SkillbenchError
+from skillbench.mining.commit import CommitJob
+from skillbench.mining.kinds import tags_of, task_ids
+from skillbench.project import Project
+from skillbench.runs.keys import installation_sha256
+from skillbench.storage import Record, cache_dir, digest, write_bytes
+from skillbench.tasks.filters import Filter
+from skillbench.tasks.task import Kind, MinedTask, Mode
+from skillbench.text import listed
+
+DEFAULT_LAST, MAX_LAST = 100, 10**9
+FILTERED = "left out by --tag or --path"
+
+Outcome = MinedTask | Skipped
+
+
+def _known_miner(name: str) -> str:
+    if name not in MINERS:
+        raise ValueError(f"it must be one of {', '.join(MINERS)}")
+    return name
+
+
+class MiningOptions(Record):
+    """What `mine` was asked for."""
+
+    miner: Annotated[str, AfterValidator(_known_miner)]
+    kinds: list[Kind]
+    statement: Mode | None
+    tags: list[Literal["small", "medium", "large", "bug-fix", "feature", "refactor", "migration"]]
+    paths: list[str]
+    python: str | None  # as a task would record it
+    test_cmd: str | None
+    force: bool
+    retry: bool  # whether to validate the commits that gave no task before
+
+    @property
+    def mode(self) -> Mode:
+        return self.statement or "tests"
+
+    def are_met_by(self, task: MinedTask) -> bool:
+        """Whether a task that was mined before can stay as it is."""
+        command = (task.environment.test_cmd or "").strip()
+        return (
+            (self.statement in (None, task.mode) or task.kind != "fix")
+            and (not self.python or task.environment.python in (None, self.python))
+            and (not self.test_cmd or self.test_cmd.strip() == command)
+        )
+
+
+class SkippedCommits:
+    """Remembers the commits that gave no task, so that a second `mine` needn't run their tests.
+
+    Other settings, or another version of skillbench, start with nothing remembered.
+    """
+
+    def __init__(self, project: Project, options: MiningOptions) -> None:
+        tests = project.config.tests
+        asked = [str(project.suite.folder), options.miner, options.mode]
+        key = digest(asked, tests.model_dump(exclude={"jobs"}), installation_sha256())
+        self._folder = cache_dir() / "skipped" / key[:20]
+        outside = [tests.python, tests.read, tests.files, tests.pass_env]
+        self._uses_the_machine = tests.reaches_out or any(outside)
+
+    def recall(self, candidate: Candidate, kind: str) -> Skipped | None:
+        with suppress(OSError, ValueError, TypeError):
+            return Skipped(**json.loads(self._path(candidate, kind).read_bytes()))
+        return None
+
+    def remember(self, candidate: Candidate, skipped: Skipped) -> None:
+        # The user can mend a fault outside the repository without changing any setting.
+        if not (self._uses_the_machine and skipped.remedy):
+            write_bytes(self._path(candidate, skipped.kind), json.dumps(vars(skipped)).encode())
+
+    def _path(self, candidate: Candidate, kind: str) -> Path:
+        return self._folder / f"{kind}-{candidate.commit.id}-{candidate.base.id}.json"
+
+
+def choose_commits(
+    history: History, last: int | None, since: date | str | None, commits: Sequence[str]
+) -> list[Commit]:
+    if commits and (last is not None or since):
+        raise SkillbenchError("Give either --commit, or --last and --since, but not both.")
+    if commits:
+        return list({commit.id: commit for commit in map(history.commit, listed(commits))}.values())
+    if last is not None and not 1 <= last <= MAX_LAST:
+        raise SkillbenchError(f"--last must be at least 1 and at most {MAX_LAST:,}, not {last}.")
+    if not since:
+        return list(islice(history.first_parents(), last or DEFAULT_LAST))
+    try:
+        start = datetime.fromisoformat(str(since))
+    except ValueError as error:
+        raise SkillbenchError(f"{since!r} is not a date. Write it like 2026-01-31.") from error
+    start = start if start.tzinfo else start.replace(tzinfo=UTC)
+    return [commit for commit in islice(history.first_parents(), last) if commit.date >= start]
+
+
+def triage(
+    commit: Commit,
+    history: History,
+    project: Project,
+    options: MiningOptions,
+    skipped_before: SkippedCommits,
+) -> Iterator[Outcome | CommitJob]:
+    """The outcome for each kind of task that is known already, and a job for the other kinds."""
+    miner, suite = MINERS[options.miner], project.suite
+    candidate = miner.find(history, commit)
+    if isinstance(candidate, Skipped):
+        yield candidate
+        return
+    wanted, to_validate = Filter(options.tags, options.paths), list[Kind]()
+    for kind in dict.fromkeys(options.kinds):
+        old = [suite.get(name) for name in task_ids(commit.id, kind, options.miner)]
+        needs_tests = miner.needs_test_change and kind != "refactor"
+        if needs_tests and not candidate.tests:
+            yield Skipped(commit.id, "no test change", kind=kind)
+        elif needs_tests and not candidate.selections and not project.config.tests.command:
+            yield Skipped(commit.id, "no test left to run", kind=kind)
+        elif not wanted.admits(tags_of(candidate, kind), candidate.source):
+            yield Skipped(commit.id, FILTERED, kind=kind)
+        elif not options.force and all(task and options.are_met_by(task) for task in old):
+            yield from filter(None, old)
+        elif not options.retry and (skipped := skipped_before.recall(candidate, kind)):
+            yield skipped
+        else:
+            to_validate.append(kind)
+    if to_validate:
+        yield CommitJob(candidate, to_validate, suite.link_to(history), options.miner, options.mode)

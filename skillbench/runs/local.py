@@ -1,0 +1,256 @@
+"""Run trials on this machine, taking from the cache what it has."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+from skillbench.agents.base import TIMED_OUT
+from skillbench.agents.edit import fix_bits
+from skillbench.cpus import model_threads, usable_cpus
+from skillbench.errors import TrialError
+from skillbench.executor import Executor, in_threads
+from skillbench.oracles.base import Verdict
+from skillbench.runs.arms import Arm
+from skillbench.runs.cache import CacheEntry
+from skillbench.runs.keys import (
+    CacheValidity,
+    EnvironmentHasher,
+    fix_bits_key,
+    is_lasting,
+    trial_key,
+)
+from skillbench.runs.prepare import PreparedTask
+from skillbench.runs.results import TrialResult
+from skillbench.runs.run import Run
+from skillbench.runs.trial import Solve, Step, Trial, error_verdict, replay, result_of, run_trial
+from skillbench.storage import digest
+from skillbench.tasks.suite import Task
+from skillbench.tasks.task import MinedTask
+from skillbench.tasks.trace import Attempt
+from skillbench.tasks.trees import Trees
+from skillbench.workspace.folders import contents
+
+log = logging.getLogger(__name__)
+
+MAX_UNGRADED = 2  # attempts that may wait while the model works; an interruption loses them
+
+
+@dataclass(frozen=True)
+class TaskJob:
+    """One repeat of one task. Its arms stay together, to share a machine and a prompt's start."""
+
+    task: Task
+    repeat: int
+    arms: list[str]  # by name
+    cached: Mapping[str, CacheEntry]  # what the cache has for it, by key
+    position: str  # in the run, such as `[3/20]`
+
+
+@dataclass(frozen=True)
+class FinishedTrial:
+    result: TrialResult
+    took_time: bool = True  # false if all of it came from the cache
+    to_cache: dict[str, CacheEntry | None] = field(default_factory=dict)  # None removes the entry
+    machine: dict[str, str] = field(default_factory=dict)  # the columns that say where it ran
+
+
+Deliver = Callable[[FinishedTrial], None]
+
+
+class _CurrentTask:
+    """What the trials of one task share. Each part is worked out only if a trial needs it."""
+
+    def __init__(self, task: Task, run: Run, hasher: EnvironmentHasher) -> None:
+        self.task, self._run, self._hasher = task, run, hasher
+        self.setup = run.setup(task)
+        self.earlier_timeouts = run.sandbox.timeouts
+        self.with_slow_commands: set[str] = set()  # the ids of trials in which one timed out
+        self.fix_bits: dict[str, TrialResult] = {}  # by key
+
+    @cached_property
+    def validity(self) -> CacheValidity:
+        return CacheValidity.of(self.setup, self._run, self._hasher)
+
+    @cached_property
+    def trees(self) -> Trees:
+        """For `fix_bits`, which needs no test environment."""
+        assert isinstance(self.task, MinedTask)
+        return Trees.of(self._run.project.suite.history_of(self.task), self.task)
+
+
+class LocalExecutor:
+    """An `Executor`. With `grading`, a trial is graded while the model works on the next."""
+
+    def __init__(
+        self, run: Run, arms: Sequence[Arm], grading: Executor[Step, None] | None = None
+    ) -> None:
+        self._run, self._options, self._arms, self._grading = run, run.options, arms, grading
+        self._hasher = EnvironmentHasher()
+        self._current: _CurrentTask | None = None
+
+    def submit(self, job: TaskJob, deliver: Deliver) -> None:
+        current = self._turn_to(job)
+        for arm in self._arms:
+            if arm.name not in job.arms or not arm.takes(job.task):
+                continue
+            log.debug("%s %s %s: working", job.position, job.task.id, arm.name)
+            variant = self._options.style_of(job.repeat).name
+            trial = Trial(job.task, arm.name, arm.agent.name, job.repeat, variant)
+            bits = None
+            if self._options.wants_fix_bits and arm.has_fix_bits_on(job.task):
+                bits = self._fix_bits(trial, arm, current, job.cached)
+            send = partial(self._send, deliver, trial, arm, bits)
+            if bits and self._options.fix_bits_only:
+                self._later(partial(send, bits))
+            else:
+                self._run_or_reuse(trial, arm, current, job.cached, send)
+
+    def wait(self) -> None:
+        if self._grading:
+            self._grading.wait()
+
+    def _turn_to(self, job: TaskJob) -> _CurrentTask:
+        current = self._current
+        # A grader remembers its verdict on each edit, so --no-cache needs a new one each time.
+        if current is None or current.task.id != job.task.id or self._options.no_cache:
+            log.debug("%s %s: checking the task", job.position, job.task.id)
+            current = self._current = _CurrentTask(job.task, self._run, self._hasher)
+        # Cached and new work must be held to the same tests.
+        for entry in job.cached.values():
+            if entry.result.trace.regression_scope == "suite" and current.validity.has_verdict(
+                entry
+            ):
+                current.setup.require_whole_suite()
+        return current
+
+    def _run_or_reuse(
+        self,
+        trial: Trial,
+        arm: Arm,
+        current: _CurrentTask,
+        cached: Mapping[str, CacheEntry],
+        send: Deliver,
+    ) -> None:
+        options, validity = self._options, current.validity
+        key = trial_key(trial.task, arm, options.style_of(trial.repeat), options.seed, trial.repeat)
+        solve: Solve = partial(self._attempt, trial, arm, current)
+        if (entry := cached.get(key)) and validity.has_work(entry, arm):
+            if validity.has_verdict(entry):
+                self._later(partial(send, _copy_of(entry)))
+                return
+            trial, solve = replay(trial.task, entry.result)
+
+        def record(result: TrialResult) -> None:
+            new = validity.entry_for(
+                result,
+                arm,
+                command_timed_out=trial.trial_id in current.with_slow_commands,
+                tests_timed_out=self._run.sandbox.timeouts > current.earlier_timeouts,
+            )
+            # --no-cache drops the old entry even if there is no new one to keep.
+            send(FinishedTrial(result, to_cache={key: new} if new or options.no_cache else {}))
+
+        run_trial(trial, current.setup, solve, record, self._later)
+
+    def _attempt(
+        self, trial: Trial, arm: Arm, current: _CurrentTask, prepared: PreparedTask
+    ) -> Attempt:
+        timeouts = self._run.sandbox.timeouts
+        attempt = arm.attempt(prepared, self._options, trial.repeat)
+        if self._run.sandbox.timeouts > timeouts:
+            current.with_slow_commands.add(trial.trial_id)
+        return attempt
+
+    def _later(self, step: Step) -> None:
+        if self._grading:
+            self._grading.submit(step, lambda _: None)
+        else:
+            step()
+
+    def _send(
+        self,
+        deliver: Deliver,
+        trial: Trial,
+        arm: Arm,
+        bits: FinishedTrial | None,
+        finished: FinishedTrial,
+    ) -> None:
+        """A cached result may have been made under other names, so it is given this trial's."""
+        result = finished.result.amended(arm=trial.arm, agent=trial.agent, repeat=trial.repeat)
+        machine = {"sandbox": self._run.sandbox.name, "backend": arm.columns().get("backend", "")}
+        if bits:
+            result = result.with_fix_bits_of(bits.result.trace)
+            took_time = finished.took_time or bits.took_time
+            finished = FinishedTrial(result, took_time, finished.to_cache | bits.to_cache)
+        deliver(replace(finished, result=result, machine=machine))
+
+    def _fix_bits(
+        self, trial: Trial, arm: Arm, current: _CurrentTask, cached: Mapping[str, CacheEntry]
+    ) -> FinishedTrial:
+        """An `ungraded` result that holds the arm's `fix_bits`, or an `error`."""
+        key = fix_bits_key(trial.task, arm, self._options.style_of(trial.repeat))
+        work_key = digest(arm.engine_build, contents(current.trees.visible))
+        if (entry := cached.get(key)) and entry.work_key == work_key:
+            return _copy_of(entry)
+        if key not in current.fix_bits:
+            current.fix_bits[key] = self._measure_fix_bits(trial, arm, current.trees)
+        result = current.fix_bits[key]
+        new = CacheEntry(result, work_key, None) if is_lasting(result) else None
+        return FinishedTrial(result, to_cache={key: new})
+
+    def _measure_fix_bits(self, trial: Trial, arm: Arm, trees: Trees) -> TrialResult:
+        task, model, style = trial.task, arm.solver.model, self._options.style_of(trial.repeat)
+        assert isinstance(task, MinedTask)
+        assert model is not None
+        panel = [other.chat for other in arm.solver.panel]
+        skills, timeout = (
+            style.skill_set(arm.skill_set).skills,
+            self._run.project.config.agent.timeout,
+        )
+        started = time.monotonic()
+        try:
+            bits = fix_bits.fix_bits(task, trees, model.chat, panel, skills, style, timeout)
+        except TrialError as error:
+            verdict = error_verdict(error)
+        except TimeoutError:
+            verdict = Verdict("error", None, TIMED_OUT.failure_mode, TIMED_OUT.detail)
+        else:
+            seconds = time.monotonic() - started
+            result = result_of(trial, Verdict("ungraded", None))
+            return result.amended(
+                fix_bits=bits, fix_bits_sha256=fix_bits.SHA256, grade_seconds=seconds
+            )
+        log.warning("%s has no fix_bits in %s: %s", task.id, arm.name, verdict.detail)
+        return result_of(trial, verdict)
+
+
+def _copy_of(entry: CacheEntry) -> FinishedTrial:
+    return FinishedTrial(entry.result.amended(cached=True), took_time=False)
+
+
+@contextmanager
+def local_executor(run: Run, arms: Sequence[Arm]) -> Iterator[LocalExecutor]:
+    if not _can_grade_meanwhile(run, arms):
+        yield LocalExecutor(run, arms)
+        return
+    with in_threads(_call, 1, run.sandbox.cancel, queued=MAX_UNGRADED) as grading:
+        yield LocalExecutor(run, arms, grading)
+
+
+def _call(step: Step) -> None:
+    step()
+
+
+def _can_grade_meanwhile(run: Run, arms: Sequence[Arm]) -> bool:
+    tests = run.project.config.tests
+    if run.options.repair or run.judge:  # a repair needs the grader, and a judge needs the engine
+        return False
+    if run.sandbox.name == "none" or tests.reaches_out or tests.jobs == 1:
+        return False  # an agent's commands and the tests could disturb each other
+    # A model's threads wait on each other, so tests may use only a core that the model leaves free.
+    backends = {arm.solver.model.backend for arm in arms if arm.solver.model}
+    is_on_cpu = any(backend.startswith("cpu-") for backend in backends)
+    return bool(backends) and usable_cpus() > (model_threads() if is_on_cpu else 1)

@@ -1,0 +1,171 @@
+"""Score a run: hand out its trials a task at a time, within the budget, and write each row."""
+
+import logging
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from skillbench.errors import SkillbenchError
+from skillbench.executor import Executor
+from skillbench.runs.arms import Arm, ArmPlan
+from skillbench.runs.budget import Budget
+from skillbench.runs.cache import CacheEntry, TrialCache
+from skillbench.runs.keys import fix_bits_key, trial_key
+from skillbench.runs.local import FinishedTrial, TaskJob, local_executor
+from skillbench.runs.recorder import Recorder
+from skillbench.runs.results import Results
+from skillbench.runs.run import Run
+from skillbench.runs.selection import log_notes
+from skillbench.tasks.suite import Task
+from skillbench.text import count, duration, some
+
+log = logging.getLogger(__name__)
+
+TrialExecutor = Executor[TaskJob, FinishedTrial]
+OpenExecutor = Callable[[Run, Sequence[Arm]], AbstractContextManager[TrialExecutor]]
+
+
+def score_run(
+    run: Run,
+    plan: ArmPlan,
+    label: str | None = None,
+    resume: Path | None = None,
+    open_executor: OpenExecutor = local_executor,
+) -> Path:
+    """Run every arm on every task that fits in the budget, and return the path of the CSV."""
+    cache = TrialCache()
+    arms = plan.build(run)
+    manifest = run.manifest([arm.columns() for arm in arms])
+    if run.earlier and (difference := run.earlier.difference(manifest)):
+        raise SkillbenchError(
+            f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
+        )
+    with ExitStack() as stack:
+        # The executor opens first, so that a cluster that can't work leaves no CSV. It also closes
+        # first, since it may still have rows to deliver.
+        executor = stack.enter_context(open_executor(run, arms))
+        if resume:
+            results = Results(resume.resolve())
+        else:
+            results = Results.create(run.project.out, label or _label(arms), manifest)
+        with closing(results), stack:
+            log_notes(run.tasks, plan.skill_sets)
+            _TrialQueue(run, arms, results, cache).work_through(executor)
+    return results.path
+
+
+class _TrialQueue:
+    """The trials that a run's CSV doesn't have yet."""
+
+    def __init__(self, run: Run, arms: Sequence[Arm], results: Results, cache: TrialCache) -> None:
+        self._options, self._arms, self._cache = run.options, arms, cache
+        self._path, self._recorder = results.path, Recorder(run, results)
+        self._budget = Budget(run.budget)
+        self._written = results.recover()
+        self._left = Counter(  # trials, by task
+            task.id
+            for task in run.tasks
+            for repeat in run.options.all_repeats
+            for _ in self._arms_left(task, repeat)
+        )
+        self._tasks = [task for task in run.tasks if task.id in self._left]
+        self._took_time: set[str] = set()  # tasks that were not all in the cache
+        self._trials = self._cached = 0
+
+    def work_through(self, executor: TrialExecutor) -> None:
+        log.info(
+            "Scoring %s, %s, %s into %s",
+            count(len(self._tasks), "task"),
+            count(len({arm.name for arm in self._arms}), "arm"),
+            count(len(self._options.all_repeats), "repeat"),
+            self._path,
+        )
+        try:
+            for number, task in enumerate(self._tasks, start=1):
+                if number > 1 and not self._budget.has_room:
+                    break
+                if not self._submit(task, f"[{number}/{len(self._tasks)}]", executor):
+                    log.warning("The budget ran out before %s had all its repeats.", task.id)
+                    break
+            executor.wait()
+        except BaseException:
+            log.warning("The run stopped early. Its finished rows are kept. %s", self._resume_hint)
+            raise
+        if self._cached:
+            log.info("%d of %s came from the cache.", self._cached, count(self._trials, "trial"))
+        if self._left:
+            log.warning(
+                "The budget of %s left out %s, the largest: %s. %s",
+                duration(self._budget.seconds),
+                count(len(self._left), "task"),
+                some(list(self._left)),
+                self._resume_hint,
+            )
+
+    def _arms_left(self, task: Task, repeat: int) -> list[Arm]:
+        arms = (arm for arm in self._arms if arm.takes(task))
+        return [arm for arm in arms if (task.id, arm.name, repeat) not in self._written]
+
+    def _submit(self, task: Task, position: str, executor: TrialExecutor) -> bool:
+        """False if time ran out first. It stops only between repeats, so the arms stay paired."""
+        repeats = [repeat for repeat in self._options.all_repeats if self._arms_left(task, repeat)]
+        for repeat in repeats:
+            if repeat != repeats[0] and self._budget.is_overrun:
+                return False
+            arms = self._arms_left(task, repeat)
+            cached = {} if self._options.no_cache else self._look_up(task, repeat, arms)
+            job = TaskJob(task, repeat, [arm.name for arm in arms], cached, position)
+            executor.submit(job, partial(self._record, job))
+        return True
+
+    def _look_up(self, task: Task, repeat: int, arms: list[Arm]) -> dict[str, CacheEntry]:
+        options, style = self._options, self._options.style_of(repeat)
+        keys = [fix_bits_key(task, arm, style) for arm in arms if options.wants_fix_bits]
+        if not options.fix_bits_only:
+            keys += [trial_key(task, arm, style, options.seed, repeat) for arm in arms]
+        return {key: entry for key in keys if (entry := self._cache.get(key))}
+
+    def _record(self, job: TaskJob, finished: FinishedTrial) -> None:
+        task, trace = job.task, finished.result.trace
+        for key, entry in finished.to_cache.items():
+            self._cache.put(key, entry)
+        arm = next(arm for arm in self._arms if arm.name == trace.arm and arm.takes(task))
+        self._recorder.add(task, arm.columns() | finished.machine, finished.result, job.position)
+        self._trials += 1
+        self._cached += trace.cached
+        if finished.took_time:
+            self._took_time.add(task.id)
+        self._left[task.id] -= 1
+        if not self._left[task.id]:
+            del self._left[task.id]
+            if task.id in self._took_time:  # a cached task says nothing of how long the next takes
+                self._budget.finished += 1
+                self._log_forecast()
+
+    def _log_forecast(self) -> None:
+        budget, waiting = self._budget, len(self._left)
+        if waiting and (budget.finished in (1, 3) or budget.finished % 10 == 0):
+            more = budget.forecast(waiting)
+            log.info(
+                "Forecast: at %s a task, %s will fit, in about %s. Larger ones take longer.",
+                duration(budget.per_task),
+                f"the other {waiting}" if more == waiting else f"{more} of the other {waiting}",
+                duration(more * budget.per_task),
+            )
+
+    @property
+    def _resume_hint(self) -> str:
+        """Empty for `triggers`, the one run with no control arm, whose tasks are in no suite."""
+        command = f"skillbench score --resume {shlex.quote(str(self._path))}"
+        return f"To go on: {command}" if self._options.control else ""
+
+
+def _label(arms: Sequence[Arm]) -> str:
+    """For the CSV's name: the models or agents, and then the skills."""
+    solvers = [arm.columns().get("model", arm.agent.name) for arm in arms]
+    skill_sets = (arm.skill_set for arm in arms)
+    skills = [each.label for each in skill_sets if each.skills and not each.variant_of]
+    return "-".join(dict.fromkeys([*solvers, *skills]))
