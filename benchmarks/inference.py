@@ -32,11 +32,13 @@ from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Trace
 
-Contender = Callable[[str], int]  # answers a prompt, and says in how many tokens
+Contender = Callable[[str], int]  # answers a prompt, and returns the length of its reply in tokens
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoreProcess:
+    """One finished `skillbench score`."""
+
     path: Path
     rows: list[dict[str, str]]
     seconds: float
@@ -54,8 +56,8 @@ class Scored:
         return {(row["task_id"], row["arm"], row["output_sha256"]) for row in self.rows}
 
 
-def score(root: Path, tasks: list[MinedTask], *flags: str, **variables: str) -> Scored:
-    """A whole process, on a suite of just these tasks."""
+def score(root: Path, tasks: list[MinedTask], *flags: str, **variables: str) -> ScoreProcess:
+    """Run `skillbench score` as a process of its own, on a suite of just these tasks."""
     suite = root / ".bench/tasks"
     shutil.rmtree(suite, ignore_errors=True)
     for task in tasks:
@@ -72,7 +74,9 @@ def score(root: Path, tasks: list[MinedTask], *flags: str, **variables: str) -> 
     path = root / printed.splitlines()[-1]
     with path.open(newline="") as file:
         rows = list(csv.DictReader(file))
-    return Scored(path, rows, seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    return ScoreProcess(
+        path, rows, seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    )
 
 
 @contextmanager
@@ -122,7 +126,7 @@ def llama_server(model: Model, programs: Path, home: Path) -> Iterator[Contender
     command += ["-c", str(model.pin.settings.context), "--host", "127.0.0.1", "--port", str(port)]
     with (
         (home / "llama-server.log").open("w") as log,
-        subprocess.Popen(command, env=_clean(home), stdout=log, stderr=log) as server,
+        subprocess.Popen(command, env=_bare_environment(home), stdout=log, stderr=log) as server,
     ):
         try:
             while not is_ready():
@@ -138,12 +142,12 @@ def _command(program: Path, model: Model) -> list[str]:
     return [str(program), "-m", str(model.path), "-t", str(model_threads())]
 
 
-def _clean(home: Path) -> dict[str, str]:
+def _bare_environment(home: Path) -> dict[str, str]:
     return {"HOME": str(home), "OMP_NUM_THREADS": str(model_threads())}
 
 
-def race(first: Scored, contenders: dict[str, Contender]) -> None:
-    """They take turns, so that a slow spell of the machine falls on both. Loading is free."""
+def race(first: ScoreProcess, contenders: dict[str, Contender]) -> None:
+    """Time each on `first`'s prompts. They take turns, so that a slow spell falls on both."""
     seconds, tokens = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0)
     for number, prompt in enumerate(first.prompts(), start=1):
         for name, answer in contenders.items():
@@ -157,10 +161,12 @@ def race(first: Scored, contenders: dict[str, Contender]) -> None:
         click.echo(f"{name}: {seconds[name]:.0f} s, {tokens[name]} tokens out; ratio {ratio:.2f}")
 
 
-def compare_speeds(first: Scored, model: Model, programs: Path, home: Path) -> None:
-    """Against llama-bench's best, with or without flash attention."""
+def compare_speeds(first: ScoreProcess, model: Model, programs: Path, home: Path) -> None:
+    """Report our tokens a second against llama-bench's best, with or without flash attention."""
     command = [*_command(programs / "llama-bench", model), "-p", "512", "-n", "64", "-fa", "0,1"]
-    printed = subprocess.check_output([*command, "-r", "1", "-o", "json"], env=_clean(home))
+    printed = subprocess.check_output(
+        [*command, "-r", "1", "-o", "json"], env=_bare_environment(home)
+    )
     reads, writes = (
         max(test["avg_ts"] for test in json.loads(printed) if test[size])
         for size in ("n_prompt", "n_gen")
@@ -186,7 +192,8 @@ def _speeds(model: Model) -> tuple[float, float]:
         return turn.prompt_tokens or 0, turn.output_tokens or 0, turn.seconds
 
     read, _, seconds = timed("word " * 480, 1)
-    (*_, short), (_, written, long) = (timed("Write a long story.", most) for most in (1, 65))
+    _, _, short = timed("Write a long story.", 1)
+    _, written, long = timed("Write a long story.", 65)
     return read / seconds, (written - 1) / (long - short)
 
 
@@ -196,9 +203,11 @@ def context_bytes(model: Model) -> int:
 
     with closing(Context(model)) as context:
         context.feed([0])
-        one = context.size(partial=False)
+        one = context.snapshot_bytes(partial=False)
         context.feed([0])
-        return one + (context.size(partial=False) - one) * (model.pin.settings.context - 1)
+        return one + (context.snapshot_bytes(partial=False) - one) * (
+            model.pin.settings.context - 1
+        )
 
 
 @click.command(help=__doc__)
@@ -225,7 +234,8 @@ def main(
     mined = [task for task in Suite(suite).load() if isinstance(task, MinedTask)]
     tasks = [task for task in mined if task.kind == "fix"][:count]
     out.mkdir(parents=True)
-    subprocess.run(["git", "clone", "-q", "--shared", clone, root := out / "clone"], check=True)
+    root = out / "clone"
+    subprocess.run(["git", "clone", "-q", "--shared", clone, root], check=True)
     model = skillbench.pin(name, root=root, max_tokens=max_tokens)
     os.environ["SKILLBENCH_CACHE"] = str(out / "cache")  # so the trial cache starts empty
     model = skillbench.pin(model.path, root=root, max_tokens=max_tokens)
@@ -255,7 +265,7 @@ def main(
         same = len(run.hashes() & first.hashes())
         click.echo(f"{title}: {same} of {len(run.rows)} rows have the same output_sha256")
 
-    # Only now does this process load a model, which a child's peak would have counted.
+    # This process loads no model before now, since a child's peak memory would include it.
     context = context_bytes(model)
     click.echo(
         f"peak memory: {first.peak_bytes / MB:.0f} MB = weights {weights / MB:.0f} + context "

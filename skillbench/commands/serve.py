@@ -27,12 +27,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Serving:
+    """What `serve` yields: where to reach the model, and its name."""
+
     url: str  # ends in `/v1`
     model: str
     _supply: Supply = field(repr=False)
 
     def wait(self) -> None:
-        """Until interrupted. Raises `SkillbenchError` if the model's server ends first."""
+        """Block until interrupted. Raises `SkillbenchError` if the model's server ends first."""
         while (death := self._supply.death) is None:
             time.sleep(0.2)
         raise SkillbenchError(death)
@@ -59,21 +61,24 @@ def serve(
         with explained():
             proxy = stack.enter_context(Proxy(port))
             file = stack.enter_context(Path(log).open("ab", buffering=0)) if log else None
-            engines = stack.enter_context(Models(Path(root)))
-            served, source = engines.served(*engines.load([str(model)] if model else [], changes))
+            models = stack.enter_context(Models(Path(root)))
+            (loaded,) = models.load([str(model)] if model else [], changes)
+            served, source = models.served(loaded)
             try:
                 supply = stack.enter_context(source.open(derive_seed(seed or 0, "", 0, 0)))
             except EngineError as error:
                 raise SkillbenchError(f"{error}.") from error
         card = {"id": served.name, "object": "model", "skillbench": served.columns()}
-        stack.enter_context(proxy.serving(supply.upstream, _Diary(supply, file), card))
+        stack.enter_context(proxy.serving(supply.upstream, _RequestLog(supply, file), card))
         context = f"{source.settings.context:,}"
         logger.info("Serving %s, with a context of %s tokens.", served.name, context)
         yield Serving(f"{proxy.origin}/v1", served.name, supply)
 
 
 @dataclass(frozen=True)
-class _Diary:
+class _RequestLog:
+    """The proxy's `Listener`. It reports each request on stderr, and as a line of `file`."""
+
     supply: Supply
     file: BinaryIO | None
 
@@ -83,12 +88,16 @@ class _Diary:
             raise Refused(400, objection)
 
     def closed(self, exchange: Exchange) -> None:
-        answer, first = exchange.answer, exchange.first_byte_seconds
+        answer, first_byte = exchange.answer, exchange.first_byte_seconds
         tools = [one_line(use.name) for use in answer.uses.values()]
         if exchange.ending == "answered":
-            tokens = (answer.prompt_tokens or "?", answer.output_tokens or "?")
-            calls = f", calling {', '.join(tools)}" if tools else ""
-            logger.info("%s tokens in and %s out, in %.1f s%s", *tokens, exchange.seconds, calls)
+            logger.info(
+                "%s tokens in and %s out, in %.1f s%s",
+                answer.prompt_tokens or "?",
+                answer.output_tokens or "?",
+                exchange.seconds,
+                f", calling {', '.join(tools)}" if tools else "",
+            )
         else:
             logger.warning("%s", exchange.detail or "The harness hung up before the answer ended.")
         entry = {
@@ -98,7 +107,7 @@ class _Diary:
             "prompt_tokens": answer.prompt_tokens,
             "output_tokens": answer.output_tokens,
             "seconds": round(exchange.seconds, 3),
-            "first_byte_seconds": first and round(first, 3),
+            "first_byte_seconds": None if first_byte is None else round(first_byte, 3),
             "tools": tools,
             "detail": exchange.detail,
         }

@@ -1,1 +1,11 @@
-"""Pins, downloads, conversion and the in-process engine."""
+"""Everything between a model's name and its replies.
+
+Agents see a model as a `chat.Chat`. There are two kinds:
+
+- `engine.Engine` runs a pinned GGUF in this process. `pinning` finds it through `sources`, tries it
+  with `probe` and records it in the `lock`. `template` and `vocabulary` turn messages into tokens,
+  `context` reads them, and `decoding` chooses those of the reply.
+- `endpoint.Endpoint` asks a server at an `address`.
+
+`serving` offers either kind to other programs, over HTTP.
+"""

@@ -1,4 +1,7 @@
-"""How `--model` names an endpoint, and where its key comes from."""
+"""How `--model` names an endpoint, and where its key comes from.
+
+Every run parses its models' names, so this is kept apart from the client, which is slow to import.
+"""
 
 import os
 import re
@@ -7,7 +10,7 @@ from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
 
-KEY = "SKILLBENCH_API_KEY"
+KEY_VARIABLE = "SKILLBENCH_API_KEY"
 MAX_LENGTH = 2000
 
 _ADDRESS = re.compile(r"(?:(?P<model>.+?)@)?(?P<url>https?://.*)", re.IGNORECASE | re.DOTALL)
@@ -22,22 +25,16 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address | None":
         """`NAME@URL`, or just `URL`. None if `text` names some other kind of model."""
-        if not (found := _ADDRESS.fullmatch(text.strip())) or _GGUF.search(text):
+        found = _ADDRESS.fullmatch(text.strip())
+        if not found or _GGUF.search(text):
             return None
-        # The complaint leaves the text out, since what is wrong with it may be a key.
-        wrong = SkillbenchError(
-            "Write an endpoint like NAME@http://127.0.0.1:1234/v1, with no login, query or "
-            f"fragment. A key goes in {KEY}."
-        )
-        try:
-            parts = urlsplit(found["url"])
-            _ = parts.port
-        except ValueError:
-            raise wrong from None
-        has_more = "@" in parts.netloc or re.search(r"[?#\s]", found["url"])
-        is_plain = text.strip().isprintable() and len(text) <= MAX_LENGTH
-        if has_more or not (parts.hostname and is_plain):
-            raise wrong
+        if not (text.strip().isprintable() and len(text) <= MAX_LENGTH and _is_plain(found["url"])):
+            # The message leaves the text out, since what is wrong with it may be a key.
+            raise SkillbenchError(
+                "Write an endpoint like NAME@http://127.0.0.1:1234/v1, with no login, query or "
+                f"fragment. A key goes in {KEY_VARIABLE}."
+            )
+        parts = urlsplit(found["url"])
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         return cls(f"{parts.scheme}://{parts.netloc}{path}", found["model"])
 
@@ -51,13 +48,24 @@ class Address:
 
     @property
     def key_variable(self) -> str:
-        """The one for this host if it is set, so that two hosts needn't see each other's key."""
-        own = [f"{KEY}_{re.sub(r'[^A-Z0-9]', '_', self.host.upper())}"]
-        own += ["OPENAI_API_KEY"] * self.is_openai
-        return next((name for name in own if name in os.environ), KEY)
+        """The variable to read. A host's own comes first, so that hosts needn't share a key."""
+        names = [f"{KEY_VARIABLE}_{re.sub(r'[^A-Z0-9]', '_', self.host.upper())}"]
+        if self.is_openai:
+            names.append("OPENAI_API_KEY")
+        return next((name for name in names if name in os.environ), KEY_VARIABLE)
 
     def key(self) -> str:
         key = os.environ.get(self.key_variable, "").strip()
         if not re.fullmatch(r"[!-~]*", key):
             raise SkillbenchError(f"{self.key_variable} holds a character that no key has.")
         return key
+
+
+def _is_plain(url: str) -> bool:
+    """Whether it has a host and a valid port, and no login, query, fragment or space."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port  # raises if it is not a port
+    except ValueError:
+        return False
+    return bool(parts.hostname) and "@" not in parts.netloc and not re.search(r"[?#\s]", url)

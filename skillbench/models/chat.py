@@ -1,4 +1,4 @@
-"""What an agent needs from a model."""
+"""`Chat`, the interface through which agents and the judge call any model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,14 @@ from skillbench.models.lock import Settings
 from skillbench.models.template import Message
 from skillbench.tasks.trace import Turn
 
-Stop = Literal["end", "context", "length", "loop", "time"]
-Enough = Callable[[str], Stop | None]  # from the answer so far, why to stop there
+Stop = Literal[
+    "end",  # the reply is complete
+    "context",  # the prompt didn't fit, so nothing ran
+    "length",
+    "loop",
+    "time",
+]
+Enough = Callable[[str], Stop | None]  # given the answer so far, a reason to stop, or None to go on
 
 
 class EngineError(TrialError):
@@ -22,7 +28,7 @@ class EngineError(TrialError):
 @dataclass(frozen=True)
 class Completion:
     turn: Turn
-    stop: Stop  # `context` means that the prompt didn't fit, so nothing ran
+    stop: Stop
 
 
 class Chat(Protocol):
@@ -43,12 +49,13 @@ class Chat(Protocol):
         grammar: str | None = None,
         enough: Enough | None = None,
     ) -> Completion:
-        """The answer, but not the thinking before it, keeps to `grammar`."""
+        """Reply to `messages`. A GBNF `grammar` binds the answer, not the thinking before it."""
 
     def surprise(
         self, messages: Sequence[Message], reply: str, timeout: float
     ) -> list[tuple[bytes, float]] | None:
-        """Each token of `reply`, as the answer to `messages` with no thinking, and its bits.
+        """How unlikely `reply` is as the answer to `messages`: each token, and its cost in bits.
 
-        None if the two don't fit the context. Raises `TimeoutError` after `timeout` seconds.
+        The model does no thinking first. Returns None if the two don't fit the context, and
+        raises `TimeoutError` after `timeout` seconds.
         """

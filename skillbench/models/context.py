@@ -1,7 +1,15 @@
-"""A loaded model and the one sequence of tokens that it holds."""
+"""A loaded model's context, and the reuse of what earlier prompts computed in it.
+
+Logits depend on the shape of the batch that computed them. So a prompt is always cut into chunks at
+the same places, and only whole chunks are reused: those were computed just as they would be now.
+"""
 
 import ctypes
-from collections.abc import Sequence
+import hashlib
+import os
+import statistics
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,14 +21,22 @@ from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
 from skillbench.models.chat import EngineError
 from skillbench.models.pinning import Model
+from skillbench.storage import MB
 
 # Positions whose logits are held at once. Each takes a megabyte with a large vocabulary.
 MAX_OUTPUTS = 32
+MAX_SNAPSHOT_BYTES = 256 * MB  # in all
+MAX_SEEN_PREFIXES = 4096
+# A recurrent model gets a checkpoint after each of this many chunks at the end of a prompt, since
+# that is where the next turn or the next arm most often departs from it.
+CHECKPOINTS = 3
+# A chunk that took over this many times the median met a pause, which its reuse isn't charged for.
+STALL_FACTOR = 4
 
 
 @dataclass(frozen=True)
-class State:
-    """A copy of what a context held. A partial one leaves out what it can rewind by itself."""
+class Snapshot:
+    """A copy of a context's state. A partial one, or checkpoint, has only the recurrent layers'."""
 
     length: int
     is_partial: bool
@@ -28,7 +44,11 @@ class State:
 
 
 class Context:
-    """`rewinds` says how it gets back to an earlier position, exactly as it was there."""
+    """llama.cpp's weights and the one sequence of tokens that they have read.
+
+    `rewinds` says how it can return to an earlier position, exactly as it was there: "freely" with
+    attention alone, "by checkpoint" with recurrent layers, or "never".
+    """
 
     def __init__(self, model: Model) -> None:
         settings = model.pin.settings
@@ -57,13 +77,13 @@ class Context:
         self._batch = llama_cpp.llama_batch_init(batch, 0, 1)
         self.length = 0
 
-        # A copy drops what has left a sliding window, and moving the rest changes how sums round.
-        self.can_copy = llama_cpp.llama_model_n_swa(weights) == 0
+        # A snapshot drops what has left a sliding window, and moving the rest changes the rounding.
+        self.can_snapshot = llama_cpp.llama_model_n_swa(weights) == 0
         self.rewinds: Literal["freely", "by checkpoint", "never"]
         if llama_cpp.llama_model_is_recurrent(weights) or llama_cpp.llama_model_is_hybrid(weights):
-            self.rewinds = "by checkpoint" if self.can_copy else "never"
+            self.rewinds = "by checkpoint" if self.can_snapshot else "never"
         else:
-            self.feed([0, 0])
+            self.feed([0, 0])  # only trying it tells
             self.rewinds = "freely" if self._remove_from(1) else "never"
             self.clear()
 
@@ -94,25 +114,25 @@ class Context:
         llama_cpp.llama_memory_clear(self._memory, True)
         self.length = 0
 
-    def size(self, partial: bool) -> int:
-        """Of a copy, in bytes."""
+    def snapshot_bytes(self, partial: bool) -> int:
         return int(llama_cpp.llama_state_seq_get_size_ext(self._ctx, 0, _flags(partial)))
 
-    def copy(self, partial: bool) -> State:
-        data = np.empty(self.size(partial), np.uint8)
-        if not llama_cpp.llama_state_seq_get_data_ext(self._ctx, *_view(data), 0, _flags(partial)):
+    def snapshot(self, partial: bool) -> Snapshot:
+        data = np.empty(self.snapshot_bytes(partial), np.uint8)
+        buffer, flags = _c_array(data), _flags(partial)
+        if not llama_cpp.llama_state_seq_get_data_ext(self._ctx, buffer, len(buffer), 0, flags):
             raise EngineError("the engine could not copy its state")
-        return State(self.length, partial, data)
+        return Snapshot(self.length, partial, data)
 
-    def restore(self, state: State) -> None:
-        """A partial state needs the context to start with the tokens that it was copied after."""
-        if not state.is_partial:
+    def restore(self, snapshot: Snapshot) -> None:
+        """For a partial one, the context must still start with the tokens that it had then."""
+        if not snapshot.is_partial:
             self.clear()
-        flags = _flags(state.is_partial)
-        if not llama_cpp.llama_state_seq_set_data_ext(self._ctx, *_view(state.data), 0, flags):
+        buffer, flags = _c_array(snapshot.data), _flags(snapshot.is_partial)
+        if not llama_cpp.llama_state_seq_set_data_ext(self._ctx, buffer, len(buffer), 0, flags):
             raise EngineError("the engine could not restore its state")
-        self.length = max(self.length, state.length)
-        self.rewind(state.length)
+        self.length = max(self.length, snapshot.length)
+        self.rewind(snapshot.length)
 
     def close(self) -> None:
         llama_cpp.llama_batch_free(self._batch)
@@ -122,9 +142,135 @@ class Context:
         return bool(llama_cpp.llama_memory_seq_rm(self._memory, 0, position, -1))
 
 
+class CallTimer:
+    """Times one call to the model. `charged` is for work that it reused instead of doing."""
+
+    def __init__(self, timeout: float, clock: Callable[[], float]) -> None:
+        self._timeout, self._clock = timeout, clock
+        self._started = clock()
+        self.charged = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._clock() - self._started + self.charged
+
+    def check(self) -> None:
+        if self.seconds > self._timeout:
+            raise TimeoutError
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    key: bytes  # a hash of its tokens and all before them
+    seconds: float  # that it took to compute
+
+
+@dataclass(frozen=True)
+class _SavedPrefix:
+    chunks: list[_Chunk]
+    snapshot: Snapshot
+
+
+class PrefixCache:
+    """Loads a model, and reads prompts into its context, skipping what it has computed before."""
+
+    def __init__(self, model: Model, max_snapshot_bytes: int) -> None:
+        is_on = _reuse_is_on()
+        self.context = Context(model)
+        self._reuses = is_on and self.context.rewinds != "never"
+        self._chunk_tokens = model.pin.settings.chunk_tokens
+        self._max_snapshot_bytes = max_snapshot_bytes
+        self._held: list[_Chunk] = []  # what the context starts with
+        # Both are by chunk key, with the least recently used first.
+        self._saved = OrderedDict[bytes, _SavedPrefix]()
+        self._seen = OrderedDict[bytes, None]()
+
+    def read(self, tokens: Sequence[int], timer: CallTimer, is_next_turn: bool) -> list[int]:
+        """Read all but the prompt's last chunk, and return that chunk for the caller to feed.
+
+        Reused chunks are charged to `timer` at what they first took, so that no arm gains by going
+        second. An agent's next turn is spared those that it shares with its last: it paid for them.
+        """
+        size = self._chunk_tokens
+        *chunks, last = (tokens[start : start + size] for start in range(0, len(tokens), size))
+        keys = _prefix_keys(chunks)
+        shared = sum(chunk.key == key for chunk, key in zip(self._held, keys, strict=False))
+        self._restore_longest_prefix(keys, shared)
+        if unpaid := self._held[shared if is_next_turn else 0 :]:
+            most = STALL_FACTOR * statistics.median_low(chunk.seconds for chunk in self._held)
+            timer.charged += sum(min(chunk.seconds, most) for chunk in unpaid)
+
+        seen_before = max((n for n, key in enumerate(keys, 1) if key in self._seen), default=0)
+        for index in range(len(self._held), len(chunks)):
+            timer.check()
+            before = timer.seconds
+            self.context.feed(chunks[index])
+            self._held.append(_Chunk(keys[index], timer.seconds - before))
+            if index + 1 == seen_before:  # computed twice now, so it is likely to come again
+                self._save(partial=False)
+            elif self.context.rewinds == "by checkpoint" and len(chunks) - index <= CHECKPOINTS:
+                self._save(partial=True)
+        self._mark_seen(keys)
+        return list(last)
+
+    def forget(self) -> None:
+        self._held = []
+        self._saved.clear()
+
+    def _restore_longest_prefix(self, keys: list[bytes], shared: int) -> None:
+        """The context now starts with the first `shared` of `keys`. A snapshot may hold more."""
+        for key, saved in list(self._saved.items()):
+            if saved.snapshot.is_partial and key not in keys[:shared]:
+                del self._saved[key]  # the tokens that it needs are about to go
+        kept = shared if self._reuses and self.context.rewinds == "freely" else 0
+        if best := next((key for key in reversed(keys[kept:]) if key in self._saved), None):
+            self._saved.move_to_end(best)
+            self.context.restore(self._saved[best].snapshot)
+            self._held = list(self._saved[best].chunks)
+        elif kept:
+            self.context.rewind(kept * self._chunk_tokens)
+            del self._held[kept:]
+        else:
+            self.context.clear()
+            self._held = []
+
+    def _save(self, partial: bool) -> None:
+        if not (self._reuses and self.context.can_snapshot):
+            return
+        room = self._max_snapshot_bytes - self.context.snapshot_bytes(partial)
+        if room < 0:
+            return
+        while sum(saved.snapshot.data.size for saved in self._saved.values()) > room:
+            self._saved.popitem(last=False)
+        snapshot = self.context.snapshot(partial)
+        self._saved[self._held[-1].key] = _SavedPrefix(list(self._held), snapshot)
+
+    def _mark_seen(self, keys: list[bytes]) -> None:
+        for key in keys:
+            self._seen[key] = None
+            self._seen.move_to_end(key)
+        while len(self._seen) > MAX_SEEN_PREFIXES:
+            self._seen.popitem(last=False)
+
+
 def _flags(partial: bool) -> int:
     return llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if partial else 0
 
 
-def _view(data: NDArray[np.uint8]) -> tuple["ctypes.Array[ctypes.c_uint8]", int]:
-    return (ctypes.c_uint8 * data.size).from_buffer(data.data), data.size
+def _c_array(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
+    return (ctypes.c_uint8 * data.size).from_buffer(data.data)
+
+
+def _prefix_keys(chunks: Sequence[Sequence[int]]) -> list[bytes]:
+    running, keys = hashlib.sha256(), []
+    for chunk in chunks:
+        running.update(repr(chunk).encode())
+        keys.append(running.digest())
+    return keys
+
+
+def _reuse_is_on() -> bool:
+    chosen = os.environ.get("SKILLBENCH_REUSE") or "1"
+    if chosen not in ("0", "1"):
+        raise SkillbenchError(f"SKILLBENCH_REUSE is {chosen!r}. Make it 0 or 1.")
+    return chosen == "1"

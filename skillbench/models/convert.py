@@ -19,13 +19,16 @@ INPUTS = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safet
 
 
 def smollm_to_gguf(files: Mapping[str, Path], name: str, target: Path) -> None:
+    """`files` gives the path of each of `INPUTS`."""
     log.info("Converting %s to GGUF.", name)
-    config, tokenizer, chat = (json.loads(files[file].read_bytes()) for file in INPUTS[:3])
+    config = json.loads(files["config.json"].read_bytes())
+    tokenizer = json.loads(files["tokenizer.json"].read_bytes())
+    template = json.loads(files["tokenizer_config.json"].read_bytes())["chat_template"]
     with replacing(target) as temporary:
         writer = gguf.GGUFWriter(temporary, "llama")
         writer.add_name(name)
         _add_shape(writer, config)
-        _add_tokenizer(writer, config, tokenizer, chat["chat_template"])
+        _add_tokenizer(writer, config, tokenizer, template)
         _add_tensors(writer, config, files["model.safetensors"])
         writer.write_header_to_file()
         writer.write_kv_data_to_file()

@@ -1,21 +1,17 @@
 """Run a pinned model in this process. A reply depends on its prompt, pin and seed alone."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import numpy as np
-from numpy.typing import NDArray
 
 from skillbench.models.chat import Completion, Enough, Stop
-from skillbench.models.context import MAX_OUTPUTS
-from skillbench.models.decoding import Steps, decode
+from skillbench.models.context import MAX_OUTPUTS, MAX_SNAPSHOT_BYTES, CallTimer, PrefixCache
+from skillbench.models.decoding import Decoder, Logits, Sampler, decode
 from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
-from skillbench.models.prefixes import Clock, Reader
-from skillbench.models.reasoning import Reply
-from skillbench.models.sampling import Sampler
-from skillbench.models.template import Message
+from skillbench.models.template import Message, ReplyBuffer
 from skillbench.models.vocabulary import Vocabulary
 from skillbench.tasks.trace import Turn
 
@@ -24,12 +20,23 @@ MAX_RESIDENT_BYTES = 4 * 2**30
 
 
 class Engine:
-    """One model, for one caller at a time. `peers` are the run's other engines."""
+    """A `Chat`, for one caller at a time. It loads its weights when it is first called.
 
-    def __init__(self, model: Model, peers: list["Engine"] | None = None) -> None:
+    It adds itself to `peers`, the engines that it shares memory with.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        peers: list["Engine"] | None = None,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        max_snapshot_bytes: int = MAX_SNAPSHOT_BYTES,
+    ) -> None:
         self.model = model
         self.vocabulary = Vocabulary(model)
-        self._reader: Reader | None = None
+        self._clock, self._max_snapshot_bytes = clock, max_snapshot_bytes
+        self._loaded: PrefixCache | None = None
         self._peers = peers if peers is not None else []
         self._peers.append(self)
 
@@ -53,24 +60,24 @@ class Engine:
         enough: Enough | None = None,
     ) -> Completion:
         prompt = self.vocabulary.prompt(messages)
-        reply = Reply(prompt.text, self.settings.thinking_cap)
+        reply = ReplyBuffer(prompt.text, self.settings.thinking_cap)
         stop: Stop = "context"
         seconds = 0.0
         if len(prompt.tokens) <= self.settings.prompt_room:
-            follows_on = any(message.role == "assistant" for message in messages)
+            is_next_turn = any(message.role == "assistant" for message in messages)
             with (
-                self._call(timeout) as (reader, clock),
-                closing(Sampler(reader.context.llama, self.settings, seed, grammar)) as sampler,
+                self._call(timeout) as (cache, timer),
+                closing(Sampler(cache.context.llama, self.settings, seed, grammar)) as sampler,
             ):
                 try:
-                    unread = reader.read(prompt.tokens, clock, follows_on)
-                    steps = decode(reader.context, prompt.tokens, unread, self.settings)
+                    unread = cache.read(prompt.tokens, timer, is_next_turn)
+                    decoder = decode(cache.context, prompt.tokens, unread, self.settings)
                     room = self.settings.context - len(prompt.tokens)
-                    stop = self._generate(steps, reply, sampler, clock, room, enough)
+                    stop = self._generate(decoder, sampler, reply, timer, room, enough)
                 except TimeoutError:
                     stop = "time"
-                    reader.forget()  # or what delayed this call would be charged to the next
-                seconds = clock.seconds
+                    cache.forget()  # or what delayed this call would be charged to the next
+                seconds = timer.seconds
         turn = Turn(
             prompt=prompt.text,
             reply=reply.answer,
@@ -85,82 +92,89 @@ class Engine:
     def surprise(
         self, messages: Sequence[Message], reply: str, timeout: float
     ) -> list[tuple[bytes, float]] | None:
-        prompt, answer = self.vocabulary.answered(messages, reply)
+        prompt, answer = self.vocabulary.prompt_and_reply(messages, reply)
         if len(prompt) + len(answer) > self.settings.context:
             return None
         if not answer:
             return []
-        with self._call(timeout) as (reader, clock):
-            context = reader.context
-            context.feed(reader.read(prompt, clock, follows_on=False), outputs=1)
+        with self._call(timeout) as (cache, timer):
+            context = cache.context
+            context.feed(cache.read(prompt, timer, is_next_turn=False), outputs=1)
             bits = [_bits(context.logits(-1), answer[0])]
             for start in range(1, len(answer), MAX_OUTPUTS):
-                clock.check()
-                wanted = answer[start : start + MAX_OUTPUTS]
-                context.feed([answer[start - 1], *wanted[:-1]], outputs=len(wanted))
-                bits += (_bits(context.logits(i), t) for i, t in enumerate(wanted, -len(wanted)))
-            clock.check()
+                timer.check()
+                # Each token is scored by the logits after the one before it.
+                targets = answer[start : start + MAX_OUTPUTS]
+                context.feed([answer[start - 1], *targets[:-1]], outputs=len(targets))
+                for output, token in enumerate(targets, start=-len(targets)):
+                    bits.append(_bits(context.logits(output), token))
+            timer.check()
         pieces = list(map(self.vocabulary.piece, answer))
         if b"".join(pieces) == b" " + reply.encode(errors="replace"):
             pieces[0] = pieces[0][1:]  # SentencePiece puts a space before any text
         return list(zip(pieces, bits, strict=True))
 
+    def load(self) -> PrefixCache:
+        if self._loaded is None:
+            if sum(peer.model.path.stat().st_size for peer in self._peers) > MAX_RESIDENT_BYTES:
+                for peer in self._peers:
+                    peer.unload()
+            self._loaded = PrefixCache(self.model, self._max_snapshot_bytes)
+        return self._loaded
+
+    def unload(self) -> None:
+        if self._loaded is not None:
+            self._loaded.context.close()
+            self._loaded = None
+
+    def close(self) -> None:
+        self.unload()
+        self.vocabulary.close()
+
+    @contextmanager
+    def _call(self, timeout: float) -> Iterator[tuple[PrefixCache, CallTimer]]:
+        """The timer starts once the weights are loaded."""
+        cache = self.load()
+        try:
+            yield cache, CallTimer(timeout, self._clock)
+        except BaseException:  # it may have come at any point, so the context can't be trusted
+            cache.forget()
+            raise
+
     def _generate(
         self,
-        steps: Steps,
-        reply: Reply,
+        decoder: Decoder,
         sampler: Sampler,
-        clock: Clock,
+        reply: ReplyBuffer,
+        timer: CallTimer,
         room: int,
         enough: Enough | None,
     ) -> Stop:
-        vocabulary, logits = self.vocabulary, next(steps)
+        """Add tokens to `reply`, up to the `room` left in the context, and say why they ended."""
+        vocabulary = self.vocabulary
+        logits = next(decoder)
         while True:
             token = sampler.propose(logits)
-            if is_answer := reply.is_answer(vocabulary.piece(token)):
+            is_answer = reply.is_answer(vocabulary.piece(token))
+            if is_answer:
                 token = sampler.constrain(token, logits)
             if vocabulary.is_end(token):
                 return "end"
             if reply.answer_tokens >= self.settings.max_tokens:
                 return "length"
             tokens = [token]
-            if interruption := reply.add(vocabulary.piece(token)):
-                tokens += vocabulary.encode(interruption)
+            if forced_close := reply.add(vocabulary.piece(token)):
+                tokens += vocabulary.encode(forced_close)
             if is_answer and enough and (stop := enough(reply.answer)):
                 return stop
-            if (room := room - len(tokens)) < 0:
+            room -= len(tokens)
+            if room < 0:
                 return "length"
-            clock.check()
-            logits = steps.send(tokens)
-
-    @contextmanager
-    def _call(self, timeout: float) -> Iterator[tuple[Reader, Clock]]:
-        """Loading the weights is not on the clock."""
-        reader = self.load()
-        try:
-            yield reader, Clock(timeout, time.monotonic())
-        except BaseException:  # which may have come at any point, so trust nothing that is held
-            reader.forget()
-            raise
-
-    def load(self) -> Reader:
-        if self._reader is None:
-            if sum(peer.model.path.stat().st_size for peer in self._peers) > MAX_RESIDENT_BYTES:
-                for peer in self._peers:
-                    peer.unload()
-            self._reader = Reader(self.model)
-        return self._reader
-
-    def unload(self) -> None:
-        if self._reader is not None:
-            self._reader.context.close()
-            self._reader = None
-
-    def close(self) -> None:
-        self.unload()
-        self.vocabulary.close()
+            timer.check()
+            logits = decoder.send(tokens)
 
 
-def _bits(logits: NDArray[np.single], token: int) -> float:
+def _bits(logits: Logits, token: int) -> float:
+    """Minus the base-2 logarithm of the token's probability."""
     shifted = logits.astype(float) - logits.max()
     return float((np.log(np.exp(shifted).sum()) - shifted[token]) / np.log(2))

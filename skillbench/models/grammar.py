@@ -1,8 +1,8 @@
-"""Pieces of GBNF, the grammars that llama.cpp holds a reply to."""
+"""Building blocks for grammars in GBNF, the form in which llama.cpp constrains a reply."""
 
 import json
 
-# A raw line break is not JSON, but models write them, and our readers take them.
+# JSON forbids a raw line break in a string. Models write them anyway, so we allow them.
 JSON_RULES = r"""
 char ::= [^"\\\x00-\x08\x0B-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})
 string ::= "\"" char* "\""

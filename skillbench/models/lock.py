@@ -1,4 +1,4 @@
-"""The pin, and `.bench/lock.toml`, which holds one for each model."""
+"""A model's `Pin`, and the `Lock` in `.bench/lock.toml` that holds one for each model."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -16,7 +16,7 @@ Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Settings(Record):
-    """The part of a pin that flags can override."""
+    """How a model is run. This is the part of a pin that flags can override."""
 
     context: int = Field(DEFAULT_CONTEXT, ge=256, le=2**20)
     max_tokens: int = Field(1024, ge=1)  # of the reply
@@ -28,15 +28,17 @@ class Settings(Record):
     thinking_tokens: int = Field(1024, ge=1)
     skill_in: Literal["user", "system"] = "user"  # for `edit`; `user` is after the task and code
     stop_early: bool = True  # for `edit`: once the edit is whole, or the reply is in a loop
-    chunk_tokens: int = Field(64, ge=16, le=2048)  # the grid that prompts are read on
-    draft_tokens: int = Field(31, ge=0, le=31)  # the most to guess ahead
+    chunk_tokens: int = Field(64, ge=16, le=2048)  # a prompt is read this many tokens at a time
+    draft_tokens: int = Field(31, ge=0, le=31)  # the most tokens to guess ahead
 
     @property
     def thinking_cap(self) -> int:
+        """The most tokens that the model may think for."""
         return self.thinking_tokens if self.thinking else 0
 
     @property
     def prompt_room(self) -> int:
+        """The most tokens that a prompt may have."""
         return self.context - self.max_tokens - self.thinking_cap
 
     @model_validator(mode="after")
@@ -50,6 +52,8 @@ class Settings(Record):
 
 
 class Pin(Record):
+    """What fixes a model's replies, and where to get its files again."""
+
     source: str  # a short name, `hf:owner/repo/file.gguf`, or a path
     sha256: Sha256
     revision: str | None = None  # on the hub

@@ -9,7 +9,8 @@ from pathlib import Path
 from skillbench.errors import SkillbenchError, explained
 from skillbench.models import sources
 from skillbench.models.lock import DEFAULT_CONTEXT, LOCK, Lock, Pin, Settings
-from skillbench.models.probe import Facts, probe
+from skillbench.models.probe import ProbeResult, probe
+from skillbench.models.template import ChatTemplate
 from skillbench.storage import MB, digest, file_sha256, located, portable, read_text
 from skillbench.text import StrPath
 
@@ -23,7 +24,7 @@ class Model:
     name: str
     path: Path
     pin: Pin
-    backend: str
+    backend: str  # such as `cpu-x86_64` or `cuda`
     build: str  # a hash of what else on this machine can change a logit
     chat_template: str
 
@@ -48,21 +49,23 @@ def pin(
     root = Path(root)
     lock = Lock.load(root)
     if check:
-        return _asserted(lock, str(model or lock.default or ""), root)
+        return _check_pin(lock, str(model or lock.default or ""), root)
     if model is None:
         raise SkillbenchError("Name the model to pin, such as qwen3.5-4b or the path of a GGUF.")
     name, source = _identify(lock, str(model), root)
     old = lock.models.get(name)
     template_file = portable(Path(chat_template), root) if chat_template else None
-    pinned = _inspect(name, source, old, root, settings, template_file, update)
+    pinned = _make_pin(name, source, root, settings, old, template_file, update)
     if old and old.sha256 != pinned.pin.sha256:
         log.warning("The weights of %s changed: earlier results are of another model.", name)
-    _record(pinned, root, default=True)
+    _save_pin(pinned, root, default=True)
     return pinned
 
 
-def _asserted(lock: Lock, model: str, root: Path) -> Model:
-    if not model or (name := _identify(lock, model, root)[0]) not in lock.models:
+def _check_pin(lock: Lock, model: str, root: Path) -> Model:
+    """Unlike a run, this pins nothing new, and refuses another engine."""
+    name = _identify(lock, model, root)[0] if model else None
+    if name is None or name not in lock.models:
         raise SkillbenchError(
             f"{root / LOCK} does not pin {model or 'a default'}. Run `skillbench pin`."
         )
@@ -79,22 +82,22 @@ def checked_models(
 ) -> list[Model]:
     """The models for a run, pinning any that are new. `overrides` apply to this run alone."""
     lock = Lock.load(root)
-    if not names and not lock.models:
+    if names:
+        models = [_open(name, root) for name in names]
+    elif not lock.models:
         models = [_pin_default(root)]
+    elif lock.default is not None or len(lock.models) == 1:
+        models = [_open(lock.default or next(iter(lock.models)), root)]
     else:
-        if not names and lock.default is None and len(lock.models) > 1:
-            raise SkillbenchError(f"{root / LOCK} has no `default`. Choose one with --model.")
-        names = names or [lock.default or next(iter(lock.models))]
-        models = list({m.name: m for m in (_open(name, root) for name in names)}.values())
-    return [_overridden(model, overrides) for model in models]
+        raise SkillbenchError(f"{root / LOCK} has no `default`. Choose one with --model.")
+    unique = {model.name: model for model in models}
+    return [_with_overrides(model, overrides) for model in unique.values()]
 
 
 def _pin_default(root: Path) -> Model:
-    from skillbench.models.hub import DownloadError
-
     try:
         return _open(sources.DEFAULT_MODEL, root)
-    except DownloadError as error:
+    except sources.DownloadError as error:
         log.warning(
             "No model is pinned, and the default, %s, can't be downloaded. Pinning %s instead: "
             "it is far weaker and solves few real tasks. %s",
@@ -106,37 +109,42 @@ def _pin_default(root: Path) -> Model:
 
 
 def _open(model: str, root: Path) -> Model:
+    """Check `model` against its pin, or pin it if it has none."""
     lock = Lock.load(root)
     name, source = _identify(lock, model, root)
     old = lock.models.get(name)
     if old is None:
-        pinned = _inspect(name, source, None, root, {}, None, update=False)
-        _record(pinned, root, default=lock.default is None and not lock.models)
+        pinned = _make_pin(name, source, root, changes={})
+        _save_pin(pinned, root, default=not lock.models)
         log.info("Pinned %s in %s.", name, root / LOCK)
         return pinned
 
     path = sources.fetch(old.source, old.revision, root).path
-    if (actual := file_sha256(path)) != old.sha256:
+    actual = file_sha256(path)
+    if actual != old.sha256:
         raise SkillbenchError(
             f"The weights of {name} changed: {path} has sha256 {actual[:12]}, but the lock says "
             f"{old.sha256[:12]}. Restore the file (a download is fetched again if you delete it), "
             f"or accept the new weights with `skillbench pin {name}`."
         )
-    facts = probe(path, actual)
-    template = _template(name, facts, old.chat_template_file, root)
+    probed = probe(path, actual)
+    template = _chat_template(name, probed, old.chat_template_file, root)
     if _sha256(template) != old.chat_template_sha256:
         raise SkillbenchError(
             f"The chat template of {name} is not the one in the lock. Restore it, "
             f"or accept it with `skillbench pin {name}`."
         )
-    if facts.engine != old.engine:
+    if probed.engine != old.engine:
         log.warning(
             "%s was pinned with %s, and this is %s, so replies may differ. Rows record the engine "
             "that ran; `skillbench pin %s` accepts it.",
-            *(name, old.engine, facts.engine, name),
+            name,
+            old.engine,
+            probed.engine,
+            name,
         )
-    running = old.model_copy(update={"engine": facts.engine})
-    return Model(name, path, running, facts.backend, facts.build, template)
+    running = old.model_copy(update={"engine": probed.engine})
+    return Model(name, path, running, probed.backend, probed.build, template)
 
 
 def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
@@ -151,41 +159,43 @@ def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
         return source, source
     name = Path(source).name.removesuffix(".gguf")
     taken = name in lock.models or name.lower() in sources.SHORT_NAMES
-    return (f"{name}-{digest(source)[:6]}" if taken else name), source
+    if taken:
+        name += f"-{digest(source)[:6]}"
+    return name, source
 
 
-def _inspect(
+def _make_pin(
     name: str,
     source: str,
-    old: Pin | None,
     root: Path,
     changes: Mapping[str, object],
-    template_file: str | None,
-    update: bool,
+    old: Pin | None = None,
+    template_file: str | None = None,
+    update: bool = False,
 ) -> Model:
+    """Pin the files as they now are. What the caller doesn't change is kept from the `old` pin."""
     weights = sources.fetch(source, old.revision if old and not update else None, root)
     sha256 = file_sha256(weights.path)
-    facts = probe(weights.path, sha256)
+    probed = probe(weights.path, sha256)
     template_file = template_file or (old.chat_template_file if old else None)
-    template = _template(name, facts, template_file, root)
-    context = min(DEFAULT_CONTEXT, facts.trained_context or DEFAULT_CONTEXT)
+    template = _chat_template(name, probed, template_file, root)
+    context = min(DEFAULT_CONTEXT, probed.trained_context or DEFAULT_CONTEXT)
     defaults = {"context": context, "max_tokens": min(Settings().max_tokens, context // 4)}
+    settings = old.settings if old else Settings.parse(defaults, name)
     pinned = Pin(
         source=source,
         sha256=sha256,
         revision=weights.revision,
-        engine=facts.engine,
+        engine=probed.engine,
         chat_template_sha256=_sha256(template),
         chat_template_file=template_file,
-        settings=_changed(name, old.settings if old else Settings.parse(defaults, name), changes),
+        settings=_merge_settings(name, settings, changes),
     )
-    return Model(name, weights.path, pinned, facts.backend, facts.build, template)
+    return Model(name, weights.path, pinned, probed.backend, probed.build, template)
 
 
-def _template(name: str, facts: Facts, file: str | None, root: Path) -> str:
-    from skillbench.models.template import ChatTemplate
-
-    text = read_text(located(file, root), MB) if file else facts.chat_template
+def _chat_template(name: str, probed: ProbeResult, file: str | None, root: Path) -> str:
+    text = read_text(located(file, root), MB) if file else probed.chat_template
     if not text:
         raise SkillbenchError(
             f"{name} has no chat template, and guessing one would skew its scores. Use an "
@@ -195,7 +205,8 @@ def _template(name: str, facts: Facts, file: str | None, root: Path) -> str:
     return text
 
 
-def _changed(name: str, settings: Settings, changes: Mapping[str, object]) -> Settings:
+def _merge_settings(name: str, settings: Settings, changes: Mapping[str, object]) -> Settings:
+    """A change of None is no change. A smaller context shrinks the reply's share with it."""
     given = {key: value for key, value in changes.items() if value is not None}
     merged = settings.model_dump() | given
     if "max_tokens" not in given and isinstance(context := given.get("context"), int):
@@ -203,12 +214,12 @@ def _changed(name: str, settings: Settings, changes: Mapping[str, object]) -> Se
     return Settings.parse(merged, f"Settings for {name}")
 
 
-def _overridden(model: Model, overrides: Mapping[str, object]) -> Model:
-    settings = _changed(model.name, model.pin.settings, overrides)
+def _with_overrides(model: Model, overrides: Mapping[str, object]) -> Model:
+    settings = _merge_settings(model.name, model.pin.settings, overrides)
     return replace(model, pin=model.pin.model_copy(update={"settings": settings}))
 
 
-def _record(model: Model, root: Path, default: bool) -> None:
+def _save_pin(model: Model, root: Path, default: bool) -> None:
     lock = Lock.load(root)  # again, since a download can take long enough for it to change
     models = lock.models | {model.name: model.pin}
     Lock(default=model.name if default else lock.default, models=models).write(root / LOCK)

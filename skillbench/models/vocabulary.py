@@ -1,4 +1,4 @@
-"""Between text and tokens, for one model."""
+"""Convert between text and one model's tokens."""
 
 import ctypes
 import io
@@ -10,14 +10,15 @@ from dataclasses import dataclass
 import llama_cpp
 
 from skillbench.models.pinning import Model
-from skillbench.models.reasoning import FORCED_CLOSE, opens_thinking
-from skillbench.models.template import ChatTemplate, Message
+from skillbench.models.template import FORCED_CLOSE, ChatTemplate, Message, opens_thinking
 
-_SEAM = "\U0010fffd"  # a private-use character: tokens never span it
+# A private-use character. We put it inside each control token that a message quotes, and tokenize
+# the two sides apart, so that the quote stays plain text.
+_BREAK = "\U0010fffd"
 
 
 @dataclass(frozen=True)
-class Prompt:
+class TokenizedPrompt:
     text: str
     tokens: list[int]
 
@@ -39,29 +40,32 @@ class Vocabulary:
             for token in (self._llama.token_bos(), self._llama.token_eos())
         )
         self.template = ChatTemplate(model.chat_template, bos, eos, model.pin.settings.thinking)
-        self._unthinking = ChatTemplate(model.chat_template, bos, eos)
+        self._template_without_thinking = ChatTemplate(model.chat_template, bos, eos)
         tokens = range(self._llama.n_vocab())
         controls = {self.decode([t]) for t in tokens if llama_cpp.llama_vocab_is_control(vocab, t)}
-        self._control = re.compile("|".join(re.escape(c) for c in controls if c[1:]) or "(?!)")
+        patterns = [re.escape(control) for control in controls if len(control) > 1]
+        self._control = re.compile("|".join(patterns) or "(?!)")  # with none, it never matches
 
-    def prompt(self, messages: Sequence[Message]) -> Prompt:
+    def prompt(self, messages: Sequence[Message]) -> TokenizedPrompt:
         """Render and tokenize. A control token quoted in a message stays plain text."""
         return self._prompt(self.template, messages)
 
-    def answered(self, messages: Sequence[Message], reply: str) -> tuple[list[int], list[int]]:
-        """The tokens of a prompt that leaves no thinking to do, and those of `reply`."""
-        prompt = self._prompt(self._unthinking, messages)
+    def prompt_and_reply(
+        self, messages: Sequence[Message], reply: str
+    ) -> tuple[list[int], list[int]]:
+        """The tokens of the prompt, with any thinking already closed, and those of `reply`."""
+        prompt = self._prompt(self._template_without_thinking, messages)
         closing = self.encode(FORCED_CLOSE) if opens_thinking(prompt.text) else []
         answer = self._llama.tokenize(reply.encode(errors="replace"), add_bos=False, special=False)
         return prompt.tokens + closing, answer
 
-    def _prompt(self, template: ChatTemplate, messages: Sequence[Message]) -> Prompt:
-        quoted = [Message(m.role, self._control.sub(_split, m.content)) for m in messages]
-        pieces = template.render(quoted).split(_SEAM)
+    def _prompt(self, template: ChatTemplate, messages: Sequence[Message]) -> TokenizedPrompt:
+        quoted = [Message(m.role, self._control.sub(_break_up, m.content)) for m in messages]
+        pieces = template.render(quoted).split(_BREAK)
         tokens = [token for piece in pieces for token in self.encode(piece)]
         if self._bos is not None and tokens[0] != self._bos:
             tokens.insert(0, self._bos)
-        return Prompt("".join(pieces), tokens)
+        return TokenizedPrompt("".join(pieces), tokens)
 
     def encode(self, text: str) -> list[int]:
         return self._llama.tokenize(text.encode(errors="replace"), add_bos=False, special=True)
@@ -70,7 +74,7 @@ class Vocabulary:
         return b"".join(map(self.piece, tokens)).decode(errors="replace")
 
     def piece(self, token: int, size: int = 64) -> bytes:
-        # `Llama.detokenize` silently loses tokens over 32 bytes, such as deep indentation.
+        """One token's bytes. `Llama.detokenize` loses those over 32, such as deep indentation."""
         buffer = ctypes.create_string_buffer(size)
         length = llama_cpp.llama_token_to_piece(self._vocab, token, buffer, size, 0, True)
         return buffer.raw[:length] if length >= 0 else self.piece(token, -length)
@@ -82,5 +86,5 @@ class Vocabulary:
         self._llama.close()
 
 
-def _split(match: re.Match[str]) -> str:
-    return match[0][0] + _SEAM + match[0][1:]
+def _break_up(match: re.Match[str]) -> str:
+    return match[0][0] + _BREAK + match[0][1:]

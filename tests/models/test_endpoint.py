@@ -43,7 +43,7 @@ def server(monkeypatch):
             else:
                 self.rfile.read(1)  # says nothing until the client hangs up
 
-        def send(self, status, body, headers=()):
+        def send(self, status, body, headers=(("Retry-After-Ms", "1"),)):
             self.send_response(status)
             for header in [("Content-Type", "application/json"), *headers]:
                 self.send_header(*header)
@@ -54,8 +54,6 @@ def server(monkeypatch):
             pass
 
     monkeypatch.setenv("SKILLBENCH_API_KEY", KEY)
-    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
-    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         state.url, state.stop = f"http://127.0.0.1:{http.server_port}/v1", http.server_close
@@ -64,7 +62,6 @@ def server(monkeypatch):
 
 
 def test_an_endpoint_edits_and_is_never_cached(calc, server, tmp_path, monkeypatch):
-    monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
     for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY"):
         monkeypatch.setenv(name, "not-for-this-host")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: not-for-this-host")
@@ -119,8 +116,7 @@ def test_it_waits_as_told_and_learns_the_name_for_the_length(server, tmp_path):
     assert (row["tool_sequence"], last.max_completion_tokens) == ("list finish", 1024)
 
 
-def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 60)
+def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path):
     task(tmp_path)
     write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 0.0001"})
     server.replies = [said(json.dumps(FINISH))]
@@ -139,13 +135,12 @@ def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path, monkeypatc
         (said("Half a", "abort"), 1),
         (said([KEY]), 1),
         ((200, {"choices": [{"message": {"content": None}}]}), 1),
-        (None, 4),
+        ((200, b"[" * 100_000), 1),
     ],
 )
 def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplog, reply, tries):
     caplog.set_level("INFO", "skillbench")
     task(tmp_path)
-    write(tmp_path, {".bench/config.toml": f"[agent]\ntimeout = {60 if reply else 0.3}"})
     server.replies = [reply]
     path = skillbench.score(root=tmp_path, models=[server.url])
     assert column(rows(path), "outcome", "score", "failure_mode") == [
@@ -153,6 +148,24 @@ def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplo
     ]
     assert len(server.heard) == tries
     assert KEY not in f"{path.read_text()}{traces(path)}{caplog.text}"
+
+
+def test_a_server_that_never_answers_is_an_error(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)  # or each try takes 10 minutes
+    task(tmp_path)
+    write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 0.3"})
+    server.replies = [None]
+    found = rows(skillbench.score(root=tmp_path, models=[server.url]))
+    assert column(found, "outcome", "score", "failure_mode") == [("error", "", "engine failed")]
+    assert len(server.heard) == 4
+
+
+def test_a_response_cut_short_is_asked_for_again(server, tmp_path):
+    task(tmp_path)
+    cut_short = (200, b'{"choices": [', [("Content-Length", "999")])
+    server.replies = [cut_short, said(json.dumps(FINISH), reason=None)]
+    (row,) = rows(skillbench.score(root=tmp_path, models=[server.url]))
+    assert (row["tool_sequence"], len(server.heard)) == ("finish", 2)
 
 
 def test_a_server_that_goes_bad_ends_the_run(server, tmp_path):
@@ -185,6 +198,7 @@ def test_a_wrong_set_up_stops_the_run(server, tmp_path, monkeypatch):
     assert "Start it" in complaint(server.url)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "address"),
     [
@@ -198,6 +212,7 @@ def test_addresses(text, address):
     assert Address.parse(text) == address
 
 
+@pytest.mark.quick
 @given(st.lists(st.sampled_from([*"@:/[]?#a1. \n", "http://", "/v1"]), max_size=12).map("".join))
 def test_an_address_is_refused_or_reads_back_the_same(text):
     try:

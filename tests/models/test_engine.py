@@ -1,10 +1,13 @@
+import os
+import shutil
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from miniatures import engine_for
 
 import skillbench
-from skillbench.models.engine import Engine
+from skillbench.models.engine import MAX_RESIDENT_BYTES, Engine
 from skillbench.models.template import Message
 
 QUESTION = [Message("user", "What is the capital of France?")]
@@ -102,11 +105,15 @@ def test_surprise_is_low_for_what_the_model_would_say(tiny):
             engine.surprise(QUESTION, "Paris", 0)
 
 
-def test_large_models_take_turns_in_memory(tiny, monkeypatch):
-    monkeypatch.setattr("skillbench.models.engine.MAX_RESIDENT_BYTES", tiny.path.stat().st_size)
+def test_models_take_turns_in_memory_only_if_they_are_large(tiny, tmp_path):
+    large = replace(tiny, path=shutil.copy(tiny.path, tmp_path / "large.gguf"))
+    os.truncate(large.path, MAX_RESIDENT_BYTES)  # sparse, and never loaded
     peers = []
     with closing(Engine(tiny, peers)) as one, closing(Engine(tiny, peers)) as other:
         first = one.load()
-        assert one.load() is first
         other.load()
-        assert one.load() is not first
+        assert one.load() is first
+        other.unload()
+        with closing(Engine(large, peers)):
+            other.load()
+            assert one.load() is not first

@@ -1,18 +1,24 @@
-"""No speed-up may change a logit, on any kind of model."""
+"""No speed-up may change a logit, on any kind of model.
+
+Neither logits nor batches show in a reply, so the `watch` fixture records them as they pass.
+"""
 
 import random
+from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from miniatures import ARCHITECTURES, TEMPLATE, engine_for, write_miniature
+from miniatures import ARCHITECTURES, TEMPLATE, write_miniature
 
 import skillbench
 from skillbench.agents.tools import protocol
 from skillbench.models.chat import EngineError
-from skillbench.models.context import Context
+from skillbench.models.context import MAX_SNAPSHOT_BYTES, Context
+from skillbench.models.decoding import Sampler
+from skillbench.models.engine import Engine
 from skillbench.models.grammar import literal
-from skillbench.models.sampling import Sampler
 from skillbench.models.template import Message
 
 CHUNK = 16
@@ -34,11 +40,30 @@ def model(request, tmp_path_factory):
 
 
 @pytest.fixture
-def watch(monkeypatch):
-    """Runs a completion, and tells what it saw and fed. Time passes by a second a token."""
-    monkeypatch.setenv("SKILLBENCH_THREADS", "1")
-    logits, batches, feed, propose = [], [], Context.feed, Sampler.propose
+def batches():
+    """The size of each batch that has been fed."""
+    return []
 
+
+@pytest.fixture
+def engine_for(batches):
+    """Makes engines for which time passes by a second a token."""
+
+    def make(model, template=TEMPLATE, max_snapshot_bytes=MAX_SNAPSHOT_BYTES, **changes):
+        settings = model.pin.settings.model_copy(update=changes)
+        pin = model.pin.model_copy(update={"settings": settings})
+        model = replace(model, pin=pin, chat_template=template)
+        engine = Engine(model, clock=lambda: sum(batches), max_snapshot_bytes=max_snapshot_bytes)
+        return closing(engine)
+
+    return make
+
+
+@pytest.fixture
+def watch(batches, monkeypatch):
+    """Runs a completion, and tells which logits it saw and which batches it fed."""
+    monkeypatch.setenv("SKILLBENCH_THREADS", "1")
+    logits, feed, propose = [], Context.feed, Sampler.propose
     pauses = []  # seconds to add to the next batches
 
     def feeding(context, tokens, outputs=0):
@@ -51,9 +76,6 @@ def watch(monkeypatch):
 
     monkeypatch.setattr(Context, "feed", feeding)
     monkeypatch.setattr(Sampler, "propose", proposing)
-    for module in ("engine", "prefixes"):
-        clock = SimpleNamespace(monotonic=lambda: sum(batches))
-        monkeypatch.setattr(f"skillbench.models.{module}.time", clock)
 
     def complete(engine, messages, grammar=None, seed=1, timeout=10_000, pause=0):
         engine.load()
@@ -66,7 +88,7 @@ def watch(monkeypatch):
     return complete
 
 
-def test_neither_reuse_nor_order_changes_a_logit_or_a_cost(model, watch, monkeypatch):
+def test_neither_reuse_nor_order_changes_a_logit_or_a_cost(model, engine_for, watch, monkeypatch):
     parts = [text(seed, size) for seed, size in enumerate([150, 97, 64, 30, 7])]
     chosen = random.Random(1)
     prompts = [asked(*chosen.choices(parts[:2]), *chosen.choices(parts, k=2)) for _ in range(8)]
@@ -87,7 +109,7 @@ def test_neither_reuse_nor_order_changes_a_logit_or_a_cost(model, watch, monkeyp
     assert sum(fed for *_, fed in warm) < 0.9 * sum(cold[index][2] for index, *_ in warm)
 
 
-def test_arms_and_turns_read_only_what_is_new(model, watch):
+def test_arms_and_turns_read_only_what_is_new(model, engine_for, watch):
     task, ask = text(1, 400), text(2, 12)
     with engine_for(model, max_tokens=1) as engine:
         assert sum(watch(engine, asked(task, ask)).batches) > 400
@@ -99,28 +121,27 @@ def test_arms_and_turns_read_only_what_is_new(model, watch):
 
 
 @pytest.mark.parametrize("timeout", [1_000, 100_000], ids=["that ends a call", "that doesn't"])
-def test_a_pause_is_not_charged_to_later_trials(model, watch, timeout):
+def test_a_pause_is_not_charged_to_later_trials(model, engine_for, watch, timeout):
     with engine_for(model, max_tokens=1) as engine:
         watch(engine, asked(text(1, 200), "a"), timeout=timeout, pause=5_000)
         assert watch(engine, asked(text(1, 200), "b")).turn.seconds < 300
 
 
-def test_a_prefix_that_recurs_is_kept_within_a_limit(model, watch, monkeypatch):
+def test_a_prefix_that_recurs_is_kept_within_a_limit(model, engine_for, watch):
     if model.name == "gemma3":
         pytest.skip("a sliding window can't be copied exactly")
     skills = [text(1, 300), text(2, 300)]
 
-    def third_task():
-        with engine_for(model, max_tokens=1) as engine:
+    def third_task(**limit):
+        with engine_for(model, max_tokens=1, **limit) as engine:
             runs = [watch(engine, asked(s, text(task, 80))) for task in (3, 4, 5) for s in skills]
         return [sum(run.batches) for run in runs[-2:]]
 
     assert max(third_task()) < 80 + 2 * CHUNK
-    monkeypatch.setattr("skillbench.models.prefixes.MAX_SAVED_BYTES", 1000)
-    assert min(third_task()) > 380
+    assert min(third_task(max_snapshot_bytes=1000)) > 380
 
 
-def test_drafts_save_batches_and_leave_no_trace_when_wrong(model, watch):
+def test_drafts_save_batches_and_leave_no_trace_when_wrong(model, engine_for, watch):
     code = text(1, 120)
     grammar = "root ::= " + literal(code[:50] + "EDIT" + code[60:])
 
@@ -136,7 +157,7 @@ def test_drafts_save_batches_and_leave_no_trace_when_wrong(model, watch):
 
 
 @pytest.mark.parametrize("thinking", [False, True])
-def test_drafts_do_not_bias_sampling(model, watch, thinking):
+def test_drafts_do_not_bias_sampling(model, engine_for, watch, thinking):
     template = TEMPLATE + "<think>" * thinking
     settings = {"temperature": 1.0, "max_tokens": 60, "thinking": thinking, "thinking_tokens": 30}
 
@@ -150,7 +171,7 @@ def test_drafts_do_not_bias_sampling(model, watch, thinking):
     assert run(15, 2).turn.reply != plain.turn.reply
 
 
-def test_a_draft_stays_within_the_context(model, watch):
+def test_a_draft_stays_within_the_context(model, engine_for, watch):
     code = text(1, 140)
     with engine_for(model, context=256, max_tokens=93) as engine:
         assert engine.measure(asked(code, "....")) == engine.settings.prompt_room
@@ -158,25 +179,24 @@ def test_a_draft_stays_within_the_context(model, watch):
     assert (run.stop, run.turn.reply) == ("length", code[:93])
 
 
-def test_a_timeout_or_a_failure_leaves_the_next_reply_alone(model, watch, monkeypatch):
-    messages, feed = asked(text(1, 200)), Context.feed
+def test_a_timeout_or_a_failure_leaves_the_next_reply_alone(model, engine_for, watch):
+    messages = asked(text(1, 200))
 
-    def failing(context, tokens, outputs=0):
-        feed(context, tokens, outputs)
+    def fail(answer):
         raise EngineError
 
     with engine_for(model) as engine:
         assert watch(engine, messages, timeout=100).stop == "time"
         first = watch(engine, messages)
         assert watch(engine, messages, timeout=100).stop == "time"  # though it is all there now
-        with monkeypatch.context() as patch:
-            patch.setattr(Context, "feed", failing)
-            with pytest.raises(EngineError):
-                watch(engine, asked(text(1, 100), text(2, 100)))
-        assert np.array_equal(watch(engine, messages).logits, first.logits)
+        with pytest.raises(EngineError):
+            engine.complete(asked(text(1, 100), text(2, 100)), 1, 10_000, 'root ::= "a"', fail)
+        again = watch(engine, messages)
+    assert np.array_equal(again.logits, first.logits)
+    assert again.batches == first.batches  # nothing that was held is trusted
 
 
-def test_surprise_agrees_with_the_logits_of_generation(model, watch):
+def test_surprise_agrees_with_the_logits_of_generation(model, engine_for, watch):
     reply = " " + text(1, 70)  # SentencePiece adds this space
     with engine_for(model, max_tokens=99) as engine:
         pieces, bits = zip(*engine.surprise(asked("?"), reply[1:], 10_000), strict=True)
@@ -189,7 +209,7 @@ def test_surprise_agrees_with_the_logits_of_generation(model, watch):
 
 
 @pytest.mark.parametrize("temperature", [0, 1.5])
-def test_even_random_weights_keep_to_a_grammar(model, watch, temperature):
+def test_even_random_weights_keep_to_a_grammar(model, engine_for, watch, temperature):
     grammar = protocol.grammar(["skill"], ["café", "tdd"]).replace("{0,400}", "{0,9}")
     with engine_for(model, temperature=temperature, max_tokens=150) as engine:
         run = watch(engine, asked("?"), grammar)

@@ -11,9 +11,9 @@ from miniatures import write_miniature
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.models import convert, hub, probe
+from skillbench.models import convert
 from skillbench.models.pinning import checked_models
-from skillbench.models.sources import canonical
+from skillbench.models.sources import canonical, download
 from skillbench.storage import file_sha256
 
 from helpers import cli, rows, write
@@ -130,6 +130,7 @@ def test_an_engine_that_cannot_load_leaves_the_rest_working(local, calc, tmp_pat
     assert len(rows(cli(calc.path, "score", "--agent", "noop", "--task", calc.add, env=env))) == 1
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "model",
     ["o/r/f.gguf", "o/r:f.gguf", "hf://o/r/f.gguf", "https://huggingface.co/o/r/blob/main/f.gguf"],
@@ -167,7 +168,7 @@ def test_the_fallback_is_announced_and_never_replaces_a_pin(tiny, calc, fake_hub
 
 def test_conversion_gives_the_same_bytes_again(tiny, tmp_path):
     repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    files = {name: hub.download(repo, name, tiny.pin.revision)[0] for name in convert.INPUTS}
+    files = {name: download(repo, name, tiny.pin.revision).path for name in convert.INPUTS}
     convert.smollm_to_gguf(files, tiny.name, tmp_path / "again.gguf")
     assert file_sha256(tmp_path / "again.gguf") == tiny.pin.sha256
 
@@ -175,18 +176,18 @@ def test_conversion_gives_the_same_bytes_again(tiny, tmp_path):
 def test_weights_are_tried_once_for_each_engine(tmp_path, monkeypatch):
     write_miniature("llama", tmp_path / "mini.gguf")
     monkeypatch.setenv("SKILLBENCH_CACHE", str(tmp_path / "cache"))
-    tries, real = [], probe._try
-    monkeypatch.setattr(probe, "_try", lambda path: tries.append(path) or real(path))
 
     def check():
         (model,) = checked_models([str(tmp_path / "mini.gguf")], {}, tmp_path)
-        return model.build, len(tries)
+        return model
 
-    build, _ = check()
-    assert check() == (build, 1)
-    (memo,) = (tmp_path / "cache/probes").iterdir()
-    memo.write_text(memo.read_text()[:50])
-    assert check() == (build, 2)
+    first = check()
+    (cached,) = (tmp_path / "cache/probes").iterdir()
+    cached.write_text(cached.read_text()[:50])
+    assert check() == first
+    cached.write_text(cached.read_text().replace(first.backend, "from-the-cache"))
+    assert check().backend == "from-the-cache"
     monkeypatch.setenv("GGML_SOME_SWITCH", "1")
-    other, count = check()
-    assert (other != build, count) == (True, 3)
+    switched = check()
+    assert switched.backend == first.backend
+    assert switched.build != first.build

@@ -2,8 +2,12 @@ import json
 import signal
 import socket
 import subprocess
+import time
 import urllib.error
 import urllib.request
+from contextlib import closing
+from itertools import product
+from unittest.mock import Mock
 
 import openai
 import psutil
@@ -14,9 +18,19 @@ from miniatures import TOOL_TEMPLATE, write_miniature
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.models.serving.protocols import CHAT, MESSAGES, RESPONSES
-from skillbench.models.serving.upstream import _data, _events
-from skillbench.models.serving.wire import Answer
+from skillbench.models.address import Address
+from skillbench.models.link import Link
+from skillbench.models.lock import Settings
+from skillbench.models.serving.proxy import Proxy
+from skillbench.models.serving.upstream import Upstream
+from skillbench.models.serving.wire import (
+    CHAT,
+    MESSAGES,
+    RESPONSES,
+    Answer,
+    event_data,
+    split_events,
+)
 
 from helpers import COMMAND, cli, needs
 from scripted import READ, WRITTEN, rendered, says, scripted, use
@@ -37,23 +51,25 @@ def post(url, body, **headers):
 
 def entries(log, count):
     """A line is written once its answer has been sent."""
+    deadline = time.monotonic() + 30
     while len(lines := log.read_text().splitlines()) < count:
-        pass
+        assert time.monotonic() < deadline, lines
+        time.sleep(0.01)
     return list(map(json.loads, lines))
 
 
-@pytest.mark.parametrize("protocol", [CHAT, RESPONSES, MESSAGES], ids=lambda p: p.path[1:])
+@pytest.mark.parametrize("api", [CHAT, RESPONSES, MESSAGES], ids=lambda p: p.path[1:])
 @given(text=st.text(max_size=20), uses=USES, cut=st.booleans(), size=st.integers(1, 300))
-def test_an_answer_is_read_whole_or_in_any_pieces(protocol, text, uses, cut, size):
-    whole, events = rendered(protocol.path.rpartition("/")[2], says(text, *uses, cut=cut))
+def test_an_answer_is_read_whole_or_in_any_pieces(api, text, uses, cut, size):
+    whole, events = rendered(api.path.rpartition("/")[2], says(text, *uses, cut=cut))
     data = "".join(
         f"data: {json.dumps(e, ensure_ascii=False)}\r\n\r\n" for e in events if e != "[DONE]"
     ).encode()
     pieces = (data[start : start + size] for start in range(0, len(data), size))
-    for source in ([whole], map(_data, _events(pieces))):
+    for source in ([whole], map(event_data, split_events(pieces))):
         answer = Answer()
         for event in source:
-            protocol.add(answer, event)
+            api.add(answer, event)
         assert (answer.text, answer.stop) == (text, "length" if cut else "end")
         assert [(use.name, use.parsed()) for use in answer.uses.values()] == uses
         assert (answer.prompt_tokens, answer.output_tokens) == (READ, WRITTEN)
@@ -70,6 +86,7 @@ def fronted(tmp_path):
             yield server, model
 
 
+@pytest.mark.quick
 def test_the_pin_replaces_a_requests_sampling(fronted):
     server, model = fronted
     wild = {"temperature": 2, "top_p": 0.1, "logit_bias": {1: 9}, "seed": -1, "n": 3}
@@ -86,6 +103,7 @@ def test_the_pin_replaces_a_requests_sampling(fronted):
     assert (entry["tools"], entry["prompt_tokens"], entry["ending"]) == (["grep"], READ, "answered")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("route", "body", "headers", "status"),
     [
@@ -106,6 +124,7 @@ def test_a_bad_request_never_reaches_the_model(fronted, route, body, headers, st
     assert json.loads(text)["error"]["message"]
 
 
+@pytest.mark.quick
 def test_a_stream_that_breaks_off_ends_in_an_error(fronted):
     server, model = fronted
     model.replies = [
@@ -116,12 +135,32 @@ def test_a_stream_that_breaks_off_ends_in_an_error(fronted):
     assert entries(model.log, 1)[0]["ending"] == "failed"
 
 
-@pytest.mark.parametrize("stream", [True, False])
-def test_a_slow_answer_keeps_the_line_open(fronted, monkeypatch, stream):
-    monkeypatch.setattr("skillbench.models.serving.proxy.QUIET_SECONDS", 0.05)
+@pytest.mark.quick
+def test_the_name_for_the_length_is_learnt_once(fronted):
     server, model = fronted
-    model.replies = [(429, "Wait.", "text/plain", 1500), says("Late.")]
-    with openai.OpenAI(base_url=server.url, api_key="any", timeout=1, max_retries=0) as client:
+    model.replies = [(400, '{"error": {"message": "Use max_completion_tokens"}}'), says("Hello.")]
+    for _ in range(2):
+        assert post(f"{server.url}/chat/completions", {"messages": HELLO})[0] == 200
+    assert [body.get("max_completion_tokens") for body in model.heard] == [None, 99, 99]
+
+
+@pytest.mark.quick
+def test_tokens_are_counted_by_the_server(fronted):
+    server, _ = fronted
+    status, text = post(f"{server.url}/messages/count_tokens", {"messages": HELLO})
+    assert (status, json.loads(text)) == (200, {"input_tokens": READ})
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_slow_answer_keeps_the_line_open(stream):
+    with (
+        scripted() as model,
+        closing(Link(Address(model.url, None), key="")) as link,
+        Proxy(keep_alive_seconds=0.05) as proxy,
+        proxy.serving(Upstream(link, "coder", Settings(), seed=1), listener=Mock(), card={}),
+        openai.OpenAI(base_url=proxy.origin, api_key="any", timeout=1, max_retries=0) as client,
+    ):
+        model.replies = [(429, "Wait.", "text/plain", 1500), says("Late.")]
         answer = client.chat.completions.create(model="x", messages=HELLO, stream=stream)
         parts = [c.choices[0].delta for c in answer] if stream else [answer.choices[0].message]
     assert "".join(part.content or "" for part in parts) == "Late."
@@ -143,18 +182,18 @@ def test_what_stops_it_from_starting(tiny, tmp_path):
 
 
 @needs("llama-server")
-def test_the_real_model_says_the_same_in_each_protocol(tiny, tmp_path):
+def test_the_real_model_says_the_same_in_each_api(tiny, tmp_path):
     log, replies = tmp_path / "log.jsonl", set()
     with skillbench.serve(tiny.name, port=0, log=log, max_tokens=6, root=tmp_path) as server:
-        for protocol, stream in (
-            (p, s) for p in (CHAT, RESPONSES, MESSAGES) for s in (False, True)
-        ):
-            body = {protocol.history: HELLO, "temperature": 5, "stream": stream}
-            status, text = post(server.url + protocol.path, body)
+        for api, stream in product((CHAT, RESPONSES, MESSAGES), (False, True)):
+            body = {api.history_key: HELLO, "temperature": 5, "stream": stream}
+            status, text = post(server.url + api.path, body)
             assert status == 200, text
             answer = Answer()
-            for event in map(_data, _events([text.encode()])) if stream else [json.loads(text)]:
-                protocol.add(answer, event)
+            for event in (
+                map(event_data, split_events([text.encode()])) if stream else [json.loads(text)]
+            ):
+                api.add(answer, event)
             replies.add(answer.text)
         found = entries(log, 6)
         assert {(entry["output_tokens"], entry["stop"]) for entry in found} == {(6, "length")}
@@ -173,9 +212,9 @@ def test_a_strict_template_is_given_every_system_message(tmp_path):
     roles = ("system", "system", "user", "system")
     given = {"port": 0, "log": tmp_path / "log", "max_tokens": 1, "root": tmp_path}
     with skillbench.serve(tmp_path / "m.gguf", **given) as server:
-        for protocol, letter in zip((CHAT, RESPONSES, MESSAGES), "xyz", strict=True):
+        for api, letter in zip((CHAT, RESPONSES, MESSAGES), "xyz", strict=True):
             history = [{"role": role, "content": letter * 1000} for role in roles]  # a token each
-            status, text = post(server.url + protocol.path, {protocol.history: history})
+            status, text = post(server.url + api.path, {api.history_key: history})
             assert status == 200, text
         assert [entry["prompt_tokens"] // 1000 for entry in entries(given["log"], 3)] == [4, 4, 4]
     with pytest.raises(SkillbenchError, match="only the 5,120 tokens"):

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillbench import SkillbenchError
-from skillbench.models.reasoning import FORCED_CLOSE, Reply
-from skillbench.models.template import ChatTemplate, Message
+from skillbench.models.template import FORCED_CLOSE, ChatTemplate, Message, ReplyBuffer
+
+pytestmark = pytest.mark.quick
 
 CHAT = [Message("system", "The skill."), Message("user", "The task.")]
 EACH = "{% for m in messages %}BODY{% endfor %}"
@@ -47,11 +48,11 @@ def test_unusable_templates(source):
 @given(st.booleans(), st.sets(st.integers(1, 30)))
 def test_thinking_is_kept_out_of_the_answer_however_it_is_tokenized(model_opens, cuts):
     text = ("<think>" * model_opens + "hmm é</think>answer é").encode()
-    reply = Reply("assistant\n" + "<think>\n" * (not model_opens), thinking_cap=99)
+    reply = ReplyBuffer("assistant\n" + "<think>\n" * (not model_opens), thinking_cap=99)
     edges = [0, *sorted(cuts), 99]
     forced = [reply.add(text[a:b]) for a, b in pairwise(edges) if text[a:b]]
     assert (reply.thinking, reply.answer, any(forced)) == ("hmm é", "answer é", False)
 
 
 def test_a_model_that_thinks_when_told_not_to_is_stopped():
-    assert Reply("assistant\n", thinking_cap=0).add(b"<think>") == FORCED_CLOSE
+    assert ReplyBuffer("assistant\n", thinking_cap=0).add(b"<think>") == FORCED_CLOSE

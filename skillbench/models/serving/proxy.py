@@ -1,9 +1,10 @@
-"""The loopback port that a harness talks to."""
+"""The HTTP server on loopback that a harness takes for its model, and that relays to ours."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from threading import Event, Lock, Thread
@@ -11,16 +12,17 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
-from skillbench.models.serving.protocols import MESSAGES, PROTOCOLS
-from skillbench.models.serving.upstream import MISSHAPEN, Refused, Upstream
-from skillbench.models.serving.wire import Exchange, Json
+from skillbench.models.serving.upstream import Refused, Upstream
+from skillbench.models.serving.wire import APIS, MALFORMED, MESSAGES, Api, Exchange, Json
 from skillbench.storage import MB
+from skillbench.text import parse_json
 
 HOST = "127.0.0.1"
 MAX_REQUEST = 32 * MB
-QUIET_SECONDS = 60  # a refusal comes sooner than this, and so still gets its status
+# The first keep-alive commits us to status 200, so it comes later than any refusal would.
+KEEP_ALIVE_SECONDS = 60
 
-_STREAM = "text/event-stream"
+_JSON, _STREAM = "application/json", "text/event-stream"
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
@@ -28,9 +30,10 @@ class Listener(Protocol):
     """Is told of each request to the model, in that request's thread."""
 
     def opened(self, exchange: Exchange) -> None:
-        """May raise `Refused`, and the model is then not asked."""
+        """Before the model is asked. Raise `Refused` to stop the request."""
 
-    def closed(self, exchange: Exchange) -> None: ...
+    def closed(self, exchange: Exchange) -> None:
+        """Once the request has ended, with an answer or without."""
 
 
 class Proxy(ThreadingHTTPServer):
@@ -40,7 +43,8 @@ class Proxy(ThreadingHTTPServer):
     listener: Listener
     card: Json
 
-    def __init__(self, port: int = 0) -> None:
+    def __init__(self, port: int = 0, keep_alive_seconds: float = KEEP_ALIVE_SECONDS) -> None:
+        self.keep_alive_seconds = keep_alive_seconds
         try:
             super().__init__((HOST, port), _Handler)
         except OSError as error:
@@ -62,7 +66,7 @@ class Proxy(ThreadingHTTPServer):
 
     @contextmanager
     def serving(self, upstream: Upstream, listener: Listener, card: Json) -> Iterator[None]:
-        """`card` is the model's entry in the list of models."""
+        """Take requests until the block ends. `card` is the model's entry in `/v1/models`."""
         self.upstream, self.listener, self.card = upstream, listener, card
         Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
         try:
@@ -77,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Proxy
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    _begun_as: str | None = None  # the content type
+    _content_type: str | None = None  # set once the response has begun
 
     def handle(self) -> None:
         self._sending = Lock()
@@ -85,94 +89,106 @@ class _Handler(BaseHTTPRequestHandler):
             self.handle_one_request()
 
     def do_GET(self) -> None:
-        self._answer()
+        self._respond()
 
     def do_POST(self) -> None:
-        self._answer()
+        self._respond()
 
     def log_message(self, format: str, *args: object) -> None:
         pass
 
-    def _answer(self) -> None:
-        path = urlsplit(self.path).path.rstrip("/").removeprefix("/v1")
+    def _respond(self) -> None:
         try:
-            data = self._read()
-            # Any web page can send a request to a loopback port.
-            is_page = self.headers.get("Origin", "").startswith(("http", "null"))
-            if is_page or not _LOOPBACK.fullmatch(self.headers.get("Host", HOST)):
-                raise Refused(403, "Only programs on this machine may call.")
-            if (self.command, path) == ("GET", "/models"):
-                self._send(json.dumps({"object": "list", "data": [self.server.card]}))
-            elif self.command == "POST" and path in PROTOCOLS:
-                self._relay(path, _parsed(data))
-            elif path == f"{MESSAGES.path}/count_tokens":
-                self._send(self.server.upstream.count_tokens(_parsed(data), dict(self.headers)))
-            else:
-                paths = ", ".join(f"/v1{path}" for path in ("/models", *PROTOCOLS))
-                raise Refused(404, f"There is no such route. There are: {paths}.")
+            self._route(self._read_body())
         except Refused as refusal:
             kind = "invalid_request_error" if refusal.status < 500 else "api_error"
             error = json.dumps({"type": "error", "error": {"type": kind, "message": str(refusal)}})
-            event = f"event: error\ndata: {error}\n\n"
-            self._send(event if self._begun_as == _STREAM else error, status=refusal.status)
+            if self._content_type == _STREAM:
+                error = f"event: error\ndata: {error}\n\n"
+            self._send(error, status=refusal.status)
 
-    def _relay(self, path: str, body: Json) -> None:
-        protocol, server = PROTOCOLS[path], self.server
+    def _route(self, data: bytes) -> None:
+        # Any web page can send a request to a loopback port.
+        is_web_page = self.headers.get("Origin", "").startswith(("http", "null"))
+        if is_web_page or not _LOOPBACK.fullmatch(self.headers.get("Host", HOST)):
+            raise Refused(403, "Only programs on this machine may call.")
+        path = urlsplit(self.path).path.rstrip("/").removeprefix("/v1")
+        if self.command == "GET" and path == "/models":
+            self._send(json.dumps({"object": "list", "data": [self.server.card]}))
+        elif self.command == "POST" and path in APIS:
+            self._relay(APIS[path], _json_object(data))
+        elif path == f"{MESSAGES.path}/count_tokens":
+            self._send(self.server.upstream.count_tokens(_json_object(data), dict(self.headers)))
+        else:
+            routes = ", ".join(f"/v1{route}" for route in ("/models", *APIS))
+            raise Refused(404, f"There is no such route. There are: {routes}.")
+
+    def _relay(self, api: Api, body: Json) -> None:
+        upstream, listener = self.server.upstream, self.server.listener
         try:
-            exchange = Exchange(protocol.prompt(body))
-        except MISSHAPEN as error:
-            raise Refused(400, f"The request is not in the form of {path}: {error!r}") from error
-        server.listener.opened(exchange)
-        kind = _STREAM if body.get("stream") else "application/json"
-        headers, answered = dict(self.headers), Event()
-        waiting = Thread(target=self._keep_alive, args=[kind, answered], daemon=True)
-        waiting.start()
+            exchange = Exchange(api.prompt(body))
+        except MALFORMED as error:
+            raise Refused(400, f"The request is not in the form of {api.path}: {error!r}") from None
+        content_type = _STREAM if body.get("stream") else _JSON
+        forward = partial(self._send, content_type=content_type)
+        listener.opened(exchange)
         try:
-            server.upstream.ask(protocol, body, headers, exchange, lambda t: self._send(t, kind))
+            with self._keeping_alive(content_type):
+                upstream.ask(api, body, exchange, dict(self.headers), forward)
         finally:
-            answered.set()
-            waiting.join()
-            server.listener.closed(exchange)
+            listener.closed(exchange)
 
-    def _keep_alive(self, kind: str, answered: Event) -> None:
+    @contextmanager
+    def _keeping_alive(self, content_type: str) -> Iterator[None]:
         """A CPU can take longer to read a prompt than a harness will wait in silence."""
-        with suppress(OSError):
-            while not answered.wait(QUIET_SECONDS):
-                self._send(": waiting\n\n" if kind == _STREAM else "\n", kind)
+        filler = ": waiting\n\n" if content_type == _STREAM else "\n"
+        done = Event()
 
-    def _read(self) -> bytes:
+        def send_fillers() -> None:
+            with suppress(OSError):
+                while not done.wait(self.server.keep_alive_seconds):
+                    self._send(filler, content_type)
+
+        thread = Thread(target=send_fillers, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _read_body(self) -> bytes:
         try:
             if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
-                return self._take(int(self.headers.get("Content-Length", 0)), MAX_REQUEST)
+                return self._read(int(self.headers.get("Content-Length", 0)), MAX_REQUEST)
             data = bytearray()
             while size := int(self.rfile.readline(100).partition(b";")[0], 16):
-                data += self._take(size, MAX_REQUEST - len(data))
-                self.rfile.readline(2)
+                data += self._read(size, MAX_REQUEST - len(data))
+                self.rfile.readline(2)  # the line break after each chunk
             self.rfile.readline(2)
         except ValueError as error:
             raise Refused(400, "The request's length is not a number.") from error
         return bytes(data)
 
-    def _take(self, size: int, room: int) -> bytes:
-        if not 0 <= size <= room:
+    def _read(self, size: int, limit: int) -> bytes:
+        if not 0 <= size <= limit:
             raise Refused(413, f"A request may hold up to {MAX_REQUEST // MB} MB.")
         return self.rfile.read(size)
 
-    def _send(self, text: str, kind: str = "application/json", status: int = 200) -> None:
+    def _send(self, text: str, content_type: str = _JSON, status: int = 200) -> None:
+        """Write more of the response. Only the first call's type and status count."""
         with self._sending:
-            if self._begun_as is None:
-                self._begun_as = kind
+            if self._content_type is None:
+                self._content_type = content_type
                 self.send_response(status)
-                self.send_header("Content-Type", kind)
+                self.send_header("Content-Type", content_type)
                 self.send_header("Connection", "close")
                 self.end_headers()
             self.wfile.write(text.encode(errors="replace"))
 
 
-def _parsed(data: bytes) -> Json:
-    try:
-        if isinstance(body := json.loads(data), dict):
+def _json_object(data: bytes) -> Json:
+    with suppress(ValueError):
+        if isinstance(body := parse_json(data), dict):
             return body
-    except (ValueError, RecursionError):
-        pass
     raise Refused(400, "The request is not a JSON object, or is compressed or nested too deeply.")

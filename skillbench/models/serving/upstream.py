@@ -1,31 +1,39 @@
-"""Pass a harness's request on to the model, with our sampling in place of its own."""
+"""Send a request to a model's server. Our agents' requests and a harness's all go through `ask`."""
 
 import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import openai
 
-from skillbench.models.link import Link, patience
+from skillbench.models.link import Link
 from skillbench.models.lock import Settings
-from skillbench.models.serving.protocols import CHAT, MESSAGES, Protocol
-from skillbench.models.serving.wire import Exchange, Json, ServerFault
+from skillbench.models.serving.wire import (
+    CHAT,
+    MESSAGES,
+    Api,
+    Exchange,
+    Json,
+    ServerFault,
+    event_data,
+    split_events,
+)
 from skillbench.storage import MB
+from skillbench.text import parse_json
 
 MAX_ANSWER = 64 * MB
-MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
+# How servers say that a prompt doesn't fit, and llama-server that a tool call is malformed.
 OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.IGNORECASE)
-# What llama-server says when the model's tool call is no such thing.
 GARBLED = re.compile(r"Failed to parse (input|tool call)|does not match the expected")
 
 
 class Refused(Exception):
-    """An error to answer the harness with."""
+    """A request that gets no answer, with the HTTP status that says why."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -34,138 +42,156 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Upstream:
+    """A model on a server, and the sampling that every request to it gets."""
+
     link: Link
-    model: str  # as the server knows it
+    model: str  # the server's name for it
     settings: Settings
     seed: int
-    timeout: float = 0  # of the agent
+    timeout: float = 0  # the agent's
 
     def ask(
         self,
-        protocol: Protocol,
+        api: Api,
         body: Json,
-        headers: Mapping[str, str],
         exchange: Exchange,
-        send: Callable[[str], None],
+        headers: Mapping[str, str] | None = None,
+        forward: Callable[[str], None] | None = None,
     ) -> None:
-        """Fills in `exchange`, and sends on the whole answer or each event of its stream.
+        """Send the request, and fill in `exchange`. Raises `Refused` if no whole answer comes.
 
-        Raises `Refused` if the server gave no answer, and what `send` raises.
+        For a harness's request, `headers` are its own, and `forward` passes it the response, or
+        each event of a stream. A `ConnectionError` from `forward` is raised again.
         """
         started, answer = time.monotonic(), exchange.answer
-        wants_usage = isinstance(o := body.get("stream_options"), dict) and o.get("include_usage")
         try:
-            with closing(self._post(protocol, self._pinned(protocol, body), headers)) as response:
-                if response.request.headers["x-stainless-retry-count"] != "0":
-                    exchange.retry_seconds = time.monotonic() - started
-                chunks = _bounded(response.iter_bytes())
-                for text in _events(chunks) if body.get("stream") else [b"".join(chunks).decode()]:
-                    text = self.link.without_secret(text)
+            with self._post(api, body, headers or {}, exchange, buffered=not forward) as response:
+                for text, data in self._read(response, is_stream=bool(body.get("stream"))):
                     if exchange.first_byte_seconds is None:
                         exchange.first_byte_seconds = time.monotonic() - started
-                    data = _data(text) if body.get("stream") else json.loads(text)
                     if data.get("error") or str(data.get("type")).endswith("error"):
                         raise ServerFault(json.dumps(data.get("error") or data))
-                    protocol.add(answer, data)
-                    if wants_usage or data.get("choices") != [] or not data.get("usage"):
-                        send(text)
+                    api.add(answer, data)
+                    if forward and not _is_unwanted_usage(body, data):
+                        forward(text)
             if answer.stop is None:
                 raise ServerFault("the answer broke off")
-        except ConnectionError:  # the harness's; the client wraps those of the server
+        except ConnectionError:  # the harness hung up: the client wraps those of the server
             exchange.ending = "abandoned" if answer.stop is None else "answered"
             raise
-        except Exception as error:  # the client lets its transport's errors through mid-stream
-            raise self._refusal(error, exchange) from None
+        except Exception as error:  # in mid-stream, the client lets its transport's errors through
+            raise self._record_failure(error, exchange) from None
         else:
             exchange.ending = "answered"
         finally:
             exchange.seconds = time.monotonic() - started
-            if (answer.output_tokens or 0) >= self._length(protocol, body):
-                answer.stop = "length"  # which llama-server doesn't say in Responses
+            # To a harness that uses Responses, llama-server doesn't say that it cut a reply off.
+            if forward and (answer.output_tokens or 0) >= self._max_tokens(api, body):
+                answer.stop = "length"
 
     def count_tokens(self, body: Json, headers: Mapping[str, str]) -> str:
-        kept = {key: body[key] for key in ("messages", "system", "tools") if key in body}
+        """The server's response to the Messages API's `count_tokens`."""
+        request: Json = {key: body[key] for key in ("messages", "system", "tools") if key in body}
+        request["model"] = self.model
+        path, sent = f"{MESSAGES.path}/count_tokens", self._headers(MESSAGES, headers)
         try:
-            counted = self.link.client.post(
-                f"{MESSAGES.path}/count_tokens",
-                body=kept | {"model": self.model},
-                cast_to=object,
-                options=self._options(MESSAGES, headers),
-            )
+            response = self.link.post(path, request, sent, self.timeout, buffered=True)
         except openai.OpenAIError as error:
-            raise Refused(404, self.link.complaint(error)) from None
-        return self.link.without_secret(json.dumps(counted))
+            raise Refused(404, self.link.describe(error)) from None
+        return self.link.redact_answer(response.text)
 
-    def _pinned(self, protocol: Protocol, body: Json) -> Json:
-        """Our own server's flags hold the rest of the pin, which no protocol has keys for."""
-        settings, kept = self.settings, {key: body[key] for key in protocol.keys if key in body}
-        kept |= {"model": self.model, "temperature": settings.temperature}
-        kept[protocol.lengths[0]] = self._length(protocol, body)
-        if settings.temperature and settings.top_p < 1:
-            kept["top_p"] = settings.top_p
-        if protocol is CHAT:
-            kept["seed"] = self.seed
-            kept |= {"stream_options": {"include_usage": True}} if body.get("stream") else {}
-        return protocol.with_one_system_message(kept) if self.link.is_ours else kept
-
-    def _length(self, protocol: Protocol, body: Json) -> int:
-        asked = [n for n in map(body.get, protocol.lengths) if type(n) is int and n > 0]
+    def _max_tokens(self, api: Api, body: Json) -> int:
+        """The cap on the reply: ours, or the request's if that is lower."""
+        asked = [n for n in map(body.get, api.length_keys) if type(n) is int and n > 0]
         return min([self.settings.max_tokens + self.settings.thinking_cap, *asked])
 
-    def _post(self, protocol: Protocol, body: Json, headers: Mapping[str, str]) -> Any:
+    @contextmanager
+    def _post(
+        self, api: Api, body: Json, headers: Mapping[str, str], exchange: Exchange, buffered: bool
+    ) -> Iterator[Any]:
+        """The HTTP response. When the block ends, `exchange` is told what retries cost."""
+
+        def post(length_key: str) -> Any:
+            request = self._with_our_sampling(api, body) | {length_key: self._max_tokens(api, body)}
+            sent = self._headers(api, headers)
+            return self.link.post(api.path, request, sent, self.timeout, buffered)
+
+        started = time.monotonic()
+        length_key = self.link.length_keys.get(api.path, api.length_keys[0])
         try:
-            return self.link.client.post(
-                protocol.path,
-                body=body,
-                cast_to=object,
-                options=self._options(protocol, headers),
-                stream=True,
-                stream_cls=openai.Stream[object],
-            ).response
+            response = post(length_key)
+            was_retried = response.request.headers["x-stainless-retry-count"] != "0"
         except openai.BadRequestError as error:
-            usual, other = protocol.lengths[0], protocol.lengths[-1]
-            if usual == other or usual not in body or other not in error.message:
+            # Some models take only the newer key for the cap, and name it when they refuse.
+            newer_key = api.length_keys[-1]
+            if length_key == newer_key or newer_key not in error.message:
                 raise
-            renamed = {other if key == usual else key: value for key, value in body.items()}
-            return self._post(protocol, renamed, headers)  # the only name that some models take
+            self.link.length_keys[api.path] = newer_key
+            response, was_retried = post(newer_key), True
+        try:
+            yield response
+        finally:
+            response.close()  # which fixes `elapsed`, the time that the last try took
+            if was_retried:
+                seconds = time.monotonic() - started
+                exchange.retry_seconds = max(0, seconds - response.elapsed.total_seconds())
 
-    def _options(self, protocol: Protocol, headers: Mapping[str, str]) -> openai.RequestOptions:
-        own = {k.lower(): v for k, v in headers.items() if k.lower().startswith("anthropic-")}
-        own |= {"x-api-key": self.link.key} if protocol is MESSAGES and self.link.key else {}
-        return {"headers": {**self.link.headers, **own}, "timeout": patience(self.timeout)}
+    def _with_our_sampling(self, api: Api, body: Json) -> Json:
+        """No API has keys for the other samplers. Our own server gets those as flags."""
+        kept = ("tools", "tool_choice", "stream", *api.content_keys)
+        request = {key: body[key] for key in kept if key in body}
+        request |= {"model": self.model, "temperature": self.settings.temperature}
+        if self.settings.temperature and self.settings.top_p < 1:
+            request["top_p"] = self.settings.top_p
+        if api is CHAT:
+            request["seed"] = self.seed
+            if body.get("stream"):
+                request["stream_options"] = {"include_usage": True}
+        return api.with_one_system_message(request) if self.link.is_ours else request
 
-    def _refusal(self, error: Exception, exchange: Exchange) -> Refused:
+    def _headers(self, api: Api, given: Mapping[str, str]) -> dict[str, str]:
+        """Of a harness's headers, only Anthropic's versions and betas go on to the server."""
+        headers = {k.lower(): v for k, v in given.items() if k.lower().startswith("anthropic-")}
+        if api is MESSAGES and self.link.key:
+            headers["x-api-key"] = self.link.key
+        return headers
+
+    def _read(self, response: Any, is_stream: bool) -> Iterator[tuple[str, Json]]:
+        """The whole response, or each event of a stream: as text, and parsed."""
+        chunks = _bounded(response.iter_bytes())
+        if is_stream:
+            for event in map(self.link.redact_answer, split_events(chunks)):
+                yield event, event_data(event)
+        else:
+            text = self.link.redact_answer(b"".join(chunks).decode("utf-8-sig"))
+            yield text, parse_json(text)
+
+    def _record_failure(self, error: Exception, exchange: Exchange) -> Refused:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 502
-        said = self.link.words_of(error)
-        is_reported = isinstance(error, openai.APIStatusError | ServerFault) and status != 429
-        if is_reported and GARBLED.search(said):
+        text = self.link.error_text(error)
+        exchange.status, exchange.detail = status, self.link.describe(error)
+        # A rate limit's message may speak of tokens and context too.
+        is_diagnosis = isinstance(error, openai.APIStatusError | ServerFault) and status != 429
+        if is_diagnosis and GARBLED.search(text):
             exchange.ending = "garbled"
-        elif is_reported and OVERFLOW.search(said):
+        elif is_diagnosis and OVERFLOW.search(text):
             exchange.ending = "overflow"
         else:
             exchange.ending = "failed"
-        exchange.status, exchange.detail = status, self.link.complaint(error)
-        return Refused(status, said)
+        return Refused(status, text)
+
+
+def _is_unwanted_usage(body: Json, data: Json) -> bool:
+    """Whether `data` is the event with the token counts, and only we asked for it."""
+    options = body.get("stream_options")
+    is_wanted = isinstance(options, dict) and options.get("include_usage")
+    return data.get("choices") == [] and bool(data.get("usage")) and not is_wanted
 
 
 def _bounded(chunks: Iterable[bytes]) -> Iterator[bytes]:
     total = 0
     for chunk in chunks:
-        if (total := total + len(chunk)) > MAX_ANSWER:
+        total += len(chunk)
+        if total > MAX_ANSWER:
             raise ValueError(f"the answer is over {MAX_ANSWER // MB} MB")
         yield chunk
-
-
-def _events(chunks: Iterable[bytes]) -> Iterator[str]:
-    """Server-sent events, each with the blank line that ends it."""
-    rest = b""
-    for chunk in chunks:
-        *whole, rest = re.split(rb"\r?\n\r?\n", rest + chunk)
-        yield from (f"{event.decode()}\n\n" for event in whole)
-    if rest.strip():
-        yield f"{rest.decode()}\n\n"
-
-
-def _data(event: str) -> Json:
-    data = "\n".join(re.findall(r"(?m)^data: ?(.*?)\r?$", event))
-    return {} if data.strip() in ("", "[DONE]") else dict(json.loads(data))

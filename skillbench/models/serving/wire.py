@@ -1,15 +1,34 @@
-"""What passes between a harness and a model, whichever protocol carries it."""
+"""Read requests and answers in the three chat APIs: Chat Completions, Responses and Messages.
+
+Each is read into the same few records. Nothing is translated from one API to another.
+"""
 
 import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal
 
-from skillbench.text import encodable
+from skillbench.text import encodable, parse_json
 
 Json = dict[str, Any]
-SYSTEM = ("system", "developer")  # roles
-# `overflow` and `garbled` are down to the conversation, and `failed` to the server.
-Ending = Literal["answered", "overflow", "garbled", "failed", "abandoned"]
+Ending = Literal[
+    "answered",
+    "overflow",  # the conversation outgrew the context
+    "garbled",  # the server could not parse the model's tool call
+    "failed",  # the server's fault
+    "abandoned",  # the harness hung up
+]
+
+SYSTEM_ROLES = ("system", "developer")
+# What this module raises on JSON of the wrong shape, or too deeply nested to write out again.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class ServerFault(Exception):
+    """The server sent a success status, and then an error or no whole answer."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +37,14 @@ class Part:
 
     role: str
     text: str
-    call_id: str = ""  # of the call that this is the result of
+    call_id: str = ""  # for a result, the call that it answers
     is_error: bool = False
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """What a request shows the model."""
+
     parts: list[Part]
     tools: list[Json] = field(default_factory=list)  # each with a name, description and parameters
 
@@ -37,48 +58,266 @@ class Prompt:
 class ToolUse:
     id: str = ""
     name: str = ""
-    arguments: str = ""  # JSON, unless the model slipped
+    arguments: str = ""  # as the model wrote them
 
     def parsed(self) -> Json | None:
+        """The arguments, or None if they are not a JSON object."""
         try:
-            found = json.loads(self.arguments or "{}")
-        except (ValueError, RecursionError):
+            found = parse_json(self.arguments or "{}")
+        except ValueError:
             return None
         return found if isinstance(found, dict) else None
 
 
 @dataclass
 class Answer:
-    """Filled in as it arrives."""
+    """What the model said. It is filled in as the response arrives."""
 
     text: str = ""
     thinking: str = ""
-    uses: dict[object, ToolUse] = field(default_factory=dict)  # by their place in the stream
+    uses: dict[object, ToolUse] = field(default_factory=dict)  # by their index in the response
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     stop: Literal["end", "length", None] = None
 
-    def use(self, place: object) -> ToolUse:
-        return self.uses.setdefault(place, ToolUse())
-
     @property
     def is_usable(self) -> bool:
         """Whether a harness could act on it."""
-        uses = self.uses.values()
-        return all(use.parsed() is not None for use in uses) if uses else bool(self.text.strip())
+        if self.uses:
+            return all(use.parsed() is not None for use in self.uses.values())
+        return bool(self.text.strip())
 
 
 @dataclass
 class Exchange:
+    """One request to a model, and what came of it."""
+
     prompt: Prompt
     answer: Answer = field(default_factory=Answer)
-    ending: Ending | None = None  # None while it lasts
-    detail: str = ""
+    ending: Ending | None = None  # None while the request is under way
+    detail: str = ""  # why it was not answered
+    status: int = 200  # of the server's response
     seconds: float = 0.0
     first_byte_seconds: float | None = None
-    retry_seconds: float = 0.0  # until the try that worked, if the first did not
-    status: int = 200  # of the server's response
+    retry_seconds: float = 0.0  # the part of `seconds` spent on failed tries and on waiting
 
 
-class ServerFault(Exception):
-    """The server reported an error in the middle of an answer."""
+class Api(ABC):
+    """How one API spells a request and an answer."""
+
+    path: str
+    content_keys: tuple[str, ...]  # a request's keys that say what to answer, not how to sample
+    length_keys: tuple[str, ...]  # the keys that cap the reply; the first is the usual one
+    history_key = "messages"
+    system_key = ""  # if the system prompt is kept apart from the history
+
+    @abstractmethod
+    def parts(self, body: Json) -> Iterator[Part]:
+        """The conversation in a request."""
+
+    @abstractmethod
+    def add(self, answer: Answer, data: Json) -> None:
+        """Add a whole response, or one event of a stream, to `answer`."""
+
+    def prompt(self, body: Json) -> Prompt:
+        tools = [tool for group in body.get("tools") or [] for tool in _tools(group)]
+        return Prompt(list(self.parts(body)), tools)
+
+    def with_one_system_message(self, body: Json) -> Json:
+        """Join the leading system messages, and make any later one the user's.
+
+        Many chat templates refuse or drop a second system message.
+        """
+        messages = body[self.history_key]
+        if isinstance(messages, str):
+            return body
+        leading = list(takewhile(_is_system, messages))
+        rest = [m | {"role": "user"} if _is_system(m) else m for m in messages[len(leading) :]]
+        contents = [body.get(self.system_key), *(message.get("content") for message in leading)]
+        system = "\n\n".join(filter(None, map(_text, contents)))
+        if not system:
+            return body | {self.history_key: rest}
+        if self.system_key:
+            return body | {self.history_key: rest, self.system_key: system}
+        return body | {self.history_key: [{"role": "system", "content": system}, *rest]}
+
+
+class ChatCompletionsApi(Api):
+    path = "/chat/completions"
+    content_keys = ("messages", "parallel_tool_calls", "stop", "response_format")
+    length_keys = ("max_tokens", "max_completion_tokens")
+
+    def parts(self, body: Json) -> Iterator[Part]:
+        for message in body["messages"]:
+            uses = [json.dumps(use.get("function")) for use in message.get("tool_calls") or []]
+            text = "\n".join(filter(None, [_text(message.get("content")), *uses]))
+            yield Part(_text(message["role"]), text, str(message.get("tool_call_id") or ""))
+
+    def add(self, answer: Answer, data: Json) -> None:
+        _add_usage(answer, data.get("usage"), ["prompt_tokens"], "completion_tokens")
+        if not data.get("choices"):
+            return
+        choice = data["choices"][0]
+        message = choice.get("delta") or choice.get("message") or {}
+        answer.text += _text(message.get("content"))
+        answer.thinking += _text(message.get("reasoning_content") or message.get("reasoning"))
+        for index, call in enumerate(message.get("tool_calls") or []):
+            use = answer.uses.setdefault(call.get("index", index), ToolUse())
+            function = call.get("function") or {}
+            use.id = str(call.get("id") or use.id)
+            use.name = _text(function.get("name")) or use.name
+            use.arguments += function.get("arguments") or ""
+
+        reason = choice.get("finish_reason")
+        if reason in ("error", "abort", "content_filter"):
+            raise ServerFault(f"the answer ended with {reason}")
+        is_whole = "message" in choice and "delta" not in choice
+        shows_work = answer.thinking or answer.uses or answer.output_tokens
+        if is_whole and message.get("content") is None and not shows_work:
+            raise ServerFault("the answer is empty")
+        if reason or is_whole:
+            answer.stop = "length" if reason == "length" else "end"
+
+
+class ResponsesApi(Api):
+    path = "/responses"
+    content_keys = ("input", "instructions", "parallel_tool_calls", "text", "store", "include")
+    length_keys = ("max_output_tokens",)
+    history_key = "input"
+    system_key = "instructions"
+
+    def parts(self, body: Json) -> Iterator[Part]:
+        if body.get("instructions"):
+            yield Part("system", _text(body["instructions"]))
+        items = body["input"]
+        if isinstance(items, str):
+            items = [{"role": "user", "content": items}]
+        for item in items:
+            if "output" in item:
+                yield Part("tool", _text(item["output"]), str(item.get("call_id") or ""))
+            elif "role" in item:
+                yield Part(_text(item["role"]), _text(item.get("content")))
+            elif "call_id" in item:
+                yield Part("assistant", f"{item.get('name')} {self._arguments(item)}")
+
+    def add(self, answer: Answer, data: Json) -> None:
+        # The last event repeats the whole response. The deltas matter only if it never comes.
+        if data.get("type") == "response.output_text.delta":
+            answer.text += data["delta"]
+        response = data.get("response", data)
+        status = response.get("status")
+        if status == "failed":
+            raise ServerFault(json.dumps(response.get("error")))
+        if status not in ("completed", "incomplete"):
+            return
+        answer.text = ""
+        answer.stop = "end" if status == "completed" else "length"
+        _add_usage(answer, response.get("usage"), ["input_tokens"], "output_tokens")
+        for index, item in enumerate(response["output"]):
+            if item["type"] == "message":
+                answer.text += _text(item["content"])
+            elif item["type"] == "reasoning":
+                answer.thinking += _text(item.get("content") or item.get("summary"))
+            elif item["type"] in ("function_call", "custom_tool_call"):
+                name, arguments = _text(item["name"]), self._arguments(item)
+                answer.uses[index] = ToolUse(str(item["call_id"]), name, arguments)
+
+    def _arguments(self, call: Json) -> str:
+        if "arguments" in call:
+            return _text(call["arguments"])
+        return json.dumps({"input": call["input"]})  # a custom tool, which takes plain text
+
+
+class MessagesApi(Api):
+    path = "/messages"
+    content_keys = ("messages", "system", "stop_sequences")
+    length_keys = ("max_tokens",)
+    system_key = "system"
+
+    def parts(self, body: Json) -> Iterator[Part]:
+        if body.get("system"):
+            yield Part("system", _text(body["system"]))
+        for message in body["messages"]:
+            blocks = message["content"]
+            if isinstance(blocks, str):
+                blocks = [{"type": "text", "text": blocks}]
+            for block in blocks:
+                if block["type"] == "tool_result":
+                    text, call_id = _text(block.get("content")), _text(block["tool_use_id"])
+                    yield Part("tool", text, call_id, bool(block.get("is_error")))
+                elif block["type"] == "tool_use":
+                    yield Part("assistant", f"{block['name']} {json.dumps(block['input'])}")
+                elif block["type"] == "text":
+                    yield Part(_text(message["role"]), _text(block["text"]))
+
+    def add(self, answer: Answer, data: Json) -> None:
+        message, delta = data.get("message", data), data.get("delta") or {}
+        input_keys = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]
+        _add_usage(answer, message.get("usage"), input_keys, "output_tokens")
+        blocks = list(enumerate(message.get("content") or []))
+        if "index" in data:  # an event that starts or continues one block
+            blocks.append((data["index"], data.get("content_block") or delta))
+        for index, block in blocks:
+            answer.text += block.get("text") or ""
+            answer.thinking += block.get("thinking") or ""
+            if block.get("type") == "tool_use":
+                arguments = json.dumps(block["input"]) if block.get("input") else ""
+                answer.uses[index] = ToolUse(str(block["id"]), _text(block["name"]), arguments)
+            elif block.get("partial_json") and index in answer.uses:
+                answer.uses[index].arguments += block["partial_json"]
+        if reason := delta.get("stop_reason") or message.get("stop_reason"):
+            answer.stop = "length" if reason == "max_tokens" else "end"
+
+
+CHAT, RESPONSES, MESSAGES = ChatCompletionsApi(), ResponsesApi(), MessagesApi()
+APIS = {api.path: api for api in (CHAT, RESPONSES, MESSAGES)}
+
+
+def split_events(chunks: Iterable[bytes]) -> Iterator[str]:
+    """The server-sent events in a stream, each with the blank line that ends it."""
+    rest = b""
+    for chunk in chunks:
+        *whole, rest = re.split(rb"\r?\n\r?\n", rest + chunk)
+        yield from (f"{event.decode()}\n\n" for event in whole)
+    if rest.strip():
+        yield f"{rest.decode()}\n\n"
+
+
+def event_data(event: str) -> Json:
+    """The JSON object in a server-sent event. It is empty for a comment or the closing mark."""
+    data = "\n".join(re.findall(r"(?m)^data: ?(.*?)\r?$", event))
+    return {} if data.strip() in ("", "[DONE]") else dict(parse_json(data))
+
+
+def _is_system(message: Json) -> bool:
+    return message.get("role") in SYSTEM_ROLES
+
+
+def _text(content: Any) -> str:
+    """Content is a string, or a list of blocks of which some hold text."""
+    if isinstance(content, list):
+        return "\n".join(block["text"] for block in content if block.get("text"))
+    if content and not isinstance(content, str):
+        raise TypeError(f"expected text, not {type(content).__name__}")
+    return content or ""
+
+
+def _tools(group: Json) -> Iterator[Json]:
+    """`group` is one tool, or a namespace that holds several."""
+    for tool in group.get("tools") or [group.get("function", group)]:
+        schema = dict(tool.get("parameters") or tool.get("input_schema") or {})
+        if not isinstance(schema.get("required", []), list):
+            del schema["required"]
+        yield {
+            "name": _text(tool.get("name") or tool["type"]),
+            "description": _text(tool.get("description")),
+            "parameters": schema,
+        }
+
+
+def _add_usage(answer: Answer, usage: Json | None, input_keys: list[str], output_key: str) -> None:
+    usage = usage or {}
+    if usage.get(input_keys[0]) is not None:
+        answer.prompt_tokens = sum(int(usage.get(key) or 0) for key in input_keys)
+    if usage.get(output_key) is not None:
+        answer.output_tokens = int(usage[output_key])
