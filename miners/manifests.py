@@ -1,21 +1,24 @@
-"""Forgiving readers for a tree's config files: an old commit's broken file counts as absent."""
+"""Read a tree's config files. A broken one counts as absent, since old commits can't be mended."""
 
 import configparser
 import json
-import re
+import os
 import tomllib
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
+from miners.git import Git, GitError
 from miners.tree import Tree
 
-MAX_KEPT = 32_000  # characters of a file whose parse is remembered
+MAX_CACHED = 32_000  # characters; a longer file, such as a lock, is parsed each time
 
 
 def toml_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
-    """The table under `keys` in a TOML file. It is shared, so leave it unchanged."""
+    """The table under `keys` in a TOML file. It is cached, so don't change it."""
     text = tree[path].text() if path in tree else ""
-    return table((_kept_toml if len(text) <= MAX_KEPT else _toml)(text), *keys)
+    parse = _cached_toml if len(text) <= MAX_CACHED else _toml
+    return table(parse(text), *keys)
 
 
 def _toml(text: str) -> dict[str, Any]:
@@ -25,7 +28,7 @@ def _toml(text: str) -> dict[str, Any]:
         return {}
 
 
-_kept_toml = lru_cache(maxsize=256)(_toml)  # most commits leave the manifests as they were
+_cached_toml = lru_cache(maxsize=256)(_toml)  # most commits leave the manifests as they were
 
 
 def json_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
@@ -47,6 +50,7 @@ def ini_at(tree: Tree, path: str, section: str) -> dict[str, str]:
 
 
 def table(data: object, *keys: str) -> dict[str, Any]:
+    """The table under `keys`, or an empty one if anything else is there."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
@@ -80,6 +84,20 @@ def pytest_settings(tree: Tree) -> dict[str, Any]:
 
 def submodules(tree: Tree) -> dict[str, str]:
     """Each submodule's name, by its path."""
-    text = tree[".gitmodules"].text() if ".gitmodules" in tree else ""
-    found = re.findall(r'\[submodule "(.+)"\][^\[]*?^\s*path\s*=\s*"?([^"\r\n]+)', text, re.M)
-    return {path.strip().rstrip("/"): name for name, path in found}
+    return _parse_gitmodules(tree[".gitmodules"].read()) if ".gitmodules" in tree else {}
+
+
+@lru_cache(maxsize=32)
+def _parse_gitmodules(data: bytes) -> dict[str, str]:
+    """Git is given the contents, and not a blob's id, since a tree may be in no repository."""
+    query = ["config", "--file=-", "--null", "--get-regexp", r"^submodule\..+\.path$"]
+    try:
+        entries = Git(Path("/")).line(*query, stdin=os.fsdecode(data)).split("\0")
+    except GitError:
+        return {}
+    names = {}
+    for entry in entries:
+        key, _, path = entry.partition("\n")
+        if path:
+            names[path.rstrip("/")] = key.removeprefix("submodule.").removesuffix(".path")
+    return names
