@@ -1,14 +1,15 @@
 """The revert miner: undo an old commit's source on today's tree, by a three-way merge."""
 
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pygit2
+from pygit2.enums import FileMode
+
 from miners import inline
 from miners.candidates import Candidate, Skipped, examine
-from miners.git import Git, GitError
 from miners.history import Commit, History
 from miners.layout import Layout, Role
 from miners.tree import SYMLINK, Blob, Changes, Tree
@@ -25,20 +26,21 @@ def find(history: History, commit: Commit) -> Candidate | Skipped:
 
 
 def onto(history: History, candidate: Candidate, head: Commit) -> Candidate | Skipped:
-    """`candidate`, as a change to undo on `head`."""
+    """Move `candidate` to `head`, following the files that have been renamed since."""
     commit, today = candidate.commit, history.tree(head.id)
     old, new = history.tree(commit.parents[0]), history.tree(commit.id)
-    paths = [*candidate.source, *candidate.docs, *(p for s in candidate.selections for p in s)]
+    test_modules = [path for selection in candidate.selections for path in selection]
+    paths = [*candidate.source, *candidate.docs, *test_modules]
     gone = [path for path in paths if path in new and path not in today]
-    moves = history.renames(commit.id, head.id) if gone else {}
-    moves = {path: moves[path] for path in gone if path in moves}
-    renamed = {now: then for then, now in moves.items()}
+    renames = history.renames(commit.id, head.id) if gone else {}
+    moved_to = {path: renames[path] for path in gone if path in renames}
+    renamed = {now: then for then, now in moved_to.items()}
     layout = Layout(today)
 
-    def now(paths: Sequence[str], *roles: Role) -> list[str]:
-        return [p for p in (moves.get(p, p) for p in paths) if not roles or layout.role(p) in roles]
+    def followed(paths: Sequence[str]) -> list[str]:
+        return [moved_to.get(path, path) for path in paths]
 
-    source = now(candidate.source, Role.SOURCE)
+    source = [path for path in followed(candidate.source) if layout.role(path) is Role.SOURCE]
     try:
         changes = undo(today, old, new, source, [], renamed)
     except Conflict as conflict:
@@ -46,14 +48,15 @@ def onto(history: History, candidate: Candidate, head: Commit) -> Candidate | Sk
     source = [path for path in source if changes[path] != today.get(path)]
     if not source:
         return Skipped(commit.id, "the change is already undone")
-    docs = [path for path in now(candidate.docs, Role.DOCS) if path in today]
-    own = [path for path in now(next(iter(candidate.selections), [])) if path in today]
+    docs = [p for p in followed(candidate.docs) if p in today and layout.role(p) is Role.DOCS]
+    first_choice = candidate.selections[0] if candidate.selections else []
+    own_tests = [path for path in followed(first_choice) if path in today]
     return replace(
         candidate,
         base=head,
         source=source,
         docs=docs,
-        selections=[own, []] if own else [[]],
+        selections=[own_tests, []] if own_tests else [[]],  # last, the whole suite
         renamed={path: renamed[path] for path in [*source, *docs] if path in renamed},
     )
 
@@ -66,7 +69,10 @@ def undo(
     docs: Sequence[str],
     renamed: Mapping[str, str],
 ) -> Changes:
-    """The changes to `today` that undo, in these paths, the step from `old` to `new`."""
+    """The changes to `today` that undo the step from `old` to `new`, in `source` and `docs`.
+
+    `renamed` gives the earlier path of each file that has moved. Today's inline tests are kept.
+    """
     changes = {}
     for path in [*source, *docs]:
         then, ours = renamed.get(path, path), today.get(path)
@@ -76,7 +82,7 @@ def undo(
         except Conflict:
             if path not in docs:
                 raise
-            changes[path] = theirs  # older still, so it can't describe the fix either
+            changes[path] = theirs  # the page from before the fix can't give the fix away
     return changes
 
 
@@ -88,13 +94,20 @@ def _merge(path: str, base: Blob | None, ours: Blob | None, theirs: Blob | None)
     if not (base and ours and theirs) or SYMLINK in (base.mode, ours.mode, theirs.mode):
         raise Conflict(path)
     with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
-        sides = {"ours": ours, "base": base, "theirs": theirs}
-        for name, blob in sides.items():
-            Path(folder, name).write_bytes(blob.read())
-        git = Git(Path(folder), {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"})
-        try:
-            data = git.run("merge-file", "--stdout", *sides)
-        except GitError as error:
-            raise Conflict(path) from error
-    mode = theirs.mode if ours.mode == base.mode else ours.mode
+        repo = pygit2.init_repository(folder, bare=True)
+        # This outranks any merge driver that the user has set, so every machine gets one result.
+        Path(folder, "info", "attributes").write_text("* merge=text\n")
+        index = repo.merge_trees(*(_store(repo, blob) for blob in (base, ours, theirs)))
+        if index.conflicts is not None:
+            raise Conflict(path)
+        (merged,) = index
+        data, mode = repo[merged.id].read_raw(), int(merged.mode)
+    # In a SHA-256 repository, a new blob would have another id, and so look like a change.
     return ours if mode == ours.mode and ours.holds(data) else Blob.of(data, mode)
+
+
+def _store(repo: pygit2.Repository, blob: Blob) -> pygit2.Oid:
+    """Write a tree that holds only `blob`. pygit2's merge of single files takes only UTF-8."""
+    builder = repo.TreeBuilder()
+    builder.insert("file", repo.create_blob(blob.read()), FileMode(blob.mode))
+    return builder.write()
