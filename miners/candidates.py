@@ -1,9 +1,14 @@
-"""Split a commit's change into its tests and its source."""
+"""What a miner returns for a commit, and the replay miner, which the others build on.
+
+Replay splits a commit's change into source and tests. The task is to write that source again.
+"""
 
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
+
+from pygit2 import Patch
 
 from miners import inline, messages
+from miners.encoding import ANY_BYTES, decode
 from miners.history import Commit, History
 from miners.layout import Layout, Role
 from miners.tags import type_tag
@@ -12,32 +17,35 @@ from miners.tree import Blob, Tree, changes_between
 
 @dataclass(frozen=True)
 class Candidate:
+    """A change that may make a task. No test has been run on it yet."""
+
     commit: Commit
-    base: Commit  # the one whose tree has the change in it: `commit`, or for `revert`, HEAD
-    message: str
-    source: list[str]
+    base: Commit  # the change is undone on this commit's tree: `commit` itself, or HEAD for revert
+    message: str  # without trailers and merge boilerplate
+    source: list[str]  # this and the next two hold the changed paths
     docs: list[str]
-    tests: list[str]  # the test files that it changes
-    selections: list[list[str]]  # test modules to look for failures in, best first; [] is all
+    tests: list[str]
+    selections: list[list[str]]  # sets of test modules to try, best first; an empty set means all
     size: int  # source lines added and removed
-    type: str  # a tag
-    quotes_fix: bool
+    type: str  # one of `tags.TYPES`
+    quotes_fix: bool  # whether the message gives away a line of the fix
     renamed: dict[str, str] = field(default_factory=dict)  # path in `base` -> path in `commit`
-    patch: list[str] = field(default_factory=list)  # the lines of a change that has no commit
+    patch: list[str] = field(default_factory=list)  # a diff's lines, if the change was imported
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """A commit that gave no task. `reason` is one of a few phrases; `detail` is particular."""
+    """A commit that gave no task. `reason` is a fixed phrase, so that reasons can be counted."""
 
     commit: str
     reason: str
     detail: str = ""
     remedy: str = ""  # empty unless the set-up is at fault
-    kind: str = ""  # of the task that it didn't give; empty for all
+    kind: str = ""  # the kind of task that it didn't give; empty for every kind
 
 
 def examine(history: History, commit: Commit) -> Candidate | Skipped:
+    """The replay miner: propose `commit`'s change from its first parent."""
     if not commit.parents:
         return Skipped(commit.id, "first commit")
     if commit.parents[0] not in history:
@@ -48,11 +56,12 @@ def examine(history: History, commit: Commit) -> Candidate | Skipped:
 
 
 def split(history: History, commit: Commit, old: Tree, new: Tree) -> Candidate | Skipped:
+    """Sort the change from `old` to `new` into source, docs and tests, and describe it."""
     layout = Layout(new)
     changed: dict[Role, list[str]] = {role: [] for role in Role}
     for path in changes_between(old, new):
         changed[layout.role(path)].append(path)
-    source, inline_tests = _part(changed[Role.SOURCE], old, new)
+    source, inline_tests = _separate_inline_tests(changed[Role.SOURCE], old, new)
     docs, tests = changed[Role.DOCS], changed[Role.TEST]
     if not source:
         return Skipped(commit.id, "no source change")
@@ -64,11 +73,11 @@ def split(history: History, commit: Commit, old: Tree, new: Tree) -> Candidate |
             return Skipped(commit.id, "a changed path is not UTF-8", ascii(path))
 
     size = 0
-    novel: list[str] = []
+    added_lines: list[str] = []
     for path in source:
         before, after = _lines(path, old.get(path)), _lines(path, new.get(path))
-        size += _changed_lines(before, after) or 1
-        novel += {line.strip() for line in after} - {line.strip() for line in before}
+        size += _changed_lines(before, after) or 1  # a binary file or a mode counts as a line
+        added_lines += {line.strip() for line in after} - {line.strip() for line in before}
     message = messages.clean([commit.message, *history.branch_messages(commit)])
     return Candidate(
         commit=commit,
@@ -80,29 +89,34 @@ def split(history: History, commit: Commit, old: Tree, new: Tree) -> Candidate |
         selections=list(filter(None, selections)),
         size=size,
         type=type_tag(message, source, adds_files=any(path not in old for path in source)),
-        quotes_fix=messages.quotes_fix(message, novel),
+        quotes_fix=messages.quotes_fix(message, added_lines),
     )
 
 
-def _part(paths: list[str], old: Tree, new: Tree) -> tuple[list[str], list[str]]:
+def _separate_inline_tests(paths: list[str], old: Tree, new: Tree) -> tuple[list[str], list[str]]:
     """The source files whose code changed, and those whose inline tests did."""
     source, tests = [], []
     for path in paths:
         if inline.has_inline_tests(path):
-            before, after = inline.split(path, old.get(path)), inline.split(path, new.get(path))
-            if after[1] and after[1] != before[1]:
+            old_code, old_tests = inline.split(path, old.get(path))
+            new_code, new_tests = inline.split(path, new.get(path))
+            if new_tests and new_tests != old_tests:
                 tests.append(path)
-            if path in old and path in new and before[0].strip() == after[0].strip():
+            if path in old and path in new and old_code.strip() == new_code.strip():
                 continue
         source.append(path)
     return source, tests
 
 
 def _lines(path: str, blob: Blob | None) -> list[str]:
+    """A file's lines without its inline tests. A binary file has none."""
     code, _ = inline.split(path, blob)
-    return [] if b"\0" in code else code.decode("utf-8-sig", "replace").splitlines()
+    text = decode(code, ANY_BYTES)
+    return [] if "\0" in text else text.splitlines()
 
 
 def _changed_lines(before: list[str], after: list[str]) -> int:
-    same = sum(block.size for block in SequenceMatcher(None, before, after).get_matching_blocks())
-    return len(before) + len(after) - 2 * same
+    """Lines added and removed. A change of line ends alone is not counted."""
+    old, new = ("".join(f"{line}\n" for line in lines).encode() for lines in (before, after))
+    _, added, removed = Patch.create_from(old, new, context_lines=0).line_stats
+    return added + removed

@@ -1,10 +1,14 @@
-"""A set of files as blobs and modes, so that no change ever travels as diff text."""
+"""Trees of files held in memory, and changes to them.
 
-import codecs
+A change is a set of whole files, never the text of a diff, so it can't fail to apply.
+"""
+
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+
+from miners.encoding import ANY_BYTES, decode
 
 FILE = 0o100644
 EXECUTABLE = 0o100755
@@ -27,17 +31,15 @@ class Blob:
         return cls(mode, blob_id(data), lambda: data)
 
     def holds(self, data: bytes) -> bool:
-        """Whether these are its contents. It isn't read, and may be from a SHA-256 repository."""
+        """Whether `data` is this file's contents, going by its SHA-1 or SHA-256 id alone."""
         return self.id == blob_id(data, "sha1" if len(self.id) == 40 else "sha256")
 
     def text(self) -> str:
-        """The contents for reading only: undecodable bytes are replaced."""
-        data = self.read()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
-        return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+        """The contents as text, whatever they are. Encoding it may not give the same bytes."""
+        return decode(self.read(), ANY_BYTES)
 
 
-Tree = Mapping[str, Blob]
+Tree = Mapping[str, Blob]  # by path, from the root and with forward slashes
 Changes = Mapping[str, Blob | None]  # None deletes the path
 
 
@@ -69,7 +71,7 @@ def overlay(tree: Tree, changes: Changes) -> Tree:
 
 
 def subtree(tree: Tree, folder: str) -> Tree:
-    """The files in `folder`, named from there. The root is the empty string."""
+    """The files in `folder`, with paths relative to it. The root folder is the empty string."""
     if not folder:
         return tree
     start = len(folder) + 1

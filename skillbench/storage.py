@@ -1,27 +1,32 @@
-"""Reading and writing our files: tolerant of how people save them, and never half-written."""
+"""Our files: typed records, reading text, atomic writes, the cache's location, and hashes."""
 
-import codecs
 import difflib
 import hashlib
+import io
 import json
 import os
+import re
 import tomllib
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Self, TextIO, get_args
 
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
 
+from miners.encoding import decode
 from skillbench.errors import SkillbenchError
-from skillbench.text import encodable
+from skillbench.text import encodable, parse_json
 
 MB = 2**20
 MAX_RECORD_BYTES = 32 * MB
 FORMAT_VERSION = 1
 DATA = Path(__file__).with_name("data")  # the files that come with the package
+
+_TYPE_NAME = re.compile(r"str|int|constrained-str|.*\[.*")  # as pydantic names a union's members
 
 
 def _not_blank(text: str) -> str:
@@ -67,10 +72,10 @@ class Stored(Record):
 
 
 def read_data(path: Path, is_json: bool = False) -> object:
-    """TOML, or JSON if the file is named so."""
+    """The data in a TOML file, or in a JSON file if it is named so or `is_json` is set."""
     text = read_text(path, MAX_RECORD_BYTES)
     try:
-        return json.loads(text) if is_json or path.suffix == ".json" else tomllib.loads(text)
+        return parse_json(text) if is_json or path.suffix == ".json" else tomllib.loads(text)
     except ValueError as error:
         raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
     except RecursionError as error:
@@ -78,6 +83,7 @@ def read_data(path: Path, is_json: bool = False) -> object:
 
 
 def read_versioned(path: Path, is_json: bool = False) -> dict[str, Any]:
+    """Like `read_data`, but refuses any other version of the format than ours."""
     data = read_data(path, is_json)
     if not isinstance(data, dict):
         raise SkillbenchError(f"{path} holds no keys at its top. Restore it.")
@@ -89,20 +95,9 @@ def read_versioned(path: Path, is_json: bool = False) -> dict[str, Any]:
     return data
 
 
-def _describe(model: type[BaseModel], problem: Any) -> str:
-    """Entries of a list count from 1, as whoever reads the file would count them."""
-    key, options, known = "", [model], []
-    for part in problem["loc"]:
-        known = [name for option in options for name in option.model_fields]
-        if isinstance(part, int):
-            key += f"[{part + 1}]"
-        elif options[1:] and (tagged := [o for o in options if _tag_of(o) == (part,)]):
-            options = tagged
-        elif part not in ("str", "int", "constrained-str") and "[" not in part:  # a union's arm
-            key += f".{part}"
-            if field := options and options[0].model_fields.get(part):
-                options = _models_in(field.annotation)
-    key = key.removeprefix(".")
+def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
+    """One of pydantic's complaints, with the key that it is about."""
+    key, known = _locate(model, problem["loc"])
     match problem["type"]:
         case "missing":
             return f"add the missing key `{key}`"
@@ -110,14 +105,33 @@ def _describe(model: type[BaseModel], problem: Any) -> str:
             return f"add the missing key `{key}.type`"
         case "union_tag_invalid":
             return f"`{key}.type` must be one of {problem['ctx']['expected_tags']}"
-        case "model_type" | "model_attributes_type":
-            return f"`{key}` must be a table of keys" if key else "it must be a table of keys"
         case "extra_forbidden":
             close = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
             hint = f"did you mean `{close[0]}`?" if close else f"known keys: {', '.join(known)}"
             return f"unknown key `{key}` ({hint})"
     complaint = problem["msg"].removeprefix("Value error, ")
-    return f"`{key}`: {complaint}" if key else str(complaint)
+    return f"`{key}`: {complaint}" if key else complaint
+
+
+def _locate(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[str, list[str]]:
+    """The key at `location`, such as `oracle[1].file`, and the keys that its table may have.
+
+    Pydantic's locations also name the member of each union that was tried. Those are left out.
+    """
+    key, known = "", []
+    models = [model]  # those that the value at `key` may be
+    for part in location:
+        known = [name for candidate in models for name in candidate.model_fields]
+        tagged = [candidate for candidate in models if _tags_of(candidate) == (part,)]
+        if isinstance(part, int):
+            key += f"[{part + 1}]"  # people count from 1
+        elif tagged and len(models) > 1:
+            models = tagged
+        elif not _TYPE_NAME.fullmatch(part):
+            key += f".{part}"
+            if models and part in models[0].model_fields:
+                models = _models_in(models[0].model_fields[part].annotation)
+    return key.removeprefix("."), known
 
 
 def _models_in(annotation: Any) -> list[type[BaseModel]]:
@@ -126,7 +140,8 @@ def _models_in(annotation: Any) -> list[type[BaseModel]]:
     return [model for inner in get_args(annotation) for model in _models_in(inner)]
 
 
-def _tag_of(model: type[BaseModel]) -> tuple[object, ...]:
+def _tags_of(model: type[BaseModel]) -> tuple[object, ...]:
+    """The values of `type` that select `model` in a union."""
     field = model.model_fields.get("type")
     return get_args(field.annotation) if field else ()
 
@@ -141,26 +156,26 @@ def read_text(path: Path, limit: int) -> str:
 
 @contextmanager
 def open_text(path: Path, limit: int) -> Iterator[TextIO]:
-    """UTF-8, or any Unicode encoding with a byte-order mark, with line ends made `\\n`."""
+    """Open a file of at most `limit` bytes, with its line ends made `\\n`.
+
+    It must be UTF-8 or have a byte-order mark. A guess at any other encoding could be wrong
+    without anyone noticing.
+    """
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise SkillbenchError(f"{path} {problem}. Check the path.")
     if path.stat().st_size > limit:
         raise SkillbenchError(f"{path} is over the limit of {limit // MB} MB. Make it smaller.")
-    with path.open("rb") as raw:
-        start, encoding = raw.read(1024), "utf-8-sig"
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in start:
+    data = path.read_bytes()
+    with suppress(UnicodeError):  # reading will fail in the same way, and say where
+        data = decode(data).encode("utf-8-sig")
+    if b"\0" in data[:1024]:
         raise _not_text(path)
     try:
-        with path.open(encoding=encoding) as file:
-            yield file
+        yield io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        with path.open(encoding=encoding, errors="replace") as file:
-            line = next((n for n, text in enumerate(file, start=1) if "\ufffd" in text), 1)
+        before, _, _ = data.decode(errors="replace").partition("\ufffd")
+        line = len(re.findall(r"\r\n?|\n", before)) + 1
         raise SkillbenchError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from error
 
 
@@ -205,7 +220,7 @@ def trials_dir() -> Path:
 
 
 def portable(path: Path, root: Path) -> str:
-    """How to write `path` in a file that is committed under `root`."""
+    """`path` relative to `root` or the home folder, so that it holds on other machines too."""
     path = Path(os.path.abspath(path))
     for base, prefix in ((root.resolve(), ""), (Path.home(), "~/")):
         if path.is_relative_to(base):
@@ -214,7 +229,7 @@ def portable(path: Path, root: Path) -> str:
 
 
 def located(path: str, root: Path) -> Path:
-    """The inverse of `portable`. Links are left alone: a venv's interpreter is one."""
+    """The inverse of `portable`. Links aren't followed, or a venv's Python would leave its venv."""
     return Path(os.path.abspath(root.resolve() / os.path.expanduser(path)))
 
 

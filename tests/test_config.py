@@ -7,6 +7,8 @@ from skillbench.config import Config, parse_duration
 
 from helpers import write
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("text", "message"),
@@ -15,11 +17,16 @@ from helpers import write
         ("[colour]", "unknown key `colour`"),
         ("[tests]\ntimeout = 'soon'", "`tests.timeout`: 'soon' is not a duration"),
         ("[agent]\nread = 'a'", "`agent.read`: Input should be a valid list"),
+        ("tests = 3", "`tests`: Input should be a valid dictionary"),
+        ("\n# café".encode("cp1252"), "line 2: not UTF-8"),
+        ("[tests]".encode("utf-16-le"), "is not a text file"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is not a text file"),
+        ("#" * 2000 + "\0", "is not a text file"),
         ("[tests", "can't be parsed"),
         ("version = 2", "format version 2"),
         ("a = " + "[" * 5000, "nested too deeply|can't be parsed"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_bad_config_names_the_file_and_the_key(tmp_path, text, message):
     write(tmp_path, {".bench/config.toml": text})
@@ -27,7 +34,7 @@ def test_bad_config_names_the_file_and_the_key(tmp_path, text, message):
         Config.load(tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_config_saved_on_windows(tmp_path, encoding):
     write(tmp_path, {".bench/config.toml": "[tests]\r\ntimeout = '2m'\r\n".encode(encoding)})
     assert Config.load(tmp_path).tests.timeout == 120

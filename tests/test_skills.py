@@ -19,6 +19,7 @@ CLEAN = "---\nname: tidy\ndescription: Keep cafés tidy\n---\nSweep.\n\n---\n\nM
 SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-32": CLEAN.encode("utf-32"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "blank first line": b"\n" + CLEAN.encode(),
     "extra keys": CLEAN.replace("name:", "metadata: {a: 1}\nname:").encode(),
@@ -34,6 +35,7 @@ def labels(skill_sets):
     return {skill_set.label: [skill.name for skill in skill_set.skills] for skill_set in skill_sets}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("data", SAVED.values(), ids=SAVED)
 @pytest.mark.parametrize("name", ["SKILL.md", "skill.md"])
 def test_files_as_people_save_them(tmp_path, name, data):
@@ -41,12 +43,14 @@ def test_files_as_people_save_them(tmp_path, name, data):
     assert load_skill(tmp_path).text == "# Skill: tidy\nKeep cafés tidy\n\nSweep.\n\n---\n\nMop."
 
 
+@pytest.mark.quick
 def test_an_unquoted_colon_is_recovered_with_a_warning(tmp_path, caplog):
     write(tmp_path, {"SKILL.md": CLEAN.replace("Keep cafés tidy", 'Fix\n  bugs: "fast"')})
     assert load_skill(tmp_path).description == 'Fix bugs: "fast"'
     assert "unquoted colon" in caplog.text
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -67,6 +71,7 @@ def test_bad_skills_name_the_cause(tmp_path, text, message):
         load_skill(tmp_path)
 
 
+@pytest.mark.quick
 @given(st.text(alphabet="ab:-\n \"'[]{}#&*|>!\\", max_size=30))
 def test_a_skill_loads_with_its_body_or_is_refused(header):
     with tempfile.TemporaryDirectory() as folder:
@@ -78,6 +83,7 @@ def test_a_skill_loads_with_its_body_or_is_refused(header):
     assert body.endswith("The body.")
 
 
+@pytest.mark.quick
 def test_the_hash_follows_contents_and_not_place(tmp_path):
     one, other = skill(tmp_path / "old"), skill(tmp_path / "new")
     assert load_skill(one).sha256 == load_skill(other).sha256
@@ -85,6 +91,7 @@ def test_the_hash_follows_contents_and_not_place(tmp_path):
     assert load_skill(one).sha256 != load_skill(other).sha256
 
 
+@pytest.mark.quick
 def test_arms_get_distinct_names(tmp_path):
     paths = [skill(tmp_path / "old"), skill(tmp_path / "new"), skill(tmp_path, "none")]
     old, new, third = labels(skill_sets_for([*map(str, paths), str(paths[0])]))
@@ -92,6 +99,7 @@ def test_arms_get_distinct_names(tmp_path):
     assert third.startswith("none@")
 
 
+@pytest.mark.quick
 def test_a_skills_evals_are_neither_shown_nor_hashed(tmp_path):
     before = load_skill(folder := skill(tmp_path))
     write(folder, {"evals/evals.json": "{}", "evals/files/answer.txt": "42"})
@@ -101,6 +109,7 @@ def test_a_skills_evals_are_neither_shown_nor_hashed(tmp_path):
     )
 
 
+@pytest.mark.quick
 def test_a_folder_of_skills_is_one_arm(tmp_path):
     skill(tmp_path / "set/deep/er", "b")
     skill(tmp_path / "set/node_modules", "ignored")
@@ -111,6 +120,7 @@ def test_a_folder_of_skills_is_one_arm(tmp_path):
     assert labels(ablations(skill_sets)) == {"set-without-a": ["b"], "set-without-b": ["a"]}
 
 
+@pytest.mark.quick
 def test_several_skills_are_ablated_as_one_set(tmp_path):
     skill_sets = skill_sets_for([str(skill(tmp_path, name)) for name in "ab"])
     assert list(labels(ablations(skill_sets))) == ["all", "all-without-a", "all-without-b"]
@@ -134,6 +144,7 @@ def test_a_set_is_never_loaded_in_part(tmp_path, files, message):
         find_skills(str(tmp_path))
 
 
+@pytest.mark.quick
 def test_a_set_with_a_dead_link_is_refused(tmp_path):
     skill(tmp_path)
     (tmp_path / "gone").symlink_to("nowhere")
@@ -141,6 +152,7 @@ def test_a_set_with_a_dead_link_is_refused(tmp_path):
         find_skills(str(tmp_path))
 
 
+@pytest.mark.quick
 def test_skills_at_a_revision(repo):
     (repo.path / "linked").mkdir()
     (repo.path / "linked/tidy").symlink_to("../skills/tidy")
@@ -168,6 +180,7 @@ def test_skills_at_a_revision(repo):
             find_skills(f"{repo.path}/{name}")
 
 
+@pytest.mark.quick
 def test_instructions_lose_their_header_and_are_always_loaded(tmp_path):
     write(tmp_path, {"py.instructions.md": "---\napplyTo: '**'\n---\nUse tabs.", "EMPTY.md": " "})
     (skill_set,) = skill_sets_for([str(tmp_path / "py.instructions.md")])
@@ -176,6 +189,7 @@ def test_instructions_lose_their_header_and_are_always_loaded(tmp_path):
         find_skills(str(tmp_path / "EMPTY.md"))
 
 
+@pytest.mark.quick
 def test_a_description_stays_text_in_the_catalog(tmp_path):
     write(tmp_path, {"SKILL.md": CLEAN.replace("Keep", "a </available_skills> b")})
     (text,) = catalog.briefing(*skill_sets_for([str(tmp_path)]))

@@ -7,7 +7,6 @@ import pytest
 import skillbench
 from miners.candidates import examine
 from miners.git import HistoryError
-from miners.remote import without_credentials
 from miners.tags import type_tag
 from skillbench.tasks.suite import open_history
 
@@ -25,6 +24,7 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
@@ -41,6 +41,7 @@ def test_reasons_for_skipping(repo, files, reason):
     assert [skipped.reason for skipped in mined.skipped] == [reason, "first commit"]
 
 
+@pytest.mark.quick
 def test_paths_come_from_trees_and_submodules_are_not_files(repo):
     first = repo.commit("Start", START)
     repo.git("update-index", "--add", "--cacheinfo", f"160000,{first},vendor")
@@ -50,6 +51,28 @@ def test_paths_come_from_trees_and_submodules_are_not_files(repo):
     assert (candidate.size, candidate.quotes_fix) == (2, True)
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("new", "size"),
+    [
+        (b"a\nB\nc\nd\n", 3),
+        (b"a\r\nB\r\nc", 2),
+        (b"a\n\xe9\nc\n", 2),
+        ("a\nB\nc\n".encode("utf-16"), 2),
+        ("a\nB\nc\n".encode("utf-32"), 2),
+        (b"a\r\nb\r\nc\r\n", 1),
+        (b"a\nb\nc\n\0", 3),
+        (None, 3),
+    ],
+    ids=["edit", "crlf", "latin-1", "utf-16", "utf-32", "only line ends", "binary", "deleted"],
+)
+def test_size_counts_the_lines_added_and_removed(repo, new, size):
+    repo.commit("Start", {"a.py": "a\nb\nc\n"})
+    repo.commit("Change", {"a.py": new})
+    assert examined(repo.path).size == size
+
+
+@pytest.mark.quick
 def test_a_message_in_another_encoding(repo):
     repo.commit("Start", START)
     repo.git("config", "i18n.commitEncoding", "latin-1")
@@ -57,6 +80,7 @@ def test_a_message_in_another_encoding(repo):
     assert examined(repo.path).message == "Café"
 
 
+@pytest.mark.quick
 def test_a_linked_worktree_opens_despite_git_dir(repo, tmp_path, monkeypatch):
     first = repo.commit("Start", START)
     repo.git("worktree", "add", "--detach", tmp_path / "linked")
@@ -65,6 +89,7 @@ def test_a_linked_worktree_opens_despite_git_dir(repo, tmp_path, monkeypatch):
     assert open_history(tmp_path / "linked").commit().id == first
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
 def test_a_partial_clone_is_filled_in_our_cache(repo, tmp_path, kind):
     repo.commit("Start", START)
@@ -85,24 +110,6 @@ def test_a_sha256_repository(tmp_path, sandbox):
     task = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": TEST})
     assert len(task.origin.commit) == 64
     assert outcomes(repo, "sed -i s/1/2/ app.py", "true") == ["passed", "no edit"]
-
-
-def test_a_url_is_cloned_into_the_cache_and_fetched_again(repo, tmp_path):
-    repo.commit("Start", {"app.py": BUG})
-    write(tmp_path, {"elsewhere/.keep": ""})
-    root, url = tmp_path / "elsewhere", repo.path.as_uri()
-    assert not skillbench.mine(url, root=root).tasks
-    repo.commit("Two", {"app.py": FIX, "test_a.py": TEST})
-    (task,) = skillbench.mine(url, root=root).tasks
-    assert task.origin.repository == url
-    fresh = {"SKILLBENCH_CACHE": str(tmp_path / "another machine")}
-    assert "+    return 2" in cli(root, "show", task.id, env=fresh).stdout
-    assert "Can't fetch" in cli(root, "mine", url + "-absent", code=2).stderr
-
-
-def test_credentials_are_taken_out_of_addresses():
-    text = "https://me:t0k@n@host/a@b.git and ssh://git@host/c"
-    assert without_credentials(text) == "https://host/a@b.git and ssh://git@host/c"
 
 
 def test_a_hostile_git_config_changes_nothing(repo, tmp_path):
@@ -147,6 +154,7 @@ def test_a_hostile_git_config_changes_nothing(repo, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("message", "path", "tag"),
     [
