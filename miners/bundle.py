@@ -1,4 +1,7 @@
-"""Send some of a repository to another machine, whatever kind of clone it is."""
+"""Pack part of a repository for another machine.
+
+Any kind of clone will do, since only the files of the commits asked for are needed.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,19 +17,21 @@ class RepoBundle:
     """The files of some commits. No remote, config or credential goes with them."""
 
     pack: bytes
-    references: dict[str, str]  # HEAD's and the tags' objects
+    references: dict[str, str]  # object ids, for HEAD and each tag
     shallow: list[str]  # commits whose parents are left out
-    modules: dict[str, "RepoBundle"]  # by name
+    modules: dict[str, "RepoBundle"]  # the submodules, by name
 
     @classmethod
     def of(
         cls, history: History, commits: Collection[str], with_past: bool = False
     ) -> "RepoBundle":
         """`with_past` adds the tags and every earlier commit, though not their files."""
-        git, tips = history.git, "".join(f"{commit}\n" for commit in commits)
+        git = history.git
+        tips = "".join(f"{commit}\n" for commit in commits)
         history.fill(commits)
         objects = git.line("rev-list", "--objects", "--no-walk", "--stdin", stdin=tips) + "\n"
-        references, shallow = {"HEAD": min(commits)}, sorted(commits)
+        references = {"HEAD": min(commits)}  # any will do, but a repository needs one
+        shallow = sorted(commits)
         if with_past:
             listing = git.line("for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
             tags = dict(line.split(" ") for line in listing.splitlines())
@@ -49,8 +54,11 @@ class RepoBundle:
         """Make a repository of it in a new `folder`, with no files checked out."""
         folder.mkdir(parents=True)
         algorithm = "sha1" if len(self.references["HEAD"]) == 40 else "sha256"
-        git, store = Git(folder), folder if bare else folder / ".git"
-        git.run("init", "--template=", f"--object-format={algorithm}", *["--bare"] * bare)
+        git = Git(folder)
+        store = folder if bare else folder / ".git"
+        git.run(
+            "init", "--template=", f"--object-format={algorithm}", *(["--bare"] if bare else [])
+        )
         (store / "objects/pack/pack-bundle.pack").write_bytes(self.pack)
         git.run("index-pack", str(store / "objects/pack/pack-bundle.pack"))
         if self.shallow:

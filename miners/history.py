@@ -1,4 +1,4 @@
-"""Read-only access to a git repository."""
+"""Read a repository's commits and trees, without ever writing to it."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from miners.git import Git, GitError, HistoryError
 from miners.manifests import submodules
 from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Tree, is_safe
 
-MAX_KEPT_BYTES = 32 * 2**20
+MAX_CACHED_BYTES = 32 * 2**20  # of files' contents, since every run of tests reads a whole tree
 
 _SUBMODULE = 0o160000
 
@@ -26,15 +26,19 @@ class Commit:
 
 
 class History:
-    """`cache` is a folder for the objects that a partial clone lacks."""
+    """The repository at or around `path`, which may be bare, shallow, partial or SHA-256.
+
+    What a partial clone lacks is fetched into the folder `cache`. `url` is where the repository
+    was cloned from, if we cloned it.
+    """
 
     def __init__(self, path: Path, cache: Path, url: str | None = None) -> None:
         if not path.is_dir():
             raise HistoryError(f"{path} is not a folder. Give the path or the URL of a git clone.")
         self.url, self._cache = url, cache
-        self.git = git = Git(path)
+        git = Git(path)
         try:
-            self._folder = Path(git.line("rev-parse", "--absolute-git-dir"))
+            self._own_git_folder = Path(git.line("rev-parse", "--absolute-git-dir"))
         except GitError as error:
             if "not a git repository" in str(error):
                 raise HistoryError(
@@ -42,18 +46,19 @@ class History:
                     "or give the path or the URL of one."
                 ) from error
             raise HistoryError(f"git can't open {path.resolve()}: {error}.") from error
+        # The two git folders differ only in a linked worktree.
         self.git_folder = (path / git.line("rev-parse", "--git-common-dir")).resolve()
-        self.root = self._folder
+        self.root = self._own_git_folder
         with suppress(GitError):  # a bare repository has no working tree
             self.root = Path(git.line("rev-parse", "--show-toplevel"))
         self.is_shallow = git.line("rev-parse", "--is-shallow-repository") == "true"
         self._promisor = _promisor(git)
-        self.git = Git(self.root, self._borrowing() if self._promisor else None)
+        self.git = Git(self.root, self._redirect_writes() if self._promisor else None)
         self._modules: dict[Path, History] = {}
         self.missing_submodules: set[str] = set()  # in the trees read so far
         self.tree = lru_cache(maxsize=32)(self._tree)
-        self._kept: dict[str, bytes] = {}  # blobs, since every run of tests reads a whole tree
-        self._room = MAX_KEPT_BYTES
+        self._contents: dict[str, bytes] = {}  # by blob id
+        self._cached_bytes = 0
         if "HEAD" not in self:
             raise HistoryError(f"{self.root} has no commits. Commit some code and tests first.")
 
@@ -103,7 +108,7 @@ class History:
         listing = ["rev-list", "--objects", "--no-walk", "--missing=print", "--stdin"]
         fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--no-tags", "--stdin"]
         fetch += ["--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none"]
-        for _ in ("trees", "blobs"):
+        for _ in range(2):  # missing trees first, then the blobs that they name
             lines = self.git.run(*listing, stdin=wanted).splitlines()
             missing = "".join(f"{line[1:].decode()}\n" for line in lines if line.startswith(b"?"))
             if not missing:
@@ -116,7 +121,7 @@ class History:
                     f"{error}. With the remote in reach, run `git fetch --refetch --no-filter`."
                 ) from error
 
-    def _borrowing(self) -> dict[str, str]:
+    def _redirect_writes(self) -> dict[str, str]:
         """Variables that make git read the repository's objects but write new ones elsewhere."""
         ours = self._cache / hashlib.sha256(bytes(self.git_folder)).hexdigest()[:20]
         (ours / "info").mkdir(parents=True, exist_ok=True)
@@ -129,9 +134,8 @@ class History:
         files, pointers = self._entries(commit_id)
         names = submodules(files)
         for path, pointer in pointers.items():
-            if is_safe(name := names.get(path, path)) and (
-                module := self._module(path, name, pointer)
-            ):
+            name = names.get(path, path)
+            if is_safe(name) and (module := self._module(path, name, pointer)):
                 yield name, module, pointer
 
     def _tree(self, commit_id: str) -> Tree:
@@ -166,27 +170,33 @@ class History:
         return files, pointers
 
     def _module(self, path: str, name: str, commit_id: str) -> "History | None":
-        stores = [folder / "modules" / name for folder in (self._folder, self.git_folder)]
-        for folder in [*(stores if is_safe(name) else []), self.root / path / ".git"]:
+        """A clone of the submodule that has `commit_id`, wherever git may keep one."""
+        folders = [self.root / path / ".git"]
+        if is_safe(name):
+            stores = (self._own_git_folder, self.git_folder)
+            folders = [store / "modules" / name for store in stores] + folders
+        for folder in folders:
             with suppress(HistoryError):
                 if folder not in self._modules:
                     self._modules[folder] = History(folder, self._cache)
-                if commit_id in self._modules[folder] and self._modules[folder].tree(commit_id):
-                    return self._modules[folder]
+                module = self._modules[folder]
+                if commit_id in module and module.tree(commit_id):
+                    return module
         return None
 
     def _read(self, object_id: str) -> bytes:
-        if (kept := self._kept.get(object_id)) is not None:
-            return kept
+        if (cached := self._contents.get(object_id)) is not None:
+            return cached
         found = self.git.read(object_id)
         if found is None:
             raise HistoryError(f"{self.root} lacks git object {object_id}. Run `git fsck`.")
-        self._room -= len(found[1])
-        if self._room < 0:  # start afresh, since older trees are seldom read again
-            self._kept, self._room = {}, MAX_KEPT_BYTES
+        _, data = found
+        self._cached_bytes += len(data)
+        if self._cached_bytes > MAX_CACHED_BYTES:  # start afresh: older trees are seldom read again
+            self._contents, self._cached_bytes = {}, 0
         else:
-            self._kept[object_id] = found[1]
-        return found[1]
+            self._contents[object_id] = data
+        return data
 
 
 def _promisor(git: Git) -> str | None:
@@ -203,9 +213,11 @@ def _promisor(git: Git) -> str | None:
 
 
 def _parse_commit(commit_id: str, data: bytes) -> Commit:
+    """Git accepts odd commits, so an unknown encoding or a bad date is not an error."""
     head, _, body = data.partition(b"\n\n")
-    fields = [line.partition(" ")[::2] for line in head.decode("latin-1").split("\n")]
-    named = dict(fields)
+    headers = [line.partition(" ") for line in head.decode("latin-1").split("\n")]
+    named = {key: value for key, _, value in headers}
+    parents = tuple(value for key, _, value in headers if key == "parent")
     try:
         message = body.decode(named.get("encoding", "utf-8"), "replace")
     except LookupError:
@@ -214,4 +226,4 @@ def _parse_commit(commit_id: str, data: bytes) -> Commit:
         date = datetime.fromtimestamp(int(named["committer"].rpartition(">")[2].split()[0]), UTC)
     except (LookupError, ValueError, OverflowError, OSError):
         date = datetime.fromtimestamp(0, UTC)
-    return Commit(commit_id, tuple(v for key, v in fields if key == "parent"), date, message)
+    return Commit(commit_id, parents, date, message)

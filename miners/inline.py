@@ -1,9 +1,10 @@
-"""Tests that share a file with their source, as Rust's test modules and functions do."""
+"""Separate code from the tests that share its file, as Rust's do."""
 
 import re
 
 from miners.tree import SYMLINK, Blob
 
+# The opening of a test module or function, with its attributes.
 _START = re.compile(
     rb"^#\[(?:cfg\(test\)|test)\]\s*(?:#\[.*\]\s*)*(?:pub\S* )?(?:mod \w+ ?[{;]|fn \w+\(\)[^{]*\{)",
     re.MULTILINE,
@@ -15,7 +16,7 @@ _TOKEN = re.compile(
 
 
 def split(path: str, blob: Blob | None) -> tuple[bytes, bytes]:
-    """A file's code, and its test modules."""
+    """A file's code, and its inline tests. A file that is absent has neither."""
     data = blob.read() if blob else b""
     if not has_inline_tests(path) or (blob and blob.mode == SYMLINK):
         return data, b""
@@ -41,6 +42,7 @@ def with_tests_of(path: str, blob: Blob | None, other: Blob | None) -> Blob | No
 
 
 def _block_end(data: bytes, start: int) -> int:
+    """The position after the brace that closes the block which is open at `start`."""
     depth = 1
     for token in _TOKEN.finditer(data, start):
         depth += {b"{": 1, b"}": -1}.get(token[0], 0)

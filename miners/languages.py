@@ -12,8 +12,13 @@ _SUFFIXES: dict[str, Language] = {".py": "python", ".go": "go", ".rs": "rust"}
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?")
 MANIFESTS: dict[Language, list[str]] = {
     "python": [
-        *("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini"),
-        *("requirements.txt", "Pipfile"),
+        "pyproject.toml",
+        "setup.py",
+        "setup.cfg",
+        "pytest.ini",
+        "tox.ini",
+        "requirements.txt",
+        "Pipfile",
     ],
     "javascript": ["package.json"],
     "go": ["go.mod"],
@@ -29,7 +34,11 @@ def language_of(path: str) -> Language:
 
 
 def project_folder(path: str, tree: Tree) -> str | None:
-    """The nearest folder above `path` with a manifest for its language. The root is empty."""
+    """The nearest folder above `path` with a manifest for its language.
+
+    The root folder is the empty string. A manifest in a test folder or inside a Python package is
+    taken for a fixture, and passed over.
+    """
     manifests = MANIFESTS[language_of(path)]
     for folder in [*reversed(parents(path)), ""]:
         if folder and (_TEST_FOLDER.search(folder) or f"{folder}/__init__.py" in tree):

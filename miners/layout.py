@@ -1,10 +1,12 @@
-"""Decide what each path in a repository is for."""
+"""Decide what each path in a repository is for: source, tests, docs and so on."""
 
 import posixpath
 import re
 from collections.abc import Iterable
 from enum import Enum, auto
 from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
 
 from miners.languages import language_of, project_folder
 from miners.manifests import lines, pytest_settings, submodules
@@ -13,11 +15,11 @@ from miners.tree import Tree, parents, subtree
 
 class Role(Enum):
     SOURCE = auto()
-    DOCS = auto()  # prose and housekeeping: undone with the fix, since a changelog gives it away
+    DOCS = auto()  # prose and housekeeping; undone with the fix, which a changelog would give away
     TEST = auto()
-    RUNNER = auto()  # decides how tests are run, or what they run with
+    RUNNER = auto()  # settings and dependencies that decide how tests run
     GUIDANCE = auto()  # skills and instructions for agents
-    BENCH = auto()  # tasks and results
+    BENCH = auto()  # skillbench's own tasks and results
 
 
 _RUNNER = re.compile(
@@ -42,7 +44,7 @@ _TEST_SUPPORT = re.compile(
     r"(^|/)(test[_-]?(data|files|fixtures|helpers|utils)|__(snapshots|fixtures|mocks|tests)__|goldens?)/"
     r"|^(fixtures|snapshots|cassettes)/|(^|/)test(utils?|helpers?)\.py$|\.(golden|snap|ambr)$"
 )
-# Ours by their names, so that a suite or results in another folder are found too.
+# Our files are known by their names, so a suite or results kept outside `.bench` are found too.
 _BENCH = re.compile(
     r"(^|/)(\.bench(/|$)|\d{8}T\d{6}Z-[^/]*(\.csv$|/)"
     r"|(fix|test|review|refactor)-[0-9a-f]{10}(-[a-z-]+)?/task\.toml$)"
@@ -54,7 +56,7 @@ _DOCS = re.compile(
     re.IGNORECASE,
 )
 _TEST_WORD = re.compile(r"(^|[_-])((unit)?tests?|testing|testsuite|specs?|e2e)($|[_-])")
-# Test files in languages other than Python, whose patterns are a setting.
+# Test files in other languages than Python. Python's come from pytest's settings.
 _TEST_FILE = re.compile(
     r"(\.(test|spec)|(^|/)test|[_-]test)\.[cm]?[jt]sx?$|_test\.go$"
     r"|(_test|_spec)\.(rb|exs|sh|cc?|cpp|lua|dart)$|Tests?\.(java|kt|scala|cs|php|swift)$|\.bats$"
@@ -75,33 +77,18 @@ class Layout:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        configs = {posixpath.dirname(path) for path in tree if _RUNNER.search(path)}
-        settings = {
-            folder: pytest_settings(subtree(tree, folder))
-            for folder in configs
-            if project_folder(posixpath.join(folder, "a.py"), tree) == folder
-        }
-        chosen = [word for found in settings.values() for word in _words(found.get("python_files"))]
-        is_set = bool(chosen) and all(found.get("python_files") for found in settings.values())
-        named = chosen if is_set else [*chosen, *_DEFAULT_PATTERNS]
-        self._patterns = [*named, "tests.py", *([] if is_set else _UNITTEST_PATTERNS)]
-        # A catch-all pattern says nothing about a file outside a test folder.
-        self._telling = [pattern for pattern in named if pattern != "*.py"]
-        self._test_folders = {
-            folder
-            for path in tree
-            if _matches(path, self._telling or ["test*.py"])
-            or fnmatchcase(path, "test/test*.py")
-            or self._is_foreign_test(path)
-            for folder in parents(path)
-            # `pkg/testing/tests/test_a.py` tests `pkg/testing`, which is then the product.
-            if _is_named_for_tests(folder, tree) and "/tests/" not in path[len(folder) :]
-        } | {
-            folder
-            for home, found in settings.items()
-            for name in _words(found.get("testpaths"))
-            if _TEST_WORD.search(posixpath.basename(folder := _joined(home, name)))
-        }
+        settings = _pytest_settings_by_folder(tree)
+        configured = [_words(found.get("python_files")) for found in settings.values()]
+        patterns = [pattern for words in configured for pattern in words]
+        uses_defaults = not configured or not all(configured)
+        if uses_defaults:
+            patterns += _DEFAULT_PATTERNS
+        self._module_patterns = [*patterns, "tests.py"]
+        if uses_defaults:
+            self._module_patterns += _UNITTEST_PATTERNS
+        # These mark a test even outside a test folder, which a catch-all pattern can't.
+        self._specific_patterns = [pattern for pattern in patterns if pattern != "*.py"]
+        self._test_folders = self._folders_with_tests() | _test_paths(settings)
         self._submodules = set(submodules(tree))
         self._skill_folders = {
             folder
@@ -118,9 +105,9 @@ class Layout:
             return Role.GUIDANCE
         if not self._submodules.isdisjoint(parents(path)):
             return Role.RUNNER
-        if self._in_test_folder(path) or _matches(path, [*self._telling, "tests.py"]):
+        if self._in_test_folder(path) or _matches(path, [*self._specific_patterns, "tests.py"]):
             return Role.TEST
-        if _TEST_SUPPORT.search(path) or self._is_foreign_test(path) or path == "test.py":
+        if _TEST_SUPPORT.search(path) or self._is_non_python_test(path) or path == "test.py":
             return Role.TEST
         if _RUNNER.search(path):
             return Role.RUNNER
@@ -128,35 +115,52 @@ class Layout:
         return Role.DOCS if is_docs else Role.SOURCE
 
     def is_test_module(self, path: str) -> bool:
-        is_python = path.endswith(".py") and _matches(path, self._patterns)
-        return (is_python or self._is_foreign_test(path)) and self.role(path) is Role.TEST
+        is_python = path.endswith(".py") and _matches(path, self._module_patterns)
+        return (is_python or self._is_non_python_test(path)) and self.role(path) is Role.TEST
 
     def tests_using(self, data: Iterable[str]) -> list[str]:
-        """The test modules nearest to changed test data: those that name it, if any do."""
+        """The test modules that most likely read these data files.
+
+        Those are in the nearest folder that has any. If some mention the file or one of its
+        folders by name, the name that the fewest mention decides.
+        """
         found: set[str] = set()
-        places: dict[str, set[str]] = {}
+        read = cache(lambda module: self._tree[module].text())
         for path in data:
             for folder in reversed(parents(path)):
-                if any(module.startswith(folder + "/") for module in self.test_modules):
-                    names = [*path[len(folder) + 1 :].split("/")[:-1], _stem(path)]
-                    places.setdefault(folder, set()).add("/".join(names))
-                    break
-        for folder, trails in places.items():
-            inside = {
-                m: self._tree[m].text() for m in self.test_modules if m.startswith(folder + "/")
-            }
-            for trail in trails:
-                naming = ([m for m in inside if name in inside[m]] for name in trail.split("/"))
-                fewest = min(filter(None, naming), key=len, default=list(inside))
-                found.update(fewest)
+                nearby = [module for module in self.test_modules if module.startswith(folder + "/")]
+                if not nearby:
+                    continue
+                names = [*path.removeprefix(folder + "/").split("/")[:-1], _stem(path)]
+                mentions = ([module for module in nearby if name in read(module)] for name in names)
+                found.update(min(filter(None, mentions), key=len, default=nearby))
+                break
         return sorted(found)
 
     def tests_named_after(self, sources: Iterable[str]) -> list[str]:
+        """The test modules with a source file's name in theirs: `test_core.py` for `core.py`."""
         stems = {_stem(path) for path in sources}
         names = {module: f"_{_stem(module).replace('.', '_')}_" for module in self.test_modules}
         return [module for module in names if any(f"_{s}_" in names[module] for s in stems)]
 
-    def _is_foreign_test(self, path: str) -> bool:
+    def _folders_with_tests(self) -> set[str]:
+        """The folders that are named for tests and do hold some."""
+        tests = [
+            path
+            for path in self._tree
+            if _matches(path, self._specific_patterns or ["test*.py"])
+            or fnmatchcase(path, "test/test*.py")
+            or self._is_non_python_test(path)
+        ]
+        return {
+            folder
+            for path in tests
+            for folder in parents(path)
+            # `pkg/testing/tests/test_a.py` tests `pkg/testing`, so that folder is source.
+            if _is_named_for_tests(folder, self._tree) and "/tests/" not in path[len(folder) :]
+        }
+
+    def _is_non_python_test(self, path: str) -> bool:
         if _TEST_FILE.search(path):
             return "testdata/" not in path
         if not _TEST_BY_PLACE.search(path) or _FIXTURES.search(path):
@@ -170,6 +174,26 @@ class Layout:
         )
 
 
+def _pytest_settings_by_folder(tree: Tree) -> dict[str, dict[str, Any]]:
+    """The pytest settings of each Python project in `tree`."""
+    folders = {posixpath.dirname(path) for path in tree if _RUNNER.search(path)}
+    return {
+        folder: pytest_settings(subtree(tree, folder))
+        for folder in folders
+        if project_folder(posixpath.join(folder, "any.py"), tree) == folder
+    }
+
+
+def _test_paths(settings: dict[str, dict[str, Any]]) -> set[str]:
+    """The folders in `testpaths` that are named for tests. Others may hold source."""
+    folders = {
+        posixpath.normpath(posixpath.join(project, name))
+        for project, found in settings.items()
+        for name in _words(found.get("testpaths"))
+    }
+    return {folder for folder in folders if _TEST_WORD.search(posixpath.basename(folder))}
+
+
 def _is_top_package(path: str) -> bool:
     return path.count("/") == 1 and path.endswith("/__init__.py")
 
@@ -178,7 +202,7 @@ def _is_named_for_tests(folder: str, tree: Tree) -> bool:
     name = posixpath.basename(folder)
     if name in ("test", "tests", "testing"):
         return True
-    # `unit_tests/` holds tests, but an importable `spec_parser/` is the product.
+    # `unit_tests/` holds tests, but an importable `spec_parser/` is source.
     return bool(_TEST_WORD.search(name)) and (
         name.endswith("tests") or f"{folder}/__init__.py" not in tree
     )
@@ -190,10 +214,6 @@ def _matches(path: str, patterns: Iterable[str]) -> bool:
         fnmatchcase(f"/{path}", f"*/{pattern}") if "/" in pattern else fnmatchcase(name, pattern)
         for pattern in patterns
     )
-
-
-def _joined(folder: str, path: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, path))
 
 
 def _words(value: object) -> list[str]:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable
 
 MAX_MESSAGE = 20_000  # characters read from one message
+MIN_QUOTE = 8  # characters, without spaces
 
 _ISSUE = r"(?:[\w./-]*\#\d+|gh-\d+|https?://\S+)"
+# Whole lines that git, a forge or a bot wrote, or that say nothing about the change.
 _BOILERPLATE = re.compile(
     rf"""
       merge\ (pull\ request\ \#|(remote-tracking\ )?branch(es)?\ '|tag\ '|commit\ '
@@ -47,14 +49,16 @@ def clean(messages: Iterable[str]) -> str:
 
 
 def quotes_fix(message: str, added_lines: Iterable[str]) -> bool:
-    """Whether `message` spells out a line of code that the fix adds."""
-    haystack = "".join(message.split())
+    """Whether `message` spells out a line of code that the fix adds, however it is spaced.
+
+    Comments, signatures, prose and very short lines don't count.
+    """
+    unspaced = "".join(message.split())
     for line in added_lines:
         code = re.sub(r"^(return|if|elif|while|raise) |\s+#.*$", "", line.strip()).rstrip(":,")
         if code.startswith(("#", "def ", "class ", '"""')) or not re.search(r"[=(\[<>+*/%]", code):
             continue
-        needle = "".join(code.split())
-        whole = "".join(line.split())
-        if (len(needle) >= 8 and needle in haystack) or (len(whole) >= 8 and whole in haystack):
+        quotes = ("".join(text.split()) for text in (code, line))
+        if any(len(quote) >= MIN_QUOTE and quote in unspaced for quote in quotes):
             return True
     return False

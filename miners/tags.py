@@ -13,22 +13,25 @@ _WORDS = {
     "bug-fix": r"(bug|hot)?fix\w*|bug|crash\w*|regression|correct\w*|prevent\w*|avoid\w*|don'?t",
     "feature": r"feat(ure)?|add(s|ed|ing)?|support\w*|allow\w*|implement\w*|introduc\w+|new",
 }
-_TYPE = re.compile(
-    "|".join(rf"\b(?P<_{index}>{words})\b" for index, words in enumerate(_WORDS.values())),
+_KEYWORD = re.compile(
+    "|".join(rf"\b(?P<{tag.replace('-', '_')}>{words})\b" for tag, words in _WORDS.items()),
     re.IGNORECASE,
 )
 
 
 def size_tag(lines: int) -> str:
-    return "small" if lines <= SMALL else "medium" if lines <= MEDIUM else "large"
+    if lines <= SMALL:
+        return "small"
+    return "medium" if lines <= MEDIUM else "large"
 
 
 def type_tag(message: str, source: Sequence[str], adds_files: bool) -> str:
-    """From the paths, or else the first telling word of the message."""
+    """The type that the paths show, or else that of the message's first keyword."""
     if any(map(_MIGRATION.search, source)):
         return "migration"
-    for word in _TYPE.finditer(message):
-        tag = list(_WORDS)[int(str(word.lastgroup)[1:])]
-        if tag != "refactor" or "\n" not in message[: word.start()]:  # tidying is often an aside
+    for keyword in _KEYWORD.finditer(message):
+        tag = str(keyword.lastgroup).replace("_", "-")
+        is_in_subject = "\n" not in message[: keyword.start()]
+        if tag != "refactor" or is_in_subject:  # in the body, tidying is usually an aside
             return tag
     return "feature" if adds_files else "bug-fix"

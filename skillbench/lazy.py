@@ -7,11 +7,12 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """Before Python 3.12, `cached_property` has one lock for all of a class's objects."""
+    """Like `functools.cached_property`, which before Python 3.12 locks every instance at once."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute = compute
 
     def __get__(self, instance: object, owner: type) -> Value:
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        value = self._compute(instance)
+        vars(instance)[self._compute.__name__] = value  # later lookups find this, and not us
         return value

@@ -1,4 +1,4 @@
-"""What a Python file defines, and where."""
+"""Parse Python source, and list what it defines and on which lines."""
 
 import ast
 import re
@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+# Parsing other people's code can warn, as of a bad escape. This silences only those warnings.
+_FILENAME = "<skillbench>"
+warnings.filterwarnings("ignore", module=_FILENAME)
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,13 @@ class Definition:
         return isinstance(self.node, ast.ClassDef)
 
 
-@lru_cache(maxsize=16)  # a reply is placed statement by statement, mostly into unchanged text
+@lru_cache(maxsize=16)  # applying one reply parses the same file many times
 def parse(text: str) -> ast.Module | None:
     """The syntax tree, or None if this interpreter can't read `text`."""
     try:
-        # Naming a file lets the filter below silence these warnings without touching others.
-        return ast.parse(text, "<skillbench>")
+        return ast.parse(text, _FILENAME)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-
-
-warnings.filterwarnings("ignore", module="<skillbench>")
 
 
 def split_lines(text: str) -> list[str]:
@@ -68,6 +68,7 @@ def _walk(parent: ast.AST, prefix: str) -> Iterator[Definition]:
 
 
 def body_of(text: str) -> list[ast.stmt]:
+    """The top-level statements. There are none if `text` can't be parsed."""
     module = parse(text)
     return module.body if module else []
 
@@ -84,16 +85,18 @@ def bound_names(node: ast.stmt) -> list[str]:
         return [node.name]
     if isinstance(node, ast.Import | ast.ImportFrom):
         return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
-    targets: list[ast.expr] = [node.target] if isinstance(node, ast.AnnAssign) else []
-    targets += node.targets if isinstance(node, ast.Assign) else []
-    return [target.id for target in targets if isinstance(target, ast.Name)]
+    if isinstance(node, ast.Assign):
+        return [target.id for target in node.targets if isinstance(target, ast.Name)]
+    if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+        return [node.target.id]
+    return []
 
 
 @lru_cache(maxsize=16)
 def undefined_names(text: str) -> frozenset[str]:
     """The global names that a module reads but never binds. Built-ins are among them."""
     try:
-        module = symtable.symtable(text, "<skillbench>", "exec")
+        module = symtable.symtable(text, _FILENAME, "exec")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return frozenset()
     used, scopes = set(), [module]

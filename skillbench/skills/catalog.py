@@ -1,4 +1,4 @@
-"""How an agent with tools meets its skills: a catalog first, and each body when it asks."""
+"""How skills are shown to an agent with tools: a list in its prompt, and a body on request."""
 
 from collections.abc import Sequence
 from html import escape
@@ -17,6 +17,7 @@ USAGE = (
 
 
 def installed(skills: Sequence[Skill], folder: str = FOLDER) -> Tree:
+    """The skills' files, at the paths where an agent finds them."""
     return {
         f"{folder}/{skill.name}/{path}": blob
         for skill in skills
@@ -32,7 +33,9 @@ def location(skill: Skill) -> str:
 def briefing(skill_set: SkillSet) -> list[str]:
     """The paragraphs that end the system prompt. With no skills there are none."""
     parts = [f"Follow these instructions.\n\n{content(skill)}" for skill in skill_set.up_front]
-    return [*parts, f"{USAGE}\n{listing(skill_set.on_demand)}"] if skill_set.on_demand else parts
+    if skill_set.on_demand:
+        parts.append(f"{USAGE}\n{listing(skill_set.on_demand)}")
+    return parts
 
 
 def listing(skills: Sequence[Skill]) -> str:
@@ -40,6 +43,7 @@ def listing(skills: Sequence[Skill]) -> str:
 
 
 def content(skill: Skill) -> str:
+    """What the agent reads when the skill is loaded: its body, and the names of its files."""
     if skill.is_instructions:
         return skill.body
     bundled = [escape(path, quote=False) for path in sorted(skill.files) if path != SKILL_MD]
@@ -47,7 +51,8 @@ def content(skill: Skill) -> str:
     if bundled:
         lines += ["", f"Paths in this skill start at {FOLDER}/{skill.name}.", "<skill_resources>"]
         lines += [f"<file>{path}</file>" for path in bundled[:MAX_LISTED]]
-        lines += [f"and {len(bundled) - MAX_LISTED} more"] if bundled[MAX_LISTED:] else []
+        if len(bundled) > MAX_LISTED:
+            lines.append(f"and {len(bundled) - MAX_LISTED} more")
         lines.append("</skill_resources>")
     return "\n".join([*lines, "</skill_content>"])
 

@@ -1,4 +1,7 @@
-"""What `--skill` names: a skill, a folder of them or a file, on disk or at a git revision."""
+"""Find what `--skill` names: a skill, a folder of skills, or a file of instructions.
+
+Each may be on disk or, written as `path@revision`, in git's history.
+"""
 
 import os
 import posixpath
@@ -14,8 +17,8 @@ from skillbench.tasks.suite import open_history
 from skillbench.workspace.folders import IGNORED
 from skillbench.workspace.trees import write_tree
 
-MAX_DEPTH, MAX_FOLDERS = 6, 2_000  # searched for skills
-INSTRUCTIONS = (".md", ".mdc", ".txt", ".markdown", "")
+MAX_DEPTH, MAX_FOLDERS = 6, 2_000  # how far a folder is searched for skills
+INSTRUCTION_SUFFIXES = (".md", ".mdc", ".txt", ".markdown", "")
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,10 @@ class Found:
 
 
 def find_skills(source: str) -> Found:
-    if os.path.lexists(path := Path(source)):
+    path = Path(source)
+    if os.path.lexists(path):
         return _on_disk(path, str)
-    # Both a path and a revision may hold an @.
+    # Both a path and a revision may hold an @, so prefer the split whose path exists.
     splits = [(source[:at], source[at + 1 :]) for at, char in enumerate(source) if char == "@"]
     splits = [(name, revision) for name, revision in splits if name and revision]
     if not splits:
@@ -39,13 +43,14 @@ def find_skills(source: str) -> Found:
 
 
 def _on_disk(path: Path, show: Callable[[Path], str]) -> Found:
+    """`show` gives the name by which messages call a path."""
     if not path.exists():
         raise SkillbenchError(f"{show(path)} is a link to nothing. Mend it.")
     if path.is_dir():
         files = list(_skill_files(path, show))
     elif path.name.lower() == SKILL_MD.lower():
         path, files = path.parent, [path]
-    elif path.suffix.lower() in INSTRUCTIONS:
+    elif path.suffix.lower() in INSTRUCTION_SUFFIXES:
         return Found(path.name, path.resolve(), (load_instructions(path, show(path)),))
     else:
         raise SkillbenchError(f"{show(path)} is neither a skill nor instructions in Markdown.")
@@ -81,17 +86,20 @@ def _skill_files(top: Path, show: Callable[[Path], str]) -> Iterator[Path]:
             for path in sorted(folder.iterdir(), reverse=True):
                 if folder == top and not path.exists():
                     raise SkillbenchError(f"{show(path)} is a link to nothing. Mend it.")
-                waiting += [path] if path.is_dir() and path.name not in IGNORED else []
+                if path.is_dir() and path.name not in IGNORED:
+                    waiting.append(path)
 
 
 @explained()
 def _at_revision(path: Path, revision: str) -> Found:
-    home = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    history = open_history(home)
-    name = (home.resolve() / path.relative_to(home)).relative_to(history.root).as_posix()
+    """Write the revision's files to a temporary folder, and load them as any others."""
+    existing = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    history = open_history(existing)
+    resolved = existing.resolve() / path.relative_to(existing)
+    name = resolved.relative_to(history.root).as_posix()
     tree = history.tree(history.commit(revision).id)
     is_skill_md = path.name.lower() == SKILL_MD.lower()
-    files = _reached(tree, posixpath.dirname(name) if is_skill_md else name)
+    files = _files_under(tree, posixpath.dirname(name) if is_skill_md else name)
     with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
         root = Path(folder).resolve() / history.root.name
         write_tree(files, root)
@@ -104,11 +112,12 @@ def _at_revision(path: Path, revision: str) -> Found:
     return Found(found.name, path, tuple(replace(skill, folder=None) for skill in found.skills))
 
 
-def _reached(tree: Tree, start: str) -> Tree:
+def _files_under(tree: Tree, start: str) -> Tree:
     """The files under `start`, and those that its links lead to."""
     files: dict[str, Blob] = {}
     places = [start]
-    for place in places:  # which grows
+    while places:
+        place = places.pop(0)
         for path, blob in tree.items():
             is_under = place in ("", ".") or f"{path}/".startswith(f"{place}/")
             if is_under and path not in files:

@@ -1,4 +1,4 @@
-"""Neutral text in a skill's place, to tell what it says from the room that it takes."""
+"""Placebos: neutral text as long as a skill, which shows what its length alone does."""
 
 import json
 import random
@@ -17,9 +17,10 @@ _DESCRIPTION = "Notes on the weather in a valley."
 
 
 def placebo_for(skill_set: SkillSet, label: str, size: Callable[[str], int]) -> SkillSet:
-    """`size` counts a text's tokens.
+    """A placebo for each skill in the set. `size` counts a text's tokens.
 
-    A skill in a catalog keeps its name and description, or its placebo would never be loaded.
+    A skill that is loaded on demand keeps its name and description, so that the agent is as likely
+    to load the placebo.
     """
     skills = []
     for number, skill in enumerate(skill_set.skills, start=1):
@@ -31,7 +32,10 @@ def placebo_for(skill_set: SkillSet, label: str, size: Callable[[str], int]) -> 
 
 
 def _filled(skill: Skill, target: int, size: Callable[[str], int], seed: int) -> Skill:
-    """Each of a set has its own prose, so that a trace shows which was loaded."""
+    """`skill` with a neutral body that brings it to `target` tokens.
+
+    Each `seed` gives other prose, so that a trace shows which placebo of a set was loaded.
+    """
     choose = random.Random(seed).choice
     prose = "".join(
         f"The {choose(_THINGS)} {choose(_STATES)} {choose(_TIMES)}." + (" " if n % 6 else "\n\n")
@@ -41,7 +45,8 @@ def _filled(skill: Skill, target: int, size: Callable[[str], int], seed: int) ->
     def size_at(length: int) -> int:
         return size(replace(skill, body=prose[:length].rstrip()).text)
 
-    body = prose[: bisect_left(range(len(prose)), target, lo=1, key=size_at)].rstrip()
+    length = bisect_left(range(len(prose)), target, lo=1, key=size_at)
+    body = prose[:length].rstrip()
     if skill.is_instructions:
         return Skill(skill.name, "", body, {skill.name: Blob.of(f"{body}\n".encode())})
     header = f"name: {json.dumps(skill.name)}\ndescription: {json.dumps(skill.description)}"

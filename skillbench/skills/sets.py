@@ -17,11 +17,9 @@ NONE, PLACEBO, ALL = "none", "placebo", "all"
 class SkillSet:
     label: str = ""
     skills: tuple[Skill, ...] = ()
-    forced: bool = False
-    variant_of: str = (
-        ""  # the label of the set that this is a placebo for, or leaves a skill out of
-    )
-    ablated: str = ""
+    forced: bool = False  # put in the prompt, instead of left for the agent to load
+    variant_of: str = ""  # for a placebo or an ablation, the label of the original set
+    ablated: str = ""  # the skill that was left out
 
     @property
     def up_front(self) -> list[Skill]:
@@ -32,6 +30,7 @@ class SkillSet:
         return [skill for skill in self.skills if not (self.forced or skill.is_instructions)]
 
     def columns(self) -> dict[str, str]:
+        """The cells that describe this set in a run's CSV."""
         if not self.skills:
             return {}
         return {
@@ -44,11 +43,11 @@ class SkillSet:
 
 
 def skill_sets_for(sources: Sequence[str], forced: bool = False) -> list[SkillSet]:
-    """One for each source. Each is labelled by its name, and its folder if that is not enough."""
+    """A set for each source, labelled by its name, plus its folder or a hash if names clash."""
     found = list({(item.name, item.place): item for item in map(find_skills, sources)}.values())
     skill_sets: dict[str, SkillSet] = {}
     for item in found:
-        label = one_line(_label(item, found))  # as its CSV cell will hold it
+        label = one_line(_label(item, found))  # the form that it will have in the CSV
         if label in (NONE, PLACEBO, ALL) or label in skill_sets:
             label += f"@{digest([skill.sha256 for skill in item.skills], str(item.place))[:6]}"
         skill_sets[label] = SkillSet(label, item.skills, forced)
@@ -71,9 +70,9 @@ def ablations(skill_sets: Sequence[SkillSet]) -> list[SkillSet]:
             raise SkillbenchError(f"--ablate takes one set, but there are two of {skill.name}.")
     if len(skills) < 2:
         raise SkillbenchError("--ablate needs two skills or more. Give --skill a folder of them.")
-    whole = skill_sets[0]
-    if skill_sets[1:]:
-        whole = SkillSet(ALL, tuple(skills.values()), whole.forced)
+    is_joined = len(skill_sets) > 1
+    first = skill_sets[0]
+    whole = SkillSet(ALL, tuple(skills.values()), first.forced) if is_joined else first
     parts = [
         SkillSet(
             label=f"{whole.label}-without-{name}",
@@ -84,4 +83,4 @@ def ablations(skill_sets: Sequence[SkillSet]) -> list[SkillSet]:
         )
         for name in skills
     ]
-    return [whole, *parts] if skill_sets[1:] else parts
+    return [whole, *parts] if is_joined else parts  # a single set is an arm already

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 SKILL_MD = "SKILL.md"
 MAX_SKILL_MD = MB
 
+_NAME = re.compile(r"\w[\w .:-]{0,99}")
+
 
 @dataclass(frozen=True)
 class Skill:
@@ -30,7 +32,7 @@ class Skill:
 
     @property
     def is_instructions(self) -> bool:
-        """Harnesses load these always, and skills on demand."""
+        """Whether this is a file such as AGENTS.md, which is always in the prompt."""
         return not self.description
 
     @property
@@ -39,7 +41,7 @@ class Skill:
 
     @property
     def text(self) -> str:
-        """All of it, as a model that has no tools reads it."""
+        """The whole skill, as it is shown to a model that has no tools."""
         if self.is_instructions:
             return self.body
         return f"# Skill: {self.name}\n{self.description}\n\n{self.body}"
@@ -56,9 +58,8 @@ def load_skill(file: Path, shown: object = None) -> Skill:
     text = read_text(file, MAX_SKILL_MD)
     fields, body = frontmatter.split(text, shown)
     name, description = fields.get("name") or folder.name, fields.get("description")
-    if not isinstance(name, str) or not re.fullmatch(
-        r"\w[\w .:-]{0,99}", name := " ".join(name.split())
-    ):
+    name = " ".join(name.split()) if isinstance(name, str) else ""
+    if not _NAME.fullmatch(name):
         raise SkillbenchError(f"{shown}: write `name` in up to 64 letters, digits and hyphens.")
     if not isinstance(description, str) or not description.strip():
         raise SkillbenchError(f"{shown}: add a `description` that says when the skill applies.")
@@ -68,11 +69,12 @@ def load_skill(file: Path, shown: object = None) -> Skill:
         log.warning("%s has no `name`, so it goes by its folder's: %s.", shown, name)
         text = text.lstrip().replace("\n", f"\nname: {json.dumps(name)}\n", 1)
     bundled = read_folder(folder)
-    has_answers = EVALS in bundled or QUERIES in bundled  # which the agent must not see
+    # A skill's evals hold the answers, so the agent must not see them.
+    has_evals = EVALS in bundled or QUERIES in bundled
     files = {
         path: blob
         for path, blob in bundled.items()
-        if path != file.name and not (has_answers and path.startswith("evals/"))
+        if path != file.name and not (has_evals and path.startswith("evals/"))
     }
     files[SKILL_MD] = Blob.of(text.lstrip().encode())
     return Skill(name, encodable(description.strip()), body, files, folder)

@@ -10,7 +10,10 @@ from skillbench.skills.skill import SKILL_MD, Skill
 
 WIDTH = 72
 
+ItemLayout = Callable[[str, list[str]], str]  # from an item's list marker and its words
+
 _FENCED = re.compile(r"(?ms)^([ \t>]*)(`{3,}|~{3,}).*?(?:^[ \t>]*\2[`~]*[ \t]*$|\Z)")
+_BLOCK = re.compile(r"(?m)^[^\n]*\S[^\n]*(?:\n[^\n]*\S[^\n]*)*")  # lines with no blank between
 _MARKER = r" {0,3}(?:[-*+]|\d{1,9}[.)]) "
 # Only plain prose is touched: no heading, table, quote, markup, indented code or hard break.
 _NOT_PROSE = re.compile(r"(?m)^(?: {4}|\t| *[#|><=]| *[-*_ ]{3,}$)|\||(?: {2}|\\)$")
@@ -19,22 +22,24 @@ _WORD = re.compile(r"""(?:(`+).*?\1(?!`)|"[^"]*"|\S)+""", re.DOTALL)  # code and
 
 @dataclass(frozen=True)
 class Style:
+    """A layout for Markdown. An item is a paragraph, or one entry of a list."""
+
     name: str
-    _frame: str = "{}"
-    _item: Callable[[str, list[str]], str] | None = None  # from a marker and words; None keeps it
-    _between: str = "\n"  # items of a list
+    _frame: str = "{}"  # what goes around a task's statement
+    _item: ItemLayout | None = None  # None leaves prose as it is
+    _between: str = "\n"  # what separates the items of a list
 
     def frame(self, request: str) -> str:
         """A statement may ask for exact text, so only what is around it changes."""
         return self._frame.format(request)
 
     def prose(self, text: str) -> str:
+        """`text` in this style. Fenced code is left as it is."""
         parts, start = [], 0
-        for code in [*_FENCED.finditer(text), None]:
-            outside = text[start : code.start() if code else None]
-            parts.append(re.sub(r"(?m)^[^\n]*\S[^\n]*(?:\n[^\n]*\S[^\n]*)*", self._block, outside))
-            parts.append(code[0] if code else "")
-            start = code.end() if code else start
+        for code in _FENCED.finditer(text):
+            parts += [_BLOCK.sub(self._block, text[start : code.start()]), code[0]]
+            start = code.end()
+        parts.append(_BLOCK.sub(self._block, text[start:]))
         return "".join(parts)
 
     def skill_set(self, skill_set: SkillSet) -> SkillSet:
@@ -43,21 +48,21 @@ class Style:
     def _skill(self, skill: Skill) -> Skill:
         if self._item is None:
             return skill
-        body, name = self.prose(skill.body), skill.name if skill.is_instructions else SKILL_MD
+        body = self.prose(skill.body)
+        name = skill.name if skill.is_instructions else SKILL_MD
         head, _, tail = skill.files[name].text().rpartition(skill.body)
-        return replace(
-            skill, body=body, files={**skill.files, name: Blob.of(f"{head}{body}{tail}".encode())}
-        )
+        file = Blob.of(f"{head}{body}{tail}".encode())
+        return replace(skill, body=body, files={**skill.files, name: file})
 
     def _block(self, block: re.Match[str]) -> str:
         if self._item is None or _NOT_PROSE.search(block[0]):
             return block[0]
         items = []
         for item in re.split(rf"\n(?={_MARKER})", block[0]):
-            marker = (re.match(f"{_MARKER}| *", item) or [""])[0]
-            items.append(
-                self._item(marker, [word[0] for word in _WORD.finditer(item, len(marker))])
-            )
+            start = re.match(f"{_MARKER}| +", item)
+            marker = start[0] if start else ""
+            words = [word[0] for word in _WORD.finditer(item, len(marker))]
+            items.append(self._item(marker, words))
         return self._between.join(items)
 
 
@@ -69,12 +74,14 @@ def _other_marker(marker: str, words: list[str]) -> str:
     return _unwrapped(marker.translate(str.maketrans("-*+.)", "*--).")), words)
 
 
-def _broken(is_full: Callable[[str, str], bool]) -> Callable[[str, list[str]], str]:
+def _wrapped(breaks_before: Callable[[str, str], bool]) -> ItemLayout:
+    """Start a new line wherever `breaks_before(line so far, next word)` is true."""
+
     def lay_out(marker: str, words: list[str]) -> str:
         lines = [marker + "".join(words[:1])]
         for word in words[1:]:
-            # A line that began with anything else could be read as a list or a heading.
-            if word[0].isalpha() and is_full(lines[-1], word):
+            # A line must start with a letter, or it could be read as a list or a heading.
+            if word[0].isalpha() and breaks_before(lines[-1], word):
                 lines.append(" " * len(marker) + word)
             else:
                 lines[-1] += f" {word}"
@@ -83,13 +90,19 @@ def _broken(is_full: Callable[[str, str], bool]) -> Callable[[str, list[str]], s
     return lay_out
 
 
+def _starts_sentence(line: str, word: str) -> bool:
+    return line.endswith(".") and word[0].isupper()
+
+
+def _overflows(line: str, word: str) -> bool:
+    return len(line) + len(word) >= WIDTH
+
+
 PLAIN = Style("")
 VARIANTS = (
     Style("markers", "Task:\n\n{}", _other_marker),
     Style("unwrapped", "## Task\n\n{}", _unwrapped),
-    Style(
-        "sentences", "{}\n", _broken(lambda line, word: line.endswith(".") and word[0].isupper())
-    ),
+    Style("sentences", "{}\n", _wrapped(_starts_sentence)),
     Style("loose", "<task>\n{}\n</task>", _unwrapped, "\n\n"),
-    Style("wrapped", "# Request\n{}", _broken(lambda line, word: len(line) + len(word) >= WIDTH)),
+    Style("wrapped", "# Request\n{}", _wrapped(_overflows)),
 )

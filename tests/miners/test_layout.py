@@ -4,6 +4,8 @@ from miners.layout import Layout, Role
 
 from helpers import tree_of
 
+pytestmark = pytest.mark.quick
+
 ROLES = {
     Role.SOURCE: [
         *("latest.py", "src/_pytest/main.py", "src/pkg/testing.py", "src/pkg/contest.py"),
@@ -68,9 +70,18 @@ def test_test_modules_in_other_languages():
     ]
     layout = Layout(tree_of(dict.fromkeys(modules + others, "")))
     assert layout.test_modules == modules
-    assert [layout.role(path).name for path in others] == [
-        *["RUNNER"] * 2,
-        "TEST",
-        "TEST",
-        "SOURCE",
-    ]
+    roles = [layout.role(path) for path in others]
+    assert roles == [Role.RUNNER, Role.RUNNER, Role.TEST, Role.TEST, Role.SOURCE]
+
+
+@pytest.mark.parametrize(
+    ("gitmodules", "role"),
+    [
+        ('[submodule "a.b"]\n\tpath = vendor/a/\n', Role.RUNNER),
+        ('[submodule "a"]\r\n\turl = ../[a]\r\n\tPath = "vendor/a" ; why\r\n', Role.RUNNER),
+        ('[submodule "a"]\n\t# path = vendor/a\n', Role.SOURCE),
+        ("[submodule", Role.SOURCE),
+    ],
+)
+def test_a_submodules_files_are_dependencies(gitmodules, role):
+    assert Layout(tree_of({".gitmodules": gitmodules})).role("vendor/a/lib.py") is role

@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from miners.messages import clean, quotes_fix
 
+pytestmark = pytest.mark.quick
+
 BOILERPLATE = [
     "Merge pull request #12 from someone/branch",
     "Merge branch 'main' into topic",
@@ -32,9 +34,12 @@ def test_a_merge_does_not_repeat_its_branch():
     assert clean(["Round up (#1)", "Round up", "Handle zero"]) == "Round up\n\nHandle zero"
 
 
-@given(st.text())
-def test_cleaning_never_adds_text(message):
-    assert len(clean([message])) <= len(message)
+@given(st.text(), st.text())
+def test_cleaning_keeps_the_prose_and_adds_nothing(before, after):
+    message = f"{before}\nRound half up\n{after}"
+    cleaned = clean([message])
+    assert "Round half up" in cleaned.splitlines()
+    assert len(cleaned) <= len(message)
 
 
 @pytest.mark.parametrize(

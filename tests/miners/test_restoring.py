@@ -105,6 +105,7 @@ RUST += ["fn b<'a>(x: &'a str) { r#\"}\"#; }\n", "/* { */\n"]
 BODIES = st.lists(st.sampled_from(RUST)).map("".join)
 
 
+@pytest.mark.quick
 @given(BODIES, BODIES, BODIES, BODIES)
 def test_inline_tests_move_between_files_and_the_code_stays(head, tail, own, other):
     def file(tests):
