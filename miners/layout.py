@@ -133,7 +133,8 @@ class Layout:
                     continue
                 names = [*path.removeprefix(folder + "/").split("/")[:-1], _stem(path)]
                 mentions = ([module for module in nearby if name in read(module)] for name in names)
-                found.update(min(filter(None, mentions), key=len, default=nearby))
+                fewest = min(filter(None, mentions), key=len, default=nearby)
+                found.update(fewest)
                 break
         return sorted(found)
 

@@ -97,7 +97,7 @@ def _merge(path: str, base: Blob | None, ours: Blob | None, theirs: Blob | None)
         repo = pygit2.init_repository(folder, bare=True)
         # This outranks any merge driver that the user has set, so every machine gets one result.
         Path(folder, "info", "attributes").write_text("* merge=text\n")
-        index = repo.merge_trees(*(_store(repo, blob) for blob in (base, ours, theirs)))
+        index = repo.merge_trees(_store(repo, base), _store(repo, ours), _store(repo, theirs))
         if index.conflicts is not None:
             raise Conflict(path)
         (merged,) = index
