@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import skillbench
+from skillbench.workspace.trees import MAX_CHANGED_FILES
 
 from helpers import write
 
@@ -19,6 +20,7 @@ RENAMED = {
     "client.py": 'def seconds_to_wait(config):\n    return config["timeout_seconds"]\n',
     "README.md": "Set `timeout_seconds` in app.toml to wait longer.\n",
 }
+TOO_MANY_FILES = {f"many/{number}": "" for number in range(MAX_CHANGED_FILES + 1)}
 
 
 def project(root):

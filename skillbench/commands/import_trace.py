@@ -1,19 +1,17 @@
-"""`import` of a trace."""
+"""`import` for a trace: grade work that was done in another harness, and give it a row."""
 
 import logging
 from pathlib import Path
 
 from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
-from skillbench.integrations.otel.brief import Brief
-from skillbench.integrations.otel.chat import ImportedChat
-from skillbench.integrations.otel.conversation import Conversation, conversations_in
-from skillbench.integrations.otel.grading import Entry
-from skillbench.integrations.otel.reading import Telemetry
-from skillbench.integrations.otel.served import Served
+from skillbench.integrations.otel.chat import ImportedChat, briefing_for
+from skillbench.integrations.otel.conversation import TracedConversation, conversations_in
+from skillbench.integrations.otel.grading import ImportedTrial, ServedModel
+from skillbench.integrations.otel.spans import Telemetry
 from skillbench.integrations.vscode.trial import TrialFolder
 from skillbench.project import Project
-from skillbench.runs.options import IMPORTED, Options
+from skillbench.runs.options import IMPORTED, Manifest, Options
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
 from skillbench.skills.sets import SkillSet, skill_sets_for
@@ -49,20 +47,16 @@ def import_trace(
     """
     file, root = Path(file), Path(root)
     if file.is_dir():
-        trial = TrialFolder.at(file)
-        of_the_work = any([task, workspace, skill, conversation, endpoint, arm])
-        if of_the_work or any([into, suite, python, judge, out, require_sandbox]):
+        folder = TrialFolder.at(file)
+        about_the_work = [task, workspace, skill, conversation, endpoint, arm]
+        about_the_run = [into, suite, python, judge, out, require_sandbox]
+        if any(about_the_work) or any(about_the_run):
             raise SkillbenchError(
                 f"{file} is graded as it was set up. Leave out the other options."
             )
-        return trial.grade()
-    found = conversations_in(telemetry := Telemetry.read([file]))
-    if telemetry.is_torn:
-        log.warning("The last line of %s is not whole, and is left out.", file)
-    if not found:
-        raise SkillbenchError(
-            f"{file} holds no call to a model: it is empty, or was cut off before the first."
-        )
+        return folder.grade()
+
+    conversations = _read(file)
     if not (task and workspace):
         raise SkillbenchError(
             "A trace needs --task, and --workspace: the folder as the agent left it."
@@ -71,12 +65,8 @@ def import_trace(
         raise SkillbenchError(f"{workspace} is not a folder. Check --workspace.")
     if into and out:
         raise SkillbenchError("Give --into or --out, and not both.")
-    earlier = manifest_of(Path(into)) if into else None
-    # Other runs have their trials planned, and only those of `vscode` have a limit on steps.
-    if earlier and (earlier.options.agents != IMPORTED or earlier.options.max_steps):
-        raise SkillbenchError(
-            f"{into} is not from an import of a trace. Leave out --into, and `compare` the two."
-        )
+
+    earlier = _earlier_import(Path(into)) if into else None
     defaults = earlier.options if earlier else Options(suite=str((root / SUITE).resolve()))
     given = {
         "suite": str(Path(suite).resolve()) if suite else None,
@@ -88,21 +78,45 @@ def import_trace(
     project = Project.open(
         root, options.suite, out, python=options.python, require_sandbox=require_sandbox
     )
-    chosen = _only(project.suite.load([task]), task)
-    brief = Brief(chosen, skill_sets_for([str(skill)])[0] if skill else SkillSet())
-    chat = ImportedChat(brief, _choose(found, chosen, conversation), Path(workspace))
+    chosen = _only_task(project.suite.load([task]), task)
+    skill_set = skill_sets_for([str(skill)])[0] if skill else SkillSet()
+    traced = _choose(conversations, chosen, conversation)
+    chat = ImportedChat(chosen, briefing_for(chosen, skill_set), traced, Path(workspace))
     run = Run(project, options, [chosen], earlier=earlier)
-    entry = Entry(chat, Served.at(endpoint) if endpoint else None, arm and one_line(arm))
-    return entry.record(run, Path(into) if into else None)
+    served = ServedModel.at(endpoint) if endpoint else None
+    trial = ImportedTrial(chat, skill_set, served, arm and one_line(arm))
+    return trial.record(run, Path(into) if into else None)
 
 
-def _only(tasks: list[Task], name: str) -> Task:
+def _read(file: Path) -> list[TracedConversation]:
+    telemetry = Telemetry([file])
+    if telemetry.is_truncated:
+        log.warning("The last line of %s is not whole, and is left out.", file)
+    if not (conversations := conversations_in(telemetry)):
+        raise SkillbenchError(
+            f"{file} holds no call to a model: it is empty, or was cut off before the first."
+        )
+    return conversations
+
+
+def _earlier_import(csv: Path) -> Manifest:
+    """The runs of `score` and `vscode` have their trials planned, and so can take no others."""
+    manifest = manifest_of(csv)
+    is_from_vscode = bool(manifest.options.max_steps)  # a plain import has no limit on steps
+    if manifest.options.agents != IMPORTED or is_from_vscode:
+        raise SkillbenchError(
+            f"{csv} is not from an import of a trace. Leave out --into, and `compare` the two."
+        )
+    return manifest
+
+
+def _only_task(tasks: list[Task], name: str) -> Task:
     if len(tasks) != 1:
         raise SkillbenchError(f"A trace is of one task, and {name} names {len(tasks)}.")
     return tasks[0]
 
 
-def _choose(found: list[Conversation], task: Task, name: str | None) -> Conversation:
+def _choose(found: list[TracedConversation], task: Task, name: str | None) -> TracedConversation:
     """The one that is named, or else the one that was given the task's statement."""
     if name:
         fitting = [each for each in found if each.id.startswith(name)]

@@ -1,4 +1,4 @@
-"""What a container needs to hold a task and to grade it, with no skillbench inside."""
+"""The files that build a task's container and grade it there, for Harbor and SWE-bench."""
 
 import io
 import json
@@ -28,9 +28,9 @@ WORKDIR = "/testbed"  # where SWE-bench expects it
 VERIFIER = "_skillbench_verifier.py"
 
 _SUPPORT = "/opt/skillbench"
-# The verifier deletes every file with one of these names, and then restores the task's own.
-_STEERING = {"conftest.py", "sitecustomize.py", "usercustomize.py", "pyproject.toml", "setup.cfg"}
-_STEERING |= {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"}
+# Files that can change how pytest runs. The verifier deletes them all, and restores the task's.
+_PYTEST_FILES = {"conftest.py", "sitecustomize.py", "usercustomize.py", "pyproject.toml", "tox.ini"}
+_PYTEST_FILES |= {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "setup.cfg"}
 _LOCAL_SETTINGS = ["setup", "reset", "files", "env", "pass_env", "ports", "sockets", "read"]
 _DOCKERFILE = """\
 FROM python:{python}
@@ -48,8 +48,7 @@ ENV SETUPTOOLS_SCM_PRETEND_VERSION={version}
 """
 
 
-def obstacle(task: MinedTask) -> str | None:
-    """Why no container can be written for a task."""
+def why_no_container(task: MinedTask) -> str | None:
     spec = task.environment
     if spec.runner != "pytest":
         return "containers are written only for pytest"
@@ -60,7 +59,7 @@ def obstacle(task: MinedTask) -> str | None:
     return None
 
 
-def mention_local(settings: TestSettings) -> None:
+def warn_of_local_settings(settings: TestSettings) -> None:
     if names := [f"`tests.{name}`" for name in _LOCAL_SETTINGS if getattr(settings, name)]:
         log.warning("Containers lack %s. Add what the tests need to them.", ", ".join(names))
 
@@ -78,70 +77,74 @@ class Container:
         for project, version in self._projects:
             support |= installed.metadata(project, version)
             support |= installed.scripts(project, Path("python"))
-        roots = [posixpath.normpath(f"{WORKDIR}/{r}") for p, _ in self._projects for r in p.roots]
+        roots = [root for project, _ in self._projects for root in project.roots]
+        python_path = [posixpath.normpath(f"{WORKDIR}/{root}") for root in roots] + [_SUPPORT]
         dockerfile = _DOCKERFILE.format(
             python=spec.python,
             support=_SUPPORT,
             workdir=WORKDIR,
-            python_path=_quoted(":".join([*roots, _SUPPORT])),
+            python_path=_quoted(":".join(python_path)),
             version=_quoted(spec.project_version or "0"),
         )
         return {
             "Dockerfile": Blob.of(dockerfile.encode()),
             "requirements.txt": Blob.of("".join(f"{pin}\n" for pin in spec.requirements).encode()),
-            "support.tar": Blob.of(archived(support)),
-            "tree.tar": Blob.of(archived(self._built(self.start))),
+            "support.tar": Blob.of(as_tar(support)),
+            "tree.tar": Blob.of(as_tar(self._built(self.start))),
         }
 
     def verifier(self, every_test_file: bool) -> Tree:
         """The program that grades `WORKDIR`, and its files.
 
-        It restores what the task adds to `start`, pytest's settings, and the files that hold the
-        tests it runs, or with `every_test_file`, all their helpers and data too.
+        Before it runs the tests, it restores the files that the task adds to `start`, pytest's
+        settings, and the tests' own files. `every_test_file` adds their helpers and data.
         """
         task, role = self.task, self.trees.layout.role
         tests = [*task.tests.fail_to_pass, *task.tests.pass_to_pass]
         start, graded = self._built(self.start), self._built(self.trees.before)
-        holders = set(files_of(tests))
-        restored = {
-            path: blob
-            for path, blob in graded.items()
-            if path not in self.trees.fix
-            if blob != start.get(path)
-            or role(path) is Role.RUNNER
-            or path in task.origin.given
-            or posixpath.basename(path) in _STEERING
-            or (role(path) is Role.TEST and (every_test_file or path in holders))
-        }
+        test_files = set(files_of(tests))
+
+        def is_restored(path: str) -> bool:
+            return path not in self.trees.fix and (
+                graded[path] != start.get(path)
+                or role(path) is Role.RUNNER
+                or path in task.origin.given
+                or posixpath.basename(path) in _PYTEST_FILES
+                or (role(path) is Role.TEST and (every_test_file or path in test_files))
+            )
+
+        restored = {path: blob for path, blob in graded.items() if is_restored(path)}
         request = {
             "tests": tests,
             "folder": task.environment.folder,
             "command": task.environment.test_cmd or "python -m pytest",
             "timeout": self.timeout,
-            "steering": sorted(_STEERING),
+            "config_files": sorted(_PYTEST_FILES),
             "remove": sorted(start.keys() - graded.keys() - self.trees.fix.keys()),
         }
         return {
             VERIFIER: Blob.of(Path(__file__).with_name("verifier.py").read_bytes()),
             "request.json": Blob.of(json.dumps(request, indent=1).encode()),
-            "files.tar": Blob.of(archived(restored)),
+            "files.tar": Blob.of(as_tar(restored)),
         }
 
     @lazy
     def _projects(self) -> list[tuple[PythonProject, str]]:
+        """Each of the repository's packages, and its version."""
         spec = self.task.environment
         projects = LocalPackages.read(self.trees.after, spec.folder).projects
         return [(project, project.version or spec.project_version or "0") for project in projects]
 
     def _built(self, tree: Tree) -> dict[str, Blob]:
+        """`tree`, with the files that installing the project would generate."""
         generated = dict(compiled_catalogs(tree))
         for project, version in self._projects:
             generated |= installed.version_file(project, version)
         return dict(overlay(generated, tree))
 
 
-def archived(tree: Tree) -> bytes:
-    """A tar file that is the same each time."""
+def as_tar(tree: Tree) -> bytes:
+    """The same tree always gives the same bytes."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, blob in sorted(tree.items()):
@@ -156,5 +159,5 @@ def archived(tree: Tree) -> bytes:
 
 
 def _quoted(value: str) -> str:
-    """For a Dockerfile, which has no way to write a line end."""
+    """A quoted value for a Dockerfile, which has no way to write a line end."""
     return '"' + re.sub(r'["$\\]', r"\\\g<0>", re.sub(r"[\r\n]", "?", value)) + '"'

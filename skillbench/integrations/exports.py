@@ -1,4 +1,4 @@
-"""Which tasks and trials a format can hold."""
+"""What the exports share: choosing tasks and trials, and writing without overwriting."""
 
 import json
 import logging
@@ -21,18 +21,18 @@ log = logging.getLogger(__name__)
 
 
 def fixes_among(
-    tasks: Sequence[Task], obstacle: Callable[[MinedTask], str | None]
+    tasks: Sequence[Task], why_not: Callable[[MinedTask], str | None]
 ) -> list[MinedTask]:
-    """The sound `fix` tasks that have no `obstacle`. The others are named, with the reason."""
-    kept, left = [], defaultdict(list)
+    """The `fix` tasks that a format can hold. A warning names the others, and gives the reason."""
+    kept, left_out = [], defaultdict(list)
     for task in tasks:
         if not isinstance(task, MinedTask) or task.kind != "fix":
-            left["the format holds only `fix` tasks"].append(task.id)
-        elif reason := "marked stale" if task.stale else obstacle(task):
-            left[reason].append(task.id)
+            left_out["the format holds only `fix` tasks"].append(task.id)
+        elif reason := "marked stale" if task.stale else why_not(task):
+            left_out[reason].append(task.id)
         else:
             kept.append(task)
-    reasons = [f"{count(len(ids), 'task')} ({some(ids)}): {why}." for why, ids in left.items()]
+    reasons = [f"{count(len(ids), 'task')} ({some(ids)}): {why}." for why, ids in left_out.items()]
     if not kept:
         raise SkillbenchError(f"No task is left. {' '.join(reasons)}")
     for reason in reasons:
@@ -41,7 +41,7 @@ def fixes_among(
 
 
 def trials_of(csv: Path, arm: str | None) -> dict[Path, Trace]:
-    """A run's traces, or those of one arm, by their files."""
+    """A run's traces, or those of one arm, by path."""
     manifest = manifest_of(csv)
     names = list(dict.fromkeys(columns["arm"] for columns in manifest.arms))
     if arm is not None and arm not in names:
@@ -63,8 +63,8 @@ def require_free(path: Path) -> None:
         raise SkillbenchError(f"{path} exists. Delete it, or write somewhere else.")
 
 
-def records_file(out: Path) -> Path:
-    """SWE-bench tells a file from the name of a published data set by its suffix."""
+def new_records_file(out: Path) -> Path:
+    """Without one of these suffixes, SWE-bench takes a path for the name of a data set."""
     if out.suffix not in (".json", ".jsonl"):
         raise SkillbenchError(f"SWE-bench can't read {out}. End its name in .jsonl or .json.")
     require_free(out)
@@ -72,14 +72,14 @@ def records_file(out: Path) -> Path:
 
 
 def write_records(out: Path, records: Sequence[Mapping[str, str]]) -> None:
-    # All in ASCII, since SWE-bench would end a line at any of Unicode's separators.
+    # `dumps` writes only ASCII, which matters: SWE-bench splits lines at Unicode's separators too.
     lines = [json.dumps(records, indent=1)] if out.suffix == ".json" else map(json.dumps, records)
     write_bytes(out, "".join(f"{line}\n" for line in lines).encode())
 
 
 @contextmanager
-def adding(out: Path, names: Iterable[str]) -> Iterator[Path]:
-    """Yield a draft folder, whose entries `names` move into `out` if the block finishes."""
+def staged_into(out: Path, names: Iterable[str]) -> Iterator[Path]:
+    """Yields a temporary folder to write `names` in. They move to `out` if the block finishes."""
     for name in names:
         require_free(out / name)
     out.mkdir(parents=True, exist_ok=True)

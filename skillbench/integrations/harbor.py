@@ -9,9 +9,14 @@ import tomli_w
 from miners.tree import EXECUTABLE, Blob, Tree
 from skillbench.config import SUITE, Config
 from skillbench.errors import explained
-from skillbench.integrations import container
-from skillbench.integrations.container import VERIFIER, WORKDIR, Container
-from skillbench.integrations.exports import adding, fixes_among
+from skillbench.integrations.container import (
+    VERIFIER,
+    WORKDIR,
+    Container,
+    warn_of_local_settings,
+    why_no_container,
+)
+from skillbench.integrations.exports import fixes_among, staged_into
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
@@ -20,7 +25,8 @@ from skillbench.workspace.trees import as_patch, write_tree
 
 log = logging.getLogger(__name__)
 
-GRACE = 60  # seconds past the tests' own limit, so that a hang is a reward of 0 and not an error
+# Harbor waits this much past the tests' own limit, so that a hang earns 0 and is not an error.
+GRACE_SECONDS = 60
 
 _SOLVE = f"""\
 #!/bin/bash
@@ -38,36 +44,34 @@ def export_harbor(
     out: StrPath, *, suite: StrPath | None = None, tasks: Sequence[str] = (), root: StrPath = "."
 ) -> Path:
     """Write a folder in `out` for each `fix` task that pytest grades, and return `out`."""
-    out, config, folder = (
-        Path(out),
-        Config.load(Path(root)),
-        Suite(Path(suite or Path(root, SUITE))),
-    )
-    chosen = fixes_among(folder.load(listed(tasks)), container.obstacle)
-    container.mention_local(config.tests)
-    with adding(out, (task.id for task in chosen)) as draft:
+    out, config = Path(out), Config.load(Path(root))
+    loaded_suite = Suite(Path(suite or Path(root, SUITE)))
+    chosen = fixes_among(loaded_suite.load(listed(tasks)), why_no_container)
+    warn_of_local_settings(config.tests)
+    with staged_into(out, (task.id for task in chosen)) as draft:
         for task in chosen:
-            trees = Trees.of(folder.history_of(task), task)
-            write_tree(_files(task, trees, config), draft / task.id)
+            trees = Trees.of(loaded_suite.history_of(task), task)
+            write_tree(_task_files(task, trees, config), draft / task.id)
     log.info("Wrote %s.", count(len(chosen), "Harbor task"))
     return out
 
 
-def _files(task: MinedTask, trees: Trees, config: Config) -> Tree:
-    box = Container(task, trees, trees.visible, config.tests.timeout)
+def _task_files(task: MinedTask, trees: Trees, config: Config) -> Tree:
+    container = Container(task, trees, trees.visible, config.tests.timeout)
     settings = {
         "schema_version": "1.4",
         "metadata": {"commit": task.commit, "tags": task.tags, "task_sha256": task.sha256},
         "agent": {"timeout_sec": float(config.agent.timeout)},
-        "verifier": {"timeout_sec": float(config.tests.timeout + GRACE)},
+        "verifier": {"timeout_sec": float(config.tests.timeout + GRACE_SECONDS)},
         "environment": {"workdir": WORKDIR},
     }
+    verifier = container.verifier(every_test_file=True)
     return {
         "instruction.md": Blob.of(task.statement.encode()),
         "task.toml": Blob.of(tomli_w.dumps(settings).encode()),
-        **{f"environment/{name}": blob for name, blob in box.context().items()},
+        **{f"environment/{name}": blob for name, blob in container.context().items()},
         "solution/solve.sh": Blob.of(_SOLVE.encode(), EXECUTABLE),
         "solution/fix.patch": Blob.of(as_patch(trees.visible, trees.fix)),
         "tests/test.sh": Blob.of(_TEST.encode(), EXECUTABLE),
-        **{f"tests/{name}": blob for name, blob in box.verifier(every_test_file=True).items()},
+        **{f"tests/{name}": blob for name, blob in verifier.items()},
     }

@@ -1,4 +1,4 @@
-"""Read other tools' JSON, in each of the shapes that they save it in."""
+"""Read the files that `import` takes: JSON in any of its layouts, and what kind of thing it is."""
 
 import io
 import json
@@ -7,56 +7,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator
 
 from skillbench.errors import SkillbenchError
-from skillbench.storage import MB, Record, Text, open_text
-from skillbench.tasks.task import TASK_ID, CommitId
-from skillbench.text import encodable
+from skillbench.storage import MB, open_text
+from skillbench.text import encodable, parse_json
 
 MAX_BYTES = 256 * MB
 
 Contents = Literal["instances", "predictions", "traces"]
-_TELLING_KEYS: dict[str, Contents] = {"model_patch": "predictions", "base_commit": "instances"}
-_TELEMETRY = {"spanId", "hrTime", "scopeMetrics", "dataPoints"}
-_TELEMETRY |= {"resourceSpans", "resourceLogs", "resourceMetrics"}
-_NOT_BLANK = re.compile(r"\S")
-
-
-class TornLine(SkillbenchError):
-    """After some whole values, a file ends in the middle of one."""
-
-
-def decoded(value: object) -> object:
-    """SWE-bench and OpenTelemetry keep a list as a string of JSON."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
-
-
+# A patch in one of SWE-bench's files, where `null` means an empty one.
 Patch = Annotated[
     str, BeforeValidator(lambda text: "" if text is None else text), AfterValidator(encodable)
 ]
 
-
-class Instance(Record):
-    model_config = ConfigDict(extra="ignore")
-
-    instance_id: Annotated[str, StringConstraints(pattern=TASK_ID)]
-    base_commit: CommitId
-    problem_statement: Text
-    patch: Patch
-    test_patch: Patch
-    targets: Annotated[list[str], BeforeValidator(decoded)] = Field([], alias="FAIL_TO_PASS")
+_CONTENTS_BY_KEY: dict[str, Contents] = {"model_patch": "predictions", "base_commit": "instances"}
+_TELEMETRY_KEYS = {"spanId", "hrTime", "scopeMetrics", "dataPoints"}
+_TELEMETRY_KEYS |= {"resourceSpans", "resourceLogs", "resourceMetrics"}
+_NOT_BLANK = re.compile(r"\S")
 
 
-class Prediction(Record):
-    model_config = ConfigDict(extra="ignore")
+class TruncatedFile(SkillbenchError):
+    """A file has some whole values, and then ends in the middle of one."""
 
-    instance_id: Text
-    model_patch: Patch
-    model_name_or_path: Text | None = None
+
+def decode_if_json(value: object) -> object:
+    """SWE-bench and OpenTelemetry store lists and objects as strings of JSON."""
+    try:
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
 
 
 def contents_of(path: Path) -> Contents:
@@ -64,7 +44,7 @@ def contents_of(path: Path) -> Contents:
     if path.is_dir() or is_database(path) or _is_telemetry(path):
         return "traces"
     _, first = next(records_in(path))
-    for key, contents in _TELLING_KEYS.items():
+    for key, contents in _CONTENTS_BY_KEY.items():
         if key in first:
             return contents
     raise SkillbenchError(
@@ -81,17 +61,17 @@ def is_database(path: Path) -> bool:
 
 
 def _is_telemetry(path: Path) -> bool:
-    """Some versions of VS Code write each span as `{}`."""
-    for _, value in values_in(path, errors="replace"):
+    for _, value in json_values_in(path, errors="replace"):
         first = value[0] if value and isinstance(value, list) else value
-        return isinstance(first, dict) and (not first or not _TELEMETRY.isdisjoint(first))
+        # Some versions of VS Code write each span as `{}`.
+        return isinstance(first, dict) and (not first or not _TELEMETRY_KEYS.isdisjoint(first))
     return False
 
 
 def records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object and its place, from JSON Lines, a list, or an object keyed by instance id."""
+    """Each record, after its place. They may be JSON Lines, a list, or keyed by instance id."""
     number = 0
-    for _, value in values_in(path):
+    for _, value in json_values_in(path):
         if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
             value = [{"instance_id": key} | item for key, item in value.items()]
         for record in value if isinstance(value, list) else [value]:
@@ -103,21 +83,24 @@ def records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         raise SkillbenchError(f"{path} holds no records.")
 
 
-def values_in(path: Path, errors: str = "strict") -> Iterator[tuple[int, object]]:
-    """Each JSON value, and the line that it starts on."""
+def json_values_in(path: Path, errors: str = "strict") -> Iterator[tuple[int, object]]:
+    """Each top-level value in the file, after the number of the line that it starts on."""
     if path.suffix == ".parquet":
         raise SkillbenchError(f"{path} is Parquet. Save it as JSON Lines, with `Dataset.to_json`.")
     with open_text(path, MAX_BYTES) as file:
         cast(io.TextIOWrapper, file).reconfigure(errors=errors)
         text = file.read()
-    decoder, line, last, end = json.JSONDecoder(), 1, 0, 0
+    # Only `raw_decode` reads one value after another, however they are spread over lines.
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
-        line, last = line + text.count("\n", last, found.start()), found.start()
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
-            value, end = decoder.raw_decode(text, last)
+            value, end = decoder.raw_decode(text, start)
         except ValueError as error:
-            is_torn = end and found[0] == "{" and "\n" not in text[last:].rstrip()
-            kind = TornLine if is_torn else SkillbenchError
+            is_last_line = "\n" not in text[start:].rstrip()
+            kind = TruncatedFile if end and is_last_line and text[start] == "{" else SkillbenchError
             raise kind(f"{path} is not JSON, or is cut short: {error}.") from error
         except RecursionError as error:
             raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error

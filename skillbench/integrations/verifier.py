@@ -1,7 +1,9 @@
-"""Grades a task in its container, where there is no skillbench, and Python may be as old as 3.6.
+"""Grades an exported task in its container, where there is no skillbench and Python may be 3.6.
 
-As a program, it puts the tests in place, runs them, and exits with 0 if they all pass. It is also
-the pytest plugin that tells it so. PYTEST_DONT_REWRITE
+Run as a program, this puts the tests in place, runs them, and exits with 0 if they all pass. It
+also loads itself into pytest as a plugin, to learn each test's result.
+
+PYTEST_DONT_REWRITE
 """
 
 import json
@@ -25,7 +27,7 @@ _write, _dumps = os.write, json.dumps  # tests may mock the originals
 def pytest_runtest_logreport(report: Any) -> None:
     if report.failed:
         passed = False
-    elif hasattr(report, "context"):  # a subtest speaks for its test only by failing
+    elif hasattr(report, "context"):  # a subtest that passes doesn't make its test pass
         return
     elif report.skipped or hasattr(report, "wasxfail"):
         passed = False
@@ -37,13 +39,13 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 
 def _restore(request: "dict[str, Any]", here: str) -> None:
-    doomed = list(request["remove"])
+    unwanted = list(request["remove"])
     for folder, _, names in os.walk("."):
-        doomed += [os.path.join(folder, name) for name in names if name in request["steering"]]
-    for path in doomed:
+        unwanted += [os.path.join(folder, n) for n in names if n in request["config_files"]]
+    for path in unwanted:
         with suppress(FileNotFoundError):
             os.remove(path)
-    # -m dates them now, or Python could take the bytecode of an older file for theirs.
+    # -m gives the files today's date, so that Python can't mistake old bytecode for theirs.
     subprocess.check_call(["tar", "--no-same-owner", "-xmf", os.path.join(here, "files.tar")])
 
 
@@ -62,8 +64,8 @@ def _passing(request: "dict[str, Any]", here: str) -> "set[str]":
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         events = [json.loads(line) for line in report if line.endswith(b"\n")]
-    spoilt = {name for name, passed in events if not passed}
-    return {prefix + name for name, _ in events if name not in spoilt}
+    failed = {name for name, passed in events if not passed}
+    return {prefix + name for name, _ in events if name not in failed}
 
 
 def main() -> int:

@@ -17,11 +17,12 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.agents.external.adapter import SHIPPED, Adapters
-from skillbench.agents.external.evidence import is_named, is_quoted, is_quoted_whole
-from skillbench.agents.external.output import Account
-from skillbench.agents.external.survey import Survey
+from skillbench.agents.external.adapter import SHIPPED, Adapters, HarnessOutput
+from skillbench.agents.external.attribution import credit_observed
+from skillbench.agents.external.briefing import is_named, is_quoted, is_quoted_whole
+from skillbench.agents.external.process import FileChangeTracker
 from skillbench.skills.skill import load_skill
+from skillbench.tasks.trace import Call
 
 from helpers import COMMAND, cli, column, needs, rows, skill, task, traces, write
 from scripted import HANG, says, scripted, use
@@ -56,8 +57,6 @@ WORK, DONE = use("bash", command="touch done.txt"), says("Done.")
 def toy(sandbox, tmp_path, monkeypatch):
     """`score` takes the model's replies, and changes to the toy's adapter and to `[agent]`."""
     monkeypatch.setenv("SKILLBENCH_API_KEY", KEY)
-    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
-    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)
     write(tmp_path, {"bin/toy": f"#!{sys.executable}\n{TOY}".encode()})
     (tmp_path / "bin/toy").chmod(0o755)
     task(tmp_path)
@@ -106,8 +105,8 @@ def test_it_fixes_a_mined_task(toy, calc):
     fix = "sed -i 's/a - b/a + b/' src/calc/__init__.py"
     fix += "; python -c 'import calc; print(calc.add(40, 2))'"
     path = toy.score(use("bash", command=fix), DONE, root=calc.path, tasks=[calc.add])
-    ((run, _),) = [trace["calls"] for trace in traces(path)]
-    assert (rows(path)[0]["outcome"], run["result"], run["changed"]) == (
+    ((call, _),) = [trace["calls"] for trace in traces(path)]
+    assert (rows(path)[0]["outcome"], call["result"], call["changed"]) == (
         "passed",
         "42",
         ["src/calc/__init__.py"],
@@ -144,7 +143,6 @@ LINGER = {"BEFORE": "setsid sleep 987 &"}
         ),
         ({}, [WORK, (500, "Out of memory")], "error", "engine failed", "Out of memory"),
         ({}, [(200, '{"choices": [')], "error", "engine failed", "Expecting value"),
-        ({"agent": {"timeout": 1}}, [HANG], "error", "engine failed", "timed out"),
         ({}, [OVERFLOW], "error", "context too small", "Raise --context"),
         ({}, [use("bash", command="ls"), OVERFLOW], "limit", "prompt too long", ""),
         ({"env": {"EXIT": "1"}}, [says("I", cut=True)], "limit", "reply cut off", ""),
@@ -190,6 +188,16 @@ def test_only_the_models_own_faults_count_against_it(toy, setup, replies, outcom
     assert not running("sleep 987")
 
 
+def test_an_endpoint_that_never_answers_is_no_time_out_of_the_agents(toy, monkeypatch):
+    # No setting shortens these, and four tries would take 40 minutes.
+    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)
+    monkeypatch.setattr("skillbench.models.link.RETRIES", 0)
+    toy.configure(agent={"timeout": 2})
+    (row,) = rows(toy.score(HANG))
+    assert column([row], "outcome", "failure_mode", "score") == [("error", "engine failed", "")]
+    assert "timed out" in row["detail"]
+
+
 def test_a_skill_counts_once_the_model_has_seen_it(toy, tmp_path):
     given = {"skills": [skill(tmp_path)], "arms": ["careful"]}
     quiet, read = (
@@ -224,6 +232,31 @@ def test_of_commands_side_by_side_the_one_that_writes_is_credited(toy):
     assert [call["changed"] for call in traces(path)[0]["calls"]] == [[], [], ["done.txt"], [], []]
 
 
+def run(command):
+    return Call(tool="run", arguments={"command": command})
+
+
+EDIT_A, EDIT_B = (Call(tool="edit", arguments={"path": path}) for path in ("a.py", "b.py"))
+PATCH_A = Call(tool="edit", arguments={"input": "*** Update File: a.py\n*** End Patch"})
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("calls", "authors"),
+    [
+        ([EDIT_A, run("rm a.py"), EDIT_A], [0, 2]),
+        ([run("python fix.py"), PATCH_A], [1]),
+        ([run("python a.py"), run("grep -l x * | xargs sed -i s/x/y/")], [1]),
+        ([run("cat a.py"), run("pytest")], [1]),
+        ([EDIT_B, run("git commit -a")], [1]),
+        ([Call(tool="read", arguments={"path": "a.py"})], [1]),  # an `edit` is added
+    ],
+)
+def test_a_change_that_was_seen_always_gets_an_author(calls, authors):
+    credited = credit_observed(calls, ["a.py"])
+    assert [number for number, call in enumerate(credited) if call.changed] == authors
+
+
 def test_a_cluster_runs_it(toy, cluster):
     cluster.add_worker()
     path = toy.score(WORK, DONE, scheduler=cluster.address)
@@ -243,6 +276,7 @@ def test_loading_one_placebo_loads_no_other(toy, tmp_path):
     assert rows(path)[0]["skills_loaded"] == "second"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("body", "sent", "opening", "whole"),
     [
@@ -257,6 +291,7 @@ def test_text_is_known_again_as_a_harness_passes_it_on(body, sent, opening, whol
     assert (is_quoted(body, sent), is_quoted_whole(body, sent)) == (opening, whole)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "found"),
     [
@@ -290,15 +325,15 @@ def test_smoke_and_triggers_take_it(toy, tmp_path):
 def test_an_interrupted_run_leaves_no_process(toy, tiny, tmp_path, how):
     toy.configure({"BEFORE": "sleep 986"})
     command = [*COMMAND, "score", "--agent", "toy", "--model", tiny.name]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as run:
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         while not running("sleep 986"):
-            assert run.poll() is None, run.stderr.read()
+            assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)
-        started = psutil.Process(run.pid).children(recursive=True)
-        assert "llama-server" in {process.name() for process in started}
-        run.send_signal(how)
+        started = psutil.Process(process.pid).children(recursive=True)
+        assert "llama-server" in {child.name() for child in started}
+        process.send_signal(how)
     _, alive = psutil.wait_procs(started, timeout=10)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @needs("llama-server")
@@ -349,24 +384,25 @@ def test_what_the_command_line_says(toy, tmp_path):
     assert "--unsandboxed-shell" in cli(tmp_path, "score", "--agent", "claude", code=2).stderr
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
-    ("name", "account"),
+    ("name", "expected"),
     [
-        ("claude-code", Account("Done.")),
-        ("codex", Account("Done.")),
-        ("copilot-cli", Account(failed=frozenset(["call_2_0"]))),
-        ("opencode", Account(failed=frozenset(["call_2_0"]))),
-        ("mini-swe-agent", Account()),
-        ("aider", Account()),
+        ("claude-code", HarnessOutput("Done.")),
+        ("codex", HarnessOutput("Done.")),
+        ("copilot-cli", HarnessOutput(failed=frozenset(["call_2_0"]))),
+        ("opencode", HarnessOutput(failed=frozenset(["call_2_0"]))),
+        ("mini-swe-agent", HarnessOutput()),
+        ("aider", HarnessOutput()),
     ],
 )
-def test_recorded_output_is_read_whole_or_cut_off(name, account):
+def test_recorded_output_is_read_whole_or_cut_off(name, expected):
     output, text = OUTPUTS[name], (RECORDED / f"{name}.txt").read_text()
-    assert output.read(text) == account
+    assert output.read(text) == expected
     for end in range(0, len(text), 97):
         part = output.read(text[:end])
-        assert part.failed <= account.failed
-        assert part.reply in ("", account.reply)
+        assert part.failed <= expected.failed
+        assert part.reply in ("", expected.reply)
 
 
 KEYS = st.sampled_from(["type", "data", "result", "item", "text", "part", "info", "is_error"])
@@ -382,17 +418,18 @@ LEAVES = KEYS | st.none() | st.booleans() | st.integers() | st.text(max_size=3)
 def test_any_output_gives_text_or_nothing(events):
     text = "\n".join(map(json.dumps, events))
     for output in OUTPUTS.values():
-        account = output.read(text)
-        assert {type(value) for value in (account.reply, account.error, *account.failed)} == {str}
+        read = output.read(text)
+        assert {type(value) for value in (read.reply, read.error, *read.failed)} == {str}
 
 
-def test_a_survey_sees_contents_and_follows_no_link(tmp_path):
+@pytest.mark.quick
+def test_the_tracker_sees_contents_and_follows_no_link(tmp_path):
     write(tmp_path, {"tree/same": "x", "tree/gone": "x", "tree/mode": "x", "outside/secret": "x"})
     tree = tmp_path / "tree"
-    survey = Survey(tree, ["same"], lambda path: path == "litter")
+    tracker = FileChangeTracker(tree, ["same"], lambda path: path == "litter")
     write(tree, {"same": "x", "gone": None, "a/new": "x", "litter": "x", "__pycache__/x": "x"})
     (tree / "mode").chmod(0o755)
     (tree / "link").symlink_to(tmp_path / "outside")
     os.mkfifo(tree / "pipe")
-    assert survey.changed() == ["a/new", "gone", "link", "mode"]
-    assert survey.changed() == []
+    assert tracker.changed() == ["a/new", "gone", "link", "mode"]
+    assert tracker.changed() == []

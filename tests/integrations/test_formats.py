@@ -366,6 +366,7 @@ def test_an_export_overwrites_nothing_and_names_what_it_leaves_out(app, tmp_path
 RECORD = {"instance_id": "a", "model_patch": "x\u2028y"}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "data",
     [
@@ -401,6 +402,7 @@ def test_a_bad_file_is_refused_by_its_fault(app, tmp_path, text, complaint):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.quick
 def test_a_patch_may_rename_but_not_leave_its_tree():
     tree = tree_of({"a b": "text\n"})
     rename = "diff --git a/a b b/c\nsimilarity index 100%\nrename from a b\nrename to c\n"

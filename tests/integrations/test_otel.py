@@ -10,24 +10,33 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.agents.external.commands import READERS, names, writing
-from skillbench.integrations.otel.authorship import Authorship
-from skillbench.integrations.otel.calls import LostSpans, Translator
+from skillbench.agents.external.attribution import READERS, Attribution, mentions, writing_parts
+from skillbench.integrations.otel.calls import MissingSpan, calls_in
 from skillbench.integrations.otel.conversation import conversations_in
-from skillbench.integrations.otel.reading import Telemetry
+from skillbench.integrations.otel.spans import Telemetry
 from skillbench.integrations.records import contents_of
 from skillbench.oracles.review import ReviewGrader
 from skillbench.tasks.trace import Attempt, Call, Transcript, Turn
 
 from helpers import cli, column, rows, task, traces, write
-from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project, records, saved
+from recordings import (
+    FIXTURES,
+    PLANNING,
+    RENAMED,
+    TASK,
+    TOO_MANY_FILES,
+    database,
+    project,
+    records,
+    saved,
+)
 
 COPILOT, OTLP = FIXTURES / "copilot.jsonl", FIXTURES / "vscode-otlp.jsonl"
 STATEMENT = "Rename the setting `timeout` to `timeout_seconds` everywhere in this project."
 START = {name: text.replace("timeout_seconds", "timeout") for name, text in RENAMED.items()}
 del START["PLAN.md"]
 ARGUMENTS = "gen_ai.tool.call.arguments"
-quick = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+fuzz = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 @pytest.fixture
@@ -59,8 +68,13 @@ def with_calls(path, **changes):
 def read(path):
     """All that is made of a file."""
     return [
-        (talk.harness, talk.turns(), talk.setback(False), Translator(talk, [], "/w").calls())
-        for talk in conversations_in(Telemetry.read([path]))
+        (
+            conversation.harness,
+            conversation.turns(),
+            conversation.setback(False),
+            calls_in(conversation, [], "/w"),
+        )
+        for conversation in conversations_in(Telemetry([path]))
     ]
 
 
@@ -93,6 +107,7 @@ def test_a_real_trace_becomes_a_row(grade, file, harness, sequence):
     assert failed == ({"missing.txt"} if file == COPILOT else {"missing.txt", "app.toml", None})
 
 
+@pytest.mark.quick
 def test_the_fixed_file_exporter_reads_as_otlp_does(tmp_path):
     """Its lines are as VS Code's source writes them."""
 
@@ -116,6 +131,7 @@ def test_the_fixed_file_exporter_reads_as_otlp_does(tmp_path):
     assert read(saved(tmp_path / "file.jsonl", spans)) == read(OTLP)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "save",
     [
@@ -142,15 +158,15 @@ def test_the_wrong_order_fails(grade, tmp_path):
 
 
 @pytest.mark.parametrize("file", [COPILOT, OTLP], ids=["copilot", "otlp"])
-@quick
+@fuzz
 @given(share=st.floats(0, 1))
 def test_a_trace_that_is_cut_off_is_never_whole(tmp_path, file, share):
     data = file.read_bytes()
     end = data.index(b"\n", data.rindex(b'"name":"invoke_agent'))
     write(tmp_path, {"cut": data[: int(share * (end - 1))]})
     with suppress(SkillbenchError):
-        for talk in conversations_in(Telemetry.read([tmp_path / "cut"])):
-            assert talk.setback(has_stopped=False).failure_mode == "trace cut off"
+        for conversation in conversations_in(Telemetry([tmp_path / "cut"])):
+            assert conversation.setback(has_stopped=False).failure_mode == "trace cut off"
 
 
 def test_work_that_did_not_end_is_an_error(grade, tmp_path):
@@ -189,6 +205,7 @@ def test_regrading_remembers_that_there_was_no_content(grade, tmp_path):
     assert (verdict(csv), verdict(again)) == ("passed", "content not captured")
 
 
+@pytest.mark.quick
 def test_a_review_is_not_failed_for_a_reply_that_was_not_captured():
     grader = ReviewGrader(SimpleNamespace(review=SimpleNamespace(faults=[])))
     said = [Transcript(turns=[Turn(prompt=prompt, reply="")]) for prompt in ("Review it.", "")]
@@ -252,10 +269,11 @@ def test_to_name_a_file_is_not_to_have_changed_it(grade, tmp_path, commands, exp
     assert verdict(grade(with_calls(tmp_path / "trace", **calls))) == expected
 
 
+@pytest.mark.quick
 def test_a_redirection_changes_only_its_own_file():
     call = Call(tool="run", arguments={"command": 'echo 1 > "my plan.md"'})
-    found = Authorship.of([call], changed=["my plan.md", "other"], old=[])
-    assert (found.calls[0].changed, found.orphans) == (["my plan.md"], ["other"])
+    found = Attribution.of([call], changed=["my plan.md", "other"], at_start=[])
+    assert (found.calls[0].changed, found.unexplained) == (["my plan.md"], ["other"])
 
 
 def chats(found):
@@ -327,22 +345,25 @@ def test_a_refusal_that_the_model_brought_about_counts(grade, tmp_path, message,
     assert column(rows(csv), "outcome", "failure_mode") == [expected]
 
 
-def test_a_folder_full_of_other_things_is_not_the_models_limit(grade, tmp_path, monkeypatch):
-    monkeypatch.setattr("skillbench.workspace.trees.MAX_CHANGED_FILES", 3)
-    assert verdict(grade(COPILOT)) == "workspace does not match"
+def test_a_folder_full_of_other_things_is_not_the_models_limit(grade, tmp_path):
+    write(tmp_path / "left", TOO_MANY_FILES)
+    (row,) = rows(grade(COPILOT))
+    assert row["failure_mode"] == "workspace does not match"
+    assert "files changed" in row["detail"]
 
 
 @given(st.lists(st.sampled_from(["cat", "a", ">", "<<a", "'", '"', ";", "|", "\n", "$(", " "])))
 def test_no_start_of_a_command_hides_a_later_write(words):
     command = "".join(words) + "\na\nrm secret"
-    assert any(names(part, "secret") for part in writing(command, READERS))
+    assert any(mentions(part, "secret") for part in writing_parts(command, READERS))
 
 
+@pytest.mark.quick
 def test_a_command_that_was_skipped_changed_nothing():
     skipped = Call(tool="run", arguments={"command": "rm a"}, result="The user chose to skip it")
     tests = Call(tool="run", arguments={"command": "python -m pytest"})
-    found = Authorship.of([skipped, tests], changed=["a", "report.xml"], old=["a"])
-    assert found.orphans == ["a"]
+    found = Attribution.of([skipped, tests], changed=["a", "report.xml"], at_start=["a"])
+    assert found.unexplained == ["a"]
     assert [call.changed for call in found.calls] == [[], ["report.xml"]]
 
 
@@ -419,6 +440,7 @@ def test_a_run_takes_only_what_is_comparable(grade, tmp_path):
 SPAN = {"traceId": "t", "spanId": "s", "startTime": [1, 0], "endTime": [2, 0]}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
@@ -451,7 +473,7 @@ JSON = st.recursive(
 
 
 @pytest.mark.parametrize("name", ["copilot.jsonl", "vscode-otlp.jsonl", "vscode-none.jsonl"])
-@quick
+@fuzz
 @given(route=st.lists(st.integers(0, 99), min_size=2, max_size=10), value=JSON, flat=st.booleans())
 def test_no_value_anywhere_crashes_the_reader(tmp_path, name, route, value, flat):
     found = node = records(name)
@@ -463,7 +485,7 @@ def test_no_value_anywhere_crashes_the_reader(tmp_path, name, route, value, flat
             )
             node = parent[key]
     parent[key] = json.dumps(value) if flat else value
-    with suppress(SkillbenchError, LostSpans):
+    with suppress(SkillbenchError, MissingSpan):
         for _, turns, _, calls in read(saved(tmp_path / "trace", found)):
             assert all(record.model_dump_json().encode() for record in [*turns, *calls])
 
@@ -475,6 +497,7 @@ def test_from_the_command_line(grade, tmp_path):
     assert "needs --task, and --workspace" in done.stderr
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.jsonl")), ids=lambda path: path.stem)
 def test_import_tells_a_trace_from_its_first_record(path):
     assert contents_of(path) == "traces"

@@ -14,7 +14,7 @@ from skillbench import SkillbenchError
 from skillbench.integrations.vscode.profile import DATABASE, EVENTS
 
 from helpers import cli, column, git, rows, skill, task, write
-from recordings import FIXTURES, PLANNING, RENAMED, TASK, database, project
+from recordings import FIXTURES, PLANNING, RENAMED, TASK, TOO_MANY_FILES, database, project
 from scripted import scripted
 
 # The hook runs inside the agent's span, which is written only afterwards.
@@ -150,10 +150,10 @@ def test_running_out_of_steps_is_the_agents_own_limit(set_up, tmp_path):
     assert column(rows(skillbench.import_trace(folder)), "outcome") == [("limit",)]
 
 
-def test_too_many_changes_in_our_own_folder_are_the_agents(set_up, monkeypatch):
+def test_too_many_changes_in_our_own_folder_are_the_agents(set_up):
     (folder,) = folders(set_up())
     replay(folder, "none")
-    monkeypatch.setattr("skillbench.workspace.trees.MAX_CHANGED_FILES", 3)
+    write(folder / "tree", TOO_MANY_FILES)
     assert column(rows(skillbench.import_trace(folder)), "outcome") == [("limit",)]
 
 
@@ -215,7 +215,7 @@ def test_your_custom_agent_is_pinned_and_must_be_the_one_that_ran(set_up, tmp_pa
     assert (model["id"], model["maxInputTokens"] + model["maxOutputTokens"]) == ("scripted", 32768)
     replay(folder, "none")
     assert column(rows(skillbench.import_trace(folder)), "outcome", "detail") == [
-        ("error", "The custom agent never reached the model.")
+        ("error", "The model was not sent the custom agent skillbench.")
     ]
 
 
@@ -223,9 +223,16 @@ def test_instructions_and_forced_skills_go_where_they_are_read(set_up, tmp_path)
     write(tmp_path, {"AGENTS.md": "Be brief.\n"})
     task(tmp_path / "other", files={"workspace/AGENTS.md": "Ours.\n"}, force_skills=True)
     setup = set_up(root=tmp_path / "other", skills=[tmp_path / "AGENTS.md", skill(tmp_path)])
-    _, brief, careful = folders(setup)
-    assert (brief / "tree/AGENTS.md").read_text() == "Ours.\n\nBe brief.\n"
+    _, instructed, careful = folders(setup)
+    assert (instructed / "tree/AGENTS.md").read_text() == "Ours.\n\nBe brief.\n"
     assert "zebra" in (careful / "profile/User/prompts/task.prompt.md").read_text()
+
+
+def test_the_statement_is_given_as_it_was_written(set_up, tmp_path):
+    task(tmp_path / "other", statement="- Do this.\n- Then that.")
+    (folder,) = folders(set_up(root=tmp_path / "other"))
+    prompt = (folder / "profile/User/prompts/task.prompt.md").read_text()
+    assert prompt.endswith("---\n- Do this.\n- Then that.\n")
 
 
 def test_a_set_up_that_cannot_work_writes_nothing(set_up, serving, tmp_path):

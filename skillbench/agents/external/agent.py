@@ -1,34 +1,38 @@
-"""Another harness as one of our agents."""
+"""An external harness as one of our agents, and whose fault it is when the harness fails."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from miners.tree import Tree
 from skillbench import identity
-from skillbench.agents.base import Assignment
+from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
 from skillbench.agents.external.adapter import Adapter
 from skillbench.agents.external.briefing import BEHAVIOUR, Briefing
 from skillbench.agents.external.custom import CustomAgent
-from skillbench.agents.external.ending import setback_of
-from skillbench.agents.external.launch import Outing, launch
+from skillbench.agents.external.process import (
+    FileChangeTracker,
+    HarnessProcess,
+    RequestMonitor,
+    run_harness,
+)
 from skillbench.agents.external.program import Program
-from skillbench.agents.external.survey import Survey
-from skillbench.agents.external.tracing import Tracer, turns_of
-from skillbench.agents.external.watch import Watch
+from skillbench.agents.external.tracing import CallTracer, turns_of
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
 from skillbench.models.serving.sources import Source
 from skillbench.skills.skill import SKILL_MD
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Setback, Transcript
-from skillbench.text import printable
+from skillbench.text import duration, printable
 from skillbench.workspace.trees import TooManyChanges
 
 log = logging.getLogger(__name__)
 
-OPENINGS = 3  # requests that may be the task's first: a harness can ask for a title before it
+FIRST_REQUESTS = 3  # one of these must hold the task: a harness may ask for a title first
+MAX_RETRY_SHARE = 0.1  # if retries took more of the time, a time-out is not the agent's fault
 
 
 class ExternalAgent:
@@ -53,65 +57,124 @@ class ExternalAgent:
         )
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        adapter, settings, skill_set = self._adapter, self._settings, assignment.skill_set
-        skill_set = replace(skill_set, forced=skill_set.forced or adapter.skills == "prompt")
-        request = assignment.style.frame(assignment.task.statement.strip())
-        briefing, seed = Briefing(adapter, self._custom, skill_set, request), assignment.seed_for(0)
-        start, steps = (
-            assignment.start,
-            min(settings.max_steps, assignment.max_steps or settings.max_steps),
-        )
-        is_not_work = _bystanders(briefing, start)
-        with workdir_for(
-            start, assignment.testbed, briefing.skill_files, briefing.instructions
-        ) as workdir:
-            with self._source.open(seed, settings.timeout) as supply:
-                survey = Survey(workdir.scratch.host / "tree", start, is_not_work)
-                watch = Watch(supply, survey, steps, settings.max_output_tokens)
-                outing = launch(self._program, briefing, workdir, settings, supply, watch)
-                transcript = self._traced(
-                    outing, briefing, str(workdir.scratch.inside / "tree"), seed
-                )
-            try:
-                changes = {p: blob for p, blob in workdir.changes().items() if not is_not_work(p)}
-            except TooManyChanges as error:
-                if transcript.setback and transcript.setback.outcome == "error":
-                    return Attempt({}, transcript)
-                return Attempt({}, transcript).with_transcript(
-                    setback=Setback("limit", "edit too large", str(error))
-                )
-        return Attempt(changes, transcript)
+        settings, start, seed = self._settings, assignment.start, assignment.seed_for(0)
+        max_steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
+        briefing = self._briefing(assignment)
+        skill_files = briefing.skill_files
+        is_ignored = partial(self._is_ignored, start, _skill_folders(skill_files))
 
-    def _traced(self, outing: Outing, briefing: Briefing, root: str, seed: int) -> Transcript:
-        openings = [exchange.prompt.text for exchange in outing.exchanges[:OPENINGS]]
-        for name in sorted(briefing.undescribed(openings) - self._warned_of):
+        with workdir_for(start, assignment.testbed, skill_files, briefing.instructions) as workdir:
+            with self._source.open(seed, settings.timeout) as supply:
+                tracker = FileChangeTracker(workdir.scratch.host / "tree", start, is_ignored)
+                monitor = RequestMonitor(supply, tracker, max_steps, settings.max_output_tokens)
+                process = run_harness(
+                    self._program, self._adapter, briefing, workdir, settings, monitor
+                )
+                root = str(workdir.scratch.inside / "tree")
+                transcript = self._transcript(process, briefing, root, seed)
+            try:
+                changes = workdir.changes()
+            except TooManyChanges as error:
+                setback = transcript.setback
+                if setback is None or setback.outcome != "error":
+                    setback = Setback("limit", "edit too large", str(error))
+                return Attempt({}, transcript).with_transcript(setback=setback)
+        work = {path: blob for path, blob in changes.items() if not is_ignored(path)}
+        return Attempt(work, transcript)
+
+    def _briefing(self, assignment: Assignment) -> Briefing:
+        skill_set = assignment.skill_set
+        if self._adapter.skills == "prompt":
+            skill_set = replace(skill_set, forced=True)
+        request = assignment.style.frame(assignment.task.statement.strip())
+        return Briefing(self._adapter, self._custom, skill_set, request)
+
+    def _is_ignored(self, start: Tree, skill_folders: tuple[str, ...], path: str) -> bool:
+        """The arm's skills and the harness's working files are no part of the agent's work."""
+        if path.startswith(skill_folders):
+            return True
+        return path not in start and any(fnmatchcase(path, glob) for glob in self._adapter.litter)
+
+    def _transcript(
+        self, process: HarnessProcess, briefing: Briefing, root: str, seed: int
+    ) -> Transcript:
+        prompts = [exchange.prompt.text for exchange in process.exchanges[:FIRST_REQUESTS]]
+        for name in sorted(briefing.undescribed_skills(prompts) - self._warned_of):
             self._warned_of.add(name)
             log.warning("%s shows the model the name of %s, but no description.", self.name, name)
-        tracer = Tracer(outing, self._adapter, briefing.skill_set.on_demand, root)
-        undelivered = [*briefing.missing(openings), *tracer.failed_loads()]
-        setback, answer = setback_of(outing, undelivered, tracer.ended_invalid), None
-        if setback is None:
-            answer = outing.account.reply or printable(outing.exchanges[-1].answer.text).strip()
-        calls, up_front = (
-            tracer.calls(answer),
-            [skill.name for skill in briefing.skill_set.up_front],
+
+        tracer = CallTracer(process, self._adapter, briefing.skill_set.on_demand, root)
+        undelivered = [*briefing.undelivered(prompts), *tracer.failed_skill_loads()]
+        setback = (
+            _setback_at_start(process, undelivered)
+            or process.stopped_by
+            or _setback_at_end(process, tracer.last_call_is_invalid)
         )
+        reply = None
+        if setback is None:
+            reply = process.output.reply or printable(process.exchanges[-1].answer.text).strip()
+        calls = tracer.calls(reply)
         return Transcript(
-            turns=turns_of(outing, seed),
+            turns=turns_of(process, seed),
             setback=setback,
             skill_in=briefing.skill_in,
-            reply=answer or "",
+            reply=reply or "",
             calls=calls,
-            skills_loaded=[*up_front, *(name for call in calls for name in call.loaded)],
-            log=outing.log,
+            skills_loaded=briefing.skills_loaded(calls),
+            log=process.log,
         )
 
 
-def _bystanders(briefing: Briefing, start: Tree) -> Callable[[str], bool]:
-    """Whether a path is the arm's or the harness's own, and so no part of the work."""
-    marks = (path for path in briefing.skill_files if path.endswith(f"/{SKILL_MD}"))
-    homes, litter = tuple(path.removesuffix(SKILL_MD) for path in marks), briefing.adapter.litter
-    return lambda path: (
-        path.startswith(homes)
-        or (path not in start and any(fnmatchcase(path, glob) for glob in litter))
-    )
+def _skill_folders(skill_files: Tree) -> tuple[str, ...]:
+    main_files = [path for path in skill_files if path.endswith(f"/{SKILL_MD}")]
+    return tuple(path.removesuffix(SKILL_MD) for path in main_files)
+
+
+def _setback_at_start(process: HarnessProcess, undelivered: Sequence[str]) -> Setback | None:
+    """Why the model never had a fair try. That is an `error`, which isn't held against it."""
+    if process.stopped_by and process.stopped_by.outcome == "error":
+        return process.stopped_by
+    if not process.exchanges:
+        has_crashed = process.finished.exit_code and not process.finished.limit
+        return _harness_error("agent crashed" if has_crashed else "model not asked", process)
+    if (first := process.exchanges[0]).ending == "overflow":
+        why = f"The harness's first prompt doesn't fit. Raise --context. {first.detail}"
+        return Setback("error", "context too small", why)
+    if undelivered:
+        return Setback("error", "not delivered", f"The model was not sent {undelivered[0]}.")
+    return None
+
+
+def _setback_at_end(process: HarnessProcess, last_call_is_invalid: bool) -> Setback | None:
+    """Why the harness didn't finish. Only what the model may have caused counts against it."""
+    finished, exchanges, last = process.finished, process.exchanges, process.exchanges[-1]
+    if finished.limit:
+        wasted = sum(exchange.retry_seconds for exchange in exchanges)
+        wasted += sum(each.seconds for each in exchanges[:-1] if each.ending == "abandoned")
+        if wasted > MAX_RETRY_SHARE * finished.seconds:
+            why = "Requests that had to be made again used up the time."
+            return Setback("error", "engine failed", why)
+        return TIMED_OUT
+    if last.ending == "overflow":
+        return TOO_LONG
+    if last.ending == "garbled":
+        return Setback("failed", "unreadable reply", last.detail)
+    if last.ending != "answered":
+        # A harness that has finished may hang up on a side request, such as one for a title.
+        has_finished = len(exchanges) > 1 and not (finished.exit_code or process.output.error)
+        return None if has_finished else _harness_error("agent crashed", process)
+    if last.answer.stop == "length":
+        return Setback("limit", "reply cut off", "Raise --max-tokens.")
+    if last_call_is_invalid or (finished.exit_code and not last.answer.is_usable):
+        return Setback("failed", "unreadable reply", "The harness gave up on the model's replies.")
+    if finished.exit_code or (process.output.error and last.answer.uses):
+        return _harness_error("agent crashed", process)
+    return None
+
+
+def _harness_error(failure_mode: str, process: HarnessProcess) -> Setback:
+    finished = process.finished
+    how = f"exit code {finished.exit_code}"
+    if finished.limit:
+        how = f"stopped after {duration(finished.seconds)}"
+    return Setback("error", failure_mode, ": ".join(filter(None, [how, process.last_message])))

@@ -12,8 +12,8 @@ from skillbench.storage import MB, read_text
 
 @dataclass(frozen=True)
 class CustomAgent:
-    name: str  # its file's
-    fields: Mapping[str, object]
+    name: str  # from the file's name
+    fields: Mapping[str, object]  # the front matter
     body: str
 
     @classmethod

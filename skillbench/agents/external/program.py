@@ -1,4 +1,4 @@
-"""An installed harness: how to start it in the sandbox, and its version."""
+"""An installed harness: how to start it in the sandbox, and which version it is."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from skillbench.agents.external.adapter import Adapter, filled
+from skillbench.agents.external.adapter import Adapter, fill
 from skillbench.config import Access
 from skillbench.errors import SkillbenchError
 from skillbench.storage import located
@@ -16,21 +16,24 @@ from skillbench.workspace.sandbox import Sandbox
 
 _VERSION = re.compile(r"\d+(\.\d+)+([-+]?[0-9A-Za-z]+(\.[0-9A-Za-z]+)*)*+")
 # The second form is what installers write when the interpreter's path is long or has a space.
-_PYTHON = re.compile(r"""#! ?(/\S*/python[\d.]*)\s|#!/bin/sh\n'''exec' ["']?(/.+?)["']? "\$0\"""")
-_ENV = re.compile(r"#! ?/usr/bin/env +(?:-S +)?([\w.-]+) *(.*)")
+_PYTHON_SHEBANG = re.compile(
+    r"""#! ?(/\S*/python[\d.]*)\s|#!/bin/sh\n'''exec' ["']?(/.+?)["']? "\$0\""""
+)
+_ENV_SHEBANG = re.compile(r"#! ?/usr/bin/env +(?:-S +)?([\w.-]+) *(.*)")
 
 
 @dataclass(frozen=True)
 class Program:
     argv: list[str]
     read: list[Path]  # what the sandbox must show for it to run
-    helpers: dict[str, Path]  # other programs, for its PATH
+    helpers: dict[str, Path]  # other programs to put on its PATH
     version: str
 
     @classmethod
     def find(
         cls, name: str, adapter: Adapter, root: Path, sandbox: Sandbox, access: Access
     ) -> "Program":
+        """Asks it for its version inside the sandbox, which also proves that it can run there."""
         table = f"[harness.{name}] in .bench/config.toml"
         wanted = str(located(adapter.program, root)) if "/" in adapter.program else adapter.program
         if not (found := shutil.which(wanted)):
@@ -39,23 +42,24 @@ class Program:
                 f"{name} needs {wanted}, which is not installed. {install}, or set `program` "
                 f"under {table}."
             )
-        argv, read = _launch(Path(found).resolve(), root)
+        argv, read = _command_and_files(Path(found).resolve(), root)
         for path in (located(path, root) for path in adapter.read):
             if not path.exists():
                 raise SkillbenchError(f"`read` under {table} names {path}, which does not exist.")
             read.append(path)
         helpers = {}
         for helper in adapter.needs:
-            if not (place := shutil.which(helper)):
+            if not (helper_path := shutil.which(helper)):
                 raise SkillbenchError(f"{name} needs the program `{helper}`. Install it.")
-            helpers[helper] = Path(place).resolve()
+            helpers[helper] = Path(helper_path).resolve()
             read += _with_libraries(helpers[helper])
+
         with sandbox.scratch() as scratch:
-            places = {folder: str(scratch.inside / folder) for folder in ("home", "tree", "io")}
-            env = {key: filled(value, places) for key, value in adapter.env.items()}
-            asking = [*argv, *(filled(word, places) for word in adapter.version)]
-            finished = sandbox.run(asking, scratch, access, env=env, read=read)
-        # A warning may have a number of its own, such as Python's.
+            folders = {folder: str(scratch.inside / folder) for folder in ("home", "tree", "io")}
+            env = {key: fill(value, folders) for key, value in adapter.env.items()}
+            arguments = [fill(argument, folders) for argument in adapter.version]
+            finished = sandbox.run([*argv, *arguments], scratch, access, env=env, read=read)
+        # Warnings are searched last, since they may give another version, such as Python's.
         lines = sorted(finished.output.splitlines(), key=lambda line: "warn" in line.lower())
         if finished.exit_code or not (version := _VERSION.search("\n".join(lines))):
             said = one_line(finished.output[-300:], 300) or f"exit code {finished.exit_code}"
@@ -66,28 +70,29 @@ class Program:
         return cls(argv, read, helpers, version[0][:60])
 
 
-def _launch(program: Path, root: Path) -> tuple[list[str], list[Path]]:
-    """The PATH inside is the task's, so a script's interpreter is found out here."""
+def _command_and_files(program: Path, root: Path) -> tuple[list[str], list[Path]]:
+    """A script's interpreter is looked up now, because the PATH in the sandbox is the task's."""
     with program.open("rb") as file:
         head = file.read(2048).decode(errors="replace")
     packages = [folder for folder in program.parents if folder.name == "node_modules"]
-    read, python = [packages[-1] if packages else program], None
-    if shebang := _PYTHON.match(head):
+    files = [packages[-1] if packages else program]
+    python = None
+    if shebang := _PYTHON_SHEBANG.match(head):
         python = shebang[1] or shebang[2]
-    elif (shebang := _ENV.match(head)) and (runner := shutil.which(shebang[1])):
+    elif (shebang := _ENV_SHEBANG.match(head)) and (runner := shutil.which(shebang[1])):
         if not shebang[1].startswith("python"):
             real = Path(runner).resolve()
-            return [str(real), *shebang[2].split(), str(program)], read + _with_libraries(real)
+            return [str(real), *shebang[2].split(), str(program)], files + _with_libraries(real)
         python = runner
     if python is None or not os.path.exists(python):
-        return [str(program)], read
+        return [str(program)], files
     interpreter = interpreters.describe(Path(python))
-    read += interpreter.folders([Path.home(), root.resolve()])
-    # Isolated, or it would import the task's own `click`, say, from PYTHONPATH.
-    return [str(interpreter.python), "-I", str(program)], read
+    files += interpreter.folders([Path.home(), root.resolve()])
+    # Without -I it could import the task's own copy of a package, such as click, from PYTHONPATH.
+    return [str(interpreter.python), "-I", str(program)], files
 
 
 def _with_libraries(program: Path) -> list[Path]:
-    """Builds such as conda's keep theirs beside them."""
+    """Some builds, such as conda's, keep their shared libraries in `../lib`."""
     folder = program.parent.parent / "lib"
     return [program, folder] if any(folder.glob("*.so*")) else [program]

@@ -15,9 +15,20 @@ from miners.history import History
 from miners.tree import Changes, Tree, changes_between, overlay
 from skillbench.config import SUITE, Config
 from skillbench.errors import explained
-from skillbench.integrations import container
-from skillbench.integrations.container import VERIFIER, WORKDIR, Container, archived
-from skillbench.integrations.exports import adding, fixes_among, records_file, write_records
+from skillbench.integrations.container import (
+    VERIFIER,
+    WORKDIR,
+    Container,
+    as_tar,
+    warn_of_local_settings,
+    why_no_container,
+)
+from skillbench.integrations.exports import (
+    fixes_among,
+    new_records_file,
+    staged_into,
+    write_records,
+)
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
@@ -27,7 +38,7 @@ from skillbench.workspace.trees import write_tree
 
 log = logging.getLogger(__name__)
 
-# The harness finds the markers in what `set -x` prints.
+# SWE-bench looks for the two markers in what `set -x` prints.
 _EVAL_SCRIPT = f"""\
 #!/bin/bash
 set -uxo pipefail
@@ -54,38 +65,38 @@ def export_swebench(
 
     `images` is a folder for the Docker build context of each image that the instances name.
     """
-    out, settings = records_file(Path(out)), Config.load(Path(root)).tests
-    folder = Suite(Path(suite or Path(root, SUITE)))
-    chosen = fixes_among(folder.load(listed(tasks)), obstacle)
-    boxed = [task.id for task in chosen if not container.obstacle(task)]
+    out, settings = new_records_file(Path(out)), Config.load(Path(root)).tests
+    loaded_suite = Suite(Path(suite or Path(root, SUITE)))
+    chosen = fixes_among(loaded_suite.load(listed(tasks)), why_no_instance)
+    with_container = [task.id for task in chosen if not why_no_container(task)]
     with ExitStack() as stack:
-        draft = stack.enter_context(adding(Path(images), boxed)) if images else None
+        draft = stack.enter_context(staged_into(Path(images), with_container)) if images else None
         instances = []
         for task in chosen:
-            history = folder.history_of(task)
+            history = loaded_suite.history_of(task)
             trees = Trees.of(history, task)
-            instances.append(_instance(task, trees, history))
-            if task.id in boxed:
-                box = Container(task, trees, trees.parent, settings.timeout)
-                instances[-1] |= _for_the_harness(box)
+            instance = _instance(task, trees, history)
+            if task.id in with_container:
+                container = Container(task, trees, trees.parent, settings.timeout)
+                instance |= _container_fields(container)
                 if draft:
-                    write_tree(box.context(), draft / task.id)
+                    write_tree(container.context(), draft / task.id)
+            instances.append(instance)
         write_records(out, instances)
-    if boxed:
-        container.mention_local(settings)
-    if bare := [f"{t.id} ({container.obstacle(t)})" for t in chosen if t.id not in boxed]:
-        log.warning("With no `image` or `eval_script`, the harness can't run %s.", some(bare, 3))
+    if with_container:
+        warn_of_local_settings(settings)
+    if others := [f"{t.id} ({why_no_container(t)})" for t in chosen if t.id not in with_container]:
+        log.warning("With no `image` or `eval_script`, the harness can't run %s.", some(others, 3))
     log.info("Wrote %s.", count(len(instances), "instance"))
     return out
 
 
-def obstacle(task: MinedTask) -> str | None:
-    """Why a `fix` task can't be an instance."""
+def why_no_instance(task: MinedTask) -> str | None:
     return "an instance starts from a commit, and a revert doesn't" if task.origin.base else None
 
 
 def without_tests(changes: Changes, base: Tree) -> Changes:
-    """`changes`, with the tests inside source files left as they are in `base`."""
+    """`changes`, less any to the tests that live inside source files, as Rust's do."""
     return {p: inline.with_tests_of(p, blob, base.get(p)) for p, blob in changes.items()}
 
 
@@ -94,7 +105,7 @@ def _instance(task: MinedTask, trees: Trees, history: History) -> dict[str, str]
     fixed = overlay(trees.parent, fix)
     return {
         "instance_id": task.id,
-        "repo": _name_of(history),
+        "repo": _repository_name(history),
         "base_commit": task.origin.parent,
         "environment_setup_commit": task.origin.parent,
         "patch": as_text_patch(trees.parent, fix),
@@ -108,18 +119,19 @@ def _instance(task: MinedTask, trees: Trees, history: History) -> dict[str, str]
     }
 
 
-def _for_the_harness(box: Container) -> dict[str, str]:
-    files = gzip.compress(archived(box.verifier(every_test_file=False)), mtime=0)
+def _container_fields(container: Container) -> dict[str, str]:
+    """The fields with which SWE-bench's own harness can run an instance."""
+    files = gzip.compress(as_tar(container.verifier(every_test_file=False)), mtime=0)
     return {
         # Under localhost, so that an image that hasn't been built is never pulled from a stranger.
-        "image": f"localhost/skillbench:{box.task.id}",
+        "image": f"localhost/skillbench:{container.task.id}",
         "eval_script": _EVAL_SCRIPT.format(payload=base64.encodebytes(files).decode()),
-        "log_parser": "parse_log_jest_json",  # those for pytest cut or respace some ids
+        "log_parser": "parse_log_jest_json",  # its pytest parsers mangle ids with spaces
         "eval_type": "pass_and_fail",
     }
 
 
-def _name_of(history: History) -> str:
+def _repository_name(history: History) -> str:
     """`owner/name`, from the address of the remote `origin`."""
     with suppress(GitError):
         url = history.git.line("config", "--local", "remote.origin.url")

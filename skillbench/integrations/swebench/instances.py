@@ -1,21 +1,25 @@
-"""`import`: SWE-bench instances as tasks, each validated here as a mined one is."""
+"""`import` for SWE-bench instances: each becomes a task, validated as a mined commit is."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints
 
 from miners.candidates import Candidate, Skipped, split
 from miners.history import History
 from miners.tree import changes_between, overlay
 from skillbench.errors import SkillbenchError, explained
-from skillbench.integrations.records import Instance, records_in
+from skillbench.integrations.records import Patch, decode_if_json, records_in
 from skillbench.mining.commit import CommitJob, Refusal, tasks_from_commit
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.project import Project
+from skillbench.storage import Record, Text
 from skillbench.tasks.suite import Suite, open_history
-from skillbench.tasks.task import MinedTask
+from skillbench.tasks.task import TASK_ID, CommitId, MinedTask
 from skillbench.text import StrPath, listed, one_line, printable, some
 from skillbench.workspace.diagnosis import Rejected
 from skillbench.workspace.host import Host
@@ -26,13 +30,24 @@ from skillbench.workspace.trees import TooManyChanges
 
 log = logging.getLogger(__name__)
 
-ELSEWHERE = "the base commit is not in this clone"
+NO_BASE_COMMIT = "the base commit is not in this clone"
 OTHER_TARGETS = "targets differ from the published ones"
-OVERLAP = "the fix and the tests share a file"
+SHARED_FILE = "the fix and the tests share a file"
+
+
+class Instance(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    instance_id: Annotated[str, StringConstraints(pattern=TASK_ID)]
+    base_commit: CommitId
+    problem_statement: Text
+    patch: Patch
+    test_patch: Patch
+    targets: Annotated[list[str], BeforeValidator(decode_if_json)] = Field([], alias="FAIL_TO_PASS")
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedInstances:
     """Every instance that was asked for is in `tasks` or `skipped`."""
 
     suite: Path
@@ -52,7 +67,7 @@ def import_instances(
     force: bool = False,
     require_sandbox: bool = False,
     root: StrPath = ".",
-) -> Imported:
+) -> ImportedInstances:
     """Make a task of each instance whose base commit is in `repo`, a path or a URL.
 
     `tasks` are the ids of the only instances to take. `force` replaces tasks that are there.
@@ -64,23 +79,24 @@ def import_instances(
     # Checked now, so that a wrong path is one error and not one for each instance.
     as_recorded(project.config.tests.python, project.root)
     history = open_history(repo)
-    here = [instance for instance in instances if instance.base_commit in history]
-    if not here:
+    available = [instance for instance in instances if instance.base_commit in history]
+    if not available:
         raise SkillbenchError(
             f"{history.url or history.root} has none of the base commits, such as "
             f"{instances[0].base_commit[:10]} of {instances[0].instance_id}. Name their clone with "
             "--repo. `git fetch --unshallow` deepens a shallow one."
         )
-    history.fill({instance.base_commit for instance in here})
+    history.fill({instance.base_commit for instance in available})
     require_alive(project.config.tests, project.root)
     host = project.host(history.root)
     host.check_files()
-    results: dict[str, MinedTask | str] = {i.instance_id: ELSEWHERE for i in instances}
-    with project.in_threads(_Importer(project.suite, history, host, force).take) as executor:
-        for instance in here:
+    results: dict[str, MinedTask | str] = {i.instance_id: NO_BASE_COMMIT for i in instances}
+    importer = _InstanceImporter(project.suite, history, host, force)
+    with project.in_threads(importer.import_one) as executor:
+        for instance in available:
             executor.submit(instance, partial(results.__setitem__, instance.instance_id))
         executor.wait()
-    return Imported(
+    return ImportedInstances(
         project.suite.folder,
         [task for task in results.values() if isinstance(task, MinedTask)],
         {name: reason for name, reason in results.items() if isinstance(reason, str)},
@@ -100,51 +116,52 @@ def _read(file: Path, names: list[str]) -> list[Instance]:
 
 
 @dataclass(frozen=True)
-class _Importer:
+class _InstanceImporter:
     suite: Suite
     history: History
     host: Host
     force: bool
 
-    def take(self, instance: Instance) -> MinedTask | str:
-        """The task, which has been saved, or why there is none."""
+    def import_one(self, instance: Instance) -> MinedTask | str:
+        """Saves the task and returns it, or returns the reason that there is none."""
         try:
             task = self._task(instance)
-        except Rejected as why:
-            said = one_line(f"{why.detail} {why.remedy}", 600)
-            log.info("%s skipped: %s%s", instance.instance_id, why.reason, said and f" ({said})")
-            return why.reason
+        except Rejected as rejected:
+            detail = one_line(f"{rejected.detail} {rejected.remedy}", 600)
+            why = f"{rejected.reason} ({detail})" if detail else rejected.reason
+            log.info("%s skipped: %s", instance.instance_id, why)
+            return rejected.reason
         log.info("%s: a task", task.id)
         return task
 
     def _task(self, instance: Instance) -> MinedTask:
-        candidate, fixed, tested = self._candidate(instance)
+        candidate, fix_paths, test_paths = self._candidate(instance)
         statement = printable(instance.problem_statement)
         if (old := self.suite.get(instance.instance_id)) and not self.force:
             known = (old.origin.parent, old.origin.patch)
             if known != (instance.base_commit, candidate.patch):
                 raise Rejected("another task has that id", remedy="--force replaces it.")
             return old
-        # A finder remembers runs by their commit, which two instances may share.
+        # A new finder each time: it caches test runs by commit, and instances may share one.
         finder = EnvironmentFinder(self.history, self.host)
         job = CommitJob(candidate, ["fix"], self.suite.link_to(self.history))
         (task,) = tasks_from_commit(finder, job)
         if isinstance(task, Refusal):
             raise Rejected(task.skipped.reason, task.skipped.detail, task.skipped.remedy)
         flags = list(task.flags)
-        if different := _differing(instance.targets, task.tests.fail_to_pass):
+        if different := _differing_targets(instance.targets, task.tests.fail_to_pass):
             log.warning("%s: %s, in %s.", instance.instance_id, OTHER_TARGETS, some(different, 3))
             flags.append(OTHER_TARGETS)
-        if fixed & (tested | {*candidate.tests}):
-            flags.append(OVERLAP)
-        origin = task.origin.model_copy(update={"given": sorted(tested - fixed)})
-        own = {"id": instance.instance_id, "mode": "message", "statement": statement}
-        task = task.model_copy(update=own | {"flags": flags, "origin": origin})
+        if fix_paths & (test_paths | {*candidate.tests}):
+            flags.append(SHARED_FILE)
+        origin = task.origin.model_copy(update={"given": sorted(test_paths - fix_paths)})
+        published = {"id": instance.instance_id, "mode": "message", "statement": statement}
+        task = task.model_copy(update=published | {"flags": flags, "origin": origin})
         self.suite.save(task)
         return task
 
     def _candidate(self, instance: Instance) -> tuple[Candidate, set[str], set[str]]:
-        """With the paths that its fix changes, and those that its tests do."""
+        """The instance as a commit to mine, and the paths in its `patch` and its `test_patch`."""
         base = self.history.commit(instance.base_commit)
         old = self.history.tree(base.id)
         try:
@@ -158,7 +175,7 @@ class _Importer:
         candidate = split(self.history, commit, old, new)
         if isinstance(candidate, Skipped):
             raise Rejected(candidate.reason, candidate.detail)
-        # Whatever `test_patch` brings is given to the tests, even if it looks like source to us.
+        # Every file in `test_patch` counts as part of the tests, even if it looks like source.
         if not (source := [path for path in candidate.source if path in fix]):
             raise Rejected("no source change")
         docs = [path for path in candidate.docs if path in fix]
@@ -166,7 +183,7 @@ class _Importer:
         return replace(candidate, source=source, docs=docs, patch=patch), {*fix}, {*tests}
 
 
-def _differing(published: list[str], ours: list[str]) -> list[str]:
+def _differing_targets(published: list[str], ours: list[str]) -> list[str]:
     """The targets that only one side has. Some published ids are cut short at a space."""
     if not published:
         return []

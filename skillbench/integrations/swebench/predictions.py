@@ -6,17 +6,19 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from pydantic import ConfigDict
+
 from miners.tree import Changes, Tree
 from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.exports import (
     columns_of,
     fixes_among,
-    records_file,
+    new_records_file,
     trials_of,
     write_records,
 )
-from skillbench.integrations.records import Prediction, records_in
-from skillbench.integrations.swebench.export import obstacle, without_tests
+from skillbench.integrations.records import Patch, records_in
+from skillbench.integrations.swebench.export import why_no_instance, without_tests
 from skillbench.project import Project
 from skillbench.runs.options import Options
 from skillbench.runs.prepare import PreparedTask
@@ -24,7 +26,7 @@ from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results, TrialResult, manifest_of
 from skillbench.runs.run import Run
 from skillbench.runs.trial import Trial, run_trial
-from skillbench.storage import digest
+from skillbench.storage import Record, Text, digest
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt, Setback, Transcript
@@ -35,7 +37,13 @@ from skillbench.workspace.trees import TooManyChanges
 
 log = logging.getLogger(__name__)
 
-_MISSING = Setback("failed", "no prediction", "The file has none for this task.")
+
+class Prediction(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    instance_id: Text
+    model_patch: Patch
+    model_name_or_path: Text | None = None
 
 
 @explained()
@@ -51,32 +59,35 @@ def export_predictions(
 
     Each patch holds the edits that were graded, against its instance's `base_commit`.
     """
-    csv, out = Path(csv), records_file(Path(out))
+    csv, out = Path(csv), new_records_file(Path(out))
     manifest, traces = manifest_of(csv), trials_of(csv, arm)
-    if (arms := sorted({trace.arm for trace in traces.values()}))[1:]:
+    arms = sorted({trace.arm for trace in traces.values()})
+    if len(arms) > 1:
         raise SkillbenchError(f"Predictions are of one arm. Give --arm: {', '.join(arms)}.")
     paths = {trace.task_id: path for path, trace in traces.items() if trace.repeat == repeat}
     if not paths:
         raise SkillbenchError(f"{csv} has no repeat {repeat} of {arms[0]}.")
 
-    def unusable(task: MinedTask) -> str | None:
+    def why_unusable(task: MinedTask) -> str | None:
         if task.sha256 != manifest.tasks[task.id]:
             return "changed since the run"
         if (outcome := traces[paths[task.id]].outcome) in ("error", "ungraded"):
             return f"the trial's outcome is `{outcome}`"
-        return obstacle(task)
+        return why_no_instance(task)
 
-    folder, predictions = Suite(Path(suite or manifest.options.suite)), []
-    for task in fixes_among(folder.load(list(paths)), unusable):
+    loaded_suite = Suite(Path(suite or manifest.options.suite))
+    predictions = []
+    for task in fixes_among(loaded_suite.load(list(paths)), why_unusable):
         path = paths[task.id]
-        trace, base = traces[path], Trees.of(folder.history_of(task), task).parent
+        trace, base = traces[path], Trees.of(loaded_suite.history_of(task), task).parent
         changes = TrialResult.read(trace, path).attempt().changes
         edits = without_tests({p: b for p, b in changes.items() if p not in trace.ignored}, base)
-        parts = map(columns_of(trace, manifest.arms).get, ("model", "agent", "skills"))
+        columns = columns_of(trace, manifest.arms)
+        name_parts = [columns.get(key) for key in ("model", "agent", "skills")]
         predictions.append(
             {
                 "instance_id": task.id,
-                "model_name_or_path": "/".join(filter(None, parts)),
+                "model_name_or_path": "/".join(filter(None, name_parts)),
                 "model_patch": as_text_patch(base, edits),
             }
         )
@@ -101,13 +112,14 @@ def import_predictions(
     A task that a model has no prediction for is failed. `tasks` narrows the suite.
     """
     project = Project.open(root, suite, out, python=python, require_sandbox=require_sandbox)
-    patches, chosen = _read(Path(file)), fixes_among(project.suite.load(listed(tasks)), obstacle)
-    _mention_gaps(patches, {task.id for task in chosen}, is_narrowed=bool(tasks))
+    patches = _read(Path(file))
+    chosen = fixes_among(project.suite.load(listed(tasks)), why_no_instance)
+    _check_coverage(patches, {task.id for task in chosen}, is_narrowed=bool(tasks))
     options = Options(suite=str(project.suite.folder), tasks=listed(tasks), python=python)
-    # Other patches make another version of an arm, so a file that has grown adds no repeats.
+    # The patches are part of an arm's identity, so a changed file doesn't count as more repeats.
     arms = [
-        {"arm": name, "agent": name, "agent_sha256": digest(name, own)}
-        for name, own in patches.items()
+        {"arm": name, "agent": name, "agent_sha256": digest(name, by_task)}
+        for name, by_task in patches.items()
     ]
     with (
         Run(project, options, chosen) as run,
@@ -116,10 +128,10 @@ def import_predictions(
         recorder = Recorder(run, results)
         for task in chosen:
             setup = run.setup(task)
-            for arm, (name, own) in zip(arms, patches.items(), strict=True):
+            for arm, (name, by_task) in zip(arms, patches.items(), strict=True):
                 # The same file imported twice is the same work, and must count once.
                 trial = Trial(task, name, name, trial_id=digest(arm["agent_sha256"], task.id)[:16])
-                solve = partial(_apply, own.get(task.id))
+                solve = partial(_as_attempt, by_task.get(task.id))
                 run_trial(trial, setup, solve, partial(recorder.add, task, arm))
     return results.path
 
@@ -129,18 +141,19 @@ def _read(file: Path) -> dict[str, dict[str, str]]:
     patches: dict[str, dict[str, str]] = {}
     for place, record in records_in(file):
         found = Prediction.parse(record, place)
-        own = patches.setdefault(one_line(found.model_name_or_path or file.stem, 1000), {})
-        if own.setdefault(found.instance_id, found.model_patch) != found.model_patch:
+        by_task = patches.setdefault(one_line(found.model_name_or_path or file.stem, 1000), {})
+        if by_task.setdefault(found.instance_id, found.model_patch) != found.model_patch:
             raise SkillbenchError(
                 f"{place} is one model's second patch for {found.instance_id}. Keep only one."
             )
     return patches
 
 
-def _mention_gaps(
+def _check_coverage(
     patches: Mapping[str, Mapping[str, str]], tasks: set[str], is_narrowed: bool
 ) -> None:
-    named = {name for own in patches.values() for name in own}
+    """Warn of predictions with no task, and of tasks with no prediction."""
+    named = {name for by_task in patches.values() for name in by_task}
     if named.isdisjoint(tasks):
         raise SkillbenchError(
             f"The predictions are for {some(sorted(named), 3)}, and the tasks are "
@@ -148,18 +161,18 @@ def _mention_gaps(
         )
     if not is_narrowed and (unknown := sorted(named - tasks)):
         log.warning("Not graded, for want of a task: %s.", some(unknown))
-    for model, own in patches.items():
-        if missing := sorted(tasks - own.keys()):
+    for model, by_task in patches.items():
+        if missing := sorted(tasks - by_task.keys()):
             log.warning("%s has no prediction for %s, and so fails there.", model, some(missing))
 
 
-def _apply(patch: str | None, prepared: PreparedTask) -> Attempt:
-    """A prediction as an agent's attempt."""
+def _as_attempt(patch: str | None, prepared: PreparedTask) -> Attempt:
     assert prepared.trees is not None
     if patch is None:
-        return Attempt(transcript=Transcript(setback=_MISSING))
+        setback = Setback("failed", "no prediction", "The file has none for this task.")
+        return Attempt(transcript=Transcript(setback=setback))
     try:
-        return Attempt(_leniently(patch, prepared.trees.parent))
+        return Attempt(_lenient_changes(patch, prepared.trees.parent))
     except BadPatch as error:
         setback = Setback("failed", "patch does not apply", str(error))
     except TooManyChanges as error:
@@ -167,11 +180,12 @@ def _apply(patch: str | None, prepared: PreparedTask) -> Attempt:
     return Attempt(transcript=Transcript(setback=setback))
 
 
-def _leniently(patch: str, base: Tree) -> Changes:
-    """Forgive what saving a patch does to it, and context that is a little off."""
-    if "\n" not in patch.replace("\r\n", ""):  # git ends its own lines with LF, whatever the file's
+def _lenient_changes(patch: str, base: Tree) -> Changes:
+    """Allows for a patch that was stripped or saved with CRLF, or whose context is a little off."""
+    # Git ends a patch's headers with LF. If no line ends so, the whole patch was converted.
+    if "\n" not in patch.replace("\r\n", ""):
         patch = patch.replace("\r\n", "\n")
-    patch += "\n" * 4  # stripping takes the last line end, and any blank lines of context
+    patch += "\n" * 4  # stripping removes the last line end, and any blank lines of context
     try:
         return changes_of(patch, base)
     except BadPatch:

@@ -1,1 +1,5 @@
-"""`vscode`: trials that a person starts in VS Code, and a hook grades."""
+"""Trials that a person starts in VS Code, and a hook grades.
+
+`setup.py` is the command. It makes a folder for each trial (`trial.py`), with VS Code's settings
+in it (`profile.py`). When the agent stops, `hook.py` grades the folder as an imported trace.
+"""

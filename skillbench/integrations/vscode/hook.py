@@ -21,8 +21,8 @@ FLUSH_SECONDS = 12  # VS Code writes its file in batches, 5 seconds apart
 
 def on_stop(folder: Path) -> str:
     """Grade the trial in `folder`, and return the JSON that VS Code expects of a hook."""
-    said, logger = io.StringIO(), logging.getLogger("skillbench")
-    logger.addHandler(logging.StreamHandler(said))
+    messages, logger = io.StringIO(), logging.getLogger("skillbench")
+    logger.addHandler(logging.StreamHandler(messages))
     logger.setLevel(logging.INFO)
     try:
         with explained():
@@ -32,15 +32,17 @@ def on_stop(folder: Path) -> str:
             logger.info("%s", trial.grade(has_stopped=True))
     except SkillbenchError as error:
         logger.error("Not graded. %s\nThen, to grade it: skillbench import %s", error, folder)
-    return json.dumps({"systemMessage": f"skillbench: {printable(said.getvalue().strip())}"})
+    return json.dumps({"systemMessage": f"skillbench: {printable(messages.getvalue().strip())}"})
 
 
 def _wait_for_spans(trial: TrialFolder) -> None:
-    """The database gets each span as it ends. Only the file says which version this is."""
+    """The database gets each span at once, but only the file gives the harness's version."""
     deadline = time.monotonic() + FLUSH_SECONDS
     while time.monotonic() < deadline:
         with suppress(SkillbenchError):  # its first line may be half written
-            found, has_database = trial.conversation(), (trial.folder / DATABASE).exists()
-            if found and found.version and (has_database or not found.setback(has_stopped=True)):
-                return
+            conversation = trial.conversation()
+            if conversation and conversation.version:
+                has_database = (trial.folder / DATABASE).exists()
+                if has_database or not conversation.setback(has_stopped=True):
+                    return
         time.sleep(0.5)

@@ -15,9 +15,9 @@ import yaml
 
 from miners.tree import EXECUTABLE, Blob, Tree
 from skillbench import identity
+from skillbench.agents.external.briefing import Briefing
 from skillbench.agents.external.custom import CustomAgent
-from skillbench.integrations.otel.brief import Brief
-from skillbench.integrations.otel.served import Served
+from skillbench.integrations.otel.grading import ServedModel
 from skillbench.storage import cache_dir, digest
 
 NAME = "skillbench"  # of the custom agent, and of the group of models
@@ -34,13 +34,14 @@ DEFAULT_AGENT = CustomAgent(
     {"tools": _TOOLS},
     "Do the task in this workspace. Nobody will answer questions. End by saying what you did.",
 )
-_USERS_OWN = {
+# Where VS Code looks in the user's home folder, and the features that read it. All are turned off.
+_HOME_LOCATIONS = {
     "chat.agentSkillsLocations": ["~/.agents/skills", "~/.claude/skills", "~/.copilot/skills"],
     "chat.instructionsFilesLocations": ["~/.claude/rules", "~/.copilot/instructions"],
     "chat.agentFilesLocations": ["~/.claude/agents", "~/.copilot/agents"],
     "chat.hookFilesLocations": ["~/.claude/settings.json", "~/.copilot/hooks"],
 }
-_READ_THE_USERS_HOME = [
+_HOME_FEATURES = [
     "chat.plugins.enabled",
     "chat.useClaudeMdFile",
     "github.copilot.chat.codeGeneration.useInstructionFiles",
@@ -52,20 +53,20 @@ def setup_sha256(custom: CustomAgent, max_steps: int) -> str:
 
 
 def files_for(
-    folder: Path, title: str, brief: Brief, served: Served, env: Mapping[str, str]
+    folder: Path, title: str, briefing: Briefing, served: ServedModel, env: Mapping[str, str]
 ) -> Tree:
     """What goes in `folder`, beside the workspace. `env` is for the agent's terminal."""
-    model, custom = f"{NAME} (customendpoint)", brief.custom or DEFAULT_AGENT
-    agent = {"name": NAME, "description": "Type /task", "model": model}
-    tools = {key: value for key, value in custom.fields.items() if key == "tools"}
-    steps = {"chat.agent.maxRequests": brief.max_steps}
+    model, custom = f"{NAME} (customendpoint)", briefing.custom or DEFAULT_AGENT
+    agent_header: dict[str, object] = {"name": NAME, "description": "Type /task", "model": model}
+    if "tools" in custom.fields:
+        agent_header["tools"] = custom.fields["tools"]
+    prompt_header = {"agent": NAME, "model": model}
+    steps = {"chat.agent.maxRequests": briefing.max_steps}
     texts = {
         "profile/User/settings.json": _json(_settings(folder, title, env) | steps),
         "profile/User/chatLanguageModels.json": _json(_models(served)),
-        f"profile/User/prompts/{NAME}.agent.md": _markdown(agent | tools, custom.body),
-        "profile/User/prompts/task.prompt.md": _markdown(
-            {"agent": NAME, "model": model}, brief.prompt
-        ),
+        f"profile/User/prompts/{NAME}.agent.md": _markdown(agent_header, custom.body),
+        "profile/User/prompts/task.prompt.md": _markdown(prompt_header, briefing.prompt),
         "hooks/grade.json": _json({"hooks": {"Stop": [_hook(folder)]}}),
     }
     files = {path: Blob.of(text.encode()) for path, text in texts.items()}
@@ -73,14 +74,14 @@ def files_for(
 
 
 def _settings(folder: Path, title: str, env: Mapping[str, str]) -> dict[str, object]:
-    places = {key: dict.fromkeys(paths, False) for key, paths in _USERS_OWN.items()}
-    places["chat.hookFilesLocations"]["../hooks"] = True  # out of the agent's sight
-    # In the versions that write each span to the file as `{}`, the database still has them.
+    locations = {key: dict.fromkeys(paths, False) for key, paths in _HOME_LOCATIONS.items()}
+    locations["chat.hookFilesLocations"]["../hooks"] = True  # out of the agent's sight
+    # Some versions write each span to the file as `{}`, so the database is turned on too.
     otel = {"enabled": True, "exporterType": "file", "outfile": str(folder / EVENTS)}
     otel |= {"captureContent": True, "dbSpanExporter.enabled": True}
     return {
-        **places,
-        **dict.fromkeys(_READ_THE_USERS_HOME, False),
+        **locations,
+        **dict.fromkeys(_HOME_FEATURES, False),
         **{f"github.copilot.chat.otel.{key}": value for key, value in otel.items()},
         "chat.disableAIFeatures": False,
         "chat.editor.preferCopilotHarness": False,
@@ -95,14 +96,14 @@ def _settings(folder: Path, title: str, env: Mapping[str, str]) -> dict[str, obj
     }
 
 
-def _models(served: Served) -> object:
+def _models(served: ServedModel) -> object:
     model = {
         "id": served.id,
         "name": NAME,
         "url": f"{served.url}/chat/completions",
         "toolCalling": True,
         "vision": False,
-        "editTools": ["find-replace", "multi-find-replace"],  # or it picks by how others went
+        "editTools": ["find-replace", "multi-find-replace"],  # or past trials would choose them
         "maxInputTokens": served.context - served.max_tokens,
         "maxOutputTokens": served.max_tokens,
     }
@@ -110,11 +111,11 @@ def _models(served: Served) -> object:
 
 
 def _hook(folder: Path) -> object:
-    """It starts in the workspace, whose modules must not be imported. Exit code 2 would block."""
+    # The hook starts in the workspace, and -E and -P keep it from importing the agent's files.
     argv = [sys.executable, "-E", "-P", "-m", "skillbench", "vscode-hook", str(folder)]
     return {
         "type": "command",
-        "command": f"{shlex.join(argv)} || exit 1",
+        "command": f"{shlex.join(argv)} || exit 1",  # exit code 2 would keep the agent going
         "env": {"SKILLBENCH_CACHE": str(cache_dir()), "PATH": os.environ.get("PATH", os.defpath)},
         "timeout": HOOK_SECONDS,
     }
