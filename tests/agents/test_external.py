@@ -248,6 +248,8 @@ PATCH_A = Call(tool="edit", arguments={"input": "*** Update File: a.py\n*** End 
         ([run("python fix.py"), PATCH_A], [1]),
         ([run("python a.py"), run("grep -l x * | xargs sed -i s/x/y/")], [1]),
         ([run("cat a.py"), run("pytest")], [1]),
+        ([Call(tool="sql", arguments={"query": "SELECT 1"}), run("pytest")], [1]),
+        ([EDIT_B, Call(tool="task")], [1]),
         ([EDIT_B, run("git commit -a")], [1]),
         ([Call(tool="read", arguments={"path": "a.py"})], [1]),  # an `edit` is added
     ],

@@ -89,11 +89,15 @@ def credit_observed(calls: Sequence[Call], paths: Sequence[str]) -> list[Call]:
     if not writers:
         return [*calls, *(Call(tool="edit", arguments={"path": p}, changed=[p]) for p in paths)]
 
+    def likelihood(number: int, path: str) -> tuple[bool, bool, Evidence]:
+        call = calls[number]
+        is_about_another_file = "path" in call.arguments
+        is_relevant = call.tool in (*EDIT_TOOLS, "run") or mentions(str(call.arguments), path)
+        return not is_about_another_file, is_relevant, writers[number].evidence(path)
+
     def authors_of(path: str) -> list[int]:
         editors = [n for n in writers if calls[n].ok and calls[n].arguments.get("path") == path]
-        # A call that is about another file comes last.
-        candidates = [n for n in writers if "path" not in calls[n].arguments] or list(writers)
-        return editors or [max(candidates, key=lambda n: writers[n].evidence(path))]
+        return editors or [max(writers, key=lambda n: likelihood(n, path))]
 
     return _credit(calls, {path: authors_of(path) for path in paths})
 
