@@ -1,4 +1,7 @@
-"""GGUFs with random weights and a token for each byte, one for each way to hold a context."""
+"""Tiny GGUF models with random weights and one token for each byte, to test the engine offline.
+
+There is one architecture for each way in which llama.cpp keeps a context.
+"""
 
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +12,7 @@ import numpy as np
 from skillbench.models.engine import Engine
 
 TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
-# Like the default model's, it shows tools, and refuses a system message that is not the first.
+# Like the default model's template, it shows tools and refuses a system message that isn't first.
 TOOL_TEMPLATE = """\
 {%- for tool in tools or [] %}[tool]{{ tool | tojson }}{% endfor %}
 {%- for m in messages %}
@@ -21,6 +24,7 @@ TOOL_TEMPLATE = """\
 {%- if add_generation_prompt %}[assistant]{% endif %}"""
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
 
+# Tensors' shapes, by their names in a layer.
 SQUARE, ROW = (64, 64), (64,)
 FFN = dict.fromkeys(["ffn_gate", "ffn_up", "ffn_down"], SQUARE)
 ATTENTION = dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], SQUARE)
@@ -37,7 +41,7 @@ def ssm(inner, state, rank):
     return {f"ssm.{key}": size for key, size in sizes.items()}
 
 
-# The sizes and the two layers of each.
+# For each architecture: its size settings, and the tensors of its two layers.
 ARCHITECTURES = {
     "llama": (HEADS, 2 * [ATTENTION | FFN | {"ffn_norm": ROW}]),
     "gemma3": (  # a sliding window
@@ -87,5 +91,6 @@ def write_miniature(architecture, path, template=TEMPLATE, context=1024, is_asci
 
 
 def engine_for(model, template=None, **settings):
+    """An engine for `model` with some settings changed, to be used in a `with` block."""
     pin = model.pin.model_copy(update={"settings": model.pin.settings.model_copy(update=settings)})
     return closing(Engine(replace(model, pin=pin, chat_template=template or model.chat_template)))

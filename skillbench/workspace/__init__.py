@@ -1,1 +1,5 @@
-"""Trees on disk, test environments, the sandbox and the test runner."""
+"""Where a task's code runs: a tree on disk, an environment, a sandbox and a test runner.
+
+Start at `testbed.Testbed`, which puts the four together and returns a `report.Report`.
+To add a test runner, see `runners`. To add a language, see `environments`.
+"""

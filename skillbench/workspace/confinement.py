@@ -1,4 +1,4 @@
-"""The command lines that confine a process, for bubblewrap and for macOS's sandbox-exec."""
+"""Build the command lines that confine a process: bubblewrap's, and macOS's sandbox-exec's."""
 
 import json
 import os
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-INSIDE = Path("/sandbox")  # the same on every run, so paths in test output repeat
+# Where bubblewrap shows a scratch folder. It is fixed, so that paths in test output repeat.
+INSIDE = Path("/sandbox")
 WRITABLE = ("tree", "home", "io")
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"]
@@ -21,22 +22,22 @@ _MACOS_SYSTEM += ["/private/etc", "/private/var/db/timezone", "/private/var/sele
 
 
 @dataclass(frozen=True)
-class View:
+class Visibility:
     """What a process sees, beyond the system's programs and its own scratch folder."""
 
     read: list[Path]
     write: list[Path]
     private: list[Path]  # hidden even when a visible folder holds them
     network: bool
-    ports: Sequence[int] = ()  # on this machine
+    ports: Sequence[int] = ()  # on localhost
     sockets: Sequence[Path] = ()
 
 
-def bubblewrap(program: str, scratch: Path, view: View) -> list[str]:
+def bubblewrap(program: str, scratch: Path, visible: Visibility) -> list[str]:
     argv = [program, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     argv += ["--hostname", "localhost", "--proc", "/proc", "--dev", "/dev"]
     argv += ["--bind", str(scratch / "tmp"), "/tmp", "--bind", str(scratch / "shm"), "/dev/shm"]
-    if view.network:
+    if visible.network:
         argv += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
     for name in _ETC:
         argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
@@ -45,13 +46,12 @@ def bubblewrap(program: str, scratch: Path, view: View) -> list[str]:
     for link in filter(Path.is_symlink, system):
         argv += ["--symlink", os.readlink(link), str(link)]
     mounts = {path: "--ro-bind" for path in system if not path.is_symlink()}
-    mounts |= {
-        path: "--ro-bind"
-        for path in [*view.read, *view.sockets]
-        if not any(map(path.is_relative_to, system)) or any(map(path.is_relative_to, view.private))
-    }
-    mounts |= dict.fromkeys(view.write, "--bind")
-    masks = {alias for path in view.private for alias in _aliases(path, list(mounts))}
+    for path in [*visible.read, *visible.sockets]:
+        is_in_system = any(map(path.is_relative_to, system))
+        if not is_in_system or any(map(path.is_relative_to, visible.private)):
+            mounts[path] = "--ro-bind"
+    mounts |= dict.fromkeys(visible.write, "--bind")
+    masks = {alias for path in visible.private for alias in _aliases(path, list(mounts))}
     # Outer paths first, so that a folder can be opened inside a hidden one and the reverse.
     for path in sorted(mounts.keys() | masks, key=lambda path: path.parts):
         if path in mounts:
@@ -81,21 +81,21 @@ def _aliases(path: Path, mounts: list[Path]) -> list[Path]:
     ]
 
 
-def seatbelt(program: str, scratch: Path, view: View) -> list[str]:
+def sandbox_exec(program: str, scratch: Path, visible: Visibility) -> list[str]:
     # The last rule that matches wins, so outer paths come first here too.
-    rules = dict.fromkeys(map(Path.resolve, view.private), "deny file-read-data")
-    for path in [*map(Path, _MACOS_SYSTEM), *view.read]:
+    rules = dict.fromkeys(map(Path.resolve, visible.private), "deny file-read-data")
+    for path in [*map(Path, _MACOS_SYSTEM), *visible.read]:
         rules[path.resolve()] = "allow file-read*"
-    for path in [scratch, *view.write]:
+    for path in [scratch, *visible.write]:
         rules[path.resolve()] = "allow file-read* file-write*"
     profile = [
         '(version 1) (deny default) (import "system.sb")',
         "(allow process-exec process-fork sysctl-read file-read-metadata file-ioctl ipc-posix*)",
         "(allow signal (target same-sandbox))",
         '(allow file-write-data (literal "/dev/null"))',
-        "(allow network* system-socket mach-lookup)" if view.network else "(deny network*)",
-        *(f'(allow network-outbound (remote ip "localhost:{port}"))' for port in view.ports),
-        *(f"(allow network-outbound (literal {_quoted(p.resolve())}))" for p in view.sockets),
+        "(allow network* system-socket mach-lookup)" if visible.network else "(deny network*)",
+        *(f'(allow network-outbound (remote ip "localhost:{port}"))' for port in visible.ports),
+        *(f"(allow network-outbound (literal {_quoted(p.resolve())}))" for p in visible.sockets),
         *(
             f"({rule} (subpath {_quoted(path)}))"
             for path, rule in sorted(rules.items(), key=lambda item: item[0].parts)

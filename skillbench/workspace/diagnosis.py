@@ -1,4 +1,4 @@
-"""Say why tests that should pass don't, and which setting mends it."""
+"""Explain why tests fail even with the true fix, and name the setting that would help."""
 
 import re
 
@@ -14,7 +14,8 @@ NO_RUNNER = (
     "Give a command that writes JUnit XML, such as --test-cmd 'run-tests --junit {junit} {files}'."
 )
 
-_SIGNS = {
+# A pattern in the tests' errors, and the advice that it calls for.
+_ADVICE = {
     r"[Cc]onnection refused|ECONNREFUSED|(could not connect|connection) to server": (
         "Tests have no network. Open their server with `tests.ports` or `tests.sockets`"
     ),
@@ -68,7 +69,7 @@ def require_working(report: Report, testbed: Testbed) -> None:
 
 
 def explain(report: Report, testbed: Testbed) -> Rejected:
-    """The worst thing about a run with the true change."""
+    """The most serious fault in a run of the tests with the true fix."""
     detail = report.complaint()
     if not report.finished:
         reason = "tests can't run"
@@ -81,18 +82,18 @@ def explain(report: Report, testbed: Testbed) -> Rejected:
     else:
         return Rejected("no test left to run")
     remedy = _remedy(report, testbed.spec, testbed.host)
-    return Rejected(
-        reason, detail, remedy, transient=not report.finished or bool(report.uncollected)
-    )
+    may_pass_later = not report.finished or bool(report.uncollected)
+    return Rejected(reason, detail, remedy, transient=may_pass_later)
 
 
 def own_environment(spec: EnvironmentSpec, host: Host) -> str:
-    """An offer of the project's own virtual environment, or of any."""
+    """Advice to try --python, naming the project's virtual environment if it has one."""
     if spec.language != "python" or host.settings.python:
         return ""
-    places = [host.repository / up / name for up in (spec.folder, "") for name in (".venv", "venv")]
-    if found := next((place for place in places if (place / "bin/python").exists()), None):
-        return f"The project has an environment of its own: try --python {found}."
+    for folder in (host.repository / spec.folder, host.repository):
+        for venv in (folder / ".venv", folder / "venv"):
+            if (venv / "bin/python").exists():
+                return f"The project has an environment of its own: try --python {venv}."
     return "If the tests work in an environment of yours, name it with --python."
 
 
@@ -113,7 +114,7 @@ def _remedy(report: Report, spec: EnvironmentSpec, host: Host) -> str:
             ).strip()
         if re.search(r"unrecognized arguments|Unknown config option|fixture '\w+' not found", text):
             return f"A pytest plugin is missing. Add it {place}. {offer}".strip()
-    for sign, remedy in _SIGNS.items():
-        if re.search(sign, text, re.MULTILINE):
-            return f"{remedy} in {CONFIG}."
+    for pattern, advice in _ADVICE.items():
+        if re.search(pattern, text, re.MULTILINE):
+            return f"{advice} in {CONFIG}."
     return f"Give the tests what they need under `[tests]` in {CONFIG}. {offer}".strip()

@@ -1,13 +1,13 @@
-"""Read a small folder of the user's into memory, so that editing it can't mix up a run."""
+"""Read a small folder, such as a skill, into memory, so that later edits can't affect a run."""
 
 import logging
 import os
 from pathlib import Path
 
-from miners.tree import EXECUTABLE, FILE, Blob, Tree, is_safe
+from miners.tree import Blob, Tree, is_safe
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
-from skillbench.workspace.trees import LITTER, MAX_DEPTH
+from skillbench.workspace.trees import LITTER, MAX_DEPTH, read_file
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ IGNORED = {*LITTER, ".git", ".DS_Store", ".bench"}
 
 
 def read_folder(folder: Path) -> Tree:
-    """A link to one of its files is read as that file. Any other link is left out."""
+    """The files in `folder`. A link to one of them is read as a copy; other links are left out."""
     files: dict[str, Blob] = {}
     size, home = 0, folder.resolve()
     for parent, folders, names in os.walk(folder, onerror=_raise):
@@ -30,8 +30,8 @@ def read_folder(folder: Path) -> Tree:
                 log.warning("%s links to no file in %s, and is left out.", path, folder.name)
             elif path.is_file() and is_safe(name):
                 size += path.stat().st_size
-                mode = EXECUTABLE if path.stat().st_mode & 0o100 else FILE
-                files[name] = Blob.of(path.read_bytes() if size <= MAX_BYTES else b"", mode)
+                if size <= MAX_BYTES:
+                    files[name] = read_file(path)
             if size > MAX_BYTES or len(files) > MAX_FILES or name.count("/") > MAX_DEPTH:
                 raise SkillbenchError(
                     f"{folder} is over the limit of {MAX_FILES:,} files, {MAX_BYTES // MB} MB or "

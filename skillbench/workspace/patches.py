@@ -1,20 +1,27 @@
-"""Changes as diff text and back, for the formats that know no other way to carry them."""
+"""Convert changes to and from patch text, for the formats that carry nothing else.
+
+pygit2 writes a patch, unidiff says which files it names, and `git apply` applies it.
+"""
 
 import os
 import tempfile
 from pathlib import Path
 
+from unidiff.constants import DEV_NULL
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchSet
+
 from miners.git import Git, GitError
 from miners.tree import Changes, Tree
 from skillbench.workspace.trees import as_patch, read_changes, write_tree
 
-# No setting of the user's may convert line ends, or refuse trailing spaces.
+# The user's git settings must not convert line ends, or refuse trailing spaces.
 _UNCONFIGURED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _APPLY = ["-c", f"core.attributesFile={os.devnull}", "apply", "--whitespace=nowarn"]
 
 
 class BadPatch(Exception):
-    """It doesn't apply. The message is git's."""
+    """A patch does not apply. The message says why."""
 
 
 def as_text_patch(tree: Tree, changes: Changes) -> str:
@@ -30,23 +37,44 @@ def as_text_patch(tree: Tree, changes: Changes) -> str:
 
 
 def changes_of(patch: str, tree: Tree, *options: str) -> Changes:
-    """What `git apply` makes of `patch` in `tree`. Raises `BadPatch` or `TooManyChanges`."""
+    """What `git apply`, given `options`, does to `tree`. Raises `BadPatch` or `TooManyChanges`."""
     if not patch.strip():
         return {}
+    before = _files_named(patch, tree)
     with tempfile.TemporaryDirectory(prefix="skillbench-") as name:
         folder = Path(name).resolve()
+        write_tree(before, folder)
         git = Git(folder, _UNCONFIGURED | {"GIT_CEILING_DIRECTORIES": str(folder.parent)})
-
-        def apply(*more: str) -> str:
-            return git.line(*_APPLY, *options, *more, stdin=os.fsdecode(patch.encode()))
-
         try:
-            # Only the files that it names are written. In reverse, a rename gives its old name.
-            listing = apply("--numstat", "-z") + apply("--numstat", "-z", "--reverse")
-            named = {entry.split("\t", 2)[-1] for entry in listing.split("\0")}
-            before = {path: tree[path] for path in named & tree.keys()}
-            write_tree(before, folder)
-            apply()
+            git.run(*_APPLY, *options, stdin=os.fsdecode(patch.encode()))
         except GitError as error:
             raise BadPatch(str(error).replace("error: ", "")) from error
-        return read_changes(before, folder)
+        changes = read_changes(before, folder)
+    for path in changes.keys() - before.keys():
+        if path in tree:  # git could not refuse to create it, since it was not written out
+            raise BadPatch(f"{path}: already exists in working directory")
+    return changes
+
+
+def _files_named(patch: str, tree: Tree) -> Tree:
+    """The part of `tree` that `patch` needs, which spares writing out a whole repository.
+
+    Git accepts untidy patches that unidiff rejects or misreads. Those get the whole tree.
+    """
+    try:
+        files = PatchSet(patch, metadata_only=True)
+        sources = {_path(file.source_file) for file in files if file.source_file != DEV_NULL}
+        targets = {_path(file.target_file) for file in files if file.target_file != DEV_NULL}
+    except (UnidiffParseError, UnicodeError):
+        return tree
+    if not files or not sources <= tree.keys():
+        return tree
+    return {path: tree[path] for path in (sources | targets) & tree.keys()}
+
+
+def _path(header_name: str) -> str:
+    """The path that a header such as `a/src/app.py` stands for."""
+    if header_name.startswith('"'):  # git quotes an unusual name, and escapes its bytes as C does
+        unescaped = header_name[1:-1].encode().decode("unicode_escape")
+        header_name = os.fsdecode(unescaped.encode("latin-1"))
+    return header_name.split("/", 1)[-1]

@@ -15,22 +15,24 @@ from typing import Literal
 
 import psutil
 
-KEPT_BYTES = 64 * 1024  # of each end of the output
-_MARKER = "SKILLBENCH_JOB"
+KEPT_BYTES = 64 * 1024  # from each end of the output
+_MARKER = "SKILLBENCH_JOB"  # a variable that a command's descendants inherit, to find them by
 
 Limit = Literal["time", "output"]
 
 
 @dataclass(frozen=True)
 class Finished:
+    """How a command ended. `output` is its stdout and stderr together."""
+
     exit_code: int
     output: str
     seconds: float
-    limit: Limit | None  # the one that stopped it
+    limit: Limit | None  # the limit that stopped it, if one did
 
 
 class _Output:
-    """Both ends of a stream, and its length."""
+    """Keeps the start and the end of a stream, and counts its bytes."""
 
     def __init__(self) -> None:
         self.head = self.tail = b""
@@ -60,7 +62,12 @@ def run(
     inherit: Sequence[int] = (),
     until: Event | None = None,
 ) -> Finished:
-    """Run `argv`, at most until `until`. `contained` says that no descendant can outlive it."""
+    """Run `argv`, and then kill its process group.
+
+    Setting `until` ends it quietly, and setting `cancelled` raises `KeyboardInterrupt`. Unless it
+    is `contained`, descendants that left the group are found and killed too. `inherit` lists file
+    descriptors to pass on.
+    """
     token = uuid.uuid4().hex
     started = time.monotonic()
     output = _Output()
@@ -85,7 +92,7 @@ def run(
                     raise KeyboardInterrupt
                 if exited and not chunk:  # a child may hold the pipe open, so don't wait for EOF
                     break
-                if chunk == b"":
+                if chunk == b"":  # it closed its output, but is still running
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.05)
                 if output.total > output_limit:

@@ -1,16 +1,16 @@
 """What a test run showed, in the same form for every runner."""
 
-import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from skillbench.text import one_line, printable
+from skillbench.text import one_line, parse_json, printable
 from skillbench.workspace.process import Limit
 
 _ERROR_LINE = re.compile(
     r"^E  +[\w.]*(Error|Exception|Warning)\b|error(\[\w+\])?:|Error: |^ *Cannot find |\.go:\d+"
 )
+# What differs between two runs of the same test, and what to put in its place.
 _VOLATILE = [
     (re.compile(r"\b0x[0-9a-fA-F]{6,16}\b|\b0x[0-9a-f]*\.\.\.[0-9a-f]*"), "0x..."),
     (re.compile(r"(?<=\.\.\.)[0-9a-fx]{3,14}(?=>)"), ""),  # an address that pytest cut short
@@ -27,19 +27,23 @@ _VOLATILE = [
     (re.compile(r"[ \t]+$", re.MULTILINE), ""),
 ]
 
+HUNG = "The test hung or ended the process."
+
 
 @dataclass
 class Report:
+    """One run of tests. A test is known by its id, such as `tests/test_a.py::test_f`."""
+
     passed: set[str] = field(default_factory=set)
     skipped: dict[str, str] = field(default_factory=dict)  # id -> why; xfailed and xpassed too
     failed: dict[str, str] = field(default_factory=dict)  # id -> why
     uncollected: dict[str, str] = field(default_factory=dict)  # file or folder -> why
-    foreign: dict[str, str] = field(default_factory=dict)  # package -> the copy imported instead
+    foreign: dict[str, str] = field(default_factory=dict)  # package -> its copy outside the tree
     absent: str | None = None  # why tests may be missing, from a runner that can't say which
     loaded: bool = False  # the runner started
-    session: bool = False  # it got past its own options and set-up, such as conftest files
-    setup_failed: bool = False  # the user's set-up command did
-    finished: bool = False
+    session: bool = False  # it got past its options and its own set-up, such as conftest files
+    setup_failed: bool = False  # the `tests.setup` command failed, so no test ran
+    finished: bool = False  # the runner reached its end
     interrupted: str | None = None  # the test that was running when the process ended
     limit: Limit | None = None
     exit_code: int = 0
@@ -52,26 +56,25 @@ class Report:
         report = cls()
         for line in lines:
             try:
-                event = json.loads(line)
+                event = parse_json(line)
                 report._add(event["event"], str(event.get("id")), str(event.get("text", "")))
-            except (ValueError, KeyError, TypeError, RecursionError):
+            except (ValueError, KeyError, TypeError):
                 continue  # a killed process leaves half a line
         return report
 
-    def settle(self, folder: str, wanted: Callable[[str], bool]) -> None:
-        """Keep the `wanted` ids, with `folder` before them. Of two outcomes, the worse stands."""
+    def normalize(self, folder: str, wanted: Callable[[str], bool]) -> None:
+        """Keep the `wanted` tests, put `folder` before each id, and give each its worst outcome."""
 
         def rename(name: str) -> str:
             return f"{folder}/{name}" if folder and name not in ("", ".") else name
 
         if self.interrupted is not None:
-            self.failed.setdefault(self.interrupted, "The test hung or ended the process.")
+            self.failed.setdefault(self.interrupted, HUNG)
             self.interrupted = rename(self.interrupted)
-        worse = self.failed.keys() | self.skipped.keys()
-        self.passed = {rename(test) for test in self.passed - worse if wanted(test)}
-        self.skipped = {
-            rename(t): why for t, why in self.skipped.items() if wanted(t) and t not in self.failed
-        }
+        passed = self.passed - self.failed.keys() - self.skipped.keys()
+        skipped = {test: why for test, why in self.skipped.items() if test not in self.failed}
+        self.passed = {rename(test) for test in passed if wanted(test)}
+        self.skipped = {rename(test): why for test, why in skipped.items() if wanted(test)}
         self.failed = {rename(test): why for test, why in self.failed.items() if wanted(test)}
         self.uncollected = {rename(path): why for path, why in self.uncollected.items()}
 
@@ -100,9 +103,8 @@ class Report:
         return self.output if self.loaded and not self.session else self.absent
 
     def all_complaints(self) -> str:
-        texts = (
-            text for part in (self.uncollected, self.failed, self.skipped) for text in part.values()
-        )
+        """Every distinct error and reason for skipping, and the output if the run broke off."""
+        texts = [*self.uncollected.values(), *self.failed.values(), *self.skipped.values()]
         return "\n".join(dict.fromkeys([*texts, "" if self.finished else self.output]))
 
     def complaint(self) -> str:
@@ -112,9 +114,12 @@ class Report:
         text = next(iter((self.uncollected or self.failed).values()), self.output)
         lines = [line for line in text.splitlines() if line.strip()]
         errors = list(filter(_ERROR_LINE.search, lines))
-        # Python puts the cause last, and the others first.
-        telling = errors[-1:] if "Traceback" in text or "\nE  " in text else errors[:1]
-        return one_line((telling or lines[-1:] or ["no output"])[0].removeprefix("E "))
+        if errors:
+            is_python = "Traceback" in text or "\nE  " in text  # which prints the cause last
+            line = errors[-1] if is_python else errors[0]
+        else:
+            line = lines[-1] if lines else "no output"
+        return one_line(line.removeprefix("E "))
 
 
 def repeatable(text: str, folders: dict[str, str]) -> str:

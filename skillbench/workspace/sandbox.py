@@ -17,14 +17,14 @@ from skillbench.errors import SkillbenchError, TrialError
 from skillbench.storage import MB, cache_dir, located, trials_dir
 from skillbench.text import one_line
 from skillbench.workspace import confinement, process
-from skillbench.workspace.ports import forwarding
+from skillbench.workspace.services import forwarding
 
 log = logging.getLogger(__name__)
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 MIN_FREE_BYTES = 8 * MB
 
-# Printed before any untrusted code runs, so a failure to launch can't be faked or mistaken.
+# Printed before the command runs. It tells a sandbox that failed from a command that did.
 _LAUNCHED = "[launched]\n"
 _LAUNCHER = (
     "ulimit -c 0; ulimit -d {kilobytes} 2>/dev/null; ulimit -f {blocks} 2>/dev/null; "
@@ -40,43 +40,42 @@ class LaunchError(TrialError):
 
 @dataclass(frozen=True)
 class Scratch:
-    """A job's folder: `tree` to work in, read-only `support`, and `io` for reports."""
+    """A throwaway folder: `tree` to work in, `home`, `io` for reports, and read-only `support`."""
 
     host: Path
-    inside: Path  # the same folder, as the job sees it
+    inside: Path  # the same folder, as the sandboxed command sees it
 
 
 class Sandbox:
-    """The best confinement that works here. `name` is `bubblewrap`, `sandbox-exec` or `none`."""
+    """The best confinement that works here. `name` is `bubblewrap`, `sandbox-exec` or `none`.
+
+    Commands never see the home folder, our caches, `root` or the paths in `private`.
+    """
 
     def __init__(self, settings: SandboxSettings, root: Path, private: Sequence[Path] = ()) -> None:
         self.settings, self._root = settings, root
-        self._private = [
-            Path.home(),
-            cache_dir(),
-            trials_dir(),
-            root.resolve(),
-            *map(Path.resolve, private),
-        ]
+        self._private = [Path.home(), cache_dir(), trials_dir(), root.resolve()]
+        self._private += [path.resolve() for path in private]
         self._cancelled = Event()
         self._lock = Lock()
-        self.timeouts = 0  # how many jobs have reached their time limit
+        self.timeouts = 0  # how many commands have reached their time limit
         self.name = "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"
         self._program = shutil.which("bwrap" if self.name == "bubblewrap" else self.name) or ""
-        problem = self._problem() if settings.enabled else "`sandbox.enabled` is false"
-        self.problem = problem
-        if problem is None:
+        self.problem = self._find_problem()
+        if self.problem is None:
             return
         if settings.require:
-            raise SkillbenchError(f"A sandbox is required, but {problem}.")
+            raise SkillbenchError(f"A sandbox is required, but {self.problem}.")
         self.name = "none"
         log.warning(
             "No sandbox: %s. Tests and model-written code will run with your access to files "
             "and the network, under limits on time, memory and output.",
-            problem,
+            self.problem,
         )
 
-    def _problem(self) -> str | None:
+    def _find_problem(self) -> str | None:
+        if not self.settings.enabled:
+            return "`sandbox.enabled` is false"
         if not self._program:
             return f"{self.name} is not installed (on Debian or Ubuntu: apt install bubblewrap)"
         try:
@@ -87,7 +86,7 @@ class Sandbox:
         return None
 
     def cancel(self) -> None:
-        """Stop the jobs that other threads are running."""
+        """Stop the commands that other threads are running."""
         self._cancelled.set()
 
     @contextmanager
@@ -110,28 +109,31 @@ class Sandbox:
         timeout: float | None = None,
         until: Event | None = None,
     ) -> process.Finished:
-        is_contained = self.name == "bubblewrap"
+        """Run `argv` in `scratch`'s tree, with the limits and the openings that `access` gives.
+
+        It also sees the paths in `read`, but not those in `private`. Setting `until` ends it.
+        """
+        is_bubblewrap = self.name == "bubblewrap"
         launcher = _LAUNCHER.format(kilobytes=access.memory_mb * 1024, blocks=access.file_mb * 2048)
-        argv, inherit = ["/bin/sh", "-c", launcher, "sh", *argv], []
+        argv = ["/bin/sh", "-c", launcher, "sh", *argv]
+        inherit = []
         with ExitStack() as stack:
-            if is_contained and access.ports and not access.network:
+            if is_bubblewrap and access.ports and not access.network:
                 relay = stack.enter_context(forwarding(access.ports))
-                argv, inherit, read = (
-                    [*relay.prefix, *argv],
-                    [relay.descriptor],
-                    [*read, *relay.read],
-                )
-            view = confinement.View(
-                read=[*read, *self._opened(access.read)],
-                write=self._opened(access.write),
+                argv = [*relay.prefix, *argv]
+                read = [*read, *relay.read]
+                inherit.append(relay.descriptor)
+            visible = confinement.Visibility(
+                read=[*read, *self._existing(access.read)],
+                write=self._existing(access.write),
                 private=[path for path in [*self._private, *private] if path != Path("/")],
                 network=access.network,
                 ports=access.ports,
-                sockets=self._opened(access.sockets),
+                sockets=self._existing(access.sockets),
             )
             if self.name != "none":
-                confine = confinement.bubblewrap if is_contained else confinement.seatbelt
-                argv = [*confine(self._program, scratch.host, view), *argv]
+                confine = confinement.bubblewrap if is_bubblewrap else confinement.sandbox_exec
+                argv = [*confine(self._program, scratch.host, visible), *argv]
             finished = process.run(
                 argv,
                 cwd=scratch.host / "tree",
@@ -139,12 +141,13 @@ class Sandbox:
                 timeout=timeout or access.timeout,
                 output_limit=access.output_mb * MB,
                 cancelled=self._cancelled,
-                contained=is_contained,
+                contained=is_bubblewrap,
                 inherit=inherit,
                 until=until,
             )
-        with self._lock:
-            self.timeouts += finished.limit == "time"
+        if finished.limit == "time":
+            with self._lock:
+                self.timeouts += 1
         # Tests fail in odd ways on a full disk, and that must not read as a verdict.
         if shutil.disk_usage(scratch.host).free < MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(scratch.host.parent))
@@ -168,7 +171,7 @@ class Sandbox:
             **access.env,
         }
 
-    def _opened(self, names: Sequence[str]) -> list[Path]:
+    def _existing(self, names: Sequence[str]) -> list[Path]:
         paths = [located(name, self._root) for name in names]
         for path in paths:
             if not path.exists():

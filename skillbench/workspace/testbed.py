@@ -4,17 +4,18 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
+from miners.languages import Language
 from miners.tree import Tree, overlay, subtree
 from skillbench.config import Access
 from skillbench.text import one_line
 from skillbench.workspace import services
-from skillbench.workspace.environments.base import BUILD, Environment, Recipe
+from skillbench.workspace.environments.base import BUILD, BuildStep, Environment
 from skillbench.workspace.environments.cache import TIMEOUT, SetupError
 from skillbench.workspace.environments.go import GoEnvironment
 from skillbench.workspace.environments.javascript import JavaScriptEnvironment
@@ -24,21 +25,27 @@ from skillbench.workspace.host import Host
 from skillbench.workspace.process import Finished
 from skillbench.workspace.python.environment import PythonEnvironment
 from skillbench.workspace.report import Report, repeatable
-from skillbench.workspace.runners.base import Job, Selection
+from skillbench.workspace.runners.base import Invocation, Selection
 from skillbench.workspace.runners.detection import RUNNERS
 from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import write_tree
 
-RESTARTS = 3  # a bug may hang or crash the runner, and the remaining tests still count
+RESTARTS = 3  # how often to go on with the remaining tests after one hangs or crashes the runner
 
-_TOOLCHAINS = {"javascript": JavaScriptEnvironment, "go": GoEnvironment, "rust": RustEnvironment}
+# Any other language gets the system's own programs.
+ENVIRONMENTS: dict[Language, Callable[[EnvironmentSpec, Tree, Host], Environment]] = {
+    "python": PythonEnvironment,
+    "javascript": JavaScriptEnvironment,
+    "go": GoEnvironment,
+    "rust": RustEnvironment,
+}
 
 
 @dataclass(frozen=True)
 class Testbed:
     """One project, its environment and the sandbox. Paths and ids start at the tree's root."""
 
-    __test__ = False
+    __test__ = False  # or pytest would take it for a class of tests
 
     spec: EnvironmentSpec
     environment: Environment
@@ -46,17 +53,14 @@ class Testbed:
 
     @classmethod
     def open(cls, spec: EnvironmentSpec, tree: Tree, host: Host) -> "Testbed":
-        """`tree` is the one with the true change. The environment is built on first use."""
-        environment = Environment()
-        if spec.language == "python":
-            environment = PythonEnvironment(spec, tree, host)
-        elif spec.language in _TOOLCHAINS:
-            environment = _TOOLCHAINS[spec.language](spec, tree, host.environments)
+        """Build the environment, or take it from the cache. `tree` includes the true change."""
+        make = ENVIRONMENTS.get(spec.language)
+        environment = make(spec, tree, host) if make else Environment()
         testbed = cls(spec, environment, host)
-        if recipe := environment.recipe:
-            key = ["built", host.sandbox.name, recipe.key]
-            environment.product = host.environments.folder(
-                key, lambda f: testbed._build(recipe, tree, f)
+        if step := environment.build_step:
+            key = ["built", host.sandbox.name, step.key]
+            environment.build_output = host.environments.folder(
+                key, lambda folder: testbed._build(step, tree, folder)
             )
         return testbed
 
@@ -83,20 +87,22 @@ class Testbed:
         return rest
 
     def steers(self, path: str) -> bool:
-        """Whether `path` is a script of the user's that runs the tests, and so could forge them."""
+        """Whether the test command runs `path`, so that editing it could forge the results."""
         words = set(re.findall(r"[\w./-]+", self.spec.test_cmd or ""))
-        words |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
+        if "make" in words:
+            words |= {"Makefile", "makefile", "GNUmakefile"}
         return path in {posixpath.normpath(posixpath.join(self.spec.folder, w)) for w in words}
 
     @contextmanager
     def prepared(self, tree: Tree) -> Iterator[Scratch]:
-        """A new copy of `tree` each time, so no bytecode or state survives from another run."""
+        """A scratch folder with a new copy of `tree`, so that no state survives between runs."""
         with self.host.sandbox.scratch() as scratch:
             write_tree(self.built(tree), scratch.host / "tree")
             self.environment.furnish(scratch)
             yield scratch
 
     def built(self, tree: Tree) -> Tree:
+        """`tree`, with the files that its build would add."""
         generated = self.environment.generated(tree)
         return overlay(generated, tree) if generated else tree
 
@@ -134,41 +140,54 @@ class Testbed:
     def _in_project(self, script: str) -> str:
         return f"cd ./{shlex.quote(self.spec.folder)} || exit\n{script}\n"
 
-    def _build(self, recipe: Recipe, tree: Tree, folder: Path) -> None:
+    def _build(self, step: BuildStep, tree: Tree, folder: Path) -> None:
         with self.prepared(tree) as scratch:
             (scratch.host / BUILD).mkdir()
-            script = self._in_project(recipe.script)
+            script = self._in_project(step.script)
             finished = self.run(script, scratch, self.host.settings, timeout=TIMEOUT)
             if finished.exit_code or (scratch.host / BUILD).is_symlink():
                 complaint = one_line(Report(output=finished.output).complaint())
                 raise SetupError(f"The project's own build fails: {complaint}")
-            recipe.keep(scratch.host / BUILD, folder)
+            step.keep(scratch.host / BUILD, folder)
 
     def _test_once(self, tree: Tree, selection: Selection, timeout: float | None) -> Report:
-        settings, runner, folder = self.host.settings, RUNNERS[self.spec.runner], self.spec.folder
-        tree, selection = self.host.with_files(tree), selection.within(folder, self.spec.language)
-        with services.fresh(settings, self.host.root), self.prepared(tree) as scratch:
+        settings = self.host.settings
+        tree = self.host.with_files(tree)
+        selection = selection.within(self.spec.folder, self.spec.language)
+        with services.after_reset(settings, self.host.root), self.prepared(tree) as scratch:
             setup = settings.setup and self.run(settings.setup, scratch, settings, timeout=timeout)
             if setup and setup.exit_code:
                 finished, report = setup, Report(loaded=True, setup_failed=True)
             else:
-                command, packages = self.spec.test_cmd, self.environment.packages
-                job = Job(subtree(tree, folder), selection, command, packages, scratch, folder)
-                script = self._in_project(runner.script(job))
-                files = [posixpath.join(folder, file) for file in selection.files]
-                with self.environment.warmed(scratch, tree, files):
-                    finished = self.run(script, scratch, settings, timeout=timeout)
-                report = runner.read(job, finished)
-        report.settle(folder, selection.wants)
+                finished, report = self._run_tests(tree, selection, scratch, timeout)
+                report.seconds = setup.seconds if setup else 0
+        report.normalize(self.spec.folder, selection.wants)
         report.output = finished.output + report.output
-        report.limit, report.seconds = finished.limit, finished.seconds
-        report.exit_code = finished.exit_code
-        report.seconds += setup.seconds if setup and setup is not finished else 0
+        report.limit, report.exit_code = finished.limit, finished.exit_code
+        report.seconds += finished.seconds
         self._scrub(report, scratch)
         return report
 
+    def _run_tests(
+        self, tree: Tree, selection: Selection, scratch: Scratch, timeout: float | None
+    ) -> tuple[Finished, Report]:
+        runner, folder = RUNNERS[self.spec.runner], self.spec.folder
+        invocation = Invocation(
+            tree=subtree(tree, folder),
+            selection=selection,
+            command=self.spec.test_cmd,
+            packages=self.environment.packages,
+            scratch=scratch,
+            folder=folder,
+        )
+        script = self._in_project(runner.script(invocation))
+        files = [posixpath.join(folder, file) for file in selection.files]
+        with self.environment.caching(scratch, tree, files):
+            finished = self.run(script, scratch, self.host.settings, timeout=timeout)
+        return finished, runner.read(invocation, finished)
+
     def _scrub(self, report: Report, scratch: Scratch) -> None:
-        """Take out the user's secrets, and this run's paths."""
+        """Take the user's secrets and this run's paths out of every text in `report`."""
         names = dict(self.host.secrets)
         names |= {f"file://{scratch.inside}/tree/": "", f"{scratch.inside}/tree/": ""}
         names |= {f"{scratch.inside}/tmp": "/tmp", f"{scratch.inside}/tree": "."}

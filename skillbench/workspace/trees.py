@@ -1,9 +1,10 @@
-"""Write a tree to a folder, read it back, and describe the difference."""
+"""Write a tree to a folder or a git repository, read back what changed, and make a patch of it."""
 
 import os
 import re
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pygit2
@@ -16,17 +17,20 @@ MAX_CHANGED_FILES = 2_000
 MAX_CHANGED_BYTES = 64 * MB
 MAX_DEPTH = 64
 
+# What tools leave behind. These count as an edit only if the tree already had the name.
 LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
 LITTER |= {".venv", "node_modules", ".coverage"}
+
+_FIXED_TIME = 946684800  # 2000-01-01, so that a starting commit's id depends only on its files
 _NO_BINARY_DATA = re.compile(rb"^Binary files .* differ\n\Z", re.MULTILINE)
 
 
 class TooManyChanges(Exception):
-    pass
+    """An edit is over one of the limits above. The message says which."""
 
 
 def write_tree(tree: Tree, folder: Path) -> None:
-    """Every run of tests pays for this, so it does without `Path`."""
+    # Paths are plain strings for speed: every run of tests writes a whole tree.
     for parent in dict.fromkeys(path.rpartition("/")[0] for path in tree):
         os.makedirs(f"{folder}/{parent}", exist_ok=True)
     # Links go last, so that no file is written through one.
@@ -41,11 +45,36 @@ def write_tree(tree: Tree, folder: Path) -> None:
                 os.chmod(target, 0o755)
 
 
+def read_file(path: Path) -> Blob:
+    mode = EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else FILE
+    return Blob.of(path.read_bytes(), mode)
+
+
 def read_changes(tree: Tree, folder: Path) -> Changes:
     """How `folder` now differs from `tree`. Links are never followed; pipes are ignored."""
     changes: dict[str, Blob | None] = {}
-    seen, room = set(), MAX_CHANGED_BYTES
-    known = {part for path in tree for part in path.split("/")}
+    seen, bytes_left = set(), MAX_CHANGED_BYTES
+    known_names = {part for path in tree for part in path.split("/")}
+    for path, status in _walk(folder, known_names):
+        old = tree.get(path)
+        if status.st_size > bytes_left and (old is None or status.st_size != len(old.read())):
+            raise TooManyChanges(f"the changed files hold over {MAX_CHANGED_BYTES // MB} MB")
+        new = _read_entry(folder / path, status.st_mode)
+        if new is None:
+            continue
+        seen.add(path)
+        # Ids can differ for the same bytes, when `tree` is from a SHA-256 repository.
+        if old != new and not (old and old.mode == new.mode and old.holds(new.read())):
+            changes[path] = new
+            bytes_left -= len(new.read())
+        if len(changes) > MAX_CHANGED_FILES:
+            raise TooManyChanges(f"over {MAX_CHANGED_FILES:,} files changed")
+    deleted = tree.keys() - seen
+    return changes | dict.fromkeys(deleted)
+
+
+def _walk(folder: Path, known_names: set[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """All that is not a folder, leaving out new litter and new virtual environments."""
     pending = [""]
     while pending:
         prefix = pending.pop()
@@ -54,51 +83,39 @@ def read_changes(tree: Tree, folder: Path) -> Changes:
         if not os.access(folder / prefix, os.R_OK | os.X_OK):
             (folder / prefix).chmod(0o700)
         for name in os.listdir(folder / prefix):
-            path = prefix + name
-            if not is_safe(path) or (name in LITTER and name not in known):
+            path, is_new = prefix + name, name not in known_names
+            if not is_safe(path) or (is_new and name in LITTER):
                 continue
             status = (folder / path).lstat()
-            if stat.S_ISDIR(status.st_mode):
-                if name in known or not os.path.lexists(folder / path / "pyvenv.cfg"):
-                    pending.append(path + "/")
-                continue
-            old = tree.get(path)
-            if status.st_size > room and (old is None or status.st_size != len(old.read())):
-                raise TooManyChanges(f"the changed files hold over {MAX_CHANGED_BYTES // MB} MB")
-            if (found := _read_entry(folder / path, status.st_mode)) is None:
-                continue
-            seen.add(path)
-            data, mode = found
-            if old is None or old.mode != mode or not old.holds(data):
-                changes[path] = Blob.of(data, mode)
-                room -= len(data)
-            if len(changes) > MAX_CHANGED_FILES:
-                raise TooManyChanges(f"over {MAX_CHANGED_FILES:,} files changed")
-    return changes | dict.fromkeys(tree.keys() - seen)
+            if not stat.S_ISDIR(status.st_mode):
+                yield path, status
+            elif not (is_new and os.path.lexists(folder / path / "pyvenv.cfg")):
+                pending.append(path + "/")
 
 
-def _read_entry(path: Path, mode: int) -> tuple[bytes, int] | None:
-    # Git refuses a link in place of its own `.gitmodules`.
+def _read_entry(path: Path, mode: int) -> Blob | None:
+    """None for what git can't store, which includes a link in place of `.gitmodules`."""
     if stat.S_ISLNK(mode) and not path.name.lower().startswith((".gitmodules", "gitmod~")):
-        return os.fsencode(os.readlink(path)), SYMLINK
+        return Blob.of(os.fsencode(os.readlink(path)), SYMLINK)
     if not stat.S_ISREG(mode):
         return None
     if not mode & stat.S_IRUSR:
-        path.chmod(0o600)
-    return path.read_bytes(), EXECUTABLE if mode & stat.S_IXUSR else FILE
+        path.chmod(stat.S_IMODE(mode) | stat.S_IRUSR)
+    return read_file(path)
 
 
 def start_repository(tree: Tree, folder: Path) -> None:
     """Make `folder` a git repository whose whole history is `tree`."""
     repo = pygit2.init_repository(folder, flags=RepositoryInitFlag.NO_REINIT, initial_head="main")
     tree_id = store_tree(repo, tree)
-    author = pygit2.Signature("skillbench", "skillbench@localhost", 946684800, 0)
+    author = pygit2.Signature("skillbench", "skillbench@localhost", _FIXED_TIME, 0)
     repo.create_commit("HEAD", author, author, "Start\n", tree_id, [])
     repo.index.read_tree(tree_id)
     repo.index.write()
 
 
 def store_tree(repo: pygit2.Repository, tree: Changes) -> pygit2.Oid:
+    """Write the files into `repo`'s objects, and return the id of their tree."""
     index = pygit2.Index()
     for path, blob in tree.items():
         if blob is not None:
@@ -115,11 +132,9 @@ def as_patch(tree: Tree, changes: Changes, binary: bool = False) -> bytes:
         for key in ("diff.noprefix", "diff.mnemonicprefix"):
             repo.config[key] = False
         repo.config["core.abbrev"] = 40
-        old, new = (
-            repo[store_tree(repo, side)].peel(pygit2.Tree)
-            for side in (take(tree, changes), changes)
-        )
+        old = repo[store_tree(repo, take(tree, changes))].peel(pygit2.Tree)
+        new = repo[store_tree(repo, changes)].peel(pygit2.Tree)
         forced = DiffOption.FORCE_BINARY if binary else DiffOption.NORMAL
         diff = old.diff_to_tree(new, DiffOption.SHOW_BINARY | forced)
-        # libgit2 adds this line when only a binary file's mode changes, and git chokes on it.
+        # libgit2 adds "Binary files differ" when only a mode changes, and git refuses that.
         return b"".join(_NO_BINARY_DATA.sub(b"", patch.data) for patch in diff if patch)

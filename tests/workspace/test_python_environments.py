@@ -4,12 +4,11 @@ import subprocess
 import sys
 import zipfile
 from datetime import date
-from pathlib import Path
 
 import pytest
 
 import skillbench
-from skillbench.workspace.python import interpreters
+from skillbench.workspace.python.interpreters import ranked_versions
 from skillbench.workspace.python.project import PythonProject
 
 from helpers import BUG, FIX, TEST, Repo, cli, mine_one, needs, outcomes, rows, tree_of, write
@@ -184,21 +183,18 @@ def test_an_extension_is_built_and_a_change_to_it_needs_a_set_up_command(repo):
     assert task.origin.source == ["fast.c"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
-    ("year", "fields", "chosen"),
+    ("year", "fields", "ranked"),
     [
-        (2026, "", "3.13"),
-        (2023, "", "3.11"),
-        (2015, "", "3.9"),
-        (2021, 'requires-python = ">=3.10"', "3.11"),
-        (2026, 'requires-python = "<3.13"', "3.11"),
-        (2026, 'classifiers = ["Programming Language :: Python :: 3.10"]', "3.9"),
+        (2026, "", ["3.13"]),
+        (2023, "", ["3.11"]),
+        (2015, "", ["3.8", "3.9"]),  # the first would have to be downloaded
+        (2021, 'requires-python = ">=3.10"', ["3.10", "3.11"]),
+        (2026, 'requires-python = "<3.13"', ["3.11"]),
+        (2026, 'classifiers = ["Programming Language :: Python :: 3.10"]', ["3.9"]),
     ],
 )
-def test_the_python_fits_the_date_and_the_project(monkeypatch, year, fields, chosen):
-    installed = {name: Path(name) for name in ("3.9", "3.11", "3.13")}
-    monkeypatch.setattr(interpreters, "_installed", lambda: installed)
-    monkeypatch.setattr(interpreters, "_downloaded", lambda request: None)
-    monkeypatch.setattr(interpreters, "describe", str)
+def test_the_python_fits_the_date_and_the_project(year, fields, ranked):
     project = PythonProject.read(tree_of({"pyproject.toml": f"[project]\n{fields}"}))
-    assert interpreters.fitting(project, date(year, 6, 1)) == chosen
+    assert ranked_versions(project, date(year, 6, 1), {"3.9", "3.11", "3.13"}) == ranked

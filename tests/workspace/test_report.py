@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 
 from skillbench.workspace.report import Report, agreed, repeatable
 
+pytestmark = pytest.mark.quick
+
 
 @given(st.lists(st.sampled_from(["passed", "failed", "skipped", "start", "end"])), st.text())
 def test_a_test_passes_only_if_nothing_else_happened_to_it(events, junk):
     report = Report.parse([*(json.dumps({"event": e, "id": "t[a b]"}) for e in events), junk])
-    report.settle("", wanted=lambda test: True)
+    report.normalize("", wanted=lambda test: True)
     marks = [event for event in events if event in ("start", "end")]
     is_clean = not {"failed", "skipped"} & set(events) and marks[-1:] != ["start"]
     assert (report.passed == {"t[a b]"}) is ("passed" in events and is_clean)

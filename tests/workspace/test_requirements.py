@@ -3,12 +3,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from skillbench.workspace.python.local_packages import LocalPackages
-from skillbench.workspace.python.locks import locked_versions
+from skillbench.workspace.python.local_packages import (
+    LocalPackages,
+    declared_requirements,
+    locked_versions,
+)
 from skillbench.workspace.python.project import PythonProject
-from skillbench.workspace.python.requirements import declared_requirements
 
 from helpers import tree_of
+
+pytestmark = pytest.mark.quick
 
 CASES = {
     "extras": {

@@ -1,14 +1,16 @@
 """Each runner, with the real tool: detected, mined and graded."""
 
 import json
+from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skillbench.workspace.environments.spec import RunnerName
 from skillbench.workspace.process import Finished
-from skillbench.workspace.runners.base import Job, Selection
-from skillbench.workspace.runners.detection import RUNNERS
+from skillbench.workspace.runners.base import Invocation, Selection
+from skillbench.workspace.runners.detection import RUNNERS, projects_of
 from skillbench.workspace.sandbox import Scratch
 
 from helpers import BUG, FIX, TEST, mine_one, needs, outcomes, tree_of
@@ -191,6 +193,31 @@ def test_an_unknown_runner_asks_for_a_command(repo):
     assert "--test-cmd" in skipped.remedy
 
 
+@pytest.mark.quick
+def test_every_runner_that_a_task_may_name_is_listed():
+    assert RUNNERS.keys() == set(get_args(RunnerName))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("file", "command", "chosen"),
+    [
+        ("api/test_a.py", None, [("pytest", "api")]),
+        ("api/test_a.py", "cd . && python -m pytest -x", [("pytest", "api")]),
+        ("api/test_a.py", "pytest --junitxml={junit}", [("junit", "")]),
+        ("api/test_a.py", "pytest; true", [("junit", "")]),
+        ("api/test_a.py", "go test", []),
+        ("web/a.test.js", None, [("jest", "web")]),  # its script outranks its dependencies
+        ("web/a.test.js", "npx vitest", [("vitest", "web")]),
+        ("a_test.go", None, []),  # there is no go.mod
+    ],
+)
+def test_the_runner_comes_from_the_command_or_else_the_manifests(file, command, chosen):
+    manifest = {"scripts": {"test": "jest"}, "devDependencies": {"vitest": "2"}}
+    tree = tree_of({file: "", "api/pyproject.toml": "", "web/package.json": json.dumps(manifest)})
+    assert [(spec.runner, spec.folder) for spec, _ in projects_of(tree, [file], command)] == chosen
+
+
 FRAGMENTS = [
     *('{"event": "failed", "id": "a"}', '{"event": []}', "[]", "null", '{"testResults": [1, {}]}'),
     *(
@@ -214,6 +241,7 @@ FRAGMENTS = [
 ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("runner", RUNNERS)
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5), max_size=6))
 def test_a_damaged_report_passes_nothing(tmp_path_factory, runner, lines):
@@ -221,5 +249,5 @@ def test_a_damaged_report_passes_nothing(tmp_path_factory, runner, lines):
     (folder / "io").mkdir(parents=True, exist_ok=True)
     (folder / "io/report").write_text("\n".join(lines))
     tree = tree_of({"a_test.go": "func TestA(t *testing.T) {}"})
-    job = Job(tree, Selection(), None, [], Scratch(folder, folder), "")
-    assert RUNNERS[runner].read(job, Finished(0, "", 0, None)).passed == set()
+    run = Invocation(tree, Selection(), None, [], Scratch(folder, folder), "")
+    assert RUNNERS[runner].read(run, Finished(0, "", 0, None)).passed == set()

@@ -109,6 +109,7 @@ def test_a_failed_launch_is_not_the_commands_failure(sandbox, tmp_path):
         sandbox.run(["true"], scratch, Access(), read=[tmp_path / "absent"])
 
 
+@pytest.mark.quick
 def test_without_the_program_it_warns_or_refuses(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert Sandbox(SandboxSettings(), tmp_path).name == "none"
@@ -117,9 +118,10 @@ def test_without_the_program_it_warns_or_refuses(tmp_path, monkeypatch, caplog):
         Sandbox(SandboxSettings(require=True), tmp_path)
 
 
+@pytest.mark.quick
 def test_the_macos_profile_opens_an_environment_inside_a_hidden_home():
-    view = confinement.View([Path("/h/env")], [], [Path("/h")], network=False)
-    profile = confinement.seatbelt("sandbox-exec", Path('/s"x'), view)[-1]
+    view = confinement.Visibility([Path("/h/env")], [], [Path("/h")], network=False)
+    profile = confinement.sandbox_exec("sandbox-exec", Path('/s"x'), view)[-1]
     assert profile.index('(deny file-read-data (subpath "/h"))') < profile.index('"/h/env"')
     assert "(deny network*)" in profile
     assert r'(subpath "/s\"x")' in profile

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, changes_between, overlay
+from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, blob_id, changes_between, overlay
 from skillbench.workspace import trees
 from skillbench.workspace.trees import as_patch, read_changes, start_repository, write_tree
 
@@ -45,14 +45,25 @@ def test_git_applies_our_patches(old, new):
         assert read_changes(new, Path(folder)) == {}
 
 
+@pytest.mark.quick
 def test_pipes_and_caches_are_not_edits(tmp_path):
     write_tree(tree_of({"a/__pycache__/a.pyc": "x"}), tmp_path)
     os.mkfifo(tmp_path / "pipe")
     assert read_changes({}, tmp_path) == {}
 
 
+@pytest.mark.quick
 def test_a_huge_edit_is_refused_unread(tmp_path):
     with (tmp_path / "big").open("wb") as file:
         file.truncate(trees.MAX_CHANGED_BYTES + 1)
     with pytest.raises(trees.TooManyChanges, match="64 MB"):
         read_changes({}, tmp_path)
+
+
+@pytest.mark.quick
+def test_an_unchanged_file_of_a_sha256_repository_is_no_edit(tmp_path):
+    tree = {"a": Blob(FILE, blob_id(b"x", "sha256"), lambda: b"x")}
+    write_tree(tree, tmp_path)
+    assert read_changes(tree, tmp_path) == {}
+    (tmp_path / "a").chmod(0o755)
+    assert read_changes(tree, tmp_path) == {"a": Blob.of(b"x", EXECUTABLE)}

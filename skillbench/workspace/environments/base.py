@@ -6,50 +6,59 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from miners.tree import Tree
+from miners.tree import Blob, Tree
 from skillbench.workspace.sandbox import Scratch
 
-BUILD = "home/build"  # in a job's scratch folder
+BUILD = "home/build"  # where a build's results go, in a scratch folder
 
 
-def copy_build(built: Path, kept: Path) -> None:
-    shutil.copytree(built, kept, symlinks=True, dirs_exist_ok=True)
+def copy_build(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+
+
+def files_under(folder: Path, pattern: str = "*") -> Tree:
+    paths = filter(Path.is_file, folder.rglob(pattern))
+    return {path.relative_to(folder).as_posix(): Blob.of(path.read_bytes()) for path in paths}
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """A slow step that runs once, in the sandbox, and leaves its results in `BUILD`."""
+class BuildStep:
+    """A slow script that runs once, in the sandbox, and leaves its results in `BUILD`."""
 
     key: object  # all that the results depend on
     script: str
-    keep: Callable[[Path, Path], None] = copy_build
+    keep: Callable[[Path, Path], None] = copy_build  # takes them from `BUILD` into the cache
 
 
 class Environment:
-    """The system's own programs, and nothing more. Each language adds to this."""
+    """The system's own programs, and nothing more. Each language overrides what it needs.
+
+    A subclass is made with `(spec, tree, host)`, and downloads into `host.environments`.
+    """
 
     read: Sequence[Path] = ()  # what the sandbox must show
-    hidden: Sequence[Path] = ()  # and must not, even inside those
+    hidden: Sequence[Path] = ()  # what it must hide, even inside those
     programs: Sequence[Path] = ()  # folders for the PATH
     packages: Sequence[str] = ()  # names that tests must import from their own tree
-    recipe: Recipe | None = None
-    product: Path | None = None  # of `recipe`, once it has run
+    build_step: BuildStep | None = None
+    build_output: Path | None = None  # what `build_step` kept, once the testbed has run it
 
     def generated(self, tree: Tree) -> Tree:
         """The files that a build would add to `tree`."""
         return {}
 
     def furnish(self, scratch: Scratch) -> None:
-        """Add whatever else a job needs to its folder."""
-        if self.product:
-            copy_build(self.product, scratch.host / BUILD)
+        """Add what commands need to a scratch folder whose tree has just been written."""
+        if self.build_output:
+            copy_build(self.build_output, scratch.host / BUILD)
 
     @contextmanager
-    def warmed(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
-        """Around a run of tests, which may be spared work that earlier ones showed it to need."""
+    def caching(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
+        """Wraps each run of tests, so that it can reuse what was compiled for earlier ones."""
         yield
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
+        """The environment variables of each command."""
         return {}
 
     def shadows(self, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Build environments with the machine's own tools, and keep them in the cache."""
+"""The cache of built environments, and the one way to call the tools that build them."""
 
 import errno
 import os
@@ -21,7 +21,7 @@ TIMEOUT = 1800  # seconds; a dependency may have to be compiled
 
 
 class SetupError(TrialError):
-    """A test environment can't be had. `output` is all that the tool said."""
+    """A test environment could not be built. `output` is all that the tool said."""
 
     failure_mode = "no test environment"
 
@@ -34,10 +34,10 @@ class EnvironmentCache:
     """Environments, shared by every commit that needs the same things."""
 
     def __init__(self) -> None:
-        self._failures: dict[Path, SetupError] = {}  # so that a slow failure is met only once
+        self._failures: dict[Path, SetupError] = {}  # so that a slow failure is not repeated
 
     def folder(self, key: object, fill: Callable[[Path], None]) -> Path:
-        """The folder for `key`, which `fill` is given empty the first time."""
+        """The folder for `key`. If it is not in the cache, `fill` is called with it, empty."""
         folder = cache_dir() / "environments" / digest(key)[:20]
         folder.parent.mkdir(parents=True, exist_ok=True)
         complete = folder.with_suffix(".complete")
@@ -58,7 +58,7 @@ class EnvironmentCache:
         return folder
 
 
-def call(
+def run_tool(
     argv: Sequence[str], folder: Path, env: Mapping[str, str] | None = None, stdin: str = ""
 ) -> str:
     """Run a package manager as the user would, outside the sandbox, and return its output."""
@@ -80,7 +80,7 @@ def call(
         raise SetupError(f"{name} took over {TIMEOUT // 60} minutes.") from error
     if done.returncode == 0:
         return done.stdout
-    if done.returncode == -signal.SIGINT:  # or a fallback would be tried, and kept
+    if done.returncode == -signal.SIGINT:  # as a SetupError, it would cache a fallback
         raise KeyboardInterrupt
     said = without_credentials(done.stderr.strip() or done.stdout)
     if "no space left on device" in said.lower():

@@ -8,7 +8,10 @@ from miners.tree import Blob, Tree
 
 
 def compiled_catalogs(tree: Tree) -> Tree:
-    sources = {path[:-2] + "mo": blob for path, blob in tree.items() if _is_catalog(path)}
+    """The gettext .mo files that `tree` lacks, made from its .po files."""
+    sources = {
+        path.removesuffix(".po") + ".mo": blob for path, blob in tree.items() if _is_catalog(path)
+    }
     compiled = {path: _compile(blob) for path, blob in sources.items() if path not in tree}
     return {path: blob for path, blob in compiled.items() if blob}
 

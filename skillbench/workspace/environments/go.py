@@ -4,15 +4,16 @@ import posixpath
 from pathlib import Path
 
 from miners.tree import Tree
-from skillbench.workspace.environments.base import BUILD, Environment, Recipe
-from skillbench.workspace.environments.cache import EnvironmentCache, call
+from skillbench.workspace.environments.base import BUILD, BuildStep, Environment
+from skillbench.workspace.environments.cache import run_tool
 from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
 
 _MANIFESTS = ("go.mod", "go.sum", "go.work", "go.work.sum")
-# Never the project's own packages: the compiled fix must not be lying about.
-_WARM_UP = (
+# Never the project's own packages, or an agent could find the true fix in the build cache.
+_COMPILE_DEPENDENCIES = (
     "go list -deps -test -e -f "
     "'{{if or .Standard (and .Module (not .Module.Main) (not .Module.Replace))}}"
     "{{.ImportPath}}{{end}}' ./... | grep -v ' ' | xargs go build || true"
@@ -20,7 +21,7 @@ _WARM_UP = (
 
 
 class GoEnvironment(Environment):
-    def __init__(self, spec: EnvironmentSpec, tree: Tree, environments: EnvironmentCache) -> None:
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
         files = {p: blob for p, blob in tree.items() if posixpath.basename(p) in _MANIFESTS}
         is_vendored = posixpath.join(spec.folder, "vendor/modules.txt") in tree
 
@@ -30,15 +31,15 @@ class GoEnvironment(Environment):
             project.mkdir(parents=True, exist_ok=True)
             env = {"GOMODCACHE": str(folder / "modules"), "GOFLAGS": "-modcacherw"}
             if not is_vendored:
-                call(["go", "mod", "download"], project, env)
-            (folder / "root").write_text(call(["go", "env", "GOROOT"], project, env).strip())
+                run_tool(["go", "mod", "download"], project, env)
+            (folder / "root").write_text(run_tool(["go", "env", "GOROOT"], project, env).strip())
 
-        version = call(["go", "version"], Path("/"))
+        version = run_tool(["go", "version"], Path("/"))
         key = ["go", version, spec.folder, is_vendored, {p: blob.id for p, blob in files.items()}]
-        self._folder = environments.folder(key, download)
+        self._folder = host.environments.folder(key, download)
         self._root = Path((self._folder / "root").read_text())
         self.read, self.programs = [self._folder, self._root], [self._root / "bin"]
-        self.recipe = Recipe(key, _WARM_UP)
+        self.build_step = BuildStep(key, _COMPILE_DEPENDENCIES)
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         return {

@@ -12,31 +12,40 @@ from miners.languages import project_folder
 from miners.manifests import json_at
 from miners.tree import Blob, Tree, parents, subtree
 from skillbench.workspace.environments.base import Environment
-from skillbench.workspace.environments.cache import EnvironmentCache, SetupError, call
+from skillbench.workspace.environments.cache import SetupError, run_tool
 from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
 
 _NPM_LOCKS = ("package-lock.json", "npm-shrinkwrap.json")
 _PNPM_LOCK = "pnpm-lock.yaml"
 _INPUTS = (*_NPM_LOCKS, _PNPM_LOCK, "yarn.lock", "pnpm-workspace.yaml", ".npmrc")
+# The fields of package.json that affect what is installed.
 _FIELD = re.compile(r"name|workspaces|overrides|resolutions|pnpm|\w*[dD]ependencies(Meta)?")
-_PNPM_FOR_LOCK = {"5": "7", "6": "8"}  # newer locks are read by pnpm 10
-_NPM_OPTIONS = ["--ignore-scripts", "--no-audit", "--no-fund", "--include=dev"]
+_PNPM_FOR_LOCK = {"5": "7", "6": "8"}  # pnpm's version by its lock's; newer locks get pnpm 10
+_NPM_OPTIONS = [
+    "--ignore-scripts",
+    "--no-audit",
+    "--no-fund",
+    "--include=dev",
+    "--legacy-peer-deps",
+]
 
 
 class JavaScriptEnvironment(Environment):
-    def __init__(self, spec: EnvironmentSpec, tree: Tree, environments: EnvironmentCache) -> None:
-        self._home = _workspace_root(tree, spec.folder)
-        self._folders = dict.fromkeys([spec.folder, self._home])
-        files = _inputs(subtree(tree, self._home))
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
+        self._root = _workspace_root(tree, spec.folder)
+        self._folders = dict.fromkeys([spec.folder, self._root])
+        files = _inputs(subtree(tree, self._root))
         self._members = [posixpath.dirname(p) for p in files if p.endswith("package.json")]
-        facts = call(["node", "-p", "process.version + ' ' + process.execPath"], Path("/"))
+        facts = run_tool(["node", "-p", "process.version + ' ' + process.execPath"], Path("/"))
         version, _, path = facts.strip().partition(" ")
-        as_of = None if files.keys() & {*_NPM_LOCKS, _PNPM_LOCK} else spec.as_of
-        key = ["javascript", version, {path: blob.id for path, blob in files.items()}]
-        self._installed = environments.folder(
-            [*key, as_of and f"{as_of:%Y-%m}"], lambda folder: _install(files, spec.as_of, folder)
+        is_locked = files.keys() & {*_NPM_LOCKS, _PNPM_LOCK}
+        month = f"{spec.as_of:%Y-%m}" if spec.as_of and not is_locked else None
+        key = ["javascript", version, {path: blob.id for path, blob in files.items()}, month]
+        self._installed = host.environments.folder(
+            key, lambda folder: _install(files, spec.as_of, folder)
         )
         self.programs = [Path(path).parent]
         self.read = [self._installed, *self.programs, *Path(path).parents[1].glob("lib")]
@@ -44,8 +53,8 @@ class JavaScriptEnvironment(Environment):
     def furnish(self, scratch: Scratch) -> None:
         for member in self._members:
             modules = self._installed / member / "node_modules"
-            target = scratch.host / "tree" / self._home / member / "node_modules"
-            # An edit may have put a link on the way, which must not be written through.
+            target = scratch.host / "tree" / self._root / member / "node_modules"
+            # An agent's edit may have put a link on the path, and we must not write through it.
             if modules.is_dir() and target.resolve() == target and target.parent.is_dir():
                 self._link(modules, target, scratch)
 
@@ -62,7 +71,7 @@ class JavaScriptEnvironment(Environment):
             if real.is_relative_to(self._installed):
                 place = real.relative_to(self._installed)
                 if "node_modules" not in place.parts:  # one of the repository's own packages
-                    real = scratch.inside / "tree" / self._home / place
+                    real = scratch.inside / "tree" / self._root / place
             (target / entry.name).symlink_to(real)
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
@@ -79,15 +88,11 @@ def _workspace_root(tree: Tree, folder: str) -> str:
 
 
 def _inputs(tree: Tree) -> Tree:
-    """What installing depends on, and no more, so that commits share the result."""
+    """Only what installing depends on, so that many commits share one installation."""
     files = {p: blob for p, blob in tree.items() if p in _INPUTS or p.startswith("patches/")}
     is_workspace = "workspaces" in json_at(tree, "package.json") or "pnpm-workspace.yaml" in tree
     for path in tree:
-        if path == "package.json" or (
-            is_workspace
-            and path.endswith("/package.json")
-            and project_folder(path.removesuffix("on"), tree) == posixpath.dirname(path)
-        ):
+        if path == "package.json" or (is_workspace and _is_member(path, tree)):
             manifest = {
                 key: value
                 for key, value in json_at(tree, path).items()
@@ -97,25 +102,33 @@ def _inputs(tree: Tree) -> Tree:
     return files
 
 
+def _is_member(path: str, tree: Tree) -> bool:
+    """Whether `path` is the manifest of a workspace's package, and not of a test's fixture."""
+    folder, name = posixpath.split(path)
+    return name == "package.json" and project_folder(f"{folder}/index.js", tree) == folder
+
+
 def _install(files: Tree, as_of: date | None, folder: Path) -> None:
+    """Install from the lock file, or else the versions of the commit's date, or else today's."""
     if "package.json" not in files:
         return
     write_tree(files, folder)
     attempts = []
     if files.keys() & _NPM_LOCKS:
-        attempts.append(["npm", "ci", *_NPM_OPTIONS, "--legacy-peer-deps"])
+        attempts.append(["npm", "ci", *_NPM_OPTIONS])
     elif _PNPM_LOCK in files:
         lock = re.search(r"lockfileVersion: '?(\d+)", files[_PNPM_LOCK].text())
         pnpm = f"pnpm@{_PNPM_FOR_LOCK.get(lock[1] if lock else '', '10')}"
         attempts.append(["npx", "--yes", pnpm, "install", "--frozen-lockfile", "--ignore-scripts"])
-    # The month's first day serves all of its commits, unless one needs something newer.
-    for day in [as_of.replace(day=1), as_of + timedelta(1)] if as_of else []:
-        attempts.append(["npm", "install", *_NPM_OPTIONS, "--legacy-peer-deps", f"--before={day}"])
+    if as_of:
+        # The month's first day serves all of its commits, unless one needs something newer.
+        for day in (as_of.replace(day=1), as_of + timedelta(1)):
+            attempts.append(["npm", "install", *_NPM_OPTIONS, f"--before={day}"])
     try:
         for attempt in attempts:
             with suppress(SetupError):
-                call(attempt, folder)
+                run_tool(attempt, folder)
                 return
-        call(["npm", "install", *_NPM_OPTIONS, "--legacy-peer-deps"], folder)
+        run_tool(["npm", "install", *_NPM_OPTIONS], folder)
     finally:
         (folder / ".npmrc").unlink(missing_ok=True)  # it may hold a token

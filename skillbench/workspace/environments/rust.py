@@ -7,10 +7,11 @@ import tempfile
 from pathlib import Path
 
 from miners.manifests import toml_at
-from miners.tree import Blob, Tree
-from skillbench.workspace.environments.base import BUILD, Environment, Recipe
-from skillbench.workspace.environments.cache import EnvironmentCache, call
+from miners.tree import Tree
+from skillbench.workspace.environments.base import BUILD, BuildStep, Environment, files_under
+from skillbench.workspace.environments.cache import run_tool
 from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
 
@@ -18,21 +19,21 @@ _MANIFESTS = ("Cargo.toml", "Cargo.lock", "rust-toolchain", "rust-toolchain.toml
 
 
 class RustEnvironment(Environment):
-    def __init__(self, spec: EnvironmentSpec, tree: Tree, environments: EnvironmentCache) -> None:
+    def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
         manifests = {p: blob.id for p, blob in tree.items() if posixpath.basename(p) in _MANIFESTS}
-        key = ["rust", call(["rustc", "--version"], Path("/")), spec.folder, manifests]
-        self._folder = environments.folder(key, lambda folder: _vendor(tree, spec.folder, folder))
+        key = ["rust", run_tool(["rustc", "--version"], Path("/")), spec.folder, manifests]
+        self._folder = host.environments.folder(
+            key, lambda folder: _vendor(tree, spec.folder, folder)
+        )
         sysroot = Path((self._folder / "sysroot").read_text())
         self.read, self.programs = [self._folder, sysroot], [sysroot / "bin"]
-        # The project's own crates are cleaned away: the compiled fix must not be lying about.
+        # The project's own crates are cleaned, or an agent could find the true fix in the build.
         names = {str(toml_at(tree, path, "package").get("name", "")) for path in manifests}
         cleaning = (f"cargo clean --package {shlex.quote(name)}" for name in sorted(names - {""}))
-        self.recipe = Recipe(key, "\n".join(["cargo test --no-run", *cleaning, "true"]))
+        self.build_step = BuildStep(key, "\n".join(["cargo test --no-run", *cleaning, "true"]))
 
     def generated(self, tree: Tree) -> Tree:
-        locks = self._folder / "locks"
-        found = locks.rglob("Cargo.lock")
-        return {path.relative_to(locks).as_posix(): Blob.of(path.read_bytes()) for path in found}
+        return files_under(self._folder / "locks")
 
     def furnish(self, scratch: Scratch) -> None:
         super().furnish(scratch)
@@ -50,14 +51,14 @@ class RustEnvironment(Environment):
 
 
 def _vendor(tree: Tree, project: str, folder: Path) -> None:
+    """Download the dependencies, and keep any lock file that cargo had to write."""
     with tempfile.TemporaryDirectory(prefix="skillbench-") as name:
         copy = Path(name).resolve()
         write_tree(tree, copy)
         vendor = ["cargo", "vendor", "--respect-source-config", str(folder / "vendor")]
-        (folder / "config.toml").write_text(call(vendor, copy / project))
-        (folder / "sysroot").write_text(call(["rustc", "--print=sysroot"], copy / project).strip())
-        locks = {p.relative_to(copy).as_posix(): p for p in copy.rglob("Cargo.lock")}
-        made = {
-            path: Blob.of(file.read_bytes()) for path, file in locks.items() if path not in tree
-        }
-        write_tree(made, folder / "locks")
+        (folder / "config.toml").write_text(run_tool(vendor, copy / project))
+        (folder / "sysroot").write_text(
+            run_tool(["rustc", "--print=sysroot"], copy / project).strip()
+        )
+        locks = files_under(copy, "Cargo.lock")
+        write_tree({path: locks[path] for path in locks.keys() - tree.keys()}, folder / "locks")

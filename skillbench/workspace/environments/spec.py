@@ -1,4 +1,4 @@
-"""How a task records its environment."""
+"""The `[environment]` table of a task."""
 
 from datetime import date
 from typing import Literal
@@ -14,7 +14,7 @@ RunnerName = Literal["pytest", "jest", "vitest", "node:test", "go", "cargo", "ju
 
 
 class EnvironmentSpec(Record):
-    """Enough to get a task's environment back on another machine."""
+    """Enough to rebuild a task's environment on another machine."""
 
     language: Language = "python"
     runner: RunnerName = "pytest"
@@ -23,7 +23,7 @@ class EnvironmentSpec(Record):
     as_of: date | None = None  # no package is newer than this
     python: str | None = None  # a version to build with, or the path of an environment to use
     requirements: list[str] = []
-    project_version: str | None = None  # an exported tree has no tags to work it out from
+    project_version: str | None = None  # stored, since a task's tree has no git tags
     build: bool = False  # the tests need files that only the project's build makes
 
     @field_validator("project_version")
@@ -42,6 +42,7 @@ class EnvironmentSpec(Record):
 
 
 def as_version(text: str | None) -> str | None:
+    """`text` as a normalized version number, or None if it is not one."""
     try:
         return str(Version(text or ""))
     except InvalidVersion:

@@ -1,8 +1,12 @@
-"""Compile each version of a module once, and not in every run of tests.
+"""Compile each version of a module once, and not again in every run of tests.
 
-A run only says which modules it imported. They are compiled in a sandbox of their own, where none
-of the project's code runs, so a run can't forge what a later one loads. A run gets the code of
-its own tree and environment alone, since another tree's could give the fix away.
+Each run has a new copy of its tree, so Python's and pytest's own caches are always empty. Instead:
+
+1. A run notes which modules it imported (`injected/_skillbench_bytecode.py`).
+2. Before the next run, those are compiled (`injected/_skillbench_compiler.py`). That happens in a
+   separate sandbox where none of the project's code runs, so a run can't forge a later one's code.
+3. The next run gets a bundle of the results. It holds code for that run's tree and environment
+   only, since another tree's could give the fix away.
 """
 
 import os
@@ -17,29 +21,29 @@ from threading import Lock
 from miners.tree import SYMLINK, Blob, Tree
 from skillbench.config import Access
 from skillbench.storage import MB
-from skillbench.workspace import guest
+from skillbench.workspace import injected
 from skillbench.workspace.runners.base import plain_file
 from skillbench.workspace.sandbox import Sandbox, Scratch
 from skillbench.workspace.trees import write_tree
 
-MAX_BYTES = 48 * MB  # kept in memory, and so of one bundle
+MAX_BYTES = 48 * MB  # of bytecode kept in memory
 MAX_MODULES = 4_000  # remembered for one environment
-MAX_SOURCE = 2 * MB
-MIN_WORK = 60_000  # bytes of plain source; less is compiled sooner than a compiler starts
-REWRITING_COST = 6  # a byte, against plain compiling
+MAX_SOURCE = 2 * MB  # a larger module is not cached
+MIN_WORK = 60_000  # bytes of source; for less, starting the compiler costs more than it saves
+REWRITING_COST = 6  # how many times slower it is to compile a module whose asserts pytest rewrites
 
 _COMPILER = "_skillbench_compiler.py"
 
 
 @dataclass(frozen=True, order=True)
 class _Module:
-    path: str  # from the tree's root, or if it is the environment's, absolute
-    is_rewritten: bool  # by pytest
+    path: str  # relative for a file of the tree, absolute for one of the environment
+    is_rewritten: bool  # whether pytest rewrites its asserts
 
 
 @dataclass
-class Store:
-    """What one command has compiled. It is never on disk, where a run might reach it."""
+class BytecodeStore:
+    """What one command has compiled. It stays in memory, out of reach of the tests."""
 
     _imported: dict[Path, set[_Module]] = field(default_factory=dict)
     _records: OrderedDict[object, bytes] = field(default_factory=OrderedDict)
@@ -70,17 +74,17 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Compiler:
-    """For one environment, which shows the folders `read` but for `hidden`."""
+class BytecodeCompiler:
+    """Makes the bundles for one environment. `read` and `hidden` are as in `Environment`."""
 
     python: Path
     read: Sequence[Path]
     hidden: Sequence[Path]
     sandbox: Sandbox
-    store: Store
+    store: BytecodeStore
 
     def bundle(self, tree: Tree, test_files: Sequence[str]) -> bytes:
-        """The code that a run of these files, or of all, is likely to import."""
+        """The code that a run of `test_files` is likely to import. No files means all tests."""
         wanted = {}
         for module in self._expected(tree, test_files):
             blob = tree.get(module.path)
@@ -96,14 +100,14 @@ class Compiler:
                 self.store.put(key, record)
         return b"".join(self.store.get(key) or b"" for key in wanted)
 
-    def learn(self, scratch: Scratch, tree: Tree) -> None:
-        """Remember what a finished run imported. It may lie, which can only waste some time."""
+    def note_imports(self, scratch: Scratch, tree: Tree) -> None:
+        """Remember what a finished run imported. A false list can only waste some time."""
         modules, root = set(), f"{scratch.inside}/tree/"
         notes = plain_file(scratch.host / "io" / "imported").decode(errors="replace")
         for note in notes.split("\0", MAX_MODULES)[:MAX_MODULES]:
-            path = posixpath.normpath(note[1:]).removeprefix(root)
+            how, path = note[:1], posixpath.normpath(note[1:]).removeprefix(root)
             if path in tree or any(map(Path(path).is_relative_to, self.read)):
-                modules.add(_Module(path, is_rewritten=note.startswith("r")))
+                modules.add(_Module(path, is_rewritten=how == "r"))
         self.store.note(self.python, modules)
 
     def _expected(self, tree: Tree, test_files: Sequence[str]) -> Iterator[_Module]:
@@ -114,19 +118,19 @@ class Compiler:
                     yield module
             elif module.path in tree and tree[module.path].mode != SYMLINK:
                 is_test = module.is_rewritten and not module.path.endswith("conftest.py")
-                if not (is_test and test_files) or module.path in test_files:
+                if not is_test or not test_files or module.path in test_files:
                     yield module
 
     def _compile(self, items: Sequence[tuple[_Module, Blob | None]]) -> list[bytes]:
-        """A record for each, which is empty if it can't be had."""
+        """A bundle record for each module, which is empty if the module did not compile."""
         with self.sandbox.scratch() as scratch:
-            files, arguments = {_COMPILER: guest.modules()[_COMPILER]}, []
+            files, arguments = {_COMPILER: Blob.of(injected.source(_COMPILER))}, []
             for index, (module, blob) in enumerate(items):
                 path = module.path
                 if blob:
                     path = str(scratch.inside / "support" / "sources" / f"{index}.py")
                     files[f"sources/{index}.py"] = blob
-                arguments.append("pr"[module.is_rewritten] + path)
+                arguments.append(("r" if module.is_rewritten else "p") + path)
             write_tree(files, scratch.host / "support")
             script, results = scratch.inside / "support" / _COMPILER, scratch.inside / "io"
             self.sandbox.run(
@@ -141,7 +145,7 @@ class Compiler:
 
 
 def _work(module: _Module, blob: Blob | None) -> int:
-    """What compiling costs, in bytes of plain source. Nothing if it is not to be done."""
+    """What compiling costs, in bytes of plain source. Zero for a module that is not cached."""
     if blob is None and not os.path.isfile(module.path):
         return 0
     size = len(blob.read()) if blob else os.path.getsize(module.path)

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-from miners.tree import Blob, Tree
-from skillbench.workspace.environments.base import Environment
+from miners.tree import Tree
+from skillbench.workspace.environments.base import Environment, files_under
 from skillbench.workspace.environments.cache import EnvironmentCache, SetupError
 from skillbench.workspace.environments.catalogs import compiled_catalogs
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import installed, interpreters, uv
-from skillbench.workspace.python.bytecode import Compiler
+from skillbench.workspace.python.bytecode import BytecodeCompiler
 from skillbench.workspace.python.interpreters import Interpreter
 from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.sandbox import Scratch
@@ -33,21 +33,18 @@ class PythonEnvironment(Environment):
         self.programs = [interpreter.python.parent]
         self._is_pytest = spec.runner == "pytest"
         private = [host.repository, *self.hidden]
-        self._compiler = Compiler(
+        self._compiler = BytecodeCompiler(
             interpreter.python, self.read, private, host.sandbox, host.bytecode
         )
         if spec.build:
-            self.recipe = installed.build_recipe(local.main, tree, interpreter.python)
+            self.build_step = installed.wheel_build(local.main, tree, interpreter.python)
 
     def generated(self, tree: Tree) -> Tree:
         files = dict(compiled_catalogs(tree))
         for project in self._projects:
             files |= installed.version_file(project, project.version or self._version)
-        if self.product:
-            built = filter(Path.is_file, self.product.rglob("*"))
-            files |= {
-                p.relative_to(self.product).as_posix(): Blob.of(p.read_bytes()) for p in built
-            }
+        if self.build_output:
+            files |= files_under(self.build_output)
         return files
 
     def furnish(self, scratch: Scratch) -> None:
@@ -57,11 +54,11 @@ class PythonEnvironment(Environment):
             write_tree(installed.scripts(project, self._interpreter.python), support)
 
     @contextmanager
-    def warmed(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
+    def caching(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
         bundle = self._compiler.bundle(tree, test_files) if self._is_pytest else b""
         (scratch.host / "support" / "bytecode").write_bytes(bundle)
         yield
-        self._compiler.learn(scratch, tree)
+        self._compiler.note_imports(scratch, tree)
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         support = scratch.inside / "support"
@@ -104,6 +101,7 @@ def build(
     indexes: Sequence[str],
     environments: EnvironmentCache,
 ) -> Interpreter:
+    """A virtual environment on `base` with exactly `pins`, from the cache if it is there."""
     folder = environments.folder(
         ["python", str(base.python.resolve()), pins],
         lambda folder: uv.create_environment(folder, base.python, pins, as_of, indexes),

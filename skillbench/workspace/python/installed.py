@@ -1,4 +1,4 @@
-"""Make a tree look installed, without the cost or the old build back end of installing it."""
+"""Make a tree look installed. Really installing it would be slow, and old builds often fail."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from miners.layout import Layout, Role
 from miners.tree import EXECUTABLE, Blob, Tree, is_safe
-from skillbench.workspace.environments.base import Recipe
+from skillbench.workspace.environments.base import BuildStep
 from skillbench.workspace.python.project import PythonProject
 from skillbench.workspace.trees import write_tree
 
@@ -23,6 +23,7 @@ getattr(back_end, attribute, back_end).build_wheel(os.path.expanduser("~/build")
 
 
 def version_file(project: PythonProject, version: str) -> Tree:
+    """The file that setuptools-scm or hatch-vcs would write."""
     if project.version_file is None:
         return {}
     text = version
@@ -63,17 +64,19 @@ def scripts(project: PythonProject, python: Path) -> Tree:
     return found
 
 
-def build_recipe(project: PythonProject, tree: Tree, python: Path) -> Recipe:
+def wheel_build(project: PythonProject, tree: Tree, python: Path) -> BuildStep:
     """Build a wheel, and keep the files that the tree lacks: extensions and generated code."""
 
     def keep(built: Path, kept: Path) -> None:
         for wheel in built.glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
-                names = [n for n in archive.namelist() if is_safe(n) and ".dist-info/" not in n]
-                new = {path: name for name in names if (path := _place(project, name, tree))}
-                write_tree({path: Blob.of(archive.read(name)) for path, name in new.items()}, kept)
+                for name in filter(is_safe, archive.namelist()):
+                    path = _place(project, name, tree)
+                    if path and ".dist-info/" not in name:
+                        write_tree({path: Blob.of(archive.read(name))}, kept)
 
     layout = Layout(tree)
+    # Ordinary Python files are left out of the key, so that most commits share one build.
     inputs = {
         path: blob.id
         for path, blob in tree.items()
@@ -81,7 +84,7 @@ def build_recipe(project: PythonProject, tree: Tree, python: Path) -> Recipe:
         and (not path.endswith(".py") or posixpath.basename(path) in ("setup.py", "build.py"))
     }
     command = shlex.join([str(python), "-c", _BUILD_WHEEL, project.back_end])
-    return Recipe(["wheel", str(python), project.folder, inputs], command, keep)
+    return BuildStep(["wheel", str(python), project.folder, inputs], command, keep)
 
 
 def _place(project: PythonProject, name: str, tree: Tree) -> str | None:
@@ -90,5 +93,7 @@ def _place(project: PythonProject, name: str, tree: Tree) -> str | None:
     if any(path in tree for path in paths):
         return None
     package = name.partition("/")[0]
-    homes = (posixpath.normpath(f"{root}/{package}/__init__.py") for root in project.roots)
-    return next((path for path, home in zip(paths, homes, strict=True) if home in tree), paths[0])
+    for root, path in zip(project.roots, paths, strict=True):
+        if posixpath.normpath(f"{root}/{package}/__init__.py") in tree:
+            return path
+    return paths[0]

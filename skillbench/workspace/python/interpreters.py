@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -22,7 +23,7 @@ from skillbench.workspace.python import uv
 from skillbench.workspace.python.project import PythonProject
 
 OLDEST = 8  # minor version; uv supports nothing older in full
-_YEAR_OF_3_0 = 2011  # counting back from today's pace: 3.N comes out late in this year plus N
+_YEAR_OF_3_0 = 2011  # at today's yearly pace, Python 3.N comes out late in this year plus N
 
 _DESCRIBE = """
 import json, pkgutil, site, sys
@@ -39,6 +40,8 @@ print(json.dumps({
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python, or a virtual environment, as it describes itself."""
+
     python: Path
     version: str
     prefix: Path
@@ -52,15 +55,15 @@ class Interpreter:
         return self.prefix != self.base_prefix or "pytest" in self.modules
 
     @property
-    def settled(self) -> date:
-        """When packages had caught up with this version. Older ones rarely run on it."""
+    def supported_from(self) -> date:
+        """The date by which most packages supported this version. Older ones rarely run on it."""
         return date(_YEAR_OF_3_0 + int(self.version.split(".")[1]), 12, 31)
 
     def folders(self, private: list[Path]) -> list[Path]:
-        """What must be visible for the interpreter to run."""
+        """The folders that it needs to run. Of one that holds a `private` path, only its parts."""
         prefixes = {self.prefix, self.base_prefix}
         link = self.python
-        while link.is_symlink():  # each hop must be there too
+        while link.is_symlink():  # every link on the way must be visible too
             link = Path(os.path.normpath(link.parent / os.readlink(link)))
             prefixes.add(link.parent.parent)
         visible = []
@@ -84,22 +87,33 @@ class Interpreter:
         ]
 
 
-def fitting(project: PythonProject, day: date) -> Interpreter:
-    """The newest Python that was in use on `day`, and that the project allows and knew of."""
+def best_for(project: PythonProject, day: date) -> Interpreter:
+    """The Python to test `project` with, as it was on `day`."""
+    *preferred, last = ranked_versions(project, day, _installed())
+    for version in preferred:
+        if python := _downloaded(version):
+            return describe(python)
+    return find(last)
+
+
+def ranked_versions(project: PythonProject, day: date, installed: Container[str]) -> list[str]:
+    """The versions to try, best first.
+
+    A version is suited if the project allows it, and it was in use on `day`. The newest suited one
+    that is installed is best. Next is one to download, and last is any allowed one that is here.
+    """
     try:
         wanted = SpecifierSet(project.requires_python)
     except InvalidSpecifier:
         wanted = SpecifierSet()
-    allowed = [n for n in range(OLDEST, 40) if f"3.{n}.99" in wanted or f"3.{n}.0" in wanted]
-    allowed = allowed or list(range(OLDEST, 40))
+    minors = range(OLDEST, 40)
+    allowed = [n for n in minors if f"3.{n}.99" in wanted or f"3.{n}.0" in wanted] or list(minors)
     newest = min(day.year - _YEAR_OF_3_0 - 1, project.newest_python or 99)
     suited = [n for n in allowed if n <= newest] or allowed[:1]
-    installed = _installed()
-    if present := [n for n in suited if f"3.{n}" in installed]:
-        return describe(installed[f"3.{present[-1]}"])
-    if downloaded := _downloaded(f"3.{suited[-1]}"):
-        return describe(downloaded)
-    return find(f"3.{next((n for n in allowed if f'3.{n}' in installed), suited[-1])}")
+    present = [n for n in allowed if f"3.{n}" in installed]
+    best = max((n for n in present if n in suited), default=None)
+    ranked = [best] if best else [suited[-1], *present[:1]]
+    return [f"3.{n}" for n in ranked]
 
 
 def find(request: str) -> Interpreter:
@@ -126,12 +140,12 @@ def named(choice: str | None, root: Path) -> Interpreter | None:
             f"There is no Python at {path}. Give --python a version such as 3.12, "
             "an interpreter, or a virtual environment."
         )
-    return _describe(path)  # not remembered, since the user may install more into it
+    return _describe(path)  # not cached, since the user may install more into it
 
 
 @cache
 def _installed() -> dict[str, Path]:
-    """By minor version. Our own comes first, then pyenv's, which hide behind shims."""
+    """By minor version. The running Python is preferred, then pyenv's, then those uv finds."""
     found: dict[str, Path] = {}
     with suppress(SetupError):
         found |= uv.installed_pythons()
@@ -162,7 +176,7 @@ def _describe(python: Path) -> Interpreter:
             "Name another with --python."
         ) from error
     return Interpreter(
-        python=Path(facts["python"]),  # seen through shims, which would not work in the sandbox
+        python=Path(facts["python"]),  # the real program, since a shim would fail in the sandbox
         version=facts["version"],
         prefix=Path(facts["prefix"]),
         base_prefix=Path(facts["base_prefix"]),

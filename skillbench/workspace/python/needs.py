@@ -3,14 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from skillbench.workspace.python.local_packages import LocalPackages
-from skillbench.workspace.python.requirements import name_of
+from skillbench.workspace.python.local_packages import LocalPackages, name_of
 from skillbench.workspace.report import Report
 
-_MISSING = re.compile(r"(?:No module named|could not import|Error importing plugin) ['\"]([\w.]+)")
-_NOT_IN = re.compile(r"cannot import name '\w+' from (?:partially initialized module )?'([\w.]+)'")
+_NO_MODULE = re.compile(
+    r"(?:No module named|could not import|Error importing plugin) ['\"]([\w.]+)"
+)
+_NO_NAME = re.compile(r"cannot import name '\w+' from (?:partially initialized module )?'([\w.]+)'")
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f", ".f90")
-# Where a module and its package have unlike names.
+# Modules whose package has a different name.
 _PACKAGES = {
     "attr": "attrs",
     "bs4": "beautifulsoup4",
@@ -39,17 +40,19 @@ _UNKNOWN = re.compile(
 
 
 @dataclass(frozen=True)
-class Needs:
+class MissingParts:
+    """What an environment would need for a run's errors to go away."""
+
     requirements: list[str]
-    build: bool  # a module of the project's own is missing, which its build may make
+    build: bool  # one of the project's own modules is missing, and its build may make it
 
 
-def needs_of(report: Report, local: LocalPackages) -> Needs:
-    """Only what the project declares somewhere, or well-known test tools: never a guessed name."""
+def missing_parts(report: Report, local: LocalPackages) -> MissingParts:
+    """Names only packages that the project declares, or well-known test tools. Never a guess."""
     text = report.all_complaints()
     own = {name.partition(".")[0] for project in local.projects for name in project.packages}
-    missing = {name.partition(".")[0] for name in _MISSING.findall(text)}
-    lacking = {name.partition(".")[0] for name in _NOT_IN.findall(text)}
+    missing = {name.partition(".")[0] for name in _NO_MODULE.findall(text)}
+    incomplete = {name.partition(".")[0] for name in _NO_NAME.findall(text)}
     declared = {name_of(item): item for item in [*local.locked, *local.declared.anywhere]}
     declared = {"setuptools": "setuptools<81", "mock": "mock"} | declared  # 81 has no pkg_resources
     wanted = {
@@ -59,12 +62,13 @@ def needs_of(report: Report, local: LocalPackages) -> Needs:
         if _provides(name, module)
     }
     wanted |= {declared.get(plugin, plugin) for plugin in missing_plugins(text)}
-    is_private = any(name.startswith("_") for name in missing) and not wanted
-    return Needs(sorted(wanted), build=is_private or not own.isdisjoint(missing | lacking))
+    may_be_extension = any(name.startswith("_") for name in missing) and not wanted
+    is_own = not own.isdisjoint(missing | incomplete)
+    return MissingParts(sorted(wanted), build=is_own or may_be_extension)
 
 
 def missing_modules(text: str) -> list[str]:
-    return _MISSING.findall(text)
+    return _NO_MODULE.findall(text)
 
 
 def missing_plugins(text: str) -> list[str]:

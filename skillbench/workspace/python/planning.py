@@ -11,8 +11,7 @@ from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import interpreters, uv
 from skillbench.workspace.python.environment import build
-from skillbench.workspace.python.local_packages import LocalPackages
-from skillbench.workspace.python.requirements import name_of
+from skillbench.workspace.python.local_packages import LocalPackages, name_of
 
 
 def plan(
@@ -22,7 +21,10 @@ def plan(
     host: Host,
     more: Sequence[str] = (),
 ) -> EnvironmentSpec:
-    """`draft`, with an environment that installs: the user's own, or one for its date."""
+    """Complete `draft` with the user's own environment, or with pins that are known to install.
+
+    `tag` is the nearest git tag, for the project's version, and `more` are extra requirements.
+    """
     settings, project, day = host.settings, local.main, draft.as_of or date.today()
     tagged = re.search(r"\d+(\.\d+)*", tag or "")
     version = project.version or (tagged[0] if tagged else "0")
@@ -32,18 +34,24 @@ def plan(
         return draft.model_copy(update={"python": portable(base.python, host.root), "as_of": None})
     if base is None:
         chosen = settings.python
-        base = interpreters.find(chosen) if chosen else interpreters.fitting(project, day)
+        base = interpreters.find(chosen) if chosen else interpreters.best_for(project, day)
 
     own = [name_of(project.name) for project in local.projects if project.name]
     core = [*local.declared.runtime, *settings.requirements, *more, "pytest"]
-    core += project.build_requirements if draft.build or settings.setup else []
+    if draft.build or settings.setup:
+        core += project.build_requirements
     core = [requirement for requirement in core if name_of(requirement) not in own]
-    full, day = [*core, *local.declared.tests], max(day, base.settled)
-    # Ever less faithful to the commit. With just `core`, what the tests miss is added later.
+    full = [*core, *local.declared.tests]
+    day = max(day, base.supported_from)
+    # The most faithful to the commit comes first. What `core` leaves out can be added later.
     choices: list[tuple[list[str], list[str], date | None]] = [
-        *([(full, local.locked, day)] if local.locked else []),
-        *((wanted, [], as_of) for as_of in (day, None) for wanted in (full, core)),
+        (full, [], day),
+        (core, [], day),
+        (full, [], None),
+        (core, [], None),
     ]
+    if local.locked:
+        choices.insert(0, (full, local.locked, day))
     errors = []
     for wanted, locked, as_of in choices:
         try:

@@ -13,14 +13,13 @@ from miners.manifests import ini_at, lines, table, tables, toml_at
 from miners.tree import Tree, is_safe, parents, subtree
 from skillbench.outline import parse
 from skillbench.workspace.environments.spec import as_version
-from skillbench.workspace.python.poetry import as_specifier
 
-_OLD_BACK_END = "setuptools.build_meta:__legacy__"
+_DEFAULT_BACK_END = "setuptools.build_meta:__legacy__"
 
 
 @dataclass(frozen=True)
 class PythonProject:
-    """Its paths start at the root of the repository."""
+    """One project's metadata. Its paths start at the root of the repository."""
 
     folder: str
     name: str
@@ -41,10 +40,13 @@ class PythonProject:
         tool, build = table(pyproject, "tool"), table(pyproject, "build-system")
         setup = setup_arguments(tree)
         fields = (
-            setup | ini_at(tree, "setup.cfg", "options") | ini_at(tree, "setup.cfg", "metadata")
+            setup
+            | ini_at(tree, "setup.cfg", "options")
+            | ini_at(tree, "setup.cfg", "metadata")
+            | table(tool, "flit", "metadata")
+            | table(tool, "poetry")
+            | table(pyproject, "project")
         )
-        fields |= table(tool, "flit", "metadata") | table(tool, "poetry")
-        fields |= table(pyproject, "project")
         python = fields.get("requires-python") or fields.get("python_requires")
         poetry_python = str(table(tool, "poetry", "dependencies").get("python", "*"))
         minors = re.findall(r"Python :: 3\.(\d+)", str(fields.get("classifiers")))
@@ -59,7 +61,7 @@ class PythonProject:
             packages=_packages(tree, roots),
             entry_points=_entry_points(tree, pyproject, setup),
             version_file=version_file and posixpath.join(folder, version_file),
-            back_end=str(build.get("build-backend", _OLD_BACK_END)),
+            back_end=str(build.get("build-backend", _DEFAULT_BACK_END)),
             build_requirements=[
                 *(lines(build.get("requires")) or ["setuptools"]),
                 *lines(fields.get("setup_requires")),
@@ -107,6 +109,18 @@ def setup_arguments(tree: Tree) -> dict[str, Any]:
     return arguments
 
 
+def as_specifier(constraint: str) -> str:
+    """Poetry's `^1.2`, `~1.2` or `1.2` as a standard specifier."""
+    if constraint == "*" or "|" in constraint:
+        return ""
+    if match := re.fullmatch(r"([\^~]) ?((\d+(?:\.\d+)*)\S*)", constraint):
+        parts = match[3].split(".")
+        significant = next((i for i, part in enumerate(parts) if int(part)), len(parts) - 1)
+        fixed = parts[: significant + 1] if match[1] == "^" else parts[:2]
+        return f">={match[2]},=={'.'.join(fixed)}.*"
+    return f"=={constraint}" if constraint[:1].isdigit() else constraint
+
+
 def _version_file(tool: dict[str, Any], setup: dict[str, Any]) -> str | None:
     scm = table(setup, "use_scm_version") | table(tool, "setuptools_scm")
     path = (
@@ -120,12 +134,13 @@ def _version_file(tool: dict[str, Any], setup: dict[str, Any]) -> str | None:
 def _entry_points(
     tree: Tree, pyproject: dict[str, Any], setup: dict[str, Any]
 ) -> dict[str, dict[str, str]]:
-    written = table(setup, "entry_points") | ini_at(tree, "setup.cfg", "options.entry_points")
+    as_lines = table(setup, "entry_points") | ini_at(tree, "setup.cfg", "options.entry_points")
     poetry, project = table(pyproject, "tool", "poetry"), table(pyproject, "project")
-    groups = {
-        group: dict(line.replace(" ", "").partition("=")[::2] for line in lines(entries))
-        for group, entries in written.items()
-    }
+    groups: dict[str, dict[str, str]] = {group: {} for group in as_lines}
+    for group, entries in as_lines.items():
+        for line in lines(entries):
+            name, _, target = line.replace(" ", "").partition("=")
+            groups[group][name] = target
     for group, entries in (table(poetry, "plugins") | table(project, "entry-points")).items():
         groups[group] = table(entries)
     scripts = table(poetry, "scripts") | table(project, "scripts")
@@ -133,6 +148,8 @@ def _entry_points(
 
 
 def _import_roots(tree: Tree, tool: dict[str, Any]) -> list[str]:
+    """The declared source folders that really hold code, and last the project's own folder."""
+
     def declared() -> Iterator[str]:
         yield from lines(table(tool, "setuptools", "package-dir").get(""))
         yield from lines(table(tool, "setuptools", "packages", "find").get("where"))
@@ -155,7 +172,7 @@ def _import_roots(tree: Tree, tool: dict[str, Any]) -> list[str]:
 
 
 def _packages(tree: Tree, roots: list[str]) -> list[str]:
-    """Top-level modules and packages, and under a root like `src`, those in a namespace."""
+    """The top-level modules and packages. Under a root such as `src`, namespaced ones too."""
     layout = Layout(tree)
     found = set()
     for path in tree:

@@ -1,24 +1,31 @@
-"""The calls we make to uv."""
+"""The calls that we make to uv, and the package indexes that it is pointed at."""
 
+import configparser
 import json
 import os
 import re
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from miners.manifests import tables, toml_at
+from miners.tree import Tree
 from skillbench.storage import cache_dir
-from skillbench.workspace.environments.cache import SetupError, call
-from skillbench.workspace.python.indexes import index_variables
+from skillbench.workspace.environments.cache import SetupError, run_tool
+from skillbench.workspace.trees import read_file
 
-MAX_EXEMPTIONS = 20  # past this, the index has no dates at all
+MAX_EXEMPTIONS = 20  # packages with no upload date; with more, the index has no dates at all
 
 
 def installed_pythons() -> dict[str, Path]:
+    """The newest final release of CPython for each minor version, such as `3.12`."""
     listed = json.loads(_uv("python", "list", "--only-installed", "--output-format=json"))
     return {
         "{major}.{minor}".format(**found["version_parts"]): Path(found["path"])
@@ -56,14 +63,14 @@ def resolve(
         arguments += ["--constraints", constraints.name]
         while True:
             try:
-                dated = _cutoff(as_of, exempt)
-                output = _uv(*arguments, *dated, stdin="\n".join(requirements), indexes=indexes)
+                cutoff = _cutoff(as_of, exempt)
+                output = _uv(*arguments, *cutoff, stdin="\n".join(requirements), indexes=indexes)
                 return [line for line in output.splitlines() if line and not line.startswith("#")]
             except SetupError as error:
-                undatable = _undatable(error.output)
-                if undatable <= exempt or len(exempt) > MAX_EXEMPTIONS:
+                blocking = _blocked_by_cutoff(error.output)
+                if blocking <= exempt or len(exempt) > MAX_EXEMPTIONS:
                     raise
-                exempt |= undatable
+                exempt |= blocking
 
 
 def _cutoff(as_of: date | None, exempt: set[str]) -> list[str]:
@@ -73,8 +80,8 @@ def _cutoff(as_of: date | None, exempt: set[str]) -> list[str]:
     return [f"--exclude-newer={as_of + timedelta(1)}T00:00:00Z", *exemptions]
 
 
-def _undatable(complaint: str) -> set[str]:
-    """The packages in the way that have no upload date, or that uv needs to build old ones."""
+def _blocked_by_cutoff(complaint: str) -> set[str]:
+    """The packages to exempt from the date: those with none, and setuptools if a build needs it."""
     files = re.findall(r"(\S+?)-\d\S* is missing an upload date", complaint.replace("`", ""))
     failure = re.sub(r"(?m)^warning:.*", "", complaint)
     named = set(map(canonicalize_name, re.findall(r"\w[\w.-]*\w", failure)))
@@ -102,4 +109,95 @@ def _uv(*arguments: str, stdin: str = "", indexes: Sequence[str] = ()) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(folder / "uv")}
     argv = [find_uv_bin(), "--no-progress", "--color=never", *arguments]
-    return call(argv, folder, env | index_variables(indexes), stdin)
+    return run_tool(argv, folder, env | index_variables(indexes), stdin)
+
+
+def project_indexes(tree: Tree) -> list[str]:
+    """The indexes that a project names, as `url`, or as `name=url` so that uv finds its login."""
+
+    def named() -> Iterator[str]:
+        uv = toml_at(tree, "uv.toml") or toml_at(tree, "pyproject.toml", "tool", "uv")
+        poetry = toml_at(tree, "pyproject.toml", "tool", "poetry")
+        for index in [*tables(uv.get("index")), *tables(poetry.get("source"))]:
+            name = re.sub(r"[^\w.-]", "-", str(index.get("name", "")))
+            yield f"{name}={index.get('url')}".removeprefix("=")
+        yield str(uv.get("index-url"))
+        if "requirements.txt" in tree:
+            text = tree["requirements.txt"].text()
+            yield from re.findall(r"(?m)^(?:-i|--(?:extra-)?index-url)[ =]+(\S+)", text)
+
+    return [index for index in named() if re.fullmatch(r"([\w.-]+=)?(https?|file)://\S+", index)]
+
+
+def index_variables(indexes: Sequence[str]) -> dict[str, str]:
+    """The variables that give uv `indexes`, and pip's settings unless uv has an index of its own.
+
+    Addresses may hold passwords, so they are passed this way and never written down.
+    """
+    pip = {} if _uv_has_an_index() else _pip_settings()
+    extra = _reachable(pip.get("extra-index-url", ""))
+    variables = {
+        "UV_DEFAULT_INDEX": pip.get("index-url", ""),
+        "UV_INDEX_STRATEGY": "unsafe-best-match" if extra else "",  # which is how pip picks
+        "UV_FIND_LINKS": ",".join(_reachable(pip.get("find-links", ""))),
+        "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
+        "SSL_CERT_FILE": pip.get("cert", ""),
+        "SSL_CLIENT_CERT": pip.get("client-cert", ""),
+    }
+    variables = {name: value for name, value in variables.items() if name not in os.environ}
+    variables["UV_INDEX"] = " ".join([*os.environ.get("UV_INDEX", "").split(), *indexes, *extra])
+    return {name: value for name, value in variables.items() if value}
+
+
+def _uv_has_an_index() -> bool:
+    if os.environ.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL"}:
+        return True
+    files = [os.environ.get("UV_CONFIG_FILE"), _config_home() / "uv/uv.toml", "/etc/uv/uv.toml"]
+    for file in filter(None, files):
+        with suppress(OSError):
+            text = Path(file).read_text(errors="replace")
+            if re.search(r"(?m)^\s*(\[\[index|(extra-)?index(-url)?\s*=)", text):
+                return True
+    return False
+
+
+def _pip_settings() -> dict[str, str]:
+    """What pip's files and variables say. pip itself may not be installed, so we can't ask it."""
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    for file in _pip_files():
+        with suppress(OSError, configparser.Error):
+            parser.read_string(read_file(file).text())
+    found = []
+    for section in filter(parser.has_section, ["global", "install"]):
+        found += parser.items(section)
+    for name, value in os.environ.items():
+        if name.startswith("PIP_"):
+            found.append((name.removeprefix("PIP_"), value))
+    return {key.lower().replace("_", "-"): value.strip() for key, value in found if value}
+
+
+def _pip_files() -> list[Path]:
+    """In the order in which pip reads them, so that a later one wins."""
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    files = [*(Path(folder, "pip/pip.conf") for folder in shared), Path("/etc/pip.conf")]
+    if not (chosen and Path(chosen).exists()):
+        files += [Path.home() / ".pip/pip.conf", _config_home() / "pip/pip.conf"]
+        files.append(Path.home() / "Library/Application Support/pip/pip.conf")
+    files.append(Path(sys.prefix, "pip.conf"))
+    return [*files, Path(chosen)] if chosen else files
+
+
+def _reachable(places: str) -> list[str]:
+    """Leave out folders that don't exist: pip ignores them, but uv would fail."""
+    return [
+        place
+        for place in places.split()
+        if place.startswith("http") or Path(unquote(place.removeprefix("file://"))).exists()
+    ]
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")

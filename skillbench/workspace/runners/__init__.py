@@ -1,1 +1,10 @@
-"""Test runners. Each module writes a command line, and reads the report that it leaves."""
+"""Test runners. Each one writes a shell script, and reads the report that the script leaves.
+
+To add one:
+
+1. Write a module here that makes a `base.Runner`. `pytest.py` is the shortest example.
+2. Add its name to `RunnerName` in `environments/spec.py`, so that a task may record it.
+3. List it in `RUNNERS` in `detection.py`.
+
+A tool that can write JUnit XML needs no runner of its own: `junit.py` reads that.
+"""

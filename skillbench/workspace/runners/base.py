@@ -1,14 +1,14 @@
-"""What a runner is given. Its paths and test ids start at the project's folder."""
+"""What a runner is, and what it is given. Its paths and test ids start at the project's folder."""
 
 import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from miners.languages import Language, language_of
 from miners.tree import Tree
 from skillbench.storage import MB
+from skillbench.workspace.environments.spec import RunnerName
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
 from skillbench.workspace.sandbox import Scratch
@@ -22,22 +22,22 @@ class Selection:
     """Which tests to run. The default is the whole suite."""
 
     files: tuple[str, ...] = ()
-    only: frozenset[str] = frozenset()
-    skip: frozenset[str] = frozenset()
+    only: frozenset[str] = frozenset()  # test ids; empty means every test in `files`
+    skip: frozenset[str] = frozenset()  # test ids
 
     @classmethod
     def of(cls, test_ids: Collection[str]) -> "Selection":
         return cls(files_of(test_ids), only=frozenset(test_ids))
 
     def within(self, folder: str, language: Language) -> "Selection":
-        """The part that is one project's, named from its folder."""
+        """The part that belongs to one project, named from that project's folder."""
         prefix = f"{folder}/" if folder else ""
-        files, only, skip = (
-            [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-            for names in (self.files, self.only, self.skip)
-        )
-        own = tuple(file for file in files if language_of(file) in (language, "other"))
-        return Selection(own, frozenset(only), frozenset(skip))
+
+        def inside(names: Collection[str]) -> list[str]:
+            return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+        files = (file for file in inside(self.files) if language_of(file) in (language, "other"))
+        return Selection(tuple(files), frozenset(inside(self.only)), frozenset(inside(self.skip)))
 
     def wants(self, test_id: str) -> bool:
         return (not self.only or test_id in self.only) and test_id not in self.skip
@@ -48,13 +48,15 @@ def files_of(test_ids: Collection[str]) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Job:
-    tree: Tree
+class Invocation:
+    """One run of a project's tests."""
+
+    tree: Tree  # the project's files
     selection: Selection
     command: str | None  # the user's, in place of the runner's own
-    packages: Sequence[str]
+    packages: Sequence[str]  # names that the tests must import from `tree`
     scratch: Scratch
-    folder: str
+    folder: str  # the project's, in the repository
 
     @property
     def cwd(self) -> Path:
@@ -67,17 +69,26 @@ class Job:
     def report_text(self) -> str:
         return plain_file(self.scratch.host / "io" / "report").decode(errors="replace")
 
-    def support(self, name: str, data: bytes) -> Path:
-        """Give the job a read-only file, and return its path there."""
+    def add_file(self, name: str, data: bytes) -> Path:
+        """Give the run a read-only file, and return its path in the sandbox."""
         (self.scratch.host / "support" / name).write_bytes(data)
         return self.scratch.inside / "support" / name
 
 
-class Runner(Protocol):
-    def script(self, job: Job) -> str:
-        """Shell code that runs at least the selected tests."""
+@dataclass(frozen=True)
+class Runner:
+    """How to start one testing tool, and how to read what it reports."""
 
-    def read(self, job: Job, finished: Finished) -> Report: ...
+    name: RunnerName
+    script: Callable[[Invocation], str]  # shell code that runs at least the selected tests
+    read: Callable[[Invocation, Finished], Report]  # must not raise, however damaged the report
+    language: Language | None = None  # None if it serves any
+    pattern: str | None = None  # finds the tool in a user's test command
+
+
+def read_events(run: Invocation, finished: Finished) -> Report:
+    """The `read` of a runner that reports through a plugin of ours."""
+    return Report.parse(run.report_text().split("\n"))
 
 
 def has_started(finished: Finished) -> bool:
@@ -86,7 +97,7 @@ def has_started(finished: Finished) -> bool:
 
 
 def plain_file(path: Path) -> bytes:
-    """The tests could have put anything at `path`, so only a plain file is read."""
+    """The bytes at `path`, or none if sandboxed code left anything but a plain file there."""
     try:
         if not stat.S_ISREG(path.lstat().st_mode):
             return b""

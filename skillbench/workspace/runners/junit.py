@@ -9,28 +9,28 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import MAX_TEXT, Job, has_started, plain_file
+from skillbench.workspace.runners.base import MAX_TEXT, Invocation, Runner, has_started, plain_file
 
 
-def script(job: Job) -> str:
-    path = str(job.report_path)
-    files = shlex.join(f"./{file}" for file in job.selection.files if file in job.tree)
-    command = (job.command or "").replace("{junit}", shlex.quote(path)).replace("{files}", files)
-    # The second makes a `make test` or a script that ends in pytest work as it is.
+def _script(run: Invocation) -> str:
+    path = str(run.report_path)
+    files = shlex.join(f"./{file}" for file in run.selection.files if file in run.tree)
+    command = (run.command or "").replace("{junit}", shlex.quote(path)).replace("{files}", files)
+    # With PYTEST_ADDOPTS, a `make test` or a script that calls pytest works unchanged.
     variables = [f"SKILLBENCH_JUNIT_FILE={path}", f"PYTEST_ADDOPTS=--junitxml={shlex.quote(path)}"]
     return f"export {shlex.join(variables)}\n{command}"
 
 
-def read(job: Job, finished: Finished) -> Report:
+def _read(run: Invocation, finished: Finished) -> Report:
     report = Report(loaded=has_started(finished))
-    given = list(_documents([job.scratch.host / "io" / "report"]))
-    for document in given or _documents(_new_files(job)):
+    at_report_path = list(_documents([run.scratch.host / "io" / "report"]))
+    for document in at_report_path or _documents(_new_files(run)):
         report.session = True
         report.finished = finished.limit is None
-        with suppress(RecursionError):
+        with suppress(RecursionError):  # suites nested absurdly deep
             _add(document, "", report)
     if report.session and (finished.exit_code or report.failed):
-        # A file that doesn't load is reported under no name that its tests would have had.
+        # A file that fails to load is reported under its own name, and its tests are left out.
         report.absent = "\n".join(report.failed.values())[:MAX_TEXT] or "It did not run."
     return report
 
@@ -40,8 +40,8 @@ def _add(element: Element, suite: str, report: Report) -> None:
         if child.tag in ("testsuite", "testsuites"):
             _add(child, child.get("name") or suite, report)
         elif child.tag == "testcase":
-            holder = child.get("classname") or suite or element.get("name") or "tests"
-            test = f"{holder}::{child.get('name', '')}"
+            group = child.get("classname") or suite or element.get("name") or "tests"
+            test = f"{group}::{child.get('name', '')}"
             notes = {note.tag: note for note in child}
             if problems := [notes[tag] for tag in ("failure", "error") if tag in notes]:
                 report.failed[test] = _text(problems[0])
@@ -65,14 +65,17 @@ def _documents(paths: list[Path]) -> Iterator[Element]:
                 yield document
 
 
-def _new_files(job: Job) -> list[Path]:
+def _new_files(run: Invocation) -> list[Path]:
     """XML files that the run made. One that was in the tree before says nothing about it."""
-    project = job.scratch.host / "tree" / job.folder
+    project = run.scratch.host / "tree" / run.folder
     if project.resolve() != project:
         return []
     found = (Path(folder, name) for folder, _, names in os.walk(project) for name in names)
     return sorted(
         path
         for path in found
-        if path.suffix == ".xml" and path.relative_to(project).as_posix() not in job.tree
+        if path.suffix == ".xml" and path.relative_to(project).as_posix() not in run.tree
     )
+
+
+JUNIT = Runner("junit", _script, _read)

@@ -1,33 +1,30 @@
-"""pytest, through a plugin of ours."""
+"""pytest, through a plugin of ours that picks the tests and reports on them. Ids are pytest's."""
 
 import json
 import shlex
 
-from skillbench.workspace import guest
-from skillbench.workspace.process import Finished
-from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import Job
+from skillbench.workspace import injected
+from skillbench.workspace.runners.base import Invocation, Runner, read_events
 
-_PLUGIN = "_skillbench_plugin"
-_OPTIONS = ["-p", _PLUGIN, "-p", "no:randomly", "--rootdir=.", "--maxfail=0"]
+_MODULES = ["_skillbench_plugin.py", "_skillbench_main.py", "_skillbench_bytecode.py"]
+_OPTIONS = ["-p", "_skillbench_plugin", "-p", "no:randomly", "--rootdir=.", "--maxfail=0"]
 _OPTIONS += ["--continue-on-collection-errors", "--tb=short", "--color=no", "-q"]
 
 
-def script(job: Job) -> str:
+def _script(run: Invocation) -> str:
     request = {
-        "report": str(job.report_path),
-        "tree": str(job.scratch.inside / "tree"),
-        "packages": job.packages,
-        "only": sorted(job.selection.only),
-        "skip": sorted(job.selection.skip),
+        "report": str(run.report_path),
+        "tree": str(run.scratch.inside / "tree"),
+        "packages": run.packages,
+        "only": sorted(run.selection.only),
+        "skip": sorted(run.selection.skip),
     }
-    path = job.support("request.json", json.dumps(request).encode())
-    for name, module in guest.modules().items():
-        job.support(name, module.read())
-    arguments = shlex.join([*_OPTIONS, *(f"./{file}" for file in job.selection.files)])
-    command = job.command or '"$SKILLBENCH_PYTHON" -m _skillbench_main'
+    path = run.add_file("request.json", json.dumps(request).encode())
+    for name in _MODULES:
+        run.add_file(name, injected.source(name))
+    arguments = shlex.join([*_OPTIONS, *(f"./{file}" for file in run.selection.files)])
+    command = run.command or '"$SKILLBENCH_PYTHON" -m _skillbench_main'
     return f"export SKILLBENCH_REQUEST={shlex.quote(str(path))}\n{command} {arguments}"
 
 
-def read(job: Job, finished: Finished) -> Report:
-    return Report.parse(job.report_text().split("\n"))
+PYTEST = Runner("pytest", _script, read_events, language="python", pattern=r"\bpy\.?test(\s|$)")

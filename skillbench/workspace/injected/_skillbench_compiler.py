@@ -1,7 +1,7 @@
 """Compiles modules for later bundles, and runs none of them.
 
-The arguments are a folder for the results, and paths: each after `p` for plain compiling, or `r`
-for pytest's rewriting. The results are named by their place in that list.
+The first argument is a folder for the results. Each of the others is a path, prefixed by `p` for
+plain compiling or `r` for pytest's rewriting. A result's file is named by its index among those.
 """
 
 import _imp
@@ -19,7 +19,7 @@ def _record(path: str, is_rewritten: bool) -> bytes:
     source = Path(path).read_bytes()
     rewrite = import_module("_pytest.assertion.rewrite") if is_rewritten else None
     with warnings.catch_warnings():
-        # Loaded code gives no warning of compiling, and a project may count those as failures.
+        # Skip a module that makes the compiler warn: cached, it would not, and tests may expect it.
         warnings.simplefilter("error")
         if rewrite:
             code = rewrite._rewrite_test(Path(path), None)[1]
@@ -37,7 +37,7 @@ if __name__ == "__main__":
     for index, item in enumerate(sys.argv[2:]):
         try:
             record = _record(item[1:], item[0] == "r")
-        except Exception:  # the run of tests will meet it too, and report it
+        except Exception:  # the run of tests will hit the same error, and report it
             continue
         Path(sys.argv[1], "draft").write_bytes(record)
         Path(sys.argv[1], "draft").rename(Path(sys.argv[1], str(index)))

@@ -1,13 +1,16 @@
 """What makes a run of pytest quick must never change what it reports."""
 
 import marshal
+import subprocess
 import sys
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 import pytest
 
+from miners.tree import Blob
 from skillbench.config import TestSettings
+from skillbench.workspace import injected
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import bytecode
@@ -17,7 +20,7 @@ from skillbench.workspace.python.uv import resolve
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
-from helpers import BUG, FIX, TEST, tree_of
+from helpers import BUG, FIX, TEST, tree_of, write
 
 FILE = Selection(("test_a.py",))
 COUNTING = """
@@ -31,16 +34,22 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def run(sandbox, repo, monkeypatch, request):
-    """Runs that share their bytecode, however little there is."""
-    monkeypatch.setattr(bytecode, "MIN_WORK", 1)
+def run(sandbox, repo, request):
+    """Runs that share their bytecode. Each module is padded to a size that is worth caching."""
     host = Host(TestSettings(), sandbox, repo.path, repo.path)
     python = Path(sys.executable).resolve()
     wanted = [getattr(request, "param", "pytest")]  # the newest, since its insides change
     pins = resolve(wanted, python=python, as_of=None, locked=[], omit=[], indexes=[])
     built = build(describe(python), pins, None, [], host.environments)
     testbed = Testbed.open(EnvironmentSpec(python=str(built.python)), {}, host)
-    return lambda files, selection=FILE: testbed.test(tree_of(files), selection)
+    padding = b"\n#" + b"-" * bytecode.MIN_WORK + b"\n"
+
+    def run(files, selection=FILE):
+        tree = tree_of(files)
+        tree |= {path: Blob.of(tree[path].read() + padding) for path in tree if ".py" in path}
+        return testbed.test(tree, selection)
+
+    return run
 
 
 @pytest.mark.parametrize("run", ["pytest", "pytest==6.2.5"], indirect=True)
@@ -82,15 +91,14 @@ def test_a_run_can_neither_forge_code_nor_read_another_trees(run):
     assert run({"app.py": BUG, "test_a.py": TEST}).failed
 
 
-def test_another_pythons_code_is_not_loaded(run, monkeypatch):
-    def passes_with(magic):
-        code = marshal.dumps(compile(FIX, "", "exec"))
-        bundle = marshal.dumps((magic, "", BUG.encode(), code))
-        monkeypatch.setattr(bytecode.Compiler, "bundle", lambda *facts: bundle)
-        return bool(run({"app.py": BUG, "test_a.py": TEST}).passed)
-
-    assert passes_with(MAGIC_NUMBER)
-    assert not passes_with(b"U\r\r\n")
+@pytest.mark.quick
+@pytest.mark.parametrize(("magic", "result"), [(MAGIC_NUMBER, b"2\n"), (b"U\r\r\n", b"1\n")])
+def test_another_pythons_code_is_not_loaded(tmp_path, magic, result):
+    bundle = marshal.dumps((magic, "", BUG.encode(), marshal.dumps(compile(FIX, "", "exec"))))
+    hook = "_skillbench_bytecode.py"
+    write(tmp_path, {"app.py": BUG, "bytecode": bundle, hook: injected.source(hook)})
+    code = "import _skillbench_bytecode, app; print(app.f())"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == result
 
 
 def test_a_warning_from_the_compiler_is_given_every_time(run):

@@ -1,6 +1,6 @@
-"""Takes compiled code from the job's bundle, and notes the modules that it had to look for.
+"""Serves imports from a bundle of compiled code, and notes which modules were asked for.
 
-Code is found by its whole source, so it can't be stale. A run never adds to a bundle.
+Code is looked up by its whole source, so it can't be stale. `python/bytecode.py` makes the bundle.
 """
 
 import _imp
@@ -10,7 +10,7 @@ import sys
 from importlib import _bootstrap_external
 from types import CodeType, FunctionType
 
-TYPE_CHECKING = False  # importing `typing` comes too early for the bundle to serve it
+TYPE_CHECKING = False  # so that `typing` is imported later, from the bundle
 if TYPE_CHECKING:
     from typing import Any
 
@@ -40,8 +40,8 @@ def _find(rewriter: str, source: bytes, path: str) -> "CodeType | None":
     return code
 
 
-def _as_if_found(code: CodeType) -> CodeType:
-    """Marshalling may reorder a constant set, and a run must not depend on what its bundle had."""
+def _round_trip(code: CodeType) -> CodeType:
+    """Marshalling may reorder a constant set, so fresh code goes through it as bundled code did."""
     copy: CodeType = _loads(_dumps(code))
     return copy
 
@@ -55,7 +55,7 @@ def _serve_imports() -> None:
     ) -> "Any":
         if options or not (isinstance(data, bytes) and isinstance(path, str)):
             return original(self, data, path, *rest, **options)
-        return _find("", data, path) or _as_if_found(original(self, data, path, *rest))
+        return _find("", data, path) or _round_trip(original(self, data, path, *rest))
 
     # Python trims the frames of its import system from tracebacks by their file name.
     name = original.__code__.co_filename
@@ -63,40 +63,40 @@ def _serve_imports() -> None:
     loader.source_to_code = source_to_code
 
 
-def takes(module: object, function: str, *parameters: str) -> bool:
-    """Whether one of pytest's private functions is as we know it. If not, it is left alone."""
+def has_signature(module: object, function: str, *parameters: str) -> bool:
+    """Whether a private function of pytest's is as we expect. If not, we don't patch it."""
     code = getattr(getattr(module, function, None), "__code__", None)
     return code is not None and code.co_varnames[: code.co_argcount] == parameters
 
 
 def serve_pytest(rewrite: "Any") -> None:
-    """Stand in for the cache of rewritten asserts, in pytest's module `rewrite`."""
-    is_known = takes(rewrite, "_read_pyc", "source", "pyc", "trace")
-    if not (_IS_ON and is_known and takes(rewrite, "_rewrite_test", "fn", "config")):
+    """Replace pytest's cache of rewritten modules. `rewrite` is `_pytest.assertion.rewrite`."""
+    is_known = has_signature(rewrite, "_read_pyc", "source", "pyc", "trace")
+    if not (_IS_ON and is_known and has_signature(rewrite, "_rewrite_test", "fn", "config")):
         return
     original, own_rewriter = rewrite._read_pyc, rewrite.AssertionRewriter
 
-    def is_stock(config: "Any") -> bool:
-        """A setting or a plugin may ask for other code than pytest makes by itself."""
+    def is_unmodified(config: "Any") -> bool:
+        """False if a setting or a plugin changes how asserts are rewritten."""
         rewriter = rewrite.AssertionRewriter
         methods = [part for part in vars(rewriter).values() if isinstance(part, FunctionType)]
-        # By where their code is, since a wrapper can copy a function's name and module.
+        # Judged by the file of their code, since a wrapper can copy a function's name and module.
         parts = [rewrite._rewrite_test, rewrite.rewrite_asserts, *methods]
-        homes = {part.__code__.co_filename for part in parts}
-        is_own = rewriter is own_rewriter and homes == {original.__code__.co_filename}
+        files = {part.__code__.co_filename for part in parts}
+        is_own = rewriter is own_rewriter and files == {original.__code__.co_filename}
         return is_own and not config.getini("enable_assertion_pass_hook")
 
     def rewritten(path: "Any") -> "CodeType | None":
         hook = next(x for x in sys.meta_path if isinstance(x, rewrite.AssertionRewritingHook))
-        if not is_stock(hook.config):
+        if not is_unmodified(hook.config):
             return None
         found = _find(rewrite.__file__, path.read_bytes(), str(path))
-        return found or _as_if_found(rewrite._rewrite_test(path, hook.config)[1])
+        return found or _round_trip(rewrite._rewrite_test(path, hook.config)[1])
 
     def read_pyc(source: "Any", *rest: object, **options: object) -> "Any":
         try:
             return original(source, *rest, **options) or rewritten(source)
-        except Exception:  # pytest will meet it too, and report it in its own way
+        except Exception:  # pytest will hit the same error, and report it
             return None
 
     rewrite._read_pyc = read_pyc

@@ -34,9 +34,9 @@ _ranges: "dict[tuple[str, int], Any]" = {}
 
 
 def _parse_each_file_once(code: Any) -> None:
-    """To quote a line, pytest's module `code` parses its whole file anew for every failure."""
+    """Cache for `_pytest._code.code`, which parses a whole file again for every failure."""
     parameters = ("lineno", "source", "assertion", "astnode")
-    if not _bytecode.takes(code, "getstatementrange_ast", *parameters):
+    if not _bytecode.has_signature(code, "getstatementrange_ast", *parameters):
         return
     original = code.getstatementrange_ast
 
@@ -69,9 +69,9 @@ def pytest_sessionstart() -> None:
 
 
 def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> "list[object] | None":
-    """Make no cases of a function that holds no target. There may be thousands.
+    """Don't collect a function that no selected test comes from: it may have thousands of cases.
 
-    Its name anywhere in a target's id keeps it, which errs toward making too many.
+    It is collected if its name occurs anywhere in a selected id, which errs on the safe side.
     """
     is_unwanted = isinstance(obj, FunctionType) and _only and name not in _only_text
     return [] if is_unwanted and not _may_be_relabelled(collector.config) else None
@@ -82,8 +82,8 @@ def _may_be_relabelled(config: Any) -> bool:
     names = ["pycollect_makeitem", "make_collect_report", "generate_tests", "itemcollected"]
     names += ["collection_modifyitems"]
     hooks = [getattr(config.hook, "pytest_" + name) for name in names]
-    homes = {one.function.__module__ for hook in hooks for one in hook.get_hookimpls()}
-    return any(home != __name__ and not home.startswith("_pytest.") for home in homes)
+    modules = {one.function.__module__ for hook in hooks for one in hook.get_hookimpls()}
+    return any(name != __name__ and not name.startswith("_pytest.") for name in modules)
 
 
 @pytest.hookimpl(trylast=True)
@@ -92,7 +92,7 @@ def pytest_collection_modifyitems(items: Any) -> None:
 
 
 def pytest_collection_finish() -> None:
-    gc.collect()  # so that its later turns don't depend on how much had to be compiled
+    gc.collect()  # so that later collections don't depend on how much was compiled
 
 
 def pytest_collectreport(report: Any) -> None:
@@ -113,7 +113,7 @@ def pytest_runtest_logstart(nodeid: str) -> None:
 def pytest_runtest_logreport(report: Any) -> None:
     if report.failed:
         _emit("failed", id=report.nodeid, text=str(report.longrepr)[-_MAX_TEXT:])
-    elif hasattr(report, "context"):  # a subtest speaks for its test only by failing
+    elif hasattr(report, "context"):  # a subtest counts only if it fails
         return
     elif report.skipped or hasattr(report, "wasxfail"):
         _emit("skipped", id=report.nodeid, text=_why_skipped(report))
@@ -136,4 +136,4 @@ def pytest_sessionfinish(exitstatus: int) -> None:
             _emit("foreign", id=name, text=path)
     if exitstatus in (0, 1, 5):  # all passed, some failed, none collected
         _emit("finished")
-    getattr(gc, "freeze", gc.collect)()  # every outcome is in, and the exit need not walk the heap
+    getattr(gc, "freeze", gc.collect)()  # speeds up the exit

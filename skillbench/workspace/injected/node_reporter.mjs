@@ -11,7 +11,7 @@ export default async function* (events) {
   yield line("loaded") + line("session");
   const titles = []; // of the running test and those around it
   const stderr = new Map();
-  let home = ""; // the file of the outermost one; a helper in another may define its subtests
+  let home = ""; // the outermost test's file, since a helper elsewhere may define its subtests
   for await (const { type, data } of events) {
     if (type === "test:stderr") {
       const file = local(data.file);

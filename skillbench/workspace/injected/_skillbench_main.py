@@ -4,8 +4,8 @@ import gc
 import runpy
 from importlib import import_module
 
-# Pytest's own objects live to the end. Left in the collector's sight, they would be walked again
-# and again, and five more times at exit.
+# Pytest's own objects live until the end, so freeze them, and spare the garbage collector from
+# walking them again and again.
 gc.disable()
 import_module("_skillbench_bytecode")
 import_module("pytest")

@@ -1,0 +1,158 @@
+"""Jest, Vitest and node:test, and how to tell from package.json which one a project uses.
+
+An id is a test's file, the titles of the groups around it and its own title, joined by `::`.
+"""
+
+import os
+import re
+import shlex
+from typing import Any
+
+from miners.manifests import json_at, lines, table, tables
+from miners.tree import Tree, parents, subtree
+from skillbench.text import parse_json
+from skillbench.workspace import injected
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.process import Finished
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import (
+    MAX_TEXT,
+    Invocation,
+    Runner,
+    has_started,
+    read_events,
+)
+
+# What starts each tool in a shell command.
+_JEST = r"\bjest(\.js)?(\s|$)|\breact-scripts test\b"
+_VITEST = r"\bvitest(\s|$)"
+_NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
+_MOCHA = r"\b_?mocha(\s|$)"
+
+_TEST_SCRIPT = re.compile(
+    r"(tests?|unit|jest|vitest|mocha)([:_-](unit|node|js|run|only|cov\w*|ci))?"
+)
+_NOT_A_TEST_RUN = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b")
+_COVERAGE_TOOL = re.compile(r"\b(c8|nyc) (?!-)")
+# Coverage, watching and other reporters would slow a run, never end it, or replace our report.
+_UNWANTED_OPTION = re.compile(
+    r"\s(--(experimental-test-)?coverage\S*|--watch\w*|--ui|--bail(=\S+)?"
+    r"|(-R|--(test-)?reporters?(-destination)?)[= ]\S+)(?!\S)"
+)
+
+_NODE_REPORTER = "node_reporter.mjs"
+_LAST_ARGUMENT = re.compile(r"(\S+)\s+[^-\s]\S*$")  # its group is the word before that argument
+_TAKES_A_VALUE = re.compile(
+    r"-[rC]|--(import|require|(experimental-)?loader|conditions|env-file|disable-warning"
+    r"|test-(timeout|concurrency|isolation|shard|\w+-pattern|global-setup))"
+)
+
+
+def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
+    """How to run `files`, from their imports or else the nearest package.json that says."""
+    spec = EnvironmentSpec(language="javascript", runner="node:test", folder=folder)
+    if any(re.search(r"""["']node:test["']""", tree[file].text()) for file in files):
+        return spec
+    candidates = {"vitest": _VITEST, "jest": _JEST, "node:test": _NODE_TEST}
+    for above in [folder, *reversed(parents(folder)), ""]:
+        project = subtree(tree, above)
+        manifest = json_at(project, "package.json")
+        packages = table(manifest, "devDependencies") | table(manifest, "dependencies")
+        in_scripts = [name for name, pattern in candidates.items() if _scripted(project, pattern)]
+        in_packages = [name for name in candidates if name in packages]
+        if names := in_scripts or in_packages:
+            return spec.model_copy(update={"runner": names[0]})
+        if "mocha" in packages:
+            command = _scripted(project, _MOCHA) or "mocha"
+            command += " --reporter=xunit --reporter-option=output={junit} {files}"
+            return spec.model_copy(update={"runner": "junit", "test_cmd": command})
+    return None
+
+
+def _scripted(project: Tree, pattern: str) -> str | None:
+    """The step of a package.json test script that matches `pattern`, with its own options."""
+    scripts = json_at(project, "package.json", "scripts")
+    names = filter(_TEST_SCRIPT.fullmatch, scripts)
+    for name in sorted(names, key=lambda name: (name != "test", name)):
+        for step in re.split(r"&&|\|\||;", str(scripts[name])):
+            if re.search(pattern, step) and not _NOT_A_TEST_RUN.search(step):
+                return _UNWANTED_OPTION.sub("", _COVERAGE_TOOL.sub("", step)).strip()
+    return None
+
+
+def _jest_script(run: Invocation) -> str:
+    command = run.command or _scripted(run.tree, _JEST) or "jest"
+    options = ["--json", f"--outputFile={run.report_path}", "--ci", "--coverage=false", "--bail=0"]
+    options += ["--watchman=false", "--passWithNoTests", "--forceExit"]
+    if not re.search(r"\s(-i|-w|--runInBand|--maxWorkers)", command):
+        options.append("--runInBand")
+    # Jest takes regular expressions, not paths.
+    patterns = (re.sub(r"[^\w/]", r"\\\g<0>", f"/{file}") + "$" for file in run.selection.files)
+    return f"{command} {shlex.join([*options, *patterns])}"
+
+
+def _vitest_script(run: Invocation) -> str:
+    command = run.command or _scripted(run.tree, _VITEST) or "vitest"
+    options = ["--reporter=json", f"--outputFile={run.report_path}", "--coverage.enabled=false"]
+    if "--run" not in command.split():
+        options.append("--run")
+    return f"{command} {shlex.join([*run.selection.files, *options])}"
+
+
+def _node_script(run: Invocation) -> str:
+    command = run.command or _scripted(run.tree, _NODE_TEST) or "node --test"
+    if run.selection.files:
+        command = _without_files(command)
+    reporter = run.add_file(_NODE_REPORTER, injected.source(_NODE_REPORTER))
+    options = [f"--test-reporter={reporter}", f"--test-reporter-destination={run.report_path}"]
+    # Options go right after `--test`, since Node takes anything after a file for another file.
+    with_options = f" --test {shlex.join(options)}"
+    command = re.sub(r"\s--test(?!\S)", lambda _: with_options, command, count=1)
+    return f"{command} {shlex.join(f'./{file}' for file in run.selection.files)}"
+
+
+def _without_files(command: str) -> str:
+    """A node command, less the files at its end."""
+    while True:
+        last = _LAST_ARGUMENT.search(command)
+        if last is None or _TAKES_A_VALUE.fullmatch(last[1]):
+            return command
+        command = command[: last.end(1)]
+
+
+def _read_json(run: Invocation, finished: Finished) -> Report:
+    """Jest's JSON report, whose form Vitest shares."""
+    report = Report(loaded=has_started(finished))
+    try:
+        results = table(parse_json(run.report_text()))
+    except ValueError:
+        return report
+    report.session = report.finished = True
+    for result in tables(results.get("testResults")):
+        file = os.path.relpath(str(result.get("name")), run.cwd)
+        if not run.selection.files or file in run.selection.files:
+            _read_file(file, result, report)
+    return report
+
+
+def _read_file(file: str, result: dict[str, Any], report: Report) -> None:
+    tests = tables(result.get("assertionResults"))
+    # A file can fail as a whole: on import, or in a hook around its tests.
+    if result.get("status") == "failed" and all(test.get("status") != "failed" for test in tests):
+        report.uncollected[file] = str(result.get("message"))[:MAX_TEXT]
+    for test in tests:
+        name = "::".join([file, *lines(test.get("ancestorTitles")), str(test.get("title"))])
+        if test.get("status") == "failed" or file in report.uncollected:
+            text = report.uncollected.get(file) or "\n".join(lines(test.get("failureMessages")))
+            report.failed[name] = text[:MAX_TEXT]
+        elif test.get("status") == "passed":
+            report.passed.add(name)
+        else:
+            report.skipped[name] = ""
+
+
+JEST = Runner("jest", _jest_script, _read_json, language="javascript", pattern=_JEST)
+VITEST = Runner("vitest", _vitest_script, _read_json, language="javascript", pattern=_VITEST)
+NODE_TEST = Runner(
+    "node:test", _node_script, read_events, language="javascript", pattern=_NODE_TEST
+)
