@@ -1,4 +1,4 @@
-"""What every agent is given, and what it hands back."""
+"""The interface of an agent, and what it is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,18 +19,21 @@ TOO_LONG = Setback("limit", "prompt too long", "Raise --context, or shorten the 
 
 @dataclass(frozen=True)
 class Assignment:
+    """One trial's task, as an agent receives it."""
+
     task: Task
-    start: Tree
-    trees: Trees | None  # of a mined task
-    testbed: Testbed
+    start: Tree  # the files that the agent starts from
+    trees: Trees | None  # None for a hand-written task
+    testbed: Testbed  # runs commands in the task's environment
     skill_set: SkillSet
-    style: Style  # for the agent's own prompt
-    seed_for: Callable[[int], int]  # by turn
-    feedback: Callable[[Changes], str | None]  # what is wrong with them; None if nothing is
-    solution: Attempt  # the true one, for `reference` alone
+    style: Style  # how to lay out the agent's own prompt
+    seed_for: Callable[[int], int]  # gives the seed for each turn, counted from 0
+    feedback: Callable[[Changes], str | None]  # says what is wrong with an edit, if anything is
+    solution: Attempt  # the true one, which only `reference` may use
 
     @property
     def max_steps(self) -> int | None:
+        """The task's own limit, if it has one."""
         return self.task.file.max_steps if isinstance(self.task, WrittenTask) else None
 
 
@@ -40,6 +43,11 @@ class Agent(Protocol):
 
     @property
     def sha256(self) -> str:
-        """Changes whenever the agent might behave differently."""
+        """Changes whenever the agent might behave differently. See `identity.py`."""
 
-    def attempt(self, assignment: Assignment) -> Attempt: ...
+    def attempt(self, assignment: Assignment) -> Attempt:
+        """Do the task.
+
+        If the agent falls short, the attempt has a `Setback` that says why. A fault of the
+        set-up is raised as a `TrialError`, so that it is not held against the agent.
+        """

@@ -1,4 +1,4 @@
-"""Any shell command as an agent."""
+"""Any shell command as an agent, for `--agent-cmd`."""
 
 import shlex
 from dataclasses import replace
@@ -7,7 +7,7 @@ from miners.languages import language_of
 from miners.tree import Blob, Tree
 from skillbench import identity
 from skillbench.agents.base import Assignment
-from skillbench.agents.workdir import workdir_for
+from skillbench.agents.workdir import Workdir, workdir_for
 from skillbench.config import Access, AgentSettings
 from skillbench.skills import catalog
 from skillbench.skills.sets import SkillSet
@@ -18,11 +18,12 @@ from skillbench.workspace.process import KEPT_BYTES, Finished
 from skillbench.workspace.runners.base import plain_file
 from skillbench.workspace.trees import TooManyChanges
 
-# Between them, these are where the common harnesses look.
+# The command may be any harness, so skills go wherever the common ones look for them.
 SKILL_FOLDERS = (catalog.FOLDER, ".claude/skills")
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 
-_UNUSED = AgentSettings.model_fields.keys() - Access.model_fields.keys()  # limits on a model
+# These limit a model that we drive, so they are no part of a command's identity.
+_UNUSED = AgentSettings.model_fields.keys() - Access.model_fields.keys()
 
 
 class CommandAgent:
@@ -35,52 +36,46 @@ class CommandAgent:
         )
 
     def attempt(self, assignment: Assignment) -> Attempt:
-        skill_set, statement = (
-            assignment.skill_set,
-            assignment.style.frame(assignment.task.statement),
-        )
+        skill_set = assignment.skill_set
         forced = skill_set.up_front if skill_set.forced else []
+        statement = assignment.style.frame(assignment.task.statement)
         prompt = "\n\n".join([*map(catalog.content, forced), statement])
-        with workdir_for(assignment.start, assignment.testbed, *_installed(skill_set)) as workdir:
-            (workdir.scratch.host / "support" / "prompt.md").write_bytes(prompt.encode())
-            env = {
-                "SKILLBENCH_PROMPT_FILE": str(workdir.scratch.inside / "support" / "prompt.md"),
-                "SKILLBENCH_SEED": str(assignment.seed_for(0)),
-            }
-            # Its reply is what it prints, and not what it logs.
-            script = (
-                f"exec 2>{shlex.quote(str(workdir.scratch.inside / 'io/log'))}\n{self._command}"
-            )
-            finished = assignment.testbed.run(script, workdir.scratch, self._access, env)
-            log = clip(
-                plain_file(workdir.scratch.host / "io/log").decode(errors="replace"), KEPT_BYTES
-            )
-            answer, finished = finished.output, replace(finished, output=finished.output + log)
+        skills, instructions = _arm_files(skill_set)
+        with workdir_for(assignment.start, assignment.testbed, skills, instructions) as workdir:
+            reply, finished = self._run(workdir, prompt, assignment.seed_for(0))
             try:
                 changes = workdir.changes()
-                # A command that crashed may still have left a log behind.
+                # A log or the like, left behind by a crash, is not an edit.
                 edited = any(p in assignment.start or language_of(p) != "other" for p in changes)
                 setback = _setback(finished, edited)
             except TooManyChanges as error:
                 changes, setback = {}, Setback("limit", "edit too large", str(error))
-        turn = Turn(prompt=prompt, reply=printable(finished.output), seconds=finished.seconds)
-        skill_in = "user" if forced else "files" if skill_set.skills else ""
-        loaded = [skill.name for skill in forced]
-        return Attempt(
-            changes,
-            Transcript(
-                turns=[turn],
-                calls=None,
-                reply=printable(answer),
-                skills_loaded=loaded,
-                skill_in=skill_in,
-                setback=setback,
-            ),
+        transcript = Transcript(
+            turns=[Turn(prompt=prompt, reply=printable(finished.output), seconds=finished.seconds)],
+            calls=None,
+            reply=printable(reply),
+            skills_loaded=[skill.name for skill in forced],
+            skill_in="user" if forced else "files" if skill_set.skills else "",
+            setback=setback,
         )
+        return Attempt(changes, transcript)
+
+    def _run(self, workdir: Workdir, prompt: str, seed: int) -> tuple[str, Finished]:
+        """The command's reply, which is its stdout, and how it ended, with stderr as well."""
+        scratch, prompt_file, log_file = workdir.scratch, "support/prompt.md", "io/log"
+        (scratch.host / prompt_file).write_bytes(prompt.encode())
+        env = {
+            "SKILLBENCH_PROMPT_FILE": str(scratch.inside / prompt_file),
+            "SKILLBENCH_SEED": str(seed),
+        }
+        script = f"exec 2>{shlex.quote(str(scratch.inside / log_file))}\n{self._command}"
+        finished = workdir.testbed.run(script, scratch, self._access, env)
+        log = clip(plain_file(scratch.host / log_file).decode(errors="replace"), KEPT_BYTES)
+        return finished.output, replace(finished, output=finished.output + log)
 
 
-def _installed(skill_set: SkillSet) -> tuple[Tree, Tree]:
-    """The skills' files, and the instructions to add to others."""
+def _arm_files(skill_set: SkillSet) -> tuple[Tree, Tree]:
+    """The skills' files, and the text to append to each file of instructions."""
     files: dict[str, Blob] = {}
     for folder in SKILL_FOLDERS:
         files |= catalog.installed(skill_set.skills, folder)

@@ -13,7 +13,7 @@ from skillbench.workspace.trees import read_changes, start_repository
 
 @dataclass(frozen=True)
 class ArmFiles:
-    """A task's files with an arm's."""
+    """A task's starting files, together with the skills and instructions of one arm."""
 
     tree: Tree
     _start: Tree
@@ -22,7 +22,7 @@ class ArmFiles:
 
     @classmethod
     def of(cls, start: Tree, testbed: Testbed, skills: Tree, appended: Tree) -> "ArmFiles":
-        """`appended` is text for the ends of files, new or not."""
+        """`appended` is text to add to the end of files, which are created if need be."""
         longer = {
             path: Blob.of((start[path].read() if path in start else b"") + blob.read())
             for path, blob in appended.items()
@@ -30,10 +30,14 @@ class ArmFiles:
         return cls(testbed.built(overlay(start, {**skills, **longer})), start, skills, appended)
 
     def changes(self, folder: Path) -> Changes:
-        """What the arm brought is no part of the work, and would give the arm away."""
-        homes = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
+        """What the agent changed in `folder`.
+
+        The arm's own files are left out. They are not the agent's work, and would tell a judge
+        which arm this is.
+        """
+        skill_folders = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
         found = read_changes(self.tree, folder)
-        changes = {path: blob for path, blob in found.items() if not path.startswith(homes)}
+        changes = {path: blob for path, blob in found.items() if not path.startswith(skill_folders)}
         for path in changes.keys() & self._appended.keys():
             old, blob = self._start.get(path), changes.pop(path)
             data = blob.read().replace(self._appended[path].read(), b"", 1) if blob else b""
@@ -44,20 +48,22 @@ class ArmFiles:
 
 @dataclass(frozen=True)
 class Workdir:
+    """The agent's files are in `scratch`, under `tree/`."""
+
     scratch: Scratch
     testbed: Testbed
-    _layout: ArmFiles
+    _files: ArmFiles
 
     def changes(self) -> Changes:
-        return self._layout.changes(self.scratch.host / "tree")
+        return self._files.changes(self.scratch.host / "tree")
 
 
 @contextmanager
 def workdir_for(
     start: Tree, testbed: Testbed, skills: Tree | None = None, appended: Tree | None = None
 ) -> Iterator[Workdir]:
-    """A git repository with one commit."""
-    layout = ArmFiles.of(start, testbed, skills or {}, appended or {})
-    with testbed.prepared(layout.tree) as scratch:
-        start_repository(layout.tree, scratch.host / "tree")
-        yield Workdir(scratch, testbed, layout)
+    """A new folder with these files, as a git repository of one commit. See `ArmFiles.of`."""
+    files = ArmFiles.of(start, testbed, skills or {}, appended or {})
+    with testbed.prepared(files.tree) as scratch:
+        start_repository(files.tree, scratch.host / "tree")
+        yield Workdir(scratch, testbed, files)

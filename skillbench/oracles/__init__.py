@@ -1,1 +1,17 @@
-"""Oracles: checks of a finished trial."""
+"""Oracles: the checks that turn an attempt into a verdict.
+
+A `Grader` (`base.py`) is made once for each task, and then grades every attempt at it.
+
+    graders.py   picks a mined task's grader: `fix.py`, `reproduction.py`, `review.py` or
+                 `refactor.py`. They share `edits.py` and `regressions.py`
+    written/     grades a hand-written task by the oracles that its file lists
+
+To add a type of oracle for hand-written tasks:
+
+1. Write its record in `tasks/oracles.py`, and add that to `WrittenOracle` there.
+2. Write a function that takes the record and a `Submission`, and returns `Check`s.
+   `written/script.py` is a short example.
+3. Add a line for it to the table in `WrittenGrader.__init__`, in `written/grader.py`.
+
+To grade a new kind of mined task, write a `Grader` and add a case to `grader_for` in `graders.py`.
+"""

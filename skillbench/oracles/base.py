@@ -1,62 +1,51 @@
-"""What every kind of task's grader offers."""
+"""What all graders share: their interface, their verdict, and the errors that they raise."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from miners import inline
-from miners.layout import Role
 from miners.tree import Changes, Tree, overlay
 from skillbench.errors import TrialError
-from skillbench.storage import digest
-from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Attempt, Check, Outcome, Transcript
-from skillbench.tasks.trees import Trees
+from skillbench.lazy import lazy
+from skillbench.tasks.trace import Attempt, Call, Check, Outcome, Transcript
+from skillbench.tasks.written import WrittenTask
 from skillbench.text import clip, count
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.report import Report
 from skillbench.workspace.testbed import Testbed
 
-MAX_OUTPUT = 20_000  # characters kept in a trace
+MAX_OUTPUT = 20_000  # characters of the tests' output, in a trace
+MAX_EVIDENCE = 2_000  # characters of a command's output, in a check
 
 
 class StaleTask(TrialError):
-    """The task doesn't behave here as it did when it was mined."""
+    """The task doesn't behave here as it did when it was made."""
 
     failure_mode = "stale task"
 
 
-class Undecided(Exception):
-    """An oracle can't say. That makes an `error`, since the agent is not at fault."""
+class Undecided(TrialError):
+    """An oracle can't tell whether the attempt passes, through no fault of the agent's."""
 
-    def __init__(self, failure_mode: str, detail: str) -> None:
-        self.failure_mode, self.detail = failure_mode, detail
-
-
-def require_content(transcript: Transcript) -> None:
-    """Telemetry may count an agent's turns and calls, and leave out all that was said in them."""
-    if transcript.turns and not any(turn.prompt or turn.reply for turn in transcript.turns):
-        why = "A check needs the agent's reply or calls. Record them with content capture on."
-        raise Undecided("content not captured", why)
-
-
-def require_a_fair_run(reference: Report) -> None:
-    """If tests with the true change don't even finish, the machine is at fault and not the task."""
-    if not reference.finished or reference.limit:
-        raise SetupError(f"its tests can't run here: {reference.complaint()}")
+    def __init__(self, failure_mode: str, message: str) -> None:
+        super().__init__(message)
+        self.failure_mode = failure_mode
 
 
 @dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
-    score: float | None
+    score: float | None  # from 0 to 100, or None for an `error`
     failure_mode: str = ""
     detail: str = ""
-    output: str = ""
+    output: str = ""  # of the tests
     targets_passed: int | None = None
-    regression_scope: str = ""  # empty if the other tests were not run
-    ignored: list[str] = field(default_factory=list)
+    regression_scope: str = ""  # `suite` or `related`, or empty if no other tests were run
+    ignored: list[str] = field(default_factory=list)  # edited paths that grading left out
     checks: list[Check] = field(default_factory=list)
+
+    @classmethod
+    def of_error(cls, error: TrialError) -> "Verdict":
+        return cls("error", None, error.failure_mode, str(error))
 
     @classmethod
     def of_limit(cls, report: Report) -> "Verdict":
@@ -65,66 +54,64 @@ class Verdict:
 
     @classmethod
     def of_breakage(cls, broken: dict[str, str], scope: str) -> "Verdict":
+        """`broken` has each broken test's output."""
         detail = f"broke {count(len(broken), 'test')}, such as {min(broken)}"
         output = clip("\n\n".join(f"{test}\n{text}" for test, text in broken.items()), MAX_OUTPUT)
         return cls("failed", 0.0, "broke other tests", detail, output, regression_scope=scope)
 
 
 class Grader(Protocol):
-    """Grades solutions to one task. Making one raises `StaleTask` if the task is unsound here."""
+    """Grades attempts at one task. Making one raises `StaleTask` if the task is unsound here."""
 
     @property
     def reference(self) -> Attempt:
         """The true solution."""
 
-    def grade(self, solution: Attempt) -> Verdict: ...
+    def grade(self, attempt: Attempt) -> Verdict: ...
 
     def feedback(self, changes: Changes) -> str | None:
-        """What is wrong, for a repair turn, as far as the agent could see. None if nothing is."""
+        """What is wrong with an edit, for a repair turn, or None if nothing is.
+
+        It gives away nothing that the task hides from the agent.
+        """
 
 
-class EditGrader(ABC):
-    """For tasks that are solved by editing files."""
+@dataclass(frozen=True)
+class Submission:
+    """An attempt at a hand-written task, as its oracles see it."""
 
-    def __init__(self, task: MinedTask, trees: Trees, testbed: Testbed) -> None:
-        self._task, self._trees, self._testbed = task, trees, testbed
-        self._verdicts: dict[str, Verdict] = {}
+    task: WrittenTask
+    changes: Changes
+    transcript: Transcript
+    testbed: Testbed  # for an oracle that runs something
+    oracles_work: bool = False  # known, once they have passed the task's own solution
 
-    def grade(self, solution: Attempt) -> Verdict:
-        edits = self._permitted(solution.changes)
-        # The same edit gets the same verdict in every arm.
-        key = digest({path: blob and (blob.mode, blob.id) for path, blob in edits.items()})
-        if key not in self._verdicts:
-            self._verdicts[key] = self._judge(edits)
-        return replace(self._verdicts[key], ignored=sorted(solution.changes.keys() - edits.keys()))
-
-    @abstractmethod
-    def _permitted(self, changes: Changes) -> Changes: ...
-
-    @abstractmethod
-    def _judge(self, edits: Changes) -> Verdict: ...
-
-
-class SourceGrader(EditGrader):
-    """For tasks that are solved by editing the source, and never the tests."""
+    @lazy
+    def tree(self) -> Tree:
+        """The files as the agent left them."""
+        return overlay(self.task.workspace, self.changes)
 
     @property
-    def reference(self) -> Attempt:
-        return Attempt(self._trees.fix)
+    def calls(self) -> list[Call]:
+        """Raises `Undecided` if they were not recorded."""
+        if self.transcript.calls is None:
+            raise Undecided("no tool calls to check", "This agent's tool calls can't be seen.")
+        require_content(self.transcript)
+        return self.transcript.calls
 
-    def _is_editable(self, path: str) -> bool:
-        is_source = self._trees.layout.role(path) in (Role.SOURCE, Role.DOCS)
-        return is_source and not (path in self._task.origin.given or self._testbed.steers(path))
+    @property
+    def is_empty(self) -> bool:
+        return not self.changes and not self.transcript.reply.strip()
 
-    def _permitted(self, changes: Changes) -> Changes:
-        shadows = self._testbed.environment.shadows
-        return {
-            path: inline.with_tests_of(path, blob, self._trees.after.get(path))
-            for path, blob in changes.items()
-            if self._is_editable(path) and (path in self._trees.before or not shadows(path))
-        }
 
-    def _graded_tree(self, edits: Changes) -> Tree:
-        # Laid over again, in case an edit put a file or a link in place of their folder.
-        fixed = {p: blob for p, blob in self._trees.before.items() if not self._is_editable(p)}
-        return overlay(overlay(self._trees.before, edits), fixed)
+def require_content(transcript: Transcript) -> None:
+    """Raise `Undecided` for imported telemetry that counts the turns but omits what was said."""
+    if transcript.turns and not any(turn.prompt or turn.reply for turn in transcript.turns):
+        why = "A check needs the agent's reply or calls. Record them with content capture on."
+        raise Undecided("content not captured", why)
+
+
+def require_finished(reference: Report) -> None:
+    """If tests with the true change don't even finish, the machine is at fault and not the task."""
+    if not reference.finished or reference.limit:
+        raise SetupError(f"its tests can't run here: {reference.complaint()}")

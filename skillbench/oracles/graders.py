@@ -1,4 +1,4 @@
-"""The grader for each kind of task."""
+"""The grader for each kind of mined task."""
 
 from skillbench.oracles.base import Grader
 from skillbench.oracles.fix import FixGrader

@@ -18,24 +18,27 @@ from skillbench.workspace.testbed import RESTARTS, Testbed
 
 log = logging.getLogger(__name__)
 
-ROUNDS = 3  # a suspect must fail with the change, and pass on both sides of the fix, this often
-SOLO_ROUNDS, SOLO_SECONDS = 6, 20  # and then never waver on its own, for as long as these allow
+# A test counts as broken if it fails this often with the edit, and passes this often both before
+# and after the true fix.
+ROUNDS = 3
+# It is then run by itself, up to this often and for this long, and its outcome must never change.
+SOLO_ROUNDS, SOLO_SECONDS = 6, 20
 
 
 @dataclass
 class SuiteAllowance:
-    """How long a repository's whole suite may take. One overrun ends the attempts."""
+    """How long a repository's whole test suite may take. After one overrun, no task tries it."""
 
     seconds: float
     exceeded: bool = False
 
 
 @dataclass(frozen=True)
-class _Guard:
+class _ReferenceRun:
     """Some tests, and how they do with the true fix."""
 
     selection: Selection
-    reference: Report
+    report: Report
 
 
 class Regressions:
@@ -48,31 +51,31 @@ class Regressions:
     @property
     def scope(self) -> str:
         """`suite`, or `related` where the whole suite is too slow or can't finish."""
-        return "related" if self._guards[0].selection.files else "suite"
+        return "related" if self._reference_runs[0].selection.files else "suite"
 
     def broken_by(self, tree: Tree) -> dict[str, str]:
         """The tests that `tree` breaks, each with its output."""
-        for guard in self._guards:
-            timeout = self._testbed.patience(guard.reference.seconds)
-            report = self._testbed.test(tree, guard.selection, timeout)
-            missing = guard.reference.passed - report.passed
+        for run in self._reference_runs:
+            timeout = self._testbed.patience(run.report.seconds)
+            report = self._testbed.test(tree, run.selection, timeout)
+            missing = run.report.passed - report.passed
             suspects = {test for test in missing if not self._was_removed(test, report)}
             if not suspects:
                 continue
-            # Their own files are quick to run again. A suspect that passes there may still be
-            # broken by what runs before it, so it gets another look in the full selection.
-            nearby = replace(guard.selection, files=files_of(suspects))
+            # The suspects' own files are quick to run again. One that passes there may still be
+            # broken by a test that runs before it, so it is also tried in the full selection.
+            nearby = replace(run.selection, files=files_of(suspects))
             broken, cleared = self._confirm(tree, suspects, nearby, timeout)
-            if not broken and cleared and nearby != guard.selection:
-                broken, _ = self._confirm(tree, cleared, guard.selection, timeout)
-            if broken := broken - self._wavering(tree, broken, timeout):
+            if not broken and cleared and nearby != run.selection:
+                broken, _ = self._confirm(tree, cleared, run.selection, timeout)
+            if broken := broken - self._flaky(tree, broken, timeout):
                 return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
         return {}
 
     def _confirm(
         self, tree: Tree, suspects: set[str], selection: Selection, timeout: float
     ) -> tuple[set[str], set[str]]:
-        """The suspects that are broken every time, and those that passed with the change."""
+        """The suspects that `tree` breaks in every round, and those that passed on it once."""
         cleared: set[str] = set()
         for side in (tree, self._trees.before, self._trees.after) * ROUNDS:
             if not suspects:
@@ -84,8 +87,8 @@ class Regressions:
                 suspects = self._passing(side, suspects, selection, timeout)
         return suspects, cleared
 
-    def _wavering(self, tree: Tree, tests: set[str], timeout: float) -> set[str]:
-        """A racy test can get through `_confirm` by luck. Alone, many more runs are cheap."""
+    def _flaky(self, tree: Tree, tests: set[str], timeout: float) -> set[str]:
+        """A flaky test can get through `_confirm` by luck. By itself, it is cheap to run often."""
         outcomes: dict[tuple[str, bool], set[bool]] = defaultdict(set)
         spent = 0.0
         for side in (tree, self._trees.after) * SOLO_ROUNDS:
@@ -100,19 +103,24 @@ class Regressions:
     def _passing(
         self, side: Tree, tests: set[str], selection: Selection, timeout: float
     ) -> set[str]:
+        """Those of `tests` that pass on one side of the true fix."""
         report = self._testbed.test(side, selection, timeout, RESTARTS)
         passing = tests & report.passed
         # If the task's tests need the fix to load or compile, none of them runs without it. The
         # parent commit then says which worked before.
         new_files = self._trees.after.keys() - self._trees.parent.keys()
-        unrun = {t for t in tests - report.seen if t.partition("::")[0] not in new_files}
-        if side is self._trees.before and (unrun := set(filter(report.failure, unrun))):
+        unrun = {
+            test
+            for test in tests - report.seen
+            if test.partition("::")[0] not in new_files and report.failure(test)
+        }
+        if unrun and side is self._trees.before:
             old = replace(selection, files=files_of(unrun))
             passing |= self._passing(self._trees.parent, unrun, old, timeout)
         return passing
 
     def _was_removed(self, test: str, report: Report) -> bool:
-        """A doctest that went with its docstring has not been broken."""
+        """A doctest that was removed along with its docstring has not been broken."""
         file = test.partition("::")[0]
         is_doctest = file.endswith(DOCTESTS) or (
             self._testbed.spec.runner == "pytest"
@@ -122,27 +130,28 @@ class Regressions:
         return is_doctest and report.finished and test not in report.seen
 
     @lazy
-    def _guards(self) -> list[_Guard]:
-        tests = self._task.tests
-        guards = [whole] if (whole := self._whole_suite()) else []
+    def _reference_runs(self) -> list[_ReferenceRun]:
+        """The whole suite if it can be run, and the related tests if it leaves any out."""
+        tests, whole = self._task.tests, self._whole_suite()
+        runs = [whole] if whole else []
         # The suite's default paths need not include the task's own test files.
-        if not whole or not whole.reference.seen.issuperset(tests.pass_to_pass):
+        if not whole or not whole.report.seen.issuperset(tests.pass_to_pass):
             named = self._trees.layout.tests_named_after(self._task.origin.source)
             files = files_of([*tests.fail_to_pass, *tests.pass_to_pass, *named])
             related = Selection(files, skip=self._skip)
             report = self._testbed.test(self._trees.after, related)
             if not report.finished:
                 raise StaleTask(f"its tests don't finish with the true fix: {report.complaint()}")
-            guards.append(_Guard(related, report))
-        return guards
+            runs.append(_ReferenceRun(related, report))
+        return runs
 
-    def _whole_suite(self) -> _Guard | None:
+    def _whole_suite(self) -> _ReferenceRun | None:
         if self._allowance.exceeded:
             return None
         everything = Selection(skip=self._skip)
         report = self._testbed.test(self._trees.after, everything, self._allowance.seconds)
         if report.finished:
-            return _Guard(everything, report)
+            return _ReferenceRun(everything, report)
         if report.limit == "time":
             self._allowance.exceeded = True
             log.warning(
@@ -153,6 +162,7 @@ class Regressions:
         else:
             log.warning(
                 "The whole suite can't finish on %s (%s), so only related tests will run.",
-                *(self._task.id, report.complaint()),
+                self._task.id,
+                report.complaint(),
             )
         return None

@@ -3,13 +3,8 @@
 from miners import inline
 from miners.layout import Layout, Role
 from miners.tree import Blob, Changes, Tree, overlay, take
-from skillbench.oracles.base import (
-    MAX_OUTPUT,
-    EditGrader,
-    StaleTask,
-    Verdict,
-    require_a_fair_run,
-)
+from skillbench.oracles.base import MAX_OUTPUT, StaleTask, Verdict, require_finished
+from skillbench.oracles.edits import EditGrader
 from skillbench.outline import body_of, bound_names, undefined_names
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt
@@ -19,7 +14,7 @@ from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import RESTARTS, Testbed
 
-_STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # which no test expects
+_STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # an exception that no test expects
 
 
 class ReproductionGrader(EditGrader):
@@ -28,8 +23,8 @@ class ReproductionGrader(EditGrader):
         self._unfixed = old = trees.untested
         fix = {p: inline.with_tests_of(p, blob, old.get(p)) for p, blob in trees.fix.items()}
         self._fixed = overlay(old, fix)
-        self._timeout: float | None = None
-        self._slowest = 0.0
+        self._timeout: float | None = None  # until the true tests have been timed
+        self._slowest = 0.0  # seconds, of any run on the fixed code
         verdict = self.grade(self.reference)
         if verdict.outcome != "passed":
             raise StaleTask(f"the true test gets `{verdict.failure_mode}`: {verdict.detail}")
@@ -40,7 +35,7 @@ class ReproductionGrader(EditGrader):
         return Attempt(take(self._trees.before, self._task.origin.tests))
 
     def feedback(self, changes: Changes) -> str | None:
-        edits = self._permitted(changes)
+        edits = self._allowed(changes)
         if (selection := self._selection(edits)) is None:
             return "The reply holds no test."
         report = self._run(self._unfixed, edits, selection)
@@ -48,7 +43,8 @@ class ReproductionGrader(EditGrader):
             return None
         return "No test fails on the code as it is now."
 
-    def _permitted(self, changes: Changes) -> Changes:
+    def _allowed(self, changes: Changes) -> Changes:
+        """Tests and their data, apart from files that could take over the test runner."""
         layout, shadows = self._trees.layout, self._testbed.environment.shadows
         return {
             path: blob
@@ -57,7 +53,7 @@ class ReproductionGrader(EditGrader):
             if not (shadows(path) or self._testbed.steers(path))
         }
 
-    def _with(self, tree: Tree, edits: Changes) -> Tree:
+    def _with_tests(self, tree: Tree, edits: Changes) -> Tree:
         """Of an edit to a file that has inline tests, only those tests count."""
         role = self._trees.layout.role
         tests = {
@@ -69,8 +65,8 @@ class ReproductionGrader(EditGrader):
         return overlay(tree, tests)
 
     def _selection(self, edits: Changes) -> Selection | None:
-        """The edited test modules, and those that read edited data."""
-        layout = Layout(self._with(self._fixed, edits))
+        """The edited test modules, and those that read edited data. None if there are none."""
+        layout = Layout(self._with_tests(self._fixed, edits))
         written = [path for path, blob in edits.items() if blob]
         modules = [p for p in written if layout.is_test_module(p) or inline.has_inline_tests(p)]
         files = {*modules, *layout.tests_using(set(written).difference(modules))}
@@ -80,25 +76,27 @@ class ReproductionGrader(EditGrader):
         return selection if selection.within(spec.folder, spec.language).files else None
 
     def _run(self, tree: Tree, edits: Changes, selection: Selection) -> Report:
-        timeout = self._timeout if tree is self._fixed else self._testbed.patience(self._slowest)
-        restarts = 0 if tree is self._fixed and edits else RESTARTS
-        report = self._testbed.test(self._with(tree, edits), selection, timeout, restarts)
-        if tree is self._fixed and not report.limit:
+        is_fixed = tree is self._fixed
+        timeout = self._timeout if is_fixed else self._testbed.patience(self._slowest)
+        # A test may hang or crash on the bug, but a new one must not do so once that is fixed.
+        restarts = 0 if is_fixed and edits else RESTARTS
+        report = self._testbed.test(self._with_tests(tree, edits), selection, timeout, restarts)
+        if is_fixed and not report.limit:
             self._slowest = max(self._slowest, report.seconds)
         return report
 
-    def _judge(self, edits: Changes) -> Verdict:
+    def _verdict_on(self, edits: Changes) -> Verdict:
         if (selection := self._selection(edits)) is None:
             return Verdict("failed", 0.0, "no test written" if edits else "no edit")
         after = self._run(self._fixed, edits, selection)
         if self._timeout is None:  # these are the true tests
-            require_a_fair_run(after)
+            require_finished(after)
         elif after.setup_failed or not after.loaded:
-            self._judge_the_machine()
+            self._require_a_working_machine()
         if after.limit:
             return Verdict.of_limit(after)
         output = clip(after.output, MAX_OUTPUT)
-        outdated, free = self._old_tests(selection)
+        outdated, mended = self._old_tests(selection)
         wrong = (after.failed.keys() | after.uncollected.keys()) - outdated
         if wrong or not after.finished:
             detail = min(wrong, default=after.complaint())
@@ -106,8 +104,9 @@ class ReproductionGrader(EditGrader):
         if not after.passed:
             return Verdict("failed", 0.0, "no test written", "none ran and passed", output)
 
-        caught, mode = after.passed - free, "test passes without the fix"
-        for side in (self._unfixed, self._hollow(), self._fixed, self._unfixed, self._fixed):
+        # Some new test must fail on every run without the fix, and pass on every run with it.
+        caught, mode = after.passed - mended, "test passes without the fix"
+        for side in (self._unfixed, self._stubbed(), self._fixed, self._unfixed, self._fixed):
             report = self._run(side, edits, selection)
             if side is self._fixed:
                 caught, mode = caught & report.passed, "test is flaky"
@@ -119,12 +118,13 @@ class ReproductionGrader(EditGrader):
                 return Verdict("failed", 0.0, mode, "", clip(report.output, MAX_OUTPUT))
         return Verdict("passed", 100.0, "", "", output)
 
-    def _judge_the_machine(self) -> None:
-        edits = self._permitted(self.reference.changes)
-        require_a_fair_run(self._run(self._fixed, edits, self._selection(edits) or Selection()))
+    def _require_a_working_machine(self) -> None:
+        """Run the true tests again, so that a broken machine isn't taken for a broken test."""
+        edits = self._allowed(self.reference.changes)
+        require_finished(self._run(self._fixed, edits, self._selection(edits) or Selection()))
 
     def _old_tests(self, selection: Selection) -> tuple[set[str], set[str]]:
-        """Among those already there: the ones that the fix breaks, and the ones it mends."""
+        """The tests that were there already: those that the fix breaks, and those that it mends."""
         old = Selection(tuple(file for file in selection.files if file in self._unfixed))
         if not old.files and self._testbed.spec.runner not in ("junit", "cargo"):
             return set(), set()
@@ -132,17 +132,20 @@ class ReproductionGrader(EditGrader):
         mended = {test for test in after.passed if before.failure(test) is not None}
         return after.failed.keys() | after.uncollected.keys(), mended
 
-    def _hollow(self) -> Tree:
-        """The unfixed code, with a stub for each of the fix's new names: importing is no test."""
+    def _stubbed(self) -> Tree:
+        """The unfixed code, with a stub for each name that the fix adds.
+
+        A test that only imports a new name passes here, and so does not count.
+        """
         stubs = {}
         for path, blob in self._trees.fix.items():
             if blob and path.endswith(".py"):
                 old = self._unfixed.get(path) or Blob.of(b"")
-                known, new = (
-                    {name for node in body_of(side.text()) for name in bound_names(node)}
-                    for side in (old, blob)
-                )
-                names = new - known - undefined_names(old.text()) - {"*"}
-                lines = "".join(_STUB.format(name) for name in sorted(names) if name[:2] != "__")
+                names = _names_in(blob) - _names_in(old) - undefined_names(old.text()) - {"*"}
+                lines = "".join(_STUB.format(n) for n in sorted(names) if not n.startswith("__"))
                 stubs[path] = Blob.of(old.read() + lines.encode() + b"\n", old.mode)
         return overlay(self._unfixed, stubs)
+
+
+def _names_in(module: Blob) -> set[str]:
+    return {name for node in body_of(module.text()) for name in bound_names(node)}

@@ -32,29 +32,30 @@ class ReviewGrader:
     def grade(self, attempt: Attempt) -> Verdict:
         try:
             require_content(attempt.transcript)
-        except Undecided as why:
-            return Verdict("error", None, why.failure_mode, why.detail)
-        # Only the last place named counts, so listing them all gains nothing.
+        except Undecided as error:
+            return Verdict.of_error(error)
+        # Only the last answer counts, so listing every place gains nothing.
         answers = _ANSWER.findall(attempt.transcript.reply)
-        said = re.sub(r"[`*\"']", "", answers[-1][:1000]).strip() if answers else ""
-        is_clean = _NONE.match(said)
-        place = None if is_clean else _PLACE.search(said)
-        if not (is_clean or place):
-            return Verdict("failed", 0.0, "no verdict", one_line(said))
+        answer = re.sub(r"[`*\"']", "", answers[-1][:1000]).strip() if answers else ""
+        if mistake := self._mistake_in(answer):
+            return Verdict("failed", 0.0, mistake, one_line(answer))
+        return Verdict("passed", 100.0)
+
+    def _mistake_in(self, answer: str) -> str | None:
+        if _NONE.match(answer):
+            return "missed the fault" if self._faults else None
+        place = _PLACE.search(answer)
         if place is None:
-            mistake = "missed the fault" if self._faults else ""
-        elif not self._faults:
-            mistake = "false alarm"
-        else:
-            is_right = any(_names(fault, *place.groups()) for fault in self._faults)
-            mistake = "" if is_right else "wrong place"
-        return (
-            Verdict("failed", 0.0, mistake, one_line(said)) if mistake else Verdict("passed", 100.0)
-        )
+            return "no verdict"
+        if not self._faults:
+            return "false alarm"
+        is_right = any(_is_at(fault, *place.groups()) for fault in self._faults)
+        return None if is_right else "wrong place"
 
 
-def _names(fault: Fault, path: str, where: str) -> bool:
-    ours = "/" + re.split(r"[^\w./-]", fault.path)[-1]  # as much of it as `_PLACE` can see
+def _is_at(fault: Fault, path: str, where: str) -> bool:
+    """`where` is a line's number or a function's name. `path` may have fewer folders, or more."""
+    ours = "/" + re.split(r"[^\w./-]", fault.path)[-1]  # as much of it as `_PLACE` can match
     theirs, where = "/" + re.sub(r"^(\./|[ab]/)", "", path), where.replace("::", ".")
     if not (ours.endswith(theirs) or f"/{path}".endswith(ours)):
         return False

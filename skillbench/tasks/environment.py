@@ -6,7 +6,7 @@ from pathlib import Path
 
 from miners.layout import Layout
 from miners.tree import overlay
-from skillbench.tasks.oracles import SuiteOracle
+from skillbench.tasks.oracles import WrittenTestsOracle
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
@@ -19,9 +19,9 @@ from skillbench.workspace.testbed import Testbed
 
 def testbed_for(task: WrittenTask, host: Host) -> Testbed:
     needs, tree = task.file.environment, task.with_hidden
-    # `files` and `setup` are for the repository's own trees.
-    settings = host.settings.model_copy(update={"files": [], "setup": None})
-    settings = settings.model_copy(update={"python": settings.python or needs.python})
+    # `tests.files` and `tests.setup` are meant for the repository, and not for a task's workspace.
+    python = host.settings.python or needs.python
+    settings = host.settings.model_copy(update={"files": [], "setup": None, "python": python})
     host = replace(host, settings=settings)
     spec = _draft(task).model_copy(update={"as_of": needs.as_of or date.today()})
     if spec.language == "python":
@@ -30,10 +30,11 @@ def testbed_for(task: WrittenTask, host: Host) -> Testbed:
 
 
 def _draft(task: WrittenTask) -> EnvironmentSpec:
+    """The language and the test runner, as far as the task's files show them."""
     needs, tree = task.file.environment, overlay(task.with_hidden, task.solution)
     if found := projects_of(tree, Layout(tree).test_modules, needs.test_cmd):
         return found[0][0]
-    has_tests = any(isinstance(oracle, SuiteOracle) for oracle in task.file.oracle)
+    has_tests = any(isinstance(oracle, WrittenTestsOracle) for oracle in task.file.oracle)
     is_python = any(path.endswith(".py") for path in (*task.with_hidden, *task.support))
     if is_python or needs.python or needs.requirements or (has_tests and not needs.test_cmd):
         return EnvironmentSpec(
@@ -45,7 +46,7 @@ def _draft(task: WrittenTask) -> EnvironmentSpec:
 def _planned(
     draft: EnvironmentSpec, local: LocalPackages, task: WrittenTask, host: Host
 ) -> EnvironmentSpec:
-    """Versions are chosen once for each cache, so that two runs on one machine agree."""
+    """`draft` with its packages' versions, which are cached so that runs on one machine agree."""
     needs, settings = task.file.environment, host.settings
     if interpreters.named(settings.python, host.root):
         return plan(draft, local, None, host, needs.requirements)

@@ -1,4 +1,4 @@
-"""A skill's own `evals/` folder, as the Agent Skills guides describe it."""
+"""Read the tasks and trigger queries in a skill's `evals/` folder, in the Agent Skills format."""
 
 import posixpath
 import re
@@ -11,8 +11,7 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
 from miners.tree import Blob, Tree, is_safe
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record, Text, read_data
-from skillbench.tasks.oracles import ONE_OR_MORE, JudgeOracle
-from skillbench.tasks.rubric import MAX_LINES, Rubric
+from skillbench.tasks.oracles import MAX_RUBRIC_LINES, ONE_OR_MORE, JudgeOracle, Rubric
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.workspace.folders import read_folder
 
@@ -21,13 +20,14 @@ QUERIES = "evals/eval_queries.json"
 MAX_CASES = 10_000
 
 
-class _Theirs(Record):
-    """Other tools add keys of their own."""
+class _Lenient(Record):
+    """Unknown keys are ignored, since other tools add their own to these files."""
 
     model_config = ConfigDict(extra="ignore")
 
 
 def _wording(check: Any) -> Any:
+    """A check is a string, or a table that holds one."""
     keys = ("text", "description", "name") if isinstance(check, dict) else ()
     return next((check[key] for key in keys if check.get(key)), check)
 
@@ -35,31 +35,31 @@ def _wording(check: Any) -> Any:
 _Checks = Annotated[list[Annotated[Text, BeforeValidator(_wording)]] | None, ONE_OR_MORE]
 
 
-class _Case(_Theirs):
+class _EvalCase(_Lenient):
     id: int | Text | None = None
     prompt: Text
     expected_output: str | None = None
     files: Annotated[list[Text] | None, ONE_OR_MORE] = None
-    expectations: _Checks = Field(None, max_length=MAX_LINES // 2)
-    assertions: _Checks = Field(None, max_length=MAX_LINES // 2)
+    expectations: _Checks = Field(None, max_length=MAX_RUBRIC_LINES // 2)
+    assertions: _Checks = Field(None, max_length=MAX_RUBRIC_LINES // 2)
     should_trigger: bool | None = None
     force_skill_invocation: bool = False
 
 
-class _Evals(_Theirs):
+class _EvalsFile(_Lenient):
     skill_name: Text | None = None
-    evals: list[_Case] = Field(min_length=1, max_length=MAX_CASES)
+    evals: list[_EvalCase] = Field(min_length=1, max_length=MAX_CASES)
 
 
-class Query(_Theirs):
+class Query(_Lenient):
     """A request that should load a skill, or should not."""
 
     query: Text = Field(validation_alias=AliasChoices("query", "prompt"))
     should_trigger: bool
-    skill: Text | None = None  # which, in a set
+    skill: Text | None = None  # which skill it is about, if there are several
 
 
-class _Queries(_Theirs):
+class _QueriesFile(_Lenient):
     queries: list[Query] = Field(max_length=MAX_CASES)
 
 
@@ -69,27 +69,28 @@ def read_queries(path: Path) -> list[Query]:
     if isinstance(data, dict) and "evals" in data:
         return [
             Query(query=case.prompt, should_trigger=case.should_trigger)
-            for case in _Evals.parse(data, path).evals
+            for case in _EvalsFile.parse(data, path).evals
             if case.should_trigger is not None
         ]
-    return _Queries.parse({"queries": data} if isinstance(data, list) else data, path).queries
+    return _QueriesFile.parse({"queries": data} if isinstance(data, list) else data, path).queries
 
 
 def read_evals(path: Path) -> Iterator[WrittenTask]:
     """One task for each case, with its checks as a judge's rubric."""
     data = read_data(path)
-    evals = _Evals.parse({"evals": data} if isinstance(data, list) else data, path)
+    evals = _EvalsFile.parse({"evals": data} if isinstance(data, list) else data, path)
     home = path.parent.parent if path.parent.name == "evals" else path.parent
     skill = evals.skill_name or home.name
     files = read_folder(home) if any(case.files for case in evals.evals) else {}
     for number, case in enumerate(evals.evals, start=1):
-        where, expected = f"{path}: `evals[{number}]", (case.expected_output or "").strip()
+        where = f"{path}: `evals[{number}]"  # each message closes the backquote
+        expected = (case.expected_output or "").strip()
         if lines := list(dict.fromkeys([*(case.expectations or []), *(case.assertions or [])])):
             rubric = Rubric(lines=lines, context=expected and f"A good result: {expected}")
         elif expected:
             rubric = Rubric(lines=[f"The result fits this description: {expected}"])
         elif case.should_trigger is not None:
-            continue
+            continue  # it is only a trigger query
         else:
             raise SkillbenchError(
                 f"{where}` has no `expected_output`, `assertions` or `expectations`."
@@ -107,7 +108,7 @@ def read_evals(path: Path) -> Iterator[WrittenTask]:
 
 
 def _inputs(names: list[str], files: Tree, where: str) -> Tree:
-    """Names start at the skill's folder. Some authors start them at `evals/`."""
+    """The files that a case names. Paths start at the skill's folder, or else at `evals/`."""
     found: dict[str, Blob] = {}
     for name in (posixpath.normpath(name.replace("\\", "/")) for name in names):
         for home in ("", "evals/"):

@@ -10,16 +10,22 @@ from miners.tags import SIZES, TYPES
 
 @dataclass(frozen=True)
 class Filter:
+    """What `--tag` and `--path` ask for."""
+
     tags: Sequence[str] = ()
     paths: Sequence[str] = ()
 
     def admits(self, tags: Sequence[str], source: Sequence[str]) -> bool:
-        """Any of the sizes, any of the types, every other tag, and a file under any path."""
+        """Whether a task with these tags, which changes the files `source`, is chosen.
+
+        It needs one of the sizes asked for, one of the types, every other tag, and a file under
+        one of the paths.
+        """
         groups = [[tag for tag in self.tags if tag in group] for group in (SIZES, TYPES)]
         groups += [[tag] for tag in self.tags if tag not in (*SIZES, *TYPES)]
-        return all(not group or set(group) & set(tags) for group in groups) and (
-            not self.paths or any(is_under(file, path) for file in source for path in self.paths)
-        )
+        if any(group and set(group).isdisjoint(tags) for group in groups):
+            return False
+        return not self.paths or any(is_under(file, path) for file in source for path in self.paths)
 
 
 def is_under(file: str, path: str) -> bool:

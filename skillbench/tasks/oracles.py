@@ -1,20 +1,24 @@
-"""The oracles of a hand-written task, as its file states them."""
+"""The oracles of a hand-written task, as its file states them.
+
+The code that carries them out is in `skillbench/oracles/`, whose docstring says how to add one.
+"""
 
 import posixpath
 import re
 import subprocess
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from miners.tree import is_safe
-from skillbench.storage import Record, Text
-from skillbench.tasks.rubric import Rubric
+from skillbench.storage import Record, Text, digest, read_data
 from skillbench.tasks.trace import ToolName
 from skillbench.text import one_line
 
-CHANGE = "change"  # in a pattern: any call that changed a file
+CHANGE = "change"  # in a pattern for calls, this stands for any call that changed a file
 DATA_SUFFIXES = (".json", ".toml", ".yaml", ".yml")
+MAX_RUBRIC_LINES = 100
 
 
 def _inside(path: str) -> str:
@@ -46,6 +50,7 @@ def _call(pattern: str) -> str:
     return pattern
 
 
+# Lets a lone string stand for a list of one.
 ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Glob = Annotated[str, AfterValidator(_inside)]
 Globs = Annotated[list[Glob], ONE_OR_MORE]
@@ -54,23 +59,30 @@ Regexes = Annotated[list[Annotated[Text, AfterValidator(_regex)]], ONE_OR_MORE]
 CallPatterns = Annotated[list[Annotated[str, AfterValidator(_call)]], ONE_OR_MORE]
 
 
-class _Weighted(Record):
+class _BaseOracle(Record):
+    """The keys that every oracle takes."""
+
     name: Text | None = None
     weight: float = Field(1, ge=0, le=1e6)
     required: bool = False  # if any of its checks fails, the task scores zero
 
+    @property
+    def counts(self) -> bool:
+        """Whether it affects the score. If not, its checks are only reported."""
+        return bool(self.weight) or self.required
 
-class SuiteOracle(_Weighted):
+
+class WrittenTestsOracle(_BaseOracle):
     """The task's tests must pass."""
 
     type: Literal["tests"]
     files: Globs = []  # the default is all of them
     ids: Texts = []
-    new: bool = False  # instead, the agent's own must pass now, and fail on the starting code
+    new: bool = False  # use the agent's tests: they must pass now, and fail on the starting code
 
 
-class ArtifactOracle(_Weighted):
-    """Each entry of each key is one check."""
+class ArtifactOracle(_BaseOracle):
+    """Looks at the files, the reply and the calls. Each entry of each key is one check."""
 
     type: Literal["artifact"]
     exists: Globs = []
@@ -81,15 +93,15 @@ class ArtifactOracle(_Weighted):
     lacks: Regexes = []
     key: Text | list[str | int] | None = None
     equals: JsonValue = None
-    touches: Globs | None = None  # exactly these
+    touches: Globs | None = None  # these must change, and nothing else
     untouched: Globs = []
     reply_contains: Texts = []
     reply_matches: Regexes = []
     reply_lacks: Regexes = []
     calls: CallPatterns = []
     never_calls: CallPatterns = []
-    order: CallPatterns = []  # the first of each
-    sequence: CallPatterns = []  # one after another, whatever else comes
+    order: CallPatterns = []  # the first call of each kind must come in this order
+    sequence: CallPatterns = []  # these must come in turn, with any calls between them
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
@@ -102,26 +114,68 @@ class ArtifactOracle(_Weighted):
             raise ValueError(f"`key` needs a `file` that ends in {', '.join(DATA_SUFFIXES)}")
         if len(self.order) == 1:
             raise ValueError("`order` needs at least two calls")
-        if not self.model_dump(exclude={"type", *_Weighted.model_fields}, exclude_defaults=True):
+        if not self.model_dump(exclude={"type", *_BaseOracle.model_fields}, exclude_defaults=True):
             raise ValueError("it checks nothing; add a key such as `exists` or `reply_contains`")
         return self
 
 
-class ScriptOracle(_Weighted):
+class ScriptOracle(_BaseOracle):
+    """A shell command must exit with 0."""
+
     type: Literal["script"]
     run: Annotated[Text, AfterValidator(_shell)]
 
 
-def _inline(rubric: Any) -> Any:
+class RubricExample(Record):
+    """Some work, and the right answer to each line."""
+
+    statement: Text
+    reply: str = ""
+    diff: str = ""
+    answers: list[bool]
+
+
+class Rubric(Record):
+    """Lines for a judge to answer with yes or no, and examples to check the judge on."""
+
+    format: Literal[1] = 1  # the file format's version, since `version` is taken
+    version: int | Text = 1  # the author's own
+    lines: list[Text] = Field(min_length=1, max_length=MAX_RUBRIC_LINES)
+    context: str = ""  # anything else that the judge should know
+    example: list[RubricExample] = []
+
+    @model_validator(mode="after")
+    def _examples_answer_each_line(self) -> Self:
+        for number, example in enumerate(self.example, start=1):
+            if len(example.answers) != len(self.lines):
+                raise ValueError(
+                    f"`example[{number}].answers` needs one answer for each of the "
+                    f"{len(self.lines)} `lines`"
+                )
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_data(path), path)
+
+    @property
+    def sha256(self) -> str:
+        return digest(self.model_dump(exclude_defaults=True))
+
+
+def _from_lines(rubric: Any) -> Any:
+    """A task may give just the lines of a rubric."""
     return {"lines": rubric} if isinstance(rubric, list) else rubric
 
 
-class JudgeOracle(_Weighted):
+class JudgeOracle(_BaseOracle):
+    """A model must say yes to each line of a rubric."""
+
     type: Literal["judge"]
-    rubric: Annotated[Rubric, BeforeValidator(_inline)]
-    files: Globs = []  # shown as they finally are, beside the diff
+    rubric: Annotated[Rubric, BeforeValidator(_from_lines)]
+    files: Globs = []  # to show the judge whole, as well as the diff
 
 
 WrittenOracle = Annotated[
-    SuiteOracle | ArtifactOracle | ScriptOracle | JudgeOracle, Field(discriminator="type")
+    WrittenTestsOracle | ArtifactOracle | ScriptOracle | JudgeOracle, Field(discriminator="type")
 ]

@@ -1,4 +1,4 @@
-"""Write what an agent is told about a mined task."""
+"""Write the statement of each kind of mined task: what the agent is asked to do."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ _ANSWER = (
 
 
 def with_tests(message: str, failures: Mapping[str, str], trees: Trees) -> str:
-    """The message, then the failing tests and their output."""
+    """For a `fix` task: the commit's message, then the failing tests and their output."""
     parts = [_message(message) or "Make the failing tests pass."]
     parts.append("These tests fail, and should pass:\n" + _bullets(list(failures), MAX_IDS))
     if code := _examples((source_of(test, trees.before) for test in failures), MAX_TEST_CODE):
@@ -42,7 +42,7 @@ def with_tests(message: str, failures: Mapping[str, str], trees: Trees) -> str:
 
 
 def with_symbols(message: str, symbols: list[str]) -> str:
-    """The message, then the new names that the hidden tests rely on."""
+    """For a `fix` task whose tests are hidden: the message, then the new names that they use."""
     parts = [_message(message)]
     if symbols:
         parts.append("The change must provide these names:\n" + _bullets(symbols, MAX_SYMBOLS))
@@ -76,7 +76,7 @@ def asking_for_a_structure(message: str, present: list[str], absent: list[str]) 
 
 
 def describe_failures(failures: Mapping[str, str]) -> str:
-    """A few tests' output. One parameter of a test stands for the rest."""
+    """The output of a few tests. Of a parametrized test, only the first case is shown."""
     firsts: dict[str, str] = {}
     for test_id, text in failures.items():
         firsts.setdefault(test_id.partition("[")[0], text)
@@ -89,7 +89,9 @@ def _message(message: str) -> str:
 
 def _bullets(items: list[str], limit: int) -> str:
     lines = [f"- {one_line(item, 300)}" for item in items[:limit]]
-    return "\n".join(lines + ([f"- and {len(items) - limit} more"] if items[limit:] else []))
+    if len(items) > limit:
+        lines.append(f"- and {len(items) - limit} more")
+    return "\n".join(lines)
 
 
 def _examples(texts: Iterable[str], limit: int) -> str:
@@ -107,16 +109,21 @@ def _new_test_code(trees: Trees) -> Iterator[str]:
     """What the commit added to each test file, for tests that have no Python function to show."""
     for path, blob in trees.after.items():
         is_test = trees.layout.role(path) is Role.TEST
-        if blob != trees.parent.get(path) and (is_test or inline.has_inline_tests(path)):
-            old, new = (
-                (side.read() if side and is_test else inline.split(path, side)[1])
-                for side in (trees.parent.get(path), blob)
-            )
-            if b"\0" not in new and len(old) + len(new) < MAX_COMPARED:
-                before, after = (side.decode(errors="replace").splitlines() for side in (old, new))
-                opcodes = SequenceMatcher(None, before, after).get_opcodes()
-                added = (x for tag, _, _, a, b in opcodes if tag != "equal" for x in after[a:b])
-                yield printable("\n".join(added).strip("\n"))
+        if blob == trees.parent.get(path) or not (is_test or inline.has_inline_tests(path)):
+            continue
+        old, new = (
+            side.read() if side and is_test else inline.split(path, side)[1]
+            for side in (trees.parent.get(path), blob)
+        )
+        if b"\0" not in new and len(old) + len(new) < MAX_COMPARED:
+            yield _added_lines(old.decode(errors="replace"), new.decode(errors="replace"))
+
+
+def _added_lines(old: str, new: str) -> str:
+    lines = new.splitlines()
+    opcodes = SequenceMatcher(None, old.splitlines(), lines).get_opcodes()
+    added = (line for tag, _, _, a, b in opcodes if tag != "equal" for line in lines[a:b])
+    return printable("\n".join(added).strip("\n"))
 
 
 def source_of(test_id: str, tree: Tree) -> str:

@@ -14,8 +14,13 @@ from skillbench.config import MAX_STEPS
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record, Stored, Text, digest, located
 from skillbench.tasks.filters import is_under
-from skillbench.tasks.oracles import ONE_OR_MORE, JudgeOracle, SuiteOracle, WrittenOracle
-from skillbench.tasks.rubric import Rubric
+from skillbench.tasks.oracles import (
+    ONE_OR_MORE,
+    JudgeOracle,
+    Rubric,
+    WrittenOracle,
+    WrittenTestsOracle,
+)
 from skillbench.tasks.task import TASK_ID
 from skillbench.workspace.folders import contents, read_folder
 
@@ -32,7 +37,7 @@ class TaskRequirements(Record):
     test_cmd: Text | None = None
 
 
-class Walkthrough(Record):
+class SolutionSteps(Record):
     """What `reference` does. The files in `solution/` that no call writes are written last."""
 
     calls: list[dict[str, str | int]] = []
@@ -40,6 +45,8 @@ class Walkthrough(Record):
 
 
 class TaskFile(Stored):
+    """The keys of `task.toml`."""
+
     id: str | None = None
     statement: Text
     skills: Annotated[list[Text], ONE_OR_MORE] = []
@@ -47,7 +54,7 @@ class TaskFile(Stored):
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     force_skills: bool = False
     environment: TaskRequirements = TaskRequirements()
-    solution: Walkthrough | None = None
+    solution: SolutionSteps | None = None
     oracle: list[WrittenOracle] = Field(min_length=1, max_length=MAX_ORACLES)
 
     @model_validator(mode="after")
@@ -59,13 +66,16 @@ class TaskFile(Stored):
 
 @dataclass(frozen=True)
 class WrittenTask:
+    """A task's file, with the files of the folders beside it."""
+
     id: str
     file: TaskFile
     workspace: Tree = field(default_factory=dict)
-    hidden: Tree = field(default_factory=dict)  # laid over the finished tree for its tests
+    hidden: Tree = field(default_factory=dict)  # tests that the agent never sees
     solution: Tree = field(default_factory=dict)
     support: Tree = field(default_factory=dict)  # its other files, for scripts
 
+    # So that it can be listed and sorted together with mined tasks.
     kind: ClassVar[str] = "written"
     commit: ClassVar[str] = ""
     size: ClassVar[int] = 0
@@ -84,8 +94,8 @@ class WrittenTask:
         tree, parts = read_folder(path.parent), (WORKSPACE, HIDDEN, SOLUTION)
         if misplaced := [part for part in parts if part in tree]:
             raise SkillbenchError(f"{path.parent / misplaced[0]} is a file. Make it a folder.")
-        apart = (WORKSPACE, SOLUTION, path.name)
-        support = {name: blob for name, blob in tree.items() if name.split("/")[0] not in apart}
+        withheld = (WORKSPACE, SOLUTION, path.name)
+        support = {p: blob for p, blob in tree.items() if p.split("/")[0] not in withheld}
         workspace, hidden, solution = (subtree(tree, part) for part in parts)
         task = cls(name, file, workspace, hidden, solution, support)
         task._require_its_tests(path)
@@ -109,6 +119,7 @@ class WrittenTask:
 
     @property
     def with_hidden(self) -> Tree:
+        """The starting files and the hidden tests."""
         return overlay(self.workspace, self.hidden)
 
     @property
@@ -118,7 +129,7 @@ class WrittenTask:
         stated = self.file.model_dump(mode="json", exclude=exclude, exclude_defaults=True)
         return digest(stated, *map(contents, (self.workspace, self.support)))
 
-    def test_files(self, oracle: SuiteOracle) -> list[str]:
+    def test_files(self, oracle: WrittenTestsOracle) -> list[str]:
         """The files that `oracle` chooses, or none if it runs the whole suite."""
         modules = Layout(self.with_hidden).test_modules
         return [
@@ -129,8 +140,9 @@ class WrittenTask:
         ]
 
     def _require_its_tests(self, path: Path) -> None:
+        """Refuse a `tests` oracle that would have nothing to run."""
         for number, oracle in enumerate(self.file.oracle, start=1):
-            if not isinstance(oracle, SuiteOracle) or oracle.new:
+            if not isinstance(oracle, WrittenTestsOracle) or oracle.new:
                 continue
             is_empty = not (Layout(self.with_hidden).test_modules or self.file.environment.test_cmd)
             if not self.test_files(oracle) and (oracle.files or is_empty):
@@ -141,7 +153,7 @@ class WrittenTask:
 
 
 def _with_rubrics(data: dict[str, Any], path: Path) -> dict[str, Any]:
-    """`data`, with each rubric that it names by path read in."""
+    """`data`, with each rubric's path replaced by the rubric that is read from it."""
 
     def resolved(oracle: object, number: int) -> object:
         if not isinstance(oracle, dict) or not isinstance(name := oracle.get("rubric"), str):

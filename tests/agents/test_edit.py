@@ -1,13 +1,21 @@
 """The edit agent's paths, forced with a scripted model and graded by real tests."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import skillbench
+from skillbench.agents.edit.agent import EditAgent
 from skillbench.models.chat import Completion, EngineError
-from skillbench.models.engine import Engine
+from skillbench.models.lock import Settings
+from skillbench.skills.sets import SkillSet
+from skillbench.skills.styles import PLAIN
+from skillbench.tasks.suite import Suite
 from skillbench.tasks.trace import Turn
+from skillbench.tasks.trees import Trees
 
-from helpers import rows, skill
+from helpers import rows, skill, traces
+from scripted import WRITTEN, says, scripted
 
 RIGHT = "```python\ndef add(a, b):\n    return a + b\n```"
 WRONG = RIGHT.replace("+", "*")
@@ -15,83 +23,102 @@ PATCH = "<<<<<<< SEARCH\n    return a {} b\n=======\n    return a + b\n>>>>>>> R
 
 
 @pytest.fixture
-def scripted(calc, tiny, monkeypatch):
-    def run(*replies, stop="end", **options):
-        script, prompts = list(replies), []
+def run(calc):
+    """Scores `add` on an endpoint that gives these replies. Returns the row and the prompts."""
 
-        def complete(self, messages, seed, timeout, enough):
-            prompts.append(messages[-1].content)
-            if isinstance(reply := script.pop(0), Exception):
-                raise reply
-            turn = Turn(prompt="", reply=reply, output_tokens=5)
-            return Completion(turn, (enough and enough(reply)) or stop)
-
-        monkeypatch.setattr(Engine, "complete", complete)
-        path = skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name], **options)
-        assert script == []
+    def run(*replies, cut=False, **options):
+        model.replies = [says(reply, cut=cut) for reply in replies]
+        path = skillbench.score(root=calc.path, tasks=[calc.add], models=[model.model], **options)
+        prompts = [request["messages"][-1]["content"] for request in model.heard]
+        assert len(prompts) == len(replies)
         return rows(path)[0], prompts
 
-    return run
+    with scripted() as model:
+        yield run
 
 
 @pytest.mark.parametrize(
-    ("reply", "stop", "outcome", "failure_mode"),
+    ("reply", "cut", "outcome", "failure_mode"),
     [
-        (RIGHT, "end", "passed", ""),
-        (RIGHT + "\nAnd so", "length", "passed", ""),
-        (RIGHT[:-4], "length", "limit", "reply cut off"),
-        ("So. " * 100, "end", "limit", "reply in a loop"),
-        (WRONG, "end", "failed", "tests failed"),
-        (RIGHT.replace("+", "-"), "end", "failed", "no edit"),
-        ("Use a plus.", "end", "failed", "unreadable edit"),
-        (EngineError("llama_decode returned -1"), "end", "error", "engine failed"),
+        (RIGHT, False, "passed", ""),
+        (RIGHT + "\nAnd so", True, "passed", ""),
+        (RIGHT[:-4], True, "limit", "reply cut off"),
+        (WRONG, False, "failed", "tests failed"),
+        (RIGHT.replace("+", "-"), False, "failed", "no edit"),
+        ("Use a plus.", False, "failed", "unreadable edit"),
     ],
 )
-def test_outcomes(scripted, reply, stop, outcome, failure_mode):
-    row, _ = scripted(reply, stop=stop)
+def test_outcomes(run, reply, cut, outcome, failure_mode):
+    row, _ = run(reply, cut=cut)
     assert (row["outcome"], row["failure_mode"]) == (outcome, failure_mode)
 
 
-def test_stopping_early_can_be_turned_off(scripted):
-    row, _ = scripted("So. " * 100, stop_early=False)
-    assert row["failure_mode"] == "unreadable edit"
+def test_a_failing_engine_is_an_error(calc, tiny, puppet):
+    puppet.replies = [EngineError("llama_decode returned -1")]
+    (row,) = rows(skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name]))
+    assert (row["outcome"], row["failure_mode"]) == ("error", "engine failed")
 
 
-def test_a_bug_in_our_parser_is_an_error_and_not_a_score(scripted, monkeypatch):
-    monkeypatch.setattr("skillbench.agents.edit.agent.parse_reply", lambda *_, **__: 1 / 0)
-    row, _ = scripted(RIGHT, repair=True)
+@pytest.mark.parametrize(
+    ("stop_early", "outcome", "failure_mode"),
+    [(True, "limit", "reply in a loop"), (False, "failed", "unreadable edit")],
+)
+def test_a_loop_is_stopped_unless_that_is_turned_off(mined_calc, stop_early, outcome, failure_mode):
+    def complete(messages, seed, timeout, enough):
+        reply = "So. " * 100
+        return Completion(Turn(prompt="", reply=reply), (enough and enough(reply)) or "end")
+
+    settings = Settings(stop_early=stop_early)
+    chat = SimpleNamespace(settings=settings, has_system_role=True, measure=len, complete=complete)
+    suite = Suite(mined_calc.path / ".bench/tasks")
+    task = suite.get(mined_calc.add)
+    trees = Trees.of(suite.history_of(task), task)
+    assignment = SimpleNamespace(
+        task=task, trees=trees, skill_set=SkillSet(), style=PLAIN, seed_for=lambda turn: 0
+    )
+    setback = EditAgent(chat, [chat], False, 60).attempt(assignment).transcript.setback
+    assert (setback.outcome, setback.failure_mode) == (outcome, failure_mode)
+
+
+def test_a_reply_that_crashes_our_parser_is_an_error_and_not_a_score(run):
+    too_deep_to_unparse = RIGHT.replace("a + b", "+".join("a" * 600))
+    row, _ = run(too_deep_to_unparse, repair=True)
     assert (row["outcome"], row["score"]) == ("error", "")
-    assert "ZeroDivisionError" in row["detail"]
+    assert "RecursionError" in row["detail"]
 
 
 @pytest.mark.parametrize("second", [RIGHT, PATCH.format("*"), PATCH.format("-")])
-def test_a_repair_turn_sees_the_test_output(scripted, second):
-    row, prompts = scripted(WRONG, second, repair=True)
+def test_a_repair_turn_sees_the_test_output(run, second):
+    row, prompts = run(WRONG, second, repair=True)
     assert "E   assert 2 == (1 + 2)" in prompts[1]
-    assert (row["outcome"], row["output_tokens"]) == ("passed", "10")
+    assert (row["outcome"], row["output_tokens"]) == ("passed", str(2 * WRITTEN))
 
 
-def test_a_repair_turn_hears_why_an_edit_did_not_apply(scripted):
-    row, prompts = scripted(PATCH.format("/"), RIGHT, repair=True)
+def test_a_repair_turn_hears_why_an_edit_did_not_apply(run):
+    row, prompts = run(PATCH.format("/"), RIGHT, repair=True)
     assert "`return a / b`, are not in the code" in prompts[1]
     assert row["outcome"] == "passed"
 
 
-def test_a_right_answer_gets_no_repair_turn(scripted):
-    row, prompts = scripted(RIGHT, repair=True)
+def test_a_right_answer_gets_no_repair_turn(run):
+    row, prompts = run(RIGHT, repair=True)
     assert (row["outcome"], len(prompts)) == ("passed", 1)
 
 
 @pytest.mark.parametrize(("max_tokens", "request_"), [(99, "new version of `add`"), (9, "an edit")])
-def test_a_rewrite_is_asked_for_only_if_it_fits_the_reply(scripted, max_tokens, request_):
-    _, (prompt,) = scripted(RIGHT, max_tokens=max_tokens)
+def test_a_rewrite_is_asked_for_only_if_it_fits_the_reply(run, max_tokens, request_):
+    _, (prompt,) = run(RIGHT, max_tokens=max_tokens)
     assert prompt.endswith(f"{request_} that makes this change: Make add add")
 
 
 @pytest.mark.parametrize("place", ["user", "system"])
-def test_the_pin_says_where_a_skill_goes(scripted, calc, tiny, tmp_path, place):
-    skillbench.pin(tiny.name, root=calc.path, skill_in=place)
-    row, (prompt,) = scripted(RIGHT, skills=[skill(tmp_path)], arms=["careful"])
-    assert (row["skill_in"], "zebra" in prompt) == (place, place == "user")
-    assert "zebra" not in prompt.partition("return a - b")[0]
-    assert prompt.endswith("Make add add")
+def test_the_pin_says_where_a_skill_goes(calc, tiny, tmp_path, place):
+    skillbench.pin(tiny.name, root=calc.path, skill_in=place, max_tokens=1)
+    arm = {"models": [tiny.name], "skills": [skill(tmp_path)], "arms": ["careful"]}
+    csv = skillbench.score(root=calc.path, tasks=[calc.add], **arm)
+    (row,), (trace,) = rows(csv), traces(csv)
+    system, user, _ = trace["turns"][0]["prompt"].split("<|im_end|>")
+    assert row["skill_in"] == place
+    assert ("zebra" in system, "zebra" in user) == (place == "system", place == "user")
+    assert "zebra" not in user.partition("return a - b")[0]
+    assert user.endswith("Make add add")

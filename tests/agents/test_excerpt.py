@@ -1,9 +1,14 @@
+"""Which code the `edit` agent shows."""
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillbench.agents.edit.excerpt import choose_excerpt
 
 from helpers import tree_of
+
+pytestmark = pytest.mark.quick
 
 FUNCTIONS = "".join(f"def f{n}(x):\n    x += {n}\n    return x\n\n\n" for n in range(1000))
 

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from skillbench.agents.edit.document import EditError
 from skillbench.agents.edit.excerpt import Excerpt
 from skillbench.agents.edit.patching import Patcher
-from skillbench.agents.edit.replies import parse_reply
+from skillbench.agents.edit.replies import EditError, parse_reply
 
 from helpers import tree_of
+
+pytestmark = pytest.mark.quick
 
 PATH = "src/pkg/shop.py"
 SHOP = '''\

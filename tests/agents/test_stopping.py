@@ -1,11 +1,15 @@
+"""When the `edit` agent stops a reply early."""
+
 from types import SimpleNamespace
 
 import pytest
 
 from miners.tree import Blob
 from skillbench.agents.edit.excerpt import choose_excerpt
-from skillbench.agents.edit.prompt import Briefing
+from skillbench.agents.edit.prompt import EditPrompt
 from skillbench.agents.edit.stopping import reason_to_stop
+
+pytestmark = pytest.mark.quick
 
 ADD = "def add(a, b):\n    check(a)\n    return a - b\n"
 SIZE = "class Box:\n    def size(self):\n        return self.width\n"
@@ -24,9 +28,9 @@ def heard(reply, fixes=None, kind="fix", statement=""):
     after = {path: Blob.of(text.encode()) for path, text in (fixes or {"sums.py": FIXED}).items()}
     excerpt = choose_excerpt(before, after, list(after), 5000)
     task, trees = SimpleNamespace(kind=kind, statement=statement), SimpleNamespace(visible=before)
-    briefing = Briefing(task, trees, statement + excerpt.text, "", excerpt)
+    prompt = EditPrompt(task, trees, statement + excerpt.text, "", excerpt)
     for end in range(len(reply) + 1):
-        if reason := reason_to_stop(briefing, reply[:end]):
+        if reason := reason_to_stop(prompt, reply[:end]):
             return reply[:end], reason
     return reply, None
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,18 +11,17 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench.agents.tools import protocol
+from skillbench.agents.tools.agent import ContextWindow
 from skillbench.agents.tools.harness import load_harness
 from skillbench.models.chat import EngineError
 
 from helpers import FINISH, call, rows, skill, task, traces, write
 
-pytestmark = pytest.mark.usefixtures("sandbox")
-
 DONE = call("write", path="done.txt", content="")
 
 
 @pytest.fixture
-def run(tmp_path, puppet):
+def run(tmp_path, puppet, sandbox):
     def run(*replies, files=None, **options):
         task(tmp_path, files={f"workspace/{path}": text for path, text in (files or {}).items()})
         puppet.replies = list(replies)
@@ -33,7 +33,7 @@ def run(tmp_path, puppet):
     return run
 
 
-def test_it_finds_and_fixes_mined_code(calc, tmp_path, puppet):
+def test_it_finds_and_fixes_mined_code(calc, tmp_path, puppet, sandbox):
     shutil.copy(tmp_path / ".bench/lock.toml", calc.path / ".bench")
     test = call("run", command="python -m pytest -q tests/test_calc.py")
     puppet.replies = [
@@ -60,7 +60,7 @@ def test_it_finds_and_fixes_mined_code(calc, tmp_path, puppet):
     assert "== search (" in skillbench.show(calc.add, run=csv)
 
 
-def test_a_mixed_suite_is_one_arm_with_an_agent_for_each_kind(calc, tmp_path, puppet):
+def test_a_mixed_suite_is_one_arm_with_an_agent_for_each_kind(calc, tmp_path, puppet, sandbox):
     shutil.copy(tmp_path / ".bench/lock.toml", calc.path / ".bench")
     task(calc.path)
     puppet.replies = [DONE, FINISH, "No idea."]
@@ -151,6 +151,23 @@ def test_long_output_stays_within_the_context(run, tmp_path, puppet):
     assert ("zebra" in last, "Do the job" in last, "line 50" in last) == (True, True, False)
 
 
+@pytest.mark.quick
+def test_a_full_context_keeps_its_start_for_most_turns():
+    def measure(messages):
+        return sum(len(message.content) for message in messages)
+
+    chat = SimpleNamespace(measure=measure, settings=SimpleNamespace(prompt_room=8000))
+    window = ContextWindow(chat, "Be good.", "Do it.")
+    last, rewrites = [], 0
+    for step in range(30):  # about half of them overflow
+        window.add(f"read {step}", "x" * 500, is_skill=False)
+        messages = window.messages()
+        assert measure(messages) <= 8000
+        rewrites += messages[: len(last)] != last
+        last = messages
+    assert 1 <= rewrites <= 4
+
+
 A, B = call("list"), call("search", text="x")
 
 
@@ -230,13 +247,13 @@ def test_forcing_tells_never_loaded_from_no_help(run, tmp_path, puppet):
     result = skillbench.compare(run.csv)
     assert (result.pickups[0].loaded, result.pickups[0].trials) == (0, 1)
     assert any("never loaded a skill" in note for note in result.notes)
-    _, forced = run(FINISH, FINISH, skills=[folder], force_skills=True)
+    _, forced = run(FINISH, FINISH, skills=[folder], force_skills=True, no_cache=True)
     assert (forced["skills_loaded"], forced["skill_in"]) == ("careful", "system")
     assert ["zebra" in heard[0] for heard in puppet.heard] == [False, False, False, True]
     assert forced["skills_sha256"] != ignored["skills_sha256"]
 
 
-def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, puppet):
+def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, puppet, sandbox):
     task(tmp_path, {"absent": "mess.txt"})
     puppet.replies, long = [FINISH], skill(tmp_path, body="Be careful. " * 600)
     csv = skillbench.score(root=tmp_path, skills=[long], force_skills=True, context=1024)
@@ -246,7 +263,7 @@ def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, puppet):
     ]
 
 
-def test_placebo_and_ablation_are_paired_with_their_set(tmp_path, puppet):
+def test_placebo_and_ablation_are_paired_with_their_set(tmp_path, puppet, sandbox):
     task(tmp_path)
     skill(tmp_path / "set", "vital", "Write done.txt. " * 20)
     skill(tmp_path / "set", "idle")
@@ -290,6 +307,7 @@ def test_a_changed_harness_is_another_arm(run, tmp_path, puppet):
     assert (critic.endswith("Only look."), "- write" in critic) == (True, False)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("header", "tools"),
     [
@@ -305,6 +323,7 @@ def test_a_custom_agents_tools(tmp_path, header, tools):
     assert (name, harness.instructions, sorted(harness.tools)) == ("a", "Work.", tools.split())
 
 
+@pytest.mark.quick
 @given(st.text(), st.text(alphabet='{}[]":,\\ a1', max_size=20), st.booleans())
 def test_a_call_is_read_back_whole_and_noise_is_refused(content, noise, escaped):
     sent = json.dumps(call("write", path="a", content=content), ensure_ascii=escaped)

@@ -1,3 +1,5 @@
+"""The `judge` oracle, and `check-judge`."""
+
 import json
 
 import pytest
@@ -97,13 +99,22 @@ def test_too_few_examples_are_refused(tmp_path):
     assert "at least 4 of each" in cli(tmp_path, "check-judge", "r.toml", code=2).stderr
 
 
-def test_fishers_test_against_the_tea_tasting_figures():
-    def p_value(right):
-        return Calibration(
-            judge="", rubric="", yes=4, no=4, yes_right=right, no_right=right
-        ).p_value
+def calibration(each, yes_right, no_right):
+    return Calibration(
+        judge="", rubric="", yes=each, no=each, yes_right=yes_right, no_right=no_right
+    )
 
-    assert [p_value(4), p_value(3), p_value(0)] == pytest.approx([1 / 70, 17 / 70, 1])
+
+@pytest.mark.parametrize(
+    ("yes_right", "no_right", "p_value"), [(4, 4, 1 / 70), (3, 3, 17 / 70), (0, 0, 1), (4, 0, 1)]
+)
+def test_fishers_test_against_the_tea_tasting_figures(yes_right, no_right, p_value):
+    assert calibration(4, yes_right, no_right).p_value == pytest.approx(p_value)
+
+
+def test_exactly_one_in_twenty_does_not_beat_chance():
+    assert calibration(3, 3, 3).p_value == pytest.approx(0.05)
+    assert not calibration(3, 3, 3).beats_chance
 
 
 def test_the_real_model_gives_a_readable_verdict_that_repeats(tmp_path, tiny):

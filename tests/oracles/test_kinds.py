@@ -12,14 +12,17 @@ from hypothesis import strategies as st
 import skillbench
 from skillbench.config import Config
 from skillbench.mining.rewrites import rewrites_of
-from skillbench.models.chat import Completion
-from skillbench.models.engine import Engine
-from skillbench.runs.prepare import Stagehand
+from skillbench.oracles.graders import grader_for
+from skillbench.oracles.regressions import SuiteAllowance
 from skillbench.tasks.suite import Suite
-from skillbench.tasks.trace import Attempt, Transcript, Turn
+from skillbench.tasks.trace import Attempt, Transcript
+from skillbench.tasks.trees import Trees
+from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.testbed import Testbed
 
 from helpers import Repo, outcomes, rows, tree_of
+from scripted import says, scripted
 
 FILLER = "".join(
     f'def {name}(x):\n    """About {name}."""\n\n    y = x + 1\n    y *= 2\n    y -= 3\n'
@@ -50,17 +53,19 @@ def shop(tmp_path_factory):
     names = {"refactor": f"refactor-{split}", "faulty": f"review-{fix}"}
     names |= {"clean": f"review-{fix}-clean", "test": f"test-{fix}"}
     assert [task.id for task in mined.tasks] == list(names.values()), mined.skipped
-    config = Config()
-    stagehand = Stagehand(
-        Suite(mined.suite), config.tests, Sandbox(config.sandbox, repo.path), repo.path, 60
-    )
-    tasks = dict(zip(names, mined.tasks, strict=True))
-    stages = {name: stagehand.prepare(task) for name, task in tasks.items()}
-    return SimpleNamespace(path=repo.path, tasks=tasks, stages=stages)
+    config, suite = Config(), Suite(mined.suite)
+    host = Host(config.tests, Sandbox(config.sandbox, repo.path), repo.path, repo.path)
+    shop = SimpleNamespace(path=repo.path, tasks={}, visible={}, graders={})
+    for name, task in zip(names, mined.tasks, strict=True):
+        trees = Trees.of(suite.history_of(task), task)
+        testbed = Testbed.open(task.environment, trees.after, host)
+        shop.tasks[name], shop.visible[name] = task, trees.visible
+        shop.graders[name] = grader_for(task, trees, testbed, SuiteAllowance(60))
+    return shop
 
 
 def verdict(shop, name, files=None, answer=""):
-    found = shop.stages[name].grader.grade(Attempt(tree_of(files or {}), Transcript(reply=answer)))
+    found = shop.graders[name].grade(Attempt(tree_of(files or {}), Transcript(reply=answer)))
     assert found.score == (100 if found.outcome == "passed" else 0)
     return found.failure_mode or found.outcome
 
@@ -90,7 +95,7 @@ def test_a_written_test(shop, body, expected):
 
 
 def test_a_test_task_hides_the_true_test_and_ignores_source_edits(shop):
-    assert shop.stages["test"].trees.visible["tests/test_shop.py"].text() == OLD_TEST
+    assert shop.visible["test"]["tests/test_shop.py"].text() == OLD_TEST
     assert "shop.py: def free()" in shop.tasks["test"].statement
     files = {"shop.py": "", "tests/test_shop.py": OLD_TEST + "# A comment\n"}
     assert verdict(shop, "test", files) == "test passes without the fix"
@@ -121,7 +126,7 @@ def test_nothing_gives_a_review_away(shop):
     assert "egative" not in faulty
     assert faulty.count("\n@@") == clean.count("\n@@") == 3
     for name in ("faulty", "clean"):
-        assert list(shop.stages[name].trees.visible) == ["shop.py"]
+        assert list(shop.visible[name]) == ["shop.py"]
         assert verdict(shop, name, answer=shop.tasks[name].statement) == "no verdict"
 
 
@@ -140,21 +145,23 @@ def test_a_refactoring(shop, source, expected):
     assert verdict(shop, "refactor", {"shop.py": FILLER + source + FREE}) == expected
 
 
-def test_the_edit_agent_does_every_kind(shop, tiny, monkeypatch):
-    replies = {
-        "Write the new test file tests/test_shop_new.py": f"```python\nimport shop\n{NEW_TEST}```",
-        "-    total = abs(n)": "FAULT: shop.py:price",
-        "Review this change": "FAULT: none",
-        "def _double(n)": f"```python\n{SPLIT}```",
-    }
-
-    def complete(self, messages, seed, timeout, enough=None):
-        reply = next(text for sign, text in replies.items() if sign in messages[-1].content)
-        return Completion(Turn(prompt="", reply=reply), "end")
-
-    monkeypatch.setattr(Engine, "complete", complete)
-    run = skillbench.score(root=shop.path, models=[tiny.name])
-    assert [row["failure_mode"] for row in rows(run)] == [""] * 4
+@pytest.mark.parametrize(
+    ("name", "asked", "reply"),
+    [
+        ("test", "new test file tests/test_shop_new.py", f"```python\nimport shop\n{NEW_TEST}```"),
+        ("faulty", "-    total = abs(n)", "FAULT: shop.py:price"),
+        ("clean", "Review this change", "FAULT: none"),
+        ("refactor", "def _double(n)", f"```python\n{SPLIT}```"),
+    ],
+    ids=["test", "faulty", "clean", "refactor"],
+)
+def test_the_edit_agent_does_every_kind(shop, name, asked, reply):
+    with scripted() as model:
+        model.replies = [says(reply)]
+        run = skillbench.score(root=shop.path, tasks=[shop.tasks[name].id], models=[model.model])
+    (row,), (request,) = rows(run), model.heard
+    assert asked in request["messages"][-1]["content"]
+    assert row["outcome"] == "passed"
 
 
 OPERANDS = st.sampled_from(
@@ -172,6 +179,7 @@ BODIES = st.sampled_from(
 )
 
 
+@pytest.mark.quick
 @given(BODIES, TESTS, TESTS)
 def test_rewrites_keep_the_meaning(body, first, second):
     def table(lines):

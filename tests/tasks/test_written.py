@@ -19,6 +19,7 @@ ARTIFACT = HEAD + 'type = "artifact"\n'
 JUDGE = HEAD + 'type = "judge"\nrubric = "r.toml"\n'
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("files", "message"),
     [
@@ -95,6 +96,7 @@ def test_any_oracle_loads_or_is_refused_by_name(kind, keys):
     assert outcome == kind
 
 
+@pytest.mark.quick
 def test_the_hash_covers_what_can_change_a_score(tmp_path):
     def sha256(**files):
         folder = task(tmp_path, {"type": "judge", "rubric": "../r.toml"}, files=files)
@@ -134,6 +136,7 @@ def test_a_skills_own_evals_run_as_they_are(tmp_path, puppet, spelling):
     ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("cases", "message"),
     [

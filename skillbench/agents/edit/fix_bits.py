@@ -1,14 +1,17 @@
-"""`fix_bits`: how surprised a model is by the true fix, after the `edit` agent's prompt."""
+"""`fix_bits`: how surprised a model is by the true fix, after the `edit` agent's prompt.
+
+The fix is written out as a reply, which the model reads. Only the added lines are counted.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from miners import inline
-from miners.tree import SYMLINK, Blob
 from skillbench import identity
-from skillbench.agents.edit.document import Document
-from skillbench.agents.edit.prompt import BEHAVIOUR, brief
+from skillbench.agents.document import Document
+from skillbench.agents.edit.excerpt import is_text
+from skillbench.agents.edit.prompt import BEHAVIOUR, build_prompt
 from skillbench.models.chat import Chat
 from skillbench.skills.skill import Skill
 from skillbench.skills.styles import Style
@@ -20,21 +23,25 @@ SHA256 = str(identity.behaviour("fix_bits", VERSION, BEHAVIOUR))
 
 # The reply is cut by bytes and lines, never by tokens, so that every model is given the same.
 MAX_REPLY = 1500  # bytes
-MAX_REMOVED, MAX_CONTEXT = 8, 3  # lines that one block quotes
+MAX_REMOVED = 8  # removed lines that one block quotes
+MAX_CONTEXT = 3  # unchanged lines that it quotes above them
 
 _END = b"\n>>>>>>> REPLACE"
 
 
 @dataclass(frozen=True)
 class TrueReply:
+    """The true fix, written as a reply."""
+
     text: bytes
-    added: list[range]  # where the added lines are, without the line breaks around them
+    added: list[range]  # the bytes of the added lines, without the line breaks around them
 
     def bits_per_byte(self, tokens: Sequence[tuple[bytes, float]]) -> float:
-        """`tokens` spell the text, and each comes with its surprise in bits.
+        """`tokens` are the pieces of the text, each with the model's surprise in bits.
 
-        Tokenizers join a line break to the indent after it, or to the bracket before it. The
-        surprise in such a token is the line's, so blanks outside the line take no share of it.
+        A token that lies only partly in an added line is shared out by bytes. White space outside
+        the line takes no share, since tokenizers join a line break to the indent after it, or to
+        the bracket before it, and what surprises the model is the line.
         """
         counted = {at for span in self.added for at in span}
         total, start = 0.0, 0
@@ -47,8 +54,8 @@ class TrueReply:
 
 
 @dataclass(frozen=True)
-class _Block:
-    """One change, with unchanged lines `above` or `below` it to say where it goes."""
+class _SearchBlock:
+    """One SEARCH/REPLACE block. Unchanged lines `above` or `below` the change say where it goes."""
 
     path: str
     above: list[str]
@@ -58,6 +65,7 @@ class _Block:
 
     @property
     def head(self) -> bytes:
+        """All that comes before the added lines."""
         search = [*self.above, *self.removed, *self.below]
         return _lines([self.path, "<<<<<<< SEARCH", *search, "=======", *self.above, ""])
 
@@ -82,7 +90,7 @@ def fix_bits(
     reply = true_reply(task, trees)
     if not reply.added:
         return None
-    messages = brief(task, trees, panel).messages(chat, skills, style)
+    messages = build_prompt(task, trees, panel).messages(chat, skills, style)
     tokens = chat.surprise(messages, reply.text.decode(), timeout)
     if tokens is None or b"".join(piece for piece, _ in tokens) != reply.text:
         return None  # a tokenizer that alters the text would be judged on another fix
@@ -92,11 +100,11 @@ def fix_bits(
 def true_reply(task: MinedTask, trees: Trees) -> TrueReply:
     """The start of the fix as SEARCH/REPLACE blocks, which every `edit` prompt allows.
 
-    What only removes lines is thought of as coming last, and so is never reached.
+    Changes that only remove lines are left out, since they have no bytes to count.
     """
     text, added = b"", []
     for block in _blocks(task, trees):
-        head = text + b"\n\n" * bool(text) + block.head
+        head = text + b"\n\n" + block.head if text else block.head
         whole = _lines(block.added)
         room = max(MAX_REPLY - len(head) - len(block.tail), 0)
         new = whole if len(whole) <= room else whole[: room + 1].rpartition(b"\n")[0]
@@ -104,15 +112,15 @@ def true_reply(task: MinedTask, trees: Trees) -> TrueReply:
             blanks = len(new) - len(new.lstrip(b"\n"))
             added.append(range(len(head) + blanks, len(head) + len(new.rstrip(b"\n"))))
             text = head + new + block.tail
-        if added and new != whole:
+        if added and new != whole:  # the reply is full
             break
     return TrueReply(text, added)
 
 
-def _blocks(task: MinedTask, trees: Trees) -> Iterator[_Block]:
+def _blocks(task: MinedTask, trees: Trees) -> Iterator[_SearchBlock]:
     for path in task.origin.source:
         before, after = trees.visible.get(path), trees.fix.get(path)
-        if not (after and _is_text(after)) or (before and not _is_text(before)):
+        if not (after and is_text(after)) or (before and not is_text(before)):
             continue
         after = inline.with_tests_of(path, after, before) or after
         old, new = (Document(blob.read() if blob else b"").lines for blob in (before, after))
@@ -120,15 +128,15 @@ def _blocks(task: MinedTask, trees: Trees) -> Iterator[_Block]:
         for tag, start, stop, first, last in SequenceMatcher(None, old, new).get_opcodes():
             if tag in ("replace", "insert"):
                 removed = old[start:stop][:MAX_REMOVED]
-                above = _landmark(old, unchanged, removed)
+                above = _context_above(old, unchanged, removed)
                 is_placed = any(map(str.strip, [*above, *removed]))
                 below = [] if is_placed else old[stop : stop + 1]
-                yield _Block(path, above, removed, new[first:last], below)
+                yield _SearchBlock(path, above, removed, new[first:last], below)
             unchanged = old[start:stop] if tag == "equal" else []
 
 
-def _landmark(file: list[str], unchanged: list[str], removed: list[str]) -> list[str]:
-    """The fewest of the lines above `removed` with which it is found only once."""
+def _context_above(file: list[str], unchanged: list[str], removed: list[str]) -> list[str]:
+    """As few of the `unchanged` lines above `removed` as make it unique in the file."""
     above: list[str] = []
     for line in reversed(unchanged[-MAX_CONTEXT:]):
         wanted = [*above, *removed]
@@ -137,10 +145,6 @@ def _landmark(file: list[str], unchanged: list[str], removed: list[str]) -> list
             break
         above.insert(0, line)
     return above
-
-
-def _is_text(blob: Blob) -> bool:
-    return blob.mode != SYMLINK and b"\0" not in blob.read()
 
 
 def _lines(lines: list[str]) -> bytes:

@@ -7,8 +7,7 @@ from miners import inline
 from miners.languages import language_of
 from miners.layout import Role
 from miners.tree import Blob, Changes
-from skillbench.agents.edit.document import EditError
-from skillbench.agents.edit.replies import Code, Edit
+from skillbench.agents.edit.replies import CodeBlock, Edit, EditError
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import fenced
@@ -29,8 +28,8 @@ def request_for_a_test(task: MinedTask, trees: Trees) -> str:
 
 
 def as_test_file(edits: Sequence[Edit], task: MinedTask, trees: Trees) -> Changes:
-    """Of a reply's code blocks, which may quote the source too, the one most like a test."""
-    blocks = ["\n".join(edit.lines) + "\n" for edit in edits if isinstance(edit, Code)]
+    """Save the reply's code block that is most like a test. The others may quote the source."""
+    blocks = ["\n".join(edit.lines) + "\n" for edit in edits if isinstance(edit, CodeBlock)]
     if not blocks:
         raise EditError("unreadable edit", "The reply holds no code block.")
     code = max(reversed(blocks), key=lambda text: sum(map(text.lower().count, ("test", "assert"))))
@@ -42,7 +41,7 @@ def as_test_file(edits: Sequence[Edit], task: MinedTask, trees: Trees) -> Change
 
 
 def _neighbour(task: MinedTask, trees: Trees) -> str:
-    """A test file to put the new one beside, so that it has the same fixtures."""
+    """The test file to put the new one beside, so that it has the same fixtures."""
     options = [*task.origin.tests, *(test.partition("::")[0] for test in task.tests.fail_to_pass)]
     return min(
         [*options, *trees.layout.test_modules],
@@ -54,16 +53,18 @@ def _neighbour(task: MinedTask, trees: Trees) -> str:
 
 
 def _is_inline(path: str, trees: Trees) -> bool:
+    """Whether this is a source file that holds its own tests, as Rust's do."""
     return inline.has_inline_tests(path) and trees.layout.role(path) is not Role.TEST
 
 
 def _new_path(neighbour: str) -> str:
-    """A name that matches whichever pattern makes `neighbour` a test module."""
+    """A path that the test runner will find, because it has the same form as `neighbour`."""
     folder, name = posixpath.split(neighbour)
     stem, suffix = posixpath.splitext(name)
-    if suffix == ".py":
-        name = f"new_{name}" if stem.endswith("_test") else f"{stem}_new{suffix}"
-        name = "test_new.py" if stem in ("test", "tests") else name
-    else:
+    if suffix != ".py":
         name = f"new.{name}" if stem == "test" else f"new_{name}"
+    elif stem in ("test", "tests"):
+        name = "test_new.py"
+    else:
+        name = f"new_{name}" if stem.endswith("_test") else f"{stem}_new.py"
     return posixpath.join(folder, name)

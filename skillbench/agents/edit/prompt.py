@@ -38,49 +38,52 @@ REPAIR = "That did not complete the task. {}\n\nReply with a corrected edit, in 
 VERSION = 1
 BEHAVIOUR = identity.behaviour("edit", VERSION, SYSTEM, REQUEST, REWRITE, PATCH, REPAIR)
 
-# Characters for each token of room. Counting characters keeps the choice apart from tokenizers.
-CODE_SHARE, STATEMENT_SHARE = 1.25, 0.75
-REWRITE_SHARE = 2  # characters for each token of reply; longer code can only be patched
-SKILL_RESERVE = 0.25  # of the room, left free in every arm
+# Sizes are set in characters, so that what is shown doesn't depend on a tokenizer.
+CODE_SHARE = 1.25  # characters of code, for each token of room in the prompt
+STATEMENT_SHARE = 0.75  # the same for the statement
+REWRITE_SHARE = 2  # characters for each token of reply. For longer code, we ask for a patch
+SKILL_RESERVE = 0.25  # the share of the prompt's room that every arm leaves free for skills
+MIN_ROOM = 200  # tokens, below which the prompt is not shrunk any further
 
 
 @dataclass(frozen=True)
-class Briefing:
+class EditPrompt:
+    """The part of a task's prompt that is the same in every arm, and what it was made from."""
+
     task: MinedTask
     trees: Trees
     request: str  # the statement and the code
-    ask: str  # said last: a small model otherwise tends to copy the prompt back
+    ask: str  # what to write. It comes last, or a small model tends to copy the prompt back
     excerpt: Excerpt
 
     def messages(
         self, chat: Chat, skills: Sequence[Skill] = (), style: Style = PLAIN
     ) -> list[Message]:
-        """An arm's opening messages, laid out as the pin of `chat` says."""
+        """One arm's opening messages, with its skills where the pin of `chat` puts them."""
         return opening(self.request, skills, style, self.ask, chat.settings.skill_in)
 
 
-def brief(task: MinedTask, trees: Trees, panel: Sequence[Chat]) -> Briefing:
-    """The request for a task. It is fitted with no skill in view, so every arm gets the same."""
+def build_prompt(task: MinedTask, trees: Trees, panel: Sequence[Chat]) -> EditPrompt:
+    """Shrink the code and the statement until every model in `panel` has room left for skills."""
     if task.kind == "review":  # the statement holds the diff, and none of it can be cut
-        return Briefing(task, trees, task.statement.strip(), "", Excerpt("", {}, [], [], True))
+        return EditPrompt(task, trees, task.statement.strip(), "", Excerpt("", {}, [], [], True))
     room: float = min(chat.settings.prompt_room for chat in panel)
     reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
+    fixed = _fixed_source(trees)
     while True:
-        excerpt = choose_excerpt(
-            trees.visible, _fixed(trees), task.origin.source, int(room * CODE_SHARE)
-        )
+        excerpt = choose_excerpt(trees.visible, fixed, task.origin.source, int(room * CODE_SHARE))
         statement = clip(task.statement.strip(), int(room * STATEMENT_SHARE))
         request = REQUEST.format(statement=statement, code=excerpt.text)
         ask = _ask(task, trees, excerpt, reply_room)
         bare = opening(request, ask=ask)
-        fits = (c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
-        if all(fits) or room < 200:
-            return Briefing(task, trees, request, ask, excerpt)
+        fits = all(c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
+        if fits or room < MIN_ROOM:
+            return EditPrompt(task, trees, request, ask, excerpt)
         room *= 0.8
 
 
-def _fixed(trees: Trees) -> Tree:
-    """The true change, without any to inline tests: those are not for the model to make."""
+def _fixed_source(trees: Trees) -> Tree:
+    """The files after the true fix, but with their old inline tests: the model is to write none."""
     return {
         path: inline.with_tests_of(path, blob, trees.visible.get(path)) or blob
         for path, blob in trees.fix.items()
@@ -104,8 +107,12 @@ def opening(
     ask: str = "",
     skill_in: str = "user",
 ) -> list[Message]:
-    """Skills in the user's message follow the request, so that every arm starts the same."""
-    follow = "Follow these skills." if skills[1:] else "Follow this skill." if skills else ""
+    """The system's and the user's message.
+
+    Skills in the user's message come after the request, so that all arms' prompts start the same
+    and the engine reads that start only once.
+    """
+    follow = {0: "", 1: "Follow this skill."}.get(len(skills), "Follow these skills.")
     texts = [skill.text for skill in skills]
     if skill_in == "system":
         system, user = [style.prose(f"{SYSTEM} {follow}".strip()), *texts], [request, ask]

@@ -1,11 +1,15 @@
-"""Find the edits in a model's reply. Nothing here looks at the files."""
+"""Find the edits in a model's reply: SEARCH/REPLACE blocks, diffs and blocks of code.
+
+Small models keep to no format exactly, so this is lenient where a diff library would refuse.
+Nothing here looks at the files.
+"""
 
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from skillbench.agents.edit.document import indent_of
+from skillbench.agents.document import indent_of
 from skillbench.outline import split_lines
 
 _SEARCH = re.compile(r"\s*<{4,9} ?SEARCH\s*")
@@ -15,14 +19,23 @@ _FENCE = re.compile(r"(\s*)(`{3,}|~{3,})([^`]*)")
 _HUNK = re.compile(r"@@(?: -(\d+)(?:,(\d+))?)?.*")
 _LABEL = re.compile(r"[#*\s]*(?:File(?:name)?:)?[*`\s]*([\w./-]+\.\w{1,10})[*`:\s]*", re.IGNORECASE)
 _OWNER = re.compile(r"\b[Ii]n (?:the )?class `?([\w.]*\w)")
-_PROSE = re.compile(r"---\s*$|[-+] \S")  # a rule or a bullet, since no code is indented by one
-# The markers as bare words, with each side in a fence of its own or both in one.
+# A Markdown rule or bullet. As a line of a diff, a bullet would be code indented by one space.
+_PROSE = re.compile(r"---\s*$|[-+] \S")
+# SEARCH and REPLACE as plain headings, with each side in a fence of its own or both in one.
 _WORDED = re.compile(
     r"^[#* ]*SEARCH[:* ]*\n+(?:```\w*\n)?(.*?)(?:^```\n+)?"
     r"^[#* ]*REPLACE[:* ]*\n+(?:```\w*\n)?(.*?)(?:^```$|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 _DEFINITION = re.compile(r"\s*(@\w|(async )?def \w+|class \w+.*:)")
+
+
+class EditError(Exception):
+    """A reply can't be turned into a change. The message is fit to show the model."""
+
+    def __init__(self, failure_mode: str, message: str) -> None:
+        super().__init__(message)
+        self.failure_mode = failure_mode
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Replacement:
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeBlock:
     """Whole definitions, or a whole file."""
 
     path: str | None
@@ -46,10 +59,12 @@ class Code:
 
 @dataclass(frozen=True)
 class Deletion:
+    """A diff that removes a file."""
+
     path: str | None
 
 
-Edit = Replacement | Code | Deletion
+Edit = Replacement | CodeBlock | Deletion
 
 
 def parse_reply(reply: str, paths: Collection[str], cut_off: bool = False) -> list[Edit]:
@@ -57,8 +72,10 @@ def parse_reply(reply: str, paths: Collection[str], cut_off: bool = False) -> li
     if not cut_off:
         reply = _WORDED.sub(_with_markers, reply)
     lines = split_lines(reply)
-    edits = list(_Parser(lines, paths, cut_off).edits())
-    return edits or ([] if cut_off else _bare_code(lines))
+    edits = list(_ReplyParser(lines, paths, cut_off).edits())
+    if edits or cut_off:
+        return edits
+    return _unfenced_code(lines)
 
 
 def _with_markers(match: re.Match[str]) -> str:
@@ -66,12 +83,15 @@ def _with_markers(match: re.Match[str]) -> str:
     return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
 
 
-class _Parser:
+class _ReplyParser:
+    """Takes lines from the front of a reply, or of one `fenced` block in it."""
+
     def __init__(
         self, lines: list[str], paths: Collection[str], cut_off: bool, fenced: bool = False
     ) -> None:
-        self._fenced = fenced
-        self._lines, self._paths, self._cut_off = deque(lines), paths, cut_off
+        self._lines, self._paths = deque(lines), paths
+        self._cut_off, self._fenced = cut_off, fenced
+        # The file and the class that the text has named most recently.
         self._path: str | None = None
         self._owner: str | None = None
 
@@ -85,36 +105,47 @@ class _Parser:
             elif match := _HUNK.fullmatch(line):
                 yield from self._hunk(match)
             elif fence := _FENCE.fullmatch(line):
-                yield from self._block(fence)
+                yield from self._fenced_block(fence)
             else:
-                self._notice_path(line)
+                self._notice_names(line)
 
-    def _block(self, fence: re.Match[str]) -> Iterator[Edit]:
-        self._notice_path(fence[3])
-        lines: list[str] = []
-        in_search = False
-        while self._lines and (in_search or not _closes(self._lines[0], fence)):
-            lines.append(self._lines.popleft().removeprefix(fence[1]))
-            in_search = (
-                in_search or bool(_SEARCH.fullmatch(lines[-1]))
-            ) and not _REPLACE.fullmatch(lines[-1])
+    def _fenced_block(self, fence: re.Match[str]) -> Iterator[Edit]:
+        info = fence[3]  # a language or a path
+        self._notice_names(info)
+        lines = self._lines_within(fence)
         is_cut = self._cut_off and not self._lines
         if self._lines:
-            self._lines.popleft()
-        is_patch = any(_SEARCH.fullmatch(x) or x.startswith(("@@", "+++ ")) for x in lines)
-        if is_patch or fence[3].strip() == "diff":
-            inner = _Parser(lines if is_patch else ["@@", *lines], self._paths, is_cut, fenced=True)
+            self._lines.popleft()  # the closing fence
+        has_markers = any(_SEARCH.fullmatch(x) or x.startswith(("@@", "+++ ")) for x in lines)
+        if has_markers or info.strip() == "diff":
+            patch = lines if has_markers else ["@@", *lines]
+            inner = _ReplyParser(patch, self._paths, is_cut, fenced=True)
             inner._path = self._path
             yield from inner.edits()
             self._path = inner._path
         elif not is_cut:
-            if lines and lines[0].startswith(("#", "File:")):
-                self._notice_path(lines[0])
-            code = lines[1:] if lines and lines[0].startswith("File:") else lines
-            yield Code(self._path, code, self._owner)
+            first = lines[0] if lines else ""
+            if first.startswith(("#", "File:")):
+                self._notice_names(first)
+            code = lines[1:] if first.startswith("File:") else lines
+            yield CodeBlock(self._path, code, self._owner)
         self._owner = None
 
+    def _lines_within(self, fence: re.Match[str]) -> list[str]:
+        """A fence between SEARCH and REPLACE markers is part of the text, and closes nothing."""
+        lines: list[str] = []
+        in_search = False
+        while self._lines and (in_search or not _closes(self._lines[0], fence)):
+            line = self._lines.popleft().removeprefix(fence[1])
+            lines.append(line)
+            if _SEARCH.fullmatch(line):
+                in_search = True
+            elif _REPLACE.fullmatch(line):
+                in_search = False
+        return lines
+
     def _file_header(self, line: str) -> Iterator[Deletion]:
+        """Read a diff's `---` and `+++` lines, and supply the `@@` line if that is missing."""
         old, self._path = _diff_path(line), _diff_path(self._lines.popleft())
         if not (self._lines and self._lines[0].startswith("@@")):
             self._lines.appendleft("@@")
@@ -123,7 +154,7 @@ class _Parser:
             self._hunk_lines()
             yield Deletion(old)
 
-    def _notice_path(self, line: str) -> None:
+    def _notice_names(self, line: str) -> None:
         if owner := _OWNER.search(line):
             self._owner = owner[1]
         named = [p for p in self._paths if re.search(rf"(?<![\w/]){re.escape(p)}(?!\w)", line)]
@@ -173,7 +204,9 @@ class _Parser:
             body.pop()
         old = [line[1:] for line in body if line[:1] not in ("+", "\\")]
         new = [line[1:] for line in body if line[:1] not in ("-", "\\")]
-        start = int(header[1][:9]) - bool(old) if header[1] else None
+        start = None
+        if header[1]:  # it counts from 1, but a pure insertion names the line above it
+            start = int(header[1][:9]) - (1 if old else 0)
         if old != new:
             yield Replacement(self._path, old, new, start)
 
@@ -189,7 +222,7 @@ def _diff_path(header: str) -> str | None:
     return None if path == "/dev/null" else re.sub(r"^[ab]/", "", path)
 
 
-def _bare_code(lines: list[str]) -> list[Edit]:
+def _unfenced_code(lines: list[str]) -> list[Edit]:
     """Definitions written with no fence, up to the prose after them."""
     start = next((i for i, line in enumerate(lines) if _DEFINITION.match(line)), None)
     if start is None or any(_SEARCH.fullmatch(line) for line in lines):
@@ -200,4 +233,4 @@ def _bare_code(lines: list[str]) -> list[Edit]:
             break
         code.append(line)
     imports = [line for line in lines[:start] if re.match(r"import \w|from \S+ import \w", line)]
-    return [Code(None, code), *([Code(None, imports)] if imports else [])]
+    return [CodeBlock(None, block) for block in (code, imports) if block]

@@ -1,14 +1,16 @@
 """The `tools` agent: ask the model for a call, carry it out, and go on until it finishes."""
 
+from dataclasses import dataclass, replace
+
 from skillbench import identity
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
 from skillbench.agents.tools import protocol
-from skillbench.agents.tools.conversation import Conversation, laps
 from skillbench.agents.tools.harness import Harness
 from skillbench.agents.tools.toolbox import Toolbox
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
 from skillbench.models.chat import Chat, Completion
+from skillbench.models.template import Message
 from skillbench.skills import catalog
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Call, Setback, Transcript, Turn, without_repetition
@@ -16,11 +18,17 @@ from skillbench.text import clip
 from skillbench.workspace.trees import TooManyChanges
 
 RESULT_SHARE = 0.75  # characters of one result, for each token of room in the prompt
-MAX_LAPS = 3
+MAX_REPEATS = 3  # of the same calls with the same results, at which the trial ends
+LONGEST_CYCLE = 4  # calls, in such a repetition
+SHORT_STEP = 400  # characters. A step of this size is not worth shortening
+# The share of the steps' room to free when the context is full. Changing an old step makes the
+# model read all that follows it again, so a few large cuts cost less than one at every turn.
+SLACK = 0.25
 
 _RESULT = "<tool_result>\n{}\n</tool_result>\n{}"
 _GO_ON = "If the task is done, call finish. If not, make the next call."
 _AGAIN = "You have done this before, with the same result. Do something else, or call finish."
+_DROPPED = "[Dropped, to make room.]"
 
 VERSION = 1  # raise it when a tool or the loop behaves differently; see `identity.py`
 _DESCRIPTIONS = protocol.describe(list(protocol.TOOLS), {})
@@ -30,6 +38,8 @@ BEHAVIOUR = identity.behaviour(
 
 
 class ToolsAgent:
+    """The limits that `harness` sets take the place of those in `settings`."""
+
     def __init__(self, name: str, harness: Harness, chat: Chat, settings: AgentSettings) -> None:
         limits = harness.model_dump(include={"max_steps", "max_output_tokens"}, exclude_none=True)
         self.name, self._harness, self._chat = name, harness, chat
@@ -44,12 +54,11 @@ class ToolsAgent:
         skill_set, turns = assignment.skill_set, list[Turn]()
         offered = self._harness.offered(has_catalog=bool(skill_set.on_demand))
         room = max(400, int(self._chat.settings.prompt_room * RESULT_SHARE))
-        with workdir_for(
-            assignment.start, assignment.testbed, catalog.installed(skill_set.skills)
-        ) as workdir:
+        skill_files = catalog.installed(skill_set.skills)
+        with workdir_for(assignment.start, assignment.testbed, skill_files) as workdir:
             toolbox = Toolbox(workdir, skill_set, offered, self._settings, room)
             try:
-                setback = self._work(assignment, offered, toolbox, turns)
+                setback = self._loop(assignment, offered, toolbox, turns)
             except TooManyChanges as error:
                 setback = Setback("limit", "edit too large", str(error))
         up_front = "system" if self._chat.has_system_role else "user"
@@ -63,14 +72,14 @@ class ToolsAgent:
         )
         return Attempt(toolbox.changes, transcript)
 
-    def _work(
+    def _loop(
         self, assignment: Assignment, offered: list[str], toolbox: Toolbox, turns: list[Turn]
     ) -> Setback | None:
-        """Returns None if the model finished, and otherwise what stopped it."""
+        """Adds each turn to `turns`. Returns what stopped the model, or None if it finished."""
         chat, settings, skill_set = self._chat, self._settings, assignment.skill_set
         system = self._harness.prompt(offered, catalog.briefing(skill_set), assignment.style)
         request = assignment.style.frame(assignment.task.statement.strip())
-        conversation = Conversation(chat, system, request)
+        window = ContextWindow(chat, system, request)
         grammar = protocol.grammar(offered, [skill.name for skill in skill_set.on_demand])
         steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
 
@@ -79,28 +88,104 @@ class ToolsAgent:
                 return TIMED_OUT
             if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
                 return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
-            reply = chat.complete(conversation.messages(), assignment.seed_for(step), left, grammar)
+            reply = chat.complete(window.messages(), assignment.seed_for(step), left, grammar)
             turns.append(reply.turn)
             toolbox.seconds_left -= reply.turn.seconds
             if reply.stop in ("context", "time"):
                 return TOO_LONG if reply.stop == "context" else TIMED_OUT
 
-            call = _act(reply, toolbox)
+            call = _carry_out(reply, toolbox)
             if call.tool == "finish" and call.ok:
                 return None
-            if (lap := laps(toolbox.calls)) >= MAX_LAPS:
+            if (repeats := _repeats(toolbox.calls)) >= MAX_REPEATS:
                 return Setback("limit", "stuck in a loop", f"Its last call was {call.tool}.")
             said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
-            result = _RESULT.format(call.result, _AGAIN if lap > 1 else _GO_ON)
-            conversation.add(said, result, is_skill=bool(call.loaded))
+            result = _RESULT.format(call.result, _AGAIN if repeats > 1 else _GO_ON)
+            window.add(said, result, is_skill=bool(call.loaded))
         return Setback("limit", "out of steps", f"It had {steps}.")
 
 
-def _act(reply: Completion, toolbox: Toolbox) -> Call:
+def _carry_out(reply: Completion, toolbox: Toolbox) -> Call:
     try:
         return toolbox.call(*protocol.parse(reply.turn.reply))
     except protocol.ToolError as error:
-        is_cut = reply.stop == "length"
-        return toolbox.refuse(
-            "Your reply was cut off. Make a shorter call." if is_cut else str(error)
+        if reply.stop == "length":
+            return toolbox.refuse("Your reply was cut off. Make a shorter call.")
+        return toolbox.refuse(str(error))
+
+
+def _repeats(calls: list[Call]) -> int:
+    """How many times in a row the last call, or last few, have been made with the same results."""
+    latest = [(call.tool, call.arguments, call.result) for call in reversed(calls)]
+    most = 1
+    for size in range(1, min(LONGEST_CYCLE, len(latest)) + 1):
+        while latest[: size * (most + 1)] == latest[:size] * (most + 1):
+            most += 1
+    return most
+
+
+@dataclass(frozen=True)
+class _Step:
+    reply: str
+    result: str
+    is_skill: bool  # a skill's text is never cut
+
+    @property
+    def can_shorten(self) -> bool:
+        return not self.is_skill and len(self.reply + self.result) > SHORT_STEP
+
+
+class ContextWindow:
+    """The messages so far, cut down as needed to fit the model's context."""
+
+    def __init__(self, chat: Chat, system: str, request: str) -> None:
+        self._chat = chat
+        self._opening = [Message("system", system), Message("user", request)]
+        self._steps: list[_Step] = []
+
+    def add(self, reply: str, result: str, is_skill: bool) -> None:
+        self._steps.append(_Step(reply, result, is_skill))
+
+    def messages(self) -> list[Message]:
+        """To make them fit, old steps are shortened, then dropped, and then the newest is cut."""
+        room = self._chat.settings.prompt_room
+        if self._size() > room:
+            goal = room - SLACK * max(0, room - self._chat.measure(self._opening))
+            while self._shorten_an_old_step() and self._size() > goal:
+                pass
+            while self._size() > room and (self._drop_an_old_step() or self._cut_the_last_step()):
+                pass
+        return self._all()
+
+    def _size(self) -> int:
+        return self._chat.measure(self._all())
+
+    def _all(self) -> list[Message]:
+        messages = list(self._opening)
+        for step in self._steps:
+            messages += [Message("assistant", step.reply), Message("user", step.result)]
+        return messages
+
+    def _shorten_an_old_step(self) -> bool:
+        for index, step in enumerate(self._steps[:-1]):
+            if step.can_shorten:
+                self._steps[index] = replace(step, reply=clip(step.reply, 200), result=_DROPPED)
+                return True
+        return False
+
+    def _drop_an_old_step(self) -> bool:
+        for index, step in enumerate(self._steps[:-1]):
+            if not step.is_skill:
+                del self._steps[index]
+                return True
+        return False
+
+    def _cut_the_last_step(self) -> bool:
+        if not (self._steps and self._steps[-1].can_shorten):
+            return False
+        last = self._steps[-1]
+        size = max(len(last.reply), len(last.result)) * 3 // 4
+        self._steps[-1] = replace(
+            last, reply=clip(last.reply, size), result=clip(last.result, size)
         )
+        return True

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from miners.tree import Blob, is_safe
-from skillbench.agents.edit.document import Document
+from skillbench.agents.document import Document
 from skillbench.agents.tools.protocol import ToolError
 from skillbench.outline import split_lines
 from skillbench.skills import catalog
@@ -21,18 +21,19 @@ from skillbench.workspace.trees import LITTER, MAX_DEPTH
 MAX_FILE_BYTES = 8 * MB
 MAX_WALKED = 100_000  # files
 MAX_LINE = 200  # characters of a search result
+NOTE_ROOM = 100  # characters kept free for a note at the end of a result
 
 
 class Files:
-    """`room` is how many characters a result may have."""
+    """Each public method but `name_of` is a tool. `room` is the most characters in a result."""
 
     def __init__(self, scratch: Scratch, room: int) -> None:
         self._root, self._room = scratch.host / "tree", room
         self._inside = str(scratch.inside / "tree")
 
     def name_of(self, path: str) -> str:
-        """The path from the tree's root, with links followed. The root itself is empty."""
-        if f"{path}/".startswith(f"{self._inside}/"):  # as commands print it
+        """`path` from the tree's root, with links followed. The root's own name is empty."""
+        if f"{path}/".startswith(f"{self._inside}/"):  # an absolute path, as commands print them
             path = "." + path.removeprefix(self._inside)
         if "\0" not in path and path.count("/") < MAX_DEPTH and not path.startswith(("/", "~/")):
             name = os.path.relpath(os.path.realpath(self._root / path), self._root)
@@ -45,7 +46,7 @@ class Files:
         names = sorted(self._walk(start))
         if len("\n".join(names)) > self._room:
             depth = len(Path(start).parts) + 1
-            names = sorted({"/".join([*n.split("/")[:depth], ""])[: len(n)] for n in names})
+            names = sorted({_cut_to_depth(name, depth) for name in names})
         return "\n".join(names) or "There are no files."
 
     def search(self, text: str, path: str = "") -> str:
@@ -54,12 +55,13 @@ class Files:
         found, size = [], 0
         for name in sorted(self._walk(self._existing(path))):
             if name.startswith(catalog.FOLDER) and name.endswith("/SKILL.md"):
-                continue
+                continue  # only loading a skill shows its text
             with suppress(ToolError, OSError):
                 for number, line in enumerate(split_lines(self._text(name)), start=1):
                     if text.casefold() in line.casefold():
                         found.append(f"{name}:{number}: {line.strip()[:MAX_LINE]}")
-                        if (size := size + len(found[-1]) + 1) > self._room - 100:
+                        size += len(found[-1]) + 1
+                        if size > self._room - NOTE_ROOM:
                             return "\n".join([*found[:-1], "[There are more. Narrow the search.]"])
         return "\n".join(found) or "No line holds that text."
 
@@ -67,21 +69,25 @@ class Files:
         lines = split_lines(self._text(self._existing(path)))
         if line > max(len(lines), 1):
             raise ToolError(f"{path} has only {len(lines)} lines.")
-        stop, size = line, len("".join(lines[line - 1 : line]))
-        while stop < len(lines) and (size := size + len(lines[stop]) + 1) < self._room - 100:
+        if not lines:
+            return "The file is empty."
+        stop, size = line, len(lines[line - 1])
+        while stop < len(lines) and size + len(lines[stop]) + 1 < self._room - NOTE_ROOM:
+            size += len(lines[stop]) + 1
             stop += 1
         text = "\n".join(lines[line - 1 : stop])
         if stop < len(lines):
             text += f'\n[Lines {line}-{stop} of {len(lines)}. Read on with "line": {stop + 1}.]'
-        return text if lines else "The file is empty."
+        return text
 
     def write(self, path: str, content: str) -> str:
         name = self.name_of(path)
         file, data = self._root / name, content.encode()
         if os.path.lexists(file) and not file.is_file():
             raise ToolError(f"{path or '.'} is not a file. Give a file's path, like notes.txt.")
-        with suppress(ToolError):
-            if (old := self._bytes(name)).count(b"\r\n") * 2 > old.count(b"\n"):
+        with suppress(ToolError):  # a file with mostly Windows line ends keeps them
+            old = self._bytes(name)
+            if old.count(b"\r\n") * 2 > old.count(b"\n"):
                 data = data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
@@ -99,6 +105,7 @@ class Files:
             raise ToolError(
                 f'"old" is in {name} {times} times. Add the lines around the one meant.'
             )
+        # Only the lines that hold the passage are replaced, so the others keep their endings.
         before, _, after = text.partition(old)
         head, tail = before.rpartition("\n")[2], "".join(after.partition("\n")[:2])
         first = before.count("\n")
@@ -108,7 +115,8 @@ class Files:
         return f"Edited {name}."
 
     def _existing(self, path: str) -> str:
-        if (self._root / (name := self.name_of(path))).exists():
+        name = self.name_of(path)
+        if (self._root / name).exists():
             return name
         names, base = sorted(self._walk("")), posixpath.basename(name)
         close = [n for n in names if posixpath.basename(n) == base]
@@ -130,10 +138,11 @@ class Files:
         return text
 
     def _walk(self, start: str) -> Iterator[str]:
-        """Skills are left out unless asked for, so that only loading one shows its text."""
+        """The files at or under `start`. The skills' folder is left out, unless it is asked for."""
 
         def names() -> Iterator[str]:
-            yield from [start] if (self._root / start).is_file() else []
+            if (self._root / start).is_file():
+                yield start
             for parent, folders, files in os.walk(self._root / start):
                 here = Path(parent).relative_to(self._root)
                 folders[:] = sorted(
@@ -145,3 +154,9 @@ class Files:
                 yield from (printable(str(here / name)) for name in files)
 
         return islice(names(), MAX_WALKED)
+
+
+def _cut_to_depth(name: str, depth: int) -> str:
+    """`name` itself, or its folder at that depth if it lies deeper."""
+    parts = name.split("/")
+    return "/".join(parts[:depth]) + "/" if len(parts) > depth else name

@@ -25,7 +25,7 @@ call finish.
 
 {tools}"""
 
-# What VS Code, Copilot and Claude Code call our tools, in lower case and without underscores.
+# What VS Code, Copilot and Claude Code call our tools: patterns in lower case, with no underscores.
 _ALIASES: dict[str, list[ToolName]] = {
     r"\*": ["list", "search", "read", "write", "edit", "run"],
     "search|codebase": ["list", "search", "read"],  # older builds read files with these
@@ -41,27 +41,28 @@ _ALIASES: dict[str, list[ToolName]] = {
 
 
 class Harness(Stored):
+    """The `tools` agent's prompt, tools and limits."""
+
     system: Text = SYSTEM
-    instructions: str = ""  # added to it
+    instructions: str = ""  # added to the system prompt
     tools: list[ToolName] = ["list", "search", "read", "write", "edit", "run"]
     descriptions: dict[ToolName, Text] = {}
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     max_output_tokens: int | None = Field(None, ge=1)
 
     def offered(self, has_catalog: bool) -> list[str]:
-        chosen = {*self.tools, "finish"} - {"skill"} | ({"skill"} if has_catalog else set())
+        """The tools for one trial. It always has `finish`, and `skill` if there is one to load."""
+        chosen = {*self.tools, "finish"} - {"skill"}
+        if has_catalog:
+            chosen.add("skill")
         return [name for name in protocol.TOOLS if name in chosen]
 
-    def prompt(self, offered: Sequence[str], more: Sequence[str], style: Style) -> str:
+    def prompt(self, offered: Sequence[str], about_skills: Sequence[str], style: Style) -> str:
+        """The system prompt."""
         system = self.system if "{tools}" in self.system else f"{self.system.rstrip()}\n\n{{tools}}"
-        tools = protocol.describe(
-            offered, {str(key): text for key, text in self.descriptions.items()}
-        )
-        parts = [
-            style.prose(system).replace("{tools}", tools),
-            style.prose(self.instructions),
-            *more,
-        ]
+        descriptions = {str(name): text for name, text in self.descriptions.items()}
+        system = style.prose(system).replace("{tools}", protocol.describe(offered, descriptions))
+        parts = [system, style.prose(self.instructions), *about_skills]
         return "\n\n".join(filter(None, map(str.strip, parts)))
 
 
@@ -79,17 +80,16 @@ def _tools(listed: object, path: Path) -> list[ToolName]:
     names = re.findall(r"[^\s,]+", listed) if isinstance(listed, str) else listed
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise SkillbenchError(f"{path}: write `tools` as a list of names.")
-    tools: list[ToolName] = []
-    unknown = []
-    for name in names:
-        group, _, last = re.sub(r"[_#]|\(.*", "", name.lower()).rpartition("/")
-        if group not in ("", "read", "search", "edit", "execute", "runcommands"):
-            last = ""  # an extension's, or an MCP server's
-        found = [ours for alias, ours in _ALIASES.items() if re.fullmatch(alias, last)]
-        if last == "*" and group:
-            found = [ours for alias, ours in _ALIASES.items() if re.fullmatch(alias, group)]
-        tools += (tool for ours in found for tool in ours)
-        unknown += [] if found else [name]
-    if unknown:
+    matches = {name: _our_tools_for(name) for name in names}
+    if unknown := [name for name in names if matches[name] is None]:
         log.warning("%s: we have no tool like %s, so the agent won't.", path, ", ".join(unknown))
-    return sorted(set(tools))
+    return sorted({tool for tools in matches.values() for tool in tools or []})
+
+
+def _our_tools_for(name: str) -> list[ToolName] | None:
+    """`name` is like `Bash(git:*)`, `edit/editFiles` or `execute/*`. None if it is unknown."""
+    group, _, tool = re.sub(r"[_#]|\(.*", "", name.lower()).rpartition("/")
+    if group not in ("", "read", "search", "edit", "execute", "runcommands"):
+        return None  # an extension's, or an MCP server's
+    wanted = group if group and tool == "*" else tool
+    return next((ours for alias, ours in _ALIASES.items() if re.fullmatch(alias, wanted)), None)

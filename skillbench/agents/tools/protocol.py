@@ -8,9 +8,9 @@ from skillbench.models.grammar import JSON_RULES, literal, string_of
 from skillbench.text import encodable
 
 MAX_THOUGHT = 400  # characters
-INVALID = "invalid"
+INVALID = "invalid"  # in a trace, the tool of a reply that is not a call
 
-# Small models make up absolute paths, and go on doing so when they are told not to.
+# Small models make up absolute paths, even when told not to, so the grammar rules them out.
 _RELATIVE = r'''"\"" [^/~"\\\x00-\x1F] char{0,300} "\""'''
 
 Arguments = dict[str, str | int]
@@ -49,13 +49,13 @@ def describe(names: Sequence[str], descriptions: Mapping[str, str]) -> str:
 
 
 def _shape(name: str) -> str:
-    """Types and not sample values, which small models copy word for word."""
+    """A call's form. It has types, since small models would copy sample values word for word."""
     keys = "".join(f', "{key}": string' for key in TOOLS[name].required)
     return f'{{"tool": "{name}"{keys}}}'
 
 
 def grammar(names: Sequence[str], skills: Sequence[str]) -> str:
-    """Admits a call to any of these tools, and nothing else."""
+    """A GBNF grammar that admits one call to any of these tools, and nothing else."""
     values = {"line": "number", "name": " | ".join(literal(literal(name)) for name in skills)}
     values["path"] = _RELATIVE
 
@@ -73,7 +73,7 @@ def grammar(names: Sequence[str], skills: Sequence[str]) -> str:
 
 def parse(reply: str) -> tuple[str, Mapping[str, object]]:
     """The tool that a reply names, and the rest of its keys."""
-    try:
+    try:  # text around the object is ignored, which `parse_json` would refuse
         found, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
     except (ValueError, RecursionError) as error:
         raise ToolError('Reply with one JSON object: a "tool", and its arguments.') from error
@@ -82,20 +82,21 @@ def parse(reply: str) -> tuple[str, Mapping[str, object]]:
 
 
 def checked(name: str, given: Mapping[str, object], offered: Sequence[str]) -> Arguments:
+    """The arguments, if they suit the tool. Otherwise raises `ToolError`."""
     if name not in offered:
         raise ToolError(f'"tool" must be one of: {", ".join(offered)}.')
     tool, arguments = TOOLS[name], Arguments()
     for key, value in given.items():
         if key not in (*tool.required, *tool.optional):
             raise ToolError(f"{name} takes no {key!a}. Call it as {_shape(name)}")
-        if key == "line" and type(value) is int and 0 < value < 2**31:
+        if key == "line":
+            if type(value) is not int or not 0 < value < 2**31:
+                raise ToolError('"line" must be a number from 1.')
             arguments[key] = value
-        elif key != "line" and isinstance(value, str):
+        elif isinstance(value, str):
             arguments[key] = encodable(value)
         else:
-            raise ToolError(
-                f'"{key}" must be {"a number from 1" if key == "line" else "a string"}.'
-            )
+            raise ToolError(f'"{key}" must be a string.')
     if missing := [key for key in tool.required if key not in arguments]:
         raise ToolError(f'{name} needs "{missing[0]}". Call it as {_shape(name)}')
     return arguments

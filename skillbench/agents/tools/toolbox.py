@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from miners.tree import Changes
-from skillbench.agents.tools.files import Files
+from skillbench.agents.tools.files import NOTE_ROOM, Files
 from skillbench.agents.tools.protocol import INVALID, TOOLS, Arguments, ToolError, checked
 from skillbench.agents.workdir import Workdir
 from skillbench.config import AgentSettings
@@ -19,7 +19,10 @@ from skillbench.workspace.report import repeatable
 
 
 class Toolbox:
-    """Its calls raise `TooManyChanges` once the tree is past saving."""
+    """`room` is the most characters in a result.
+
+    A call raises `TooManyChanges` if it leaves more changes in the tree than can be stored.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,7 @@ class Toolbox:
         self.calls: list[Call] = []
         self.changes: Changes = {}
         self.loaded = [skill.name for skill in skill_set.up_front]
-        self.seconds_left = settings.timeout  # of the agent's own time, as its row counts it
+        self.seconds_left = settings.timeout  # the agent subtracts the model's time from it too
         self._workdir, self._testbed, self._settings = workdir, workdir.testbed, settings
         self._offered, self._room = offered, room
         self._skills = {skill.name: skill for skill in skill_set.on_demand}
@@ -49,29 +52,30 @@ class Toolbox:
         }
 
     def call(self, name: str, given: Mapping[str, object]) -> Call:
-        started, arguments, loaded = time.monotonic(), Arguments(), len(self.loaded)
+        """A call that goes wrong is recorded too, with the error as its result."""
+        started, arguments = time.monotonic(), Arguments()
+        loaded_before, changes_before = len(self.loaded), self.changes
         try:
             arguments = checked(name, given, self._offered)
             result, ok = self._carry_out(name, arguments), True
         except ToolError as error:
             result, ok = f"Error: {error}", False
-        before = self.changes
         if name in ("write", "edit", "run"):
             self.changes = self._workdir.changes()
-        paths = sorted(before.keys() | self.changes.keys())
-        changed = [path for path in paths if before.get(path, "") != self.changes.get(path, "")]
+        changed = {path for path, _ in changes_before.items() ^ self.changes.items()}
+        loaded = self.loaded[loaded_before:]
         return self._record(
             tool=name if name in TOOLS else INVALID,
             arguments=arguments,
-            result=result if self.loaded[loaded:] else clip(result, self._room),
+            result=result if loaded else clip(result, self._room),  # a skill is never cut
             ok=ok,
-            changed=list(map(printable, changed)),
-            loaded=self.loaded[loaded:],
+            changed=[printable(path) for path in sorted(changed)],
+            loaded=loaded,
             seconds=time.monotonic() - started,
         )
 
     def refuse(self, why: str) -> Call:
-        """Answer a reply that is no call."""
+        """Answer a reply that is not a call."""
         return self._record(tool=INVALID, result=f"Error: {why}", ok=False)
 
     def _record(self, **fields: Any) -> Call:
@@ -84,11 +88,11 @@ class Toolbox:
             return self._tools[name](**arguments)
         except OSError as error:
             if is_disk_full(error) or name == "run":
-                raise
+                raise  # the machine's fault, and not the model's
             raise ToolError(f"{error.strerror}: {arguments.get('path')}") from error
 
     def _read(self, path: str, line: int = 1) -> str:
-        """Some harnesses load a skill by reading it, and so may a model that has learnt them."""
+        """Reading a SKILL.md loads the skill, as in the harnesses that some models have learnt."""
         name = self._files.name_of(path)
         for skill in self._skills.values():
             if name == catalog.location(skill) and skill.name not in self.loaded:
@@ -108,19 +112,25 @@ class Toolbox:
             raise ToolError("Give a shell command.")
         scratch, left = self._workdir.scratch, max(self.seconds_left, 1)
         timeout = min(self._settings.command_timeout, left)
-        # An edit can keep a file's size and second, and old bytecode would then run.
+        # Python would run stale bytecode after an edit of the same size within the same second.
         env = {"PYTHONDONTWRITEBYTECODE": "1"}
         finished = self._testbed.run(command, scratch, self._settings, env, timeout)
         # Timings and temporary paths would make the next prompt differ from run to run.
         places = {f"{scratch.inside}/support/job.sh": "sh", f"{scratch.inside}/tree/": ""}
         output = repeatable(finished.output, places | {str(scratch.inside): "/sandbox"})
+        self._notice_skills_in(finished.output)
+        if finished.limit == "time":
+            ending = f"stopped after {duration(timeout)}"
+        elif finished.limit == "output":
+            ending = "stopped: too much output"
+        else:
+            ending = f"exit code {finished.exit_code}"
+        return f"{clip(output, self._room - NOTE_ROOM)}\n[{ending}]".lstrip()
+
+    def _notice_skills_in(self, output: str) -> None:
+        """A command that prints a skill's front matter and the start of its body has loaded it."""
         for name, skill in self._skills.items():
             text = skill.files[SKILL_MD].text()
-            if name not in self.loaded and text[: text.rfind(skill.body) + 40] in finished.output:
+            start = text[: text.rfind(skill.body) + 40]
+            if name not in self.loaded and start in output:
                 self.loaded.append(name)
-        ending = {
-            "time": f"stopped after {duration(timeout)}",
-            "output": "stopped: too much output",
-        }
-        ending_line = ending.get(finished.limit or "", f"exit code {finished.exit_code}")
-        return f"{clip(output, self._room - 100)}\n[{ending_line}]".lstrip()

@@ -1,1 +1,5 @@
-"""The four oracles of a hand-written task, and the score that they add up to."""
+"""Grading of hand-written tasks.
+
+`grader.py` runs a task's oracles and weighs their checks. Each type of oracle has a module:
+`tests.py`, `artifact.py`, `script.py` and `judge.py`. `calibration.py` tests a judge.
+"""

@@ -11,33 +11,36 @@ from itertools import pairwise
 import yaml
 
 from miners.tree import SYMLINK
-from skillbench.oracles.base import require_content
-from skillbench.oracles.written.work import Work
+from skillbench.oracles.base import Submission, require_content
 from skillbench.storage import MB
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import CHANGE, ArtifactOracle
 from skillbench.tasks.trace import Call, Check
-from skillbench.text import one_line
+from skillbench.text import one_line, parse_json
 
 MAX_DATA = MB  # characters of a file in which a key is looked up
 
 
-def check_artifacts(oracle: ArtifactOracle, work: Work) -> Iterator[Check]:
+def check_artifacts(oracle: ArtifactOracle, submission: Submission) -> Iterator[Check]:
+    files, changed = list(submission.tree), sorted(submission.changes)
     for glob in oracle.exists:
-        yield _check(f"exists {glob}", bool(_under(list(work.tree), glob)), "there is no such file")
+        yield _check(f"exists {glob}", bool(_under(files, glob)), "there is no such file")
     for glob in oracle.absent:
-        yield _none_of(f"absent {glob}", _under(list(work.tree), glob))
+        yield _none_of(f"absent {glob}", _under(files, glob))
     if oracle.file:
-        yield from _contents(oracle, oracle.file, work)
+        yield from _contents(oracle, oracle.file, submission)
     if oracle.touches is not None:
-        yield _touches(oracle.touches, sorted(work.changes))
+        yield _touches(oracle.touches, changed)
     for glob in oracle.untouched:
-        yield _none_of(f"untouched {glob}", _under(sorted(work.changes), glob))
-    if any(wanted := (oracle.reply_contains, oracle.reply_matches, oracle.reply_lacks)):
-        require_content(work.transcript)
-        yield from _text("reply", [work.transcript.reply.replace("\r\n", "\n")], *wanted)
+        yield _none_of(f"untouched {glob}", _under(changed, glob))
+    if oracle.reply_contains or oracle.reply_matches or oracle.reply_lacks:
+        require_content(submission.transcript)
+        reply = submission.transcript.reply.replace("\r\n", "\n")
+        yield from _text(
+            "reply", [reply], oracle.reply_contains, oracle.reply_matches, oracle.reply_lacks
+        )
     if oracle.calls or oracle.never_calls or oracle.order or oracle.sequence:
-        yield from check_calls(oracle, work.calls)
+        yield from check_calls(oracle, submission.calls)
 
 
 def _check(name: str, passed: bool, why_not: str) -> Check:
@@ -58,11 +61,11 @@ def _touches(globs: Sequence[str], changed: Sequence[str]) -> Check:
     return _check(f"touches {', '.join(globs) or 'nothing'}", not problems, "; ".join(problems))
 
 
-def _contents(oracle: ArtifactOracle, glob: str, work: Work) -> Iterator[Check]:
-    """Any one of a glob's files can meet a check, but none may hold what it must lack."""
+def _contents(oracle: ArtifactOracle, glob: str, submission: Submission) -> Iterator[Check]:
+    """A check passes if any file under `glob` meets it, but `lacks` must hold for them all."""
     texts = {
         path: blob.text().replace("\r\n", "\n")
-        for path, blob in work.tree.items()
+        for path, blob in submission.tree.items()
         if is_under(path, glob) and blob.mode != SYMLINK
     }
     yield from _text(glob, list(texts.values()), oracle.contains, oracle.matches, oracle.lacks)
@@ -104,13 +107,14 @@ _AnyTag.add_constructor(None, _AnyTag.untagged)
 
 
 def _key_problem(path: str, text: str, keys: list[str], wanted: object) -> str | None:
-    loaders: dict[str, Callable[[str], object]] = {"json": json.loads, "toml": tomllib.loads}
+    """Why a JSON, TOML or YAML file fails a `key` check, or None if it passes."""
+    loaders: dict[str, Callable[[str], object]] = {"json": parse_json, "toml": tomllib.loads}
     if len(text) > MAX_DATA:
         return f"{path} is over {MAX_DATA // MB} MB"
     try:
         load = loaders.get(path.rpartition(".")[2].lower())
         documents = [load(text)] if load else list(yaml.load_all(text, _AnyTag))
-    except Exception as error:  # PyYAML lets all sorts through, on a value that belies its tag
+    except Exception as error:  # PyYAML raises all sorts, if a value doesn't suit its tag
         return f"{path} can't be parsed: {error}"
     problems = [_value_problem(path, value, keys, wanted) for value in documents or [None]]
     return None if None in problems else problems[0]
@@ -120,9 +124,8 @@ def _value_problem(path: str, value: object, keys: list[str], wanted: object) ->
     for key in keys:
         if isinstance(value, dict) and key not in value:
             # YAML reads a key such as `404` or `on` as a number or a boolean.
-            value = {str(k): v for k, v in value.items()} | (
-                {"on": value[True]} if True in value else {}
-            )
+            on = {"on": value[True]} if True in value else {}
+            value = {str(k): v for k, v in value.items()} | on
         if isinstance(value, dict) and key in value:
             value = value[key]
         elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
@@ -135,7 +138,7 @@ def _value_problem(path: str, value: object, keys: list[str], wanted: object) ->
 
 
 def _equal(value: object, wanted: object) -> bool:
-    """Python's own `==` takes `true` for 1."""
+    """Like `==`, but `true` is not 1, and a date equals its text."""
     if isinstance(wanted, dict) and isinstance(value, dict):
         return value.keys() == wanted.keys() and all(_equal(value[k], wanted[k]) for k in wanted)
     if isinstance(wanted, list) and isinstance(value, list):
@@ -145,21 +148,24 @@ def _equal(value: object, wanted: object) -> bool:
 
 
 def watched(oracle: ArtifactOracle, paths: Sequence[str]) -> list[str]:
-    """Those for which it matters to a check which call changed them."""
+    """The paths for which a check depends on which call changed them."""
     patterns = [*oracle.calls, *oracle.never_calls, *oracle.order, *oracle.sequence]
     changing = {path: Call(tool="", changed=[path]) for path in paths}
     return [path for path, call in changing.items() if any(_fits(call, p) for p in patterns)]
 
 
 def check_calls(oracle: ArtifactOracle, calls: list[Call]) -> Iterator[Check]:
-    def first(pattern: str, taken: Sequence[str] = ()) -> int | None:
-        """A call that does just one thing, which a pattern in `taken` names, is passed over."""
-        fitting = (
-            number
-            for number, call in enumerate(calls, start=1)
-            if _fits(call, pattern) and (call.changed[1:] or not any(_fits(call, p) for p in taken))
-        )
-        return next(fitting, None)
+    def first(pattern: str, earlier: Sequence[str] = ()) -> int | None:
+        """The number, from 1, of the first call that fits.
+
+        A call that fits one of the `earlier` patterns is passed over, unless it changed several
+        files. So `order = ["change PLAN.md", "change"]` can be met.
+        """
+        for number, call in enumerate(calls, start=1):
+            is_taken = len(call.changed) < 2 and any(_fits(call, other) for other in earlier)
+            if _fits(call, pattern) and not is_taken:
+                return number
+        return None
 
     for pattern in oracle.calls:
         yield _check(f"calls {pattern}", bool(first(pattern)), "it never did")
@@ -173,13 +179,13 @@ def check_calls(oracle: ArtifactOracle, calls: list[Call]) -> Iterator[Check]:
         seen = ", ".join(f"call {place}" if place else "never" for place in places)
         yield _check(" before ".join(oracle.order), is_ordered, f"they first came at: {seen}")
     if oracle.sequence:
-        rest = iter(calls)
+        rest = iter(calls)  # each pattern is looked for after the call that fitted the last
         lost = next((p for p in oracle.sequence if not any(_fits(call, p) for call in rest)), "")
         yield _check(" then ".join(oracle.sequence), not lost, f"{lost} did not follow")
 
 
 def _fits(call: Call, pattern: str) -> bool:
-    """A pattern is some tools' names, and perhaps a glob for the path, command or name."""
+    """A pattern is like `write|edit src/*`: tools, then any glob for the path, command or name."""
     names, _, glob = pattern.partition(" ")
     tools, glob, arguments = names.split("|"), glob.strip(), call.arguments
     if CHANGE in tools and _under(call.changed, glob or "."):

@@ -1,18 +1,17 @@
 """How a judge does on examples with known answers, kept in `.bench/judges.toml`."""
 
 from collections.abc import Sequence
-from math import comb
 from pathlib import Path
 from typing import Literal
 
 from skillbench.config import BENCH
 from skillbench.oracles.base import Undecided
-from skillbench.oracles.written.judge import Exhibit, Judge
+from skillbench.oracles.written.judge import Judge, JudgeInput
 from skillbench.storage import Record, Stored, digest
-from skillbench.tasks.rubric import Rubric
+from skillbench.tasks.oracles import Rubric
 
 JUDGES = BENCH / "judges.toml"
-GENERAL = Path(__file__).with_name("general.toml")
+GENERAL = Path(__file__).with_name("general.toml")  # stands in for a rubric with no examples
 SIGNIFICANCE = 0.05
 
 Standing = Literal["passed", "chance", "unchecked"]
@@ -23,22 +22,27 @@ class Calibration(Record):
 
     judge: str
     rubric: str
-    yes: int  # answers that should be yes
-    yes_right: int
+    yes: int  # how many answers should be yes
+    yes_right: int  # and how many of those were
     no: int
     no_right: int
 
     @property
     def p_value(self) -> float:
         """Fisher's exact test, one-sided. A judge that always says the same gets 1."""
-        said_yes = self.yes_right + self.no - self.no_right
-        hits = range(self.yes_right, min(said_yes, self.yes) + 1)
-        ways = sum(comb(self.yes, hit) * comb(self.no, said_yes - hit) for hit in hits)
-        return ways / comb(self.yes + self.no, said_yes)
+        # These are slow to import, and most runs have no judge.
+        import numpy as np
+        from scipy.stats import fisher_exact
+
+        should_be_yes = [self.yes_right, self.yes - self.yes_right]
+        should_be_no = [self.no - self.no_right, self.no_right]
+        table = np.array([should_be_yes, should_be_no])
+        return float(fisher_exact(table, alternative="greater").pvalue)
 
     @property
     def beats_chance(self) -> bool:
-        return self.p_value < SIGNIFICANCE
+        # Three right of each kind is exactly 1 in 20, and rounding error must not tip that over.
+        return round(self.p_value, 12) < SIGNIFICANCE
 
 
 class Calibrations(Stored):
@@ -49,7 +53,7 @@ class Calibrations(Stored):
         return cls.read(root / JUDGES) if (root / JUDGES).exists() else cls()
 
     def standing(self, judge: Judge, rubrics: Sequence[Rubric]) -> Standing:
-        """A rubric with no examples of its own goes by the general ones."""
+        """The worst that `judge` has done on these rubrics."""
         own = (rubric if rubric.example else Rubric.read(GENERAL) for rubric in rubrics)
         found = [self.checks.get(_key(judge, rubric)) for rubric in own]
         if any(check and not check.beats_chance for check in found):
@@ -58,13 +62,13 @@ class Calibrations(Stored):
 
 
 def calibrate(judge: Judge, rubric: Rubric, name: str, root: Path) -> Calibration:
+    """Ask `judge` about each of the rubric's examples, and store how it did."""
     results: list[tuple[bool, bool]] = []  # the right answer, and whether it was given
     for example in rubric.example:
-        exhibit = Exhibit(example.statement, example.reply, example.diff)
+        shown = JudgeInput(example.statement, example.reply, example.diff)
         for line, right in zip(rubric.lines, example.answers, strict=True):
             try:
-                (check,) = judge.answer(rubric.model_copy(update={"lines": [line]}), exhibit)
-                results.append((right, check.passed == right))
+                results.append((right, judge.answer(line, rubric.context, shown).passed == right))
             except Undecided:
                 results.append((right, False))
     found = Calibration(

@@ -1,34 +1,39 @@
 """Grade a hand-written task: run every oracle, and weigh their checks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
+from typing import Any, NamedTuple
 
 from miners.tree import Changes
-from skillbench.oracles.base import StaleTask, Undecided, Verdict, require_content
+from skillbench.oracles.base import StaleTask, Submission, Undecided, Verdict
 from skillbench.oracles.written.artifact import check_artifacts
-from skillbench.oracles.written.judge import Exhibit, Judge
-from skillbench.oracles.written.script import run_script
-from skillbench.oracles.written.tests import Tester
-from skillbench.oracles.written.work import Work
-from skillbench.tasks.oracles import ArtifactOracle, ScriptOracle, SuiteOracle, WrittenOracle
+from skillbench.oracles.written.judge import Judge, check_rubric
+from skillbench.oracles.written.script import check_script
+from skillbench.oracles.written.tests import TaskTests, ignored_edits
 from skillbench.tasks.trace import Attempt, Check
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import one_line
 from skillbench.workspace.testbed import Testbed
 
-_FAILURE_MODES = {
-    "tests": "tests failed",
-    "artifact": "artifact check failed",
-    "script": "script failed",
-    "judge": "judge said no",
-}
+
+class _OracleType(NamedTuple):
+    check: Callable[[Any, Submission], Iterable[Check]]  # takes the oracle's record
+    failure_mode: str  # for the CSV, if one of its checks fails
 
 
 class WrittenGrader:
     def __init__(self, task: WrittenTask, testbed: Testbed, judge: Judge | None) -> None:
-        self._task, self._testbed, self._judge = task, testbed, judge
-        self._tester = Tester(task, testbed)
-        self._is_proved = False
+        self._task, self._testbed = task, testbed
+        self._oracles_work = False
+        # Every type of oracle, by its `type` in a task's file.
+        self._types = {
+            "tests": _OracleType(TaskTests(task, testbed).check, "tests failed"),
+            "artifact": _OracleType(check_artifacts, "artifact check failed"),
+            "script": _OracleType(check_script, "script failed"),
+            "judge": _OracleType(partial(check_rubric, judge), "judge said no"),
+        }
 
     @property
     def reference(self) -> Attempt:
@@ -43,62 +48,61 @@ class WrittenGrader:
         if verdict.outcome != "passed":
             evidence = next((check.evidence for check in verdict.checks if not check.passed), "")
             raise StaleTask(f"its own solution fails: {verdict.detail}. {evidence}".strip())
-        self._is_proved = True
-        self._tester.expect_as_last_seen()
+        self._oracles_work = True
 
-    def grade(self, solution: Attempt, with_judge: bool = True) -> Verdict:
-        work = Work(self._task, solution.changes, solution.transcript)
-        oracles = self._task.file.oracle
+    def grade(self, attempt: Attempt, with_judge: bool = True) -> Verdict:
+        submission = Submission(
+            self._task, attempt.changes, attempt.transcript, self._testbed, self._oracles_work
+        )
         checks: list[Check] = []
-        shares: list[float] = []
-        for oracle in oracles:
+        shares: list[float] = []  # of each oracle's checks that passed
+        for oracle in self._task.file.oracle:
             own = []
             try:
                 if with_judge or oracle.type != "judge":
-                    own = list(_named(self._checks(oracle, work), oracle.name, checks))
-            except Undecided as why:
-                if oracle.weight or oracle.required:
-                    return Verdict("error", None, why.failure_mode, why.detail, checks=checks)
-            checks += own
+                    own = list(self._types[oracle.type].check(oracle, submission))
+            except Undecided as error:
+                if oracle.counts:
+                    return replace(Verdict.of_error(error), checks=checks)
+            checks += _named(own, oracle.name, checks)
             shares.append(fmean(check.passed for check in own) if own else 1)
+        return self._weigh(submission, checks, shares)
 
-        has_tests = any(oracle.type == "tests" for oracle in oracles)
-        ignored = self._tester.ignored(work.changes) if has_tests else []
+    def _weigh(self, submission: Submission, checks: list[Check], shares: list[float]) -> Verdict:
+        oracles = self._task.file.oracle
         results = list(zip(oracles, shares, strict=True))
-        short = [o for o, share in results if share < 1 and (o.weight or o.required)]
-        if not short:
+        failing = [oracle for oracle, share in results if share < 1 and oracle.counts]
+        if not failing:
             return Verdict("passed", 100.0, checks=checks)
-        score = 100 * sum(o.weight * share for o, share in results) / sum(o.weight for o in oracles)
-        worst = max(short, key=lambda oracle: oracle.required)
-        mode = "no edit" if work.is_empty else _FAILURE_MODES[worst.type]
-        detail = "; ".join(check.name for check in checks if not check.passed)
-        score = 0.0 if worst.required else min(score, 99.99)  # which would round up in the CSV
-        return Verdict("failed", score, mode, detail, ignored=ignored, checks=checks)
-
-    def _checks(self, oracle: WrittenOracle, work: Work) -> Iterable[Check]:
-        if isinstance(oracle, ArtifactOracle):
-            return check_artifacts(oracle, work)
-        if isinstance(oracle, SuiteOracle):
-            return [self._tester.check(oracle, work)]
-        if isinstance(oracle, ScriptOracle):
-            return [run_script(oracle, work, self._testbed, self._is_proved)]
-        require_content(work.transcript)
-        if work.is_empty:  # a weak judge would say yes even to this
-            why = "There is no work to judge."
-            return [
-                Check(name=one_line(x), passed=False, evidence=why) for x in oracle.rubric.lines
-            ]
-        assert self._judge is not None
-        return self._judge.answer(oracle.rubric, Exhibit.of(oracle, work))
-
-
-def _named(checks: Iterable[Check], label: str | None, earlier: list[Check]) -> Iterator[Check]:
-    """Names are how checks are matched across arms, so no two in a task are the same."""
-    checks, taken = list(checks), {check.name for check in earlier}
-    for check in checks:
-        name = one_line(f"{label}: {check.name}" if label and checks[1:] else label or check.name)
-        options = (
-            name if number == 1 else f"{name} ({number})" for number in range(1, len(taken) + 2)
+        worst = max(failing, key=lambda oracle: oracle.required)
+        earned = sum(oracle.weight * share for oracle, share in results)
+        score = 100 * earned / sum(oracle.weight for oracle in oracles)
+        has_tests = any(oracle.type == "tests" for oracle in oracles)
+        return Verdict(
+            "failed",
+            0.0 if worst.required else min(score, 99.99),  # the CSV would round more up to 100
+            "no edit" if submission.is_empty else self._types[worst.type].failure_mode,
+            "; ".join(check.name for check in checks if not check.passed),
+            ignored=ignored_edits(submission) if has_tests else [],
+            checks=checks,
         )
-        taken.add(name := next(option for option in options if option not in taken))
-        yield check.model_copy(update={"name": name})
+
+
+def _named(checks: list[Check], label: str | None, earlier: list[Check]) -> list[Check]:
+    """Put the oracle's `label` on its checks, and number any name that is taken.
+
+    Checks are matched across arms by name, so no two in a task may share one.
+    """
+    taken, named = {check.name for check in earlier}, []
+    for check in checks:
+        if label and len(checks) > 1:
+            plain = one_line(f"{label}: {check.name}")
+        else:
+            plain = one_line(label or check.name)
+        name, number = plain, 1
+        while name in taken:
+            number += 1
+            name = f"{plain} ({number})"
+        taken.add(name)
+        named.append(check.model_copy(update={"name": name}))
+    return named

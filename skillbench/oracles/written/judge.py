@@ -1,32 +1,25 @@
-"""The `judge` oracle: a model answers each line of a rubric, blind to the arm."""
+"""The `judge` oracle: a model answers each line of a rubric, without learning the arm."""
 
-import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import filterfalse
 
 from skillbench import identity
 from skillbench.models.chat import Chat
 from skillbench.models.grammar import JSON_RULES, literal, string_of
 from skillbench.models.template import Message
-from skillbench.oracles.base import Undecided
-from skillbench.oracles.written.work import Work
+from skillbench.oracles.base import Submission, Undecided, require_content
 from skillbench.storage import digest
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import JudgeOracle
-from skillbench.tasks.rubric import Rubric
-from skillbench.tasks.trace import Check
-from skillbench.text import encodable, fenced, one_line
+from skillbench.tasks.trace import Call, Check
+from skillbench.text import encodable, fenced, one_line, parse_json
 from skillbench.workspace.trees import as_patch
 
-SETTINGS = {"temperature": 0.0, "max_tokens": 320}  # in place of its pin's
+SETTINGS = {"temperature": 0.0, "max_tokens": 320}  # these override the judge's pin
 TIMEOUT = 3600  # seconds for one line
-MAX_EVIDENCE = 200  # characters
-UNREADABLE = "unreadable verdict"
+MAX_EVIDENCE = 200  # characters that the judge may quote
 
-_HINT = re.compile(r"(?i)\bskills?\b|\b(AGENTS|CLAUDE)\.md|\.(agents|claude)\b")
-_NO_HINT = re.compile(r"(?!)")
+_MENTIONS_SKILLS = re.compile(r"(?i)\bskills?\b|\b(AGENTS|CLAUDE)\.md|\.(agents|claude)\b")
 _SKILL_FOLDER = re.compile(r"\S*\.agents/skills/[^/\s]+/(?=\S)")
 
 SYSTEM = """\
@@ -45,7 +38,7 @@ BEHAVIOUR = identity.behaviour("judge", VERSION, SYSTEM, GRAMMAR)
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class JudgeInput:
     """All that a judge is shown."""
 
     statement: str
@@ -55,30 +48,21 @@ class Exhibit:
     files: str = ""
 
     @classmethod
-    def of(cls, oracle: JudgeOracle, work: Work) -> "Exhibit":
-        """Whatever speaks of skills is left out, in every arm alike, unless the task does too."""
-        transcript, files = work.transcript, sorted(work.tree)
-        hint = _NO_HINT if _HINT.search(work.task.statement) else _HINT
-        actions = (
-            # Running a skill's script is work, and a rubric may ask about it.
-            _SKILL_FOLDER.sub("", line) if call.tool == "run" else line
-            for call in transcript.calls or []
-            if call.ok and not call.loaded and call.tool not in ("skill", "finish")
-            for line in [one_line(f"{call.tool} {next(iter(call.arguments.values()), '')}")]
-        )
-        clauses = re.split(r"(?<=[,;:.!?]\s)|(?<=\n)", transcript.reply)
-        patch = as_patch(work.task.workspace, work.changes).decode(errors="replace")
-        patch = re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(binary)\n", patch)
+    def of(cls, oracle: JudgeOracle, submission: Submission) -> "JudgeInput":
+        """A mention of skills could give the arm away, so it is cut, unless the task has one."""
+        statement, tree = submission.task.statement, submission.tree
+        clauses = re.split(r"(?<=[,;:.!?]\s)|(?<=\n)", submission.transcript.reply)
+        actions = [_action(call) for call in submission.transcript.calls or [] if _is_work(call)]
+        if not _MENTIONS_SKILLS.search(statement):
+            clauses = [clause for clause in clauses if not _MENTIONS_SKILLS.search(clause)]
+            actions = [action for action in actions if not _MENTIONS_SKILLS.search(action)]
+        shown = [p for p in sorted(tree) if any(is_under(p, glob) for glob in oracle.files)]
         return cls(
-            work.task.statement,
-            reply="".join(filterfalse(hint.search, clauses)).strip(),
-            diff=re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", patch),
-            actions="\n".join(filterfalse(hint.search, actions)),
-            files="\n\n".join(
-                f"{path}:\n{work.tree[path].text()}"
-                for path in files
-                if any(is_under(path, glob) for glob in oracle.files)
-            ),
+            statement,
+            reply="".join(clauses).strip(),
+            diff=_diff(submission),
+            actions="\n".join(actions),
+            files="\n\n".join(f"{path}:\n{tree[path].text()}" for path in shown),
         )
 
     def text(self) -> str:
@@ -92,27 +76,54 @@ class Exhibit:
         return "\n\n".join(f"{title}:\n{fenced(text)}" for title, text in parts.items() if text)
 
 
+def _is_work(call: Call) -> bool:
+    return call.ok and not call.loaded and call.tool not in ("skill", "finish")
+
+
+def _action(call: Call) -> str:
+    line = one_line(f"{call.tool} {next(iter(call.arguments.values()), '')}")
+    # A rubric may ask about running a skill's script, so that is kept, without the skill's folder.
+    return _SKILL_FOLDER.sub("", line) if call.tool == "run" else line
+
+
+def _diff(submission: Submission) -> str:
+    """Without binary data and blobs' ids, which would only use up the judge's context."""
+    patch = as_patch(submission.task.workspace, submission.changes).decode(errors="replace")
+    patch = re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(binary)\n", patch)
+    return re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", patch)
+
+
 class Judge:
-    """`build` is that of its engine, or None if it is an endpoint."""
+    """A model that answers rubrics. `build` is that of its engine, or None for an endpoint."""
 
     def __init__(self, name: str, pin_sha256: str, chat: Chat, build: str | None) -> None:
         self.name, self.build, self._chat = name, build, chat
         self.sha256 = digest(pin_sha256, BEHAVIOUR)
 
-    def answer(self, rubric: Rubric, exhibit: Exhibit) -> Iterator[Check]:
-        """Each line is asked alone, so that one answer can't sway the next."""
-        for line in rubric.lines:
-            parts = [rubric.context, exhibit.text(), f"Is this claim true? {line}"]
-            asked = [Message("system", SYSTEM), Message("user", "\n\n".join(filter(None, parts)))]
-            reply = self._chat.complete(asked, 1, TIMEOUT, GRAMMAR)
-            if reply.stop == "context":  # cutting it could cut what decides the answer
-                raise Undecided("too long to judge", "Pin the judge with a larger --context.")
-            try:
-                verdict = json.loads(reply.turn.reply, strict=False)
-                passed = {"yes": True, "no": False}[verdict["answer"].strip().lower()]
-                evidence = encodable(verdict["evidence"])
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                raise Undecided(
-                    UNREADABLE, f"On {line!r}, it said {reply.turn.reply!r}."
-                ) from error
-            yield Check(name=one_line(line), passed=passed, evidence=evidence)
+    def answer(self, line: str, context: str, shown: JudgeInput) -> Check:
+        """Whether one line of a rubric is true. Raises `Undecided` if there is no answer."""
+        parts = [context, shown.text(), f"Is this claim true? {line}"]
+        messages = [Message("system", SYSTEM), Message("user", "\n\n".join(filter(None, parts)))]
+        completion = self._chat.complete(messages, 1, TIMEOUT, GRAMMAR)
+        if completion.stop == "context":  # cutting the work could cut what decides the answer
+            raise Undecided("too long to judge", "Pin the judge with a larger --context.")
+        reply = completion.turn.reply
+        try:
+            verdict = parse_json(reply, strict=False)
+            passed = {"yes": True, "no": False}[verdict["answer"].strip().lower()]
+            evidence = encodable(verdict["evidence"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise Undecided("unreadable verdict", f"On {line!r}, it said {reply!r}.") from error
+        return Check(name=one_line(line), passed=passed, evidence=evidence)
+
+
+def check_rubric(judge: Judge | None, oracle: JudgeOracle, submission: Submission) -> list[Check]:
+    """Each line is asked separately, so that one answer can't sway the next."""
+    require_content(submission.transcript)
+    rubric = oracle.rubric
+    if submission.is_empty:  # a weak judge would say yes even to this
+        why = "There is no work to judge."
+        return [Check(name=one_line(line), passed=False, evidence=why) for line in rubric.lines]
+    assert judge is not None
+    shown = JudgeInput.of(oracle, submission)
+    return [judge.answer(line, rubric.context, shown) for line in rubric.lines]

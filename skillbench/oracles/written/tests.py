@@ -1,11 +1,10 @@
 """The `tests` oracle: the task's tests on the agent's code, or the agent's own tests."""
 
-from miners import inline
 from miners.layout import Layout, Role
-from miners.tree import Changes, Tree, overlay
-from skillbench.oracles.base import Undecided
-from skillbench.oracles.written.work import Work
-from skillbench.tasks.oracles import SuiteOracle
+from miners.tree import Tree, overlay
+from skillbench.oracles.base import MAX_EVIDENCE, Submission, Undecided
+from skillbench.oracles.edits import SourceFilter
+from skillbench.tasks.oracles import WrittenTestsOracle
 from skillbench.tasks.trace import Check
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import clip, count
@@ -14,68 +13,73 @@ from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import RESTARTS, Testbed
 
-MAX_EVIDENCE = 2_000  # characters
 
+class TaskTests:
+    """Runs one task's tests, and remembers how they do at the start and with its solution."""
 
-class Tester:
     def __init__(self, task: WrittenTask, testbed: Testbed) -> None:
         self._task, self._testbed = task, testbed
-        self._layout = Layout(task.with_hidden)
         self._at_start: dict[Selection, Report] = {}
-        self._last: dict[Selection, Report] = {}
-        self._reference: dict[Selection, Report] = {}
+        self._with_solution: dict[Selection, Report] = {}
 
-    def expect_as_last_seen(self) -> None:
-        """From now on, just the tests that passed last time must pass, in about that time."""
-        self._reference = dict(self._last)
-
-    def ignored(self, changes: Changes) -> list[str]:
-        return [path for path in sorted(changes) if not self._is_editable(path)]
-
-    def check(self, oracle: SuiteOracle, work: Work) -> Check:
+    def check(self, oracle: WrittenTestsOracle, submission: Submission) -> list[Check]:
         if oracle.new:
-            name, problem = "own tests fail before and pass after", self._own_problem(work)
+            name = "own tests fail before and pass after"
+            problem = self._problem_with_new_tests(submission)
         else:
             name = " ".join(["tests pass", *oracle.files, *oracle.ids])
-            problem = self._problem(oracle, work)
-        return Check(name=name, passed=problem is None, evidence=clip(problem or "", MAX_EVIDENCE))
+            problem = self._problem_with_code(oracle, submission)
+        evidence = clip(problem or "", MAX_EVIDENCE)
+        return [Check(name=name, passed=problem is None, evidence=evidence)]
 
-    def _problem(self, oracle: SuiteOracle, work: Work) -> str | None:
-        selection = Selection(tuple(self._task.test_files(oracle)))
-        selection = Selection.of(oracle.ids) if oracle.ids else selection
-        before, reference = self._before(selection), self._reference.get(selection)
-        is_reference = self._task.has_solution and not reference
-        timeout = None if is_reference else self._testbed.patience((reference or before).seconds)
-        tree = self._with_source(self._task.with_hidden, work.changes)
-        self._last[selection] = report = self._testbed.test(tree, selection, timeout)
-        # A test that the task itself skips is not held against anyone, and one that vanishes is.
-        known = (before.seen | report.seen) - before.skipped.keys()
-        return _shortfall(report, set(selection.only or (reference.passed if reference else known)))
+    def _problem_with_code(self, oracle: WrittenTestsOracle, submission: Submission) -> str | None:
+        """The tests that pass with the solution must pass, in about that time.
 
-    def _own_problem(self, work: Work) -> str | None:
-        layout, start = Layout(work.tree), self._task.workspace
+        With no solution to go by, all must pass but those that are skipped from the start.
+        """
+        if oracle.ids:
+            selection = Selection.of(oracle.ids)
+        else:
+            selection = Selection(tuple(self._task.test_files(oracle)))
+        before = self._starting_report(selection)
+        reference = self._with_solution.get(selection) if submission.oracles_work else None
+        is_solution = self._task.has_solution and not reference  # which is always graded first
+        timeout = None if is_solution else self._testbed.patience((reference or before).seconds)
+        tree = _with_source_edits(self._task.with_hidden, submission)
+        report = self._testbed.test(tree, selection, timeout)
+        if is_solution:
+            self._with_solution[selection] = report
+        # Those seen at the start are included, so that an edit can't make a test vanish.
+        unskipped = (before.seen | report.seen) - before.skipped.keys()
+        required = selection.only or (reference.passed if reference else unskipped)
+        return _problem_in(report, set(required))
+
+    def _problem_with_new_tests(self, submission: Submission) -> str | None:
+        """The agent's tests must all pass on its code, and one must fail on the starting code."""
+        layout, start = Layout(submission.tree), self._task.workspace
         tests = {
             path: blob
-            for path, blob in work.changes.items()
+            for path, blob in submission.changes.items()
             if blob
             and layout.role(path) is Role.TEST
             and not self._testbed.environment.shadows(path)
         }
-        if not (files := tuple(filter(layout.is_test_module, sorted(tests)))):
+        files = tuple(filter(layout.is_test_module, sorted(tests)))
+        if not files:
             return "no test was written"
-        selection, finished = Selection(files), self._with_source(start, work.changes)
+        selection, finished = Selection(files), _with_source_edits(start, submission)
         after = self._testbed.test(overlay(finished, tests), selection)
         _require_a_runner(after)
-        if problem := _shortfall(after, after.seen - after.skipped.keys()):
+        if problem := _problem_in(after, after.seen - after.skipped.keys()):
             return problem
         timeout = self._testbed.patience(after.seconds)
         before = self._testbed.test(overlay(start, tests), selection, timeout, RESTARTS)
         caught = {test for test in after.passed if before.failure(test) is not None}
-        if old := tuple(file for file in files if file in start):  # these failed without its help
+        if old := tuple(file for file in files if file in start):  # old failures earn nothing
             caught -= self._testbed.test(start, Selection(old), timeout, RESTARTS).failed.keys()
         return None if caught else "no new test fails on the starting code"
 
-    def _before(self, selection: Selection) -> Report:
+    def _starting_report(self, selection: Selection) -> Report:
         if selection not in self._at_start:
             report = self._testbed.test(self._task.with_hidden, selection, restarts=RESTARTS)
             _require_a_runner(report)
@@ -85,25 +89,17 @@ class Tester:
             self._at_start[selection] = report
         return self._at_start[selection]
 
-    def _is_editable(self, path: str) -> bool:
-        """Tests and their settings stay the task's own, whatever the agent did to them."""
-        task, testbed = self._task, self._testbed
-        is_source = self._layout.role(path) in (Role.SOURCE, Role.DOCS) and path not in task.hidden
-        is_known = path in task.workspace or path in task.solution
-        return (
-            is_source
-            and not testbed.steers(path)
-            and (is_known or not testbed.environment.shadows(path))
-        )
 
-    def _with_source(self, tree: Tree, changes: Changes) -> Tree:
-        edits = {
-            path: inline.with_tests_of(path, blob, tree.get(path))
-            for path, blob in changes.items()
-            if self._is_editable(path)
-        }
-        fixed = {path: blob for path, blob in tree.items() if not self._is_editable(path)}
-        return overlay(overlay(tree, edits), fixed)
+def ignored_edits(submission: Submission) -> list[str]:
+    """The edited paths that the task's tests are run without."""
+    task = submission.task
+    source = SourceFilter.of_written(task, task.with_hidden, submission.testbed)
+    return [path for path in sorted(submission.changes) if not source.allows(path)]
+
+
+def _with_source_edits(start: Tree, submission: Submission) -> Tree:
+    source = SourceFilter.of_written(submission.task, start, submission.testbed)
+    return source.graded_tree(source.allowed(submission.changes))
 
 
 def _require_a_runner(report: Report) -> None:
@@ -111,11 +107,11 @@ def _require_a_runner(report: Report) -> None:
         raise SetupError(f"its tests can't run here: {report.complaint()}")
 
 
-def _shortfall(report: Report, wanted: set[str]) -> str | None:
-    """Only a reported pass counts."""
+def _problem_in(report: Report, required: set[str]) -> str | None:
+    """None only if each required test is reported to have passed."""
     if report.limit or report.uncollected or not report.finished:
         return report.complaint()
-    if missing := sorted(wanted - report.passed):
+    if missing := sorted(required - report.passed):
         why = report.failure(missing[0]) or "It was skipped, or did not run."
         return f"{count(len(missing), 'test')} did not pass, such as {missing[0]}\n{why}"
-    return None if wanted else "no test ran"
+    return None if required else "no test ran"

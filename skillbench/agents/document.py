@@ -1,4 +1,4 @@
-"""A text file under edit, which keeps its encoding and the endings of untouched lines."""
+"""A text file that is being edited. It keeps its encoding, and the endings of untouched lines."""
 
 import io
 import re
@@ -9,30 +9,23 @@ from difflib import SequenceMatcher
 
 from skillbench.outline import split_lines
 
-NOT_APPLIED = "edit does not apply"
-
-
-class EditError(Exception):
-    """A reply can't be turned into a change. The message is fit to show the model."""
-
-    def __init__(self, failure_mode: str, message: str) -> None:
-        super().__init__(message)
-        self.failure_mode = failure_mode
-
 
 class Document:
+    """`shown` holds the numbers, from 0, of the original lines that the model was shown."""
+
     def __init__(self, data: bytes, shown: Collection[int] = ()) -> None:
-        self.shown = shown  # the original lines that the model saw
-        try:
+        self.shown = shown
+        try:  # Python's own rule for source files: a byte-order mark, or a `coding` comment
             self._encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
             text = data.decode(self._encoding)
         except (SyntaxError, UnicodeError, LookupError):
             self._encoding, text = "latin-1", data.decode("latin-1")  # any bytes survive this
         self._endings = re.findall(r"\r\n|\r|\n", text)
         self._newline = Counter(self._endings or ["\n"]).most_common(1)[0][0]
-        self._ends_open = not text.endswith(("\n", "\r")) and bool(text)
+        self._lacks_final_newline = bool(text) and not text.endswith(("\n", "\r"))
         self.lines = split_lines(text)
-        self.origins: list[int | None] = list(range(len(self.lines)))  # None for a new line
+        # Each line's number in the original, or None for a new line.
+        self.origins: list[int | None] = list(range(len(self.lines)))
         self.original = self.text
 
     @property
@@ -48,6 +41,7 @@ class Document:
         return any(n is None or n in self.shown for n in self.origins[span.start : span.stop])
 
     def rewrite(self, lines: Sequence[str]) -> None:
+        """Replace the whole file."""
         self.replace(range(len(self.lines)), split_lines("\n".join(lines).rstrip("\n")))
 
     def replace(self, span: range, lines: Sequence[str]) -> None:
@@ -68,7 +62,7 @@ class Document:
             else self._endings[origin]
             for origin in self.origins
         ]
-        if self._ends_open and endings:
+        if self._lacks_final_newline and endings:
             endings[-1] = ""
         text = "".join(line + ending for line, ending in zip(self.lines, endings, strict=True))
         return text.encode(self._encoding, "backslashreplace")
