@@ -36,7 +36,7 @@ Job = tuple[Path, str]  # a suite, and a task in it
 Arm = tuple[str, str]  # a model, and a skill
 
 
-def common(command: Callable[..., None]) -> Callable[..., None]:
+def common_options(command: Callable[..., None]) -> Callable[..., None]:
     for add in (
         click.argument("out", type=click.Path(path_type=Path, resolve_path=True)),
         click.option("--tasks", type=int, help="Only the first so many."),
@@ -55,10 +55,10 @@ def main() -> None:
 
 
 @main.command()
-@common
+@common_options
 @click.argument("suites", type=click.Path(exists=True, path_type=Path), nargs=-1, required=True)
 def real(out: Path, suites: Sequence[Path], **options: Any) -> None:
-    """The quick mode, on mined suites, smallest fix first."""
+    """fix_bits alone, on mined suites, smallest fix first."""
     found = sorted(
         (task.size, task.id, suite)
         for suite in suites
@@ -72,7 +72,7 @@ def real(out: Path, suites: Sequence[Path], **options: Any) -> None:
 
 
 @main.command()
-@common
+@common_options
 @click.option("--repeats", default=10, show_default=True)
 @click.option("--temperature", default=0.7, show_default=True)
 @click.option("--python", help="An environment that has pytest.")
@@ -92,7 +92,7 @@ def passing(out: Path, python: str | None, **options: Any) -> None:
 def score_all(
     out: Path, todo: Sequence[Job], tasks: int | None, jobs: int, **options: Any
 ) -> pd.DataFrame:
-    """Each task has its own hint and so its own run. They are returned as if they were one."""
+    """Each task has its own hint, and so its own run. The rows are returned as one run's."""
     out.mkdir(parents=True, exist_ok=True)
     if not (out / ".bench/lock.toml").exists():
         for model in MODELS:
@@ -144,7 +144,7 @@ def print_calibration(trials: pd.DataFrame) -> None:
         shares = []
         for change in changes:
             suites = random.choice(change, (DRAWS, size))
-            ends = (Differences.of(suite, range(size)).plain_interval for suite in suites)
+            ends = (Differences.of(suite, range(size)).interval for suite in suites)
             shares.append(np.mean([x[0] <= change.mean() <= x[1] for x in ends if x]))
         print(f"With {size} tasks, intervals cover {min(shares):.1%} to {max(shares):.1%}.")
 
@@ -162,11 +162,11 @@ def print_agreement(trials: pd.DataFrame) -> None:
             f"it passed {(passed[model, ''] > 0).sum()} at least once"
         )
     for arm, base in pairs_in(trials):
-        gain, relief = passed[arm] - passed[base], bits[base] - bits[arm]
-        agree, moved = int((gain * relief > 0).sum()), int((gain * relief != 0).sum())
+        gain, bits_saved = passed[arm] - passed[base], bits[base] - bits[arm]
+        agree, moved = int((gain * bits_saved > 0).sum()), int((gain * bits_saved != 0).sum())
         print(
             f"{arm} against {base}: signs agree on {agree} of {moved} tasks that moved; "
-            f"{spearman(relief, gain)}"
+            f"{spearman(bits_saved, gain)}"
         )
 
 

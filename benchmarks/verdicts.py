@@ -23,11 +23,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from skillbench.analysis.arms import group_arms
 from skillbench.analysis.gate.baseline import ArmRecord, Baseline
-from skillbench.analysis.gate.confirming import RERUNS, second_scores, suspects
-from skillbench.analysis.gate.decision import GateCheck, Limits
-from skillbench.analysis.grouping import group_arms
+from skillbench.analysis.gate.check import MIN_RERUNS, GateCheck, GateLimits, rerun_scores, suspects
 from skillbench.analysis.load import load_trials
+from skillbench.analysis.metrics import SCORE
 from skillbench.analysis.statistics import Differences
 from skillbench.runs.results import COLUMNS
 
@@ -66,22 +66,24 @@ def table(found: Array, arm: str = "none") -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Design:
+    """The shape of a simulated run."""
+
     tasks: int
     repeats: int
-    arms: int = 1  # of which only the first drops
+    arms: int = 1  # only the first one's score drops
     greedy: bool = False  # then each repeat is another formatting
     confirm: bool = False
 
     def __str__(self) -> str:
         kind = "formattings" if self.greedy else "repeats"
-        more = [f"{self.arms} arms"] if self.arms > 1 else []
-        return ", ".join(
-            [f"{self.tasks} tasks x {self.repeats} {kind}", *more, *["confirmed"] * self.confirm]
-        )
+        text = f"{self.tasks} tasks x {self.repeats} {kind}"
+        if self.arms > 1:
+            text += f", {self.arms} arms"
+        return f"{text}, confirmed" if self.confirm else text
 
 
 def failure_rate(runs: int, design: Design, suite: str, drop: float) -> float:
-    """Of the whole gate, from rows to ruling. Only reading the CSV is done once."""
+    """How often the gate fails when each task's chance of passing falls by `drop`."""
     size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES[suite]
     random, failures = np.random.default_rng([size, repeats]), 0
     with tempfile.TemporaryDirectory() as folder:
@@ -102,15 +104,15 @@ def failure_rate(runs: int, design: Design, suite: str, drop: float) -> float:
     for _ in range(runs):
         after = draw(random, size) * (1 - drop)
         others = [after] * (design.arms - 1)
-        groups = group_arms(run(after + drop, *others))
-        baseline = Baseline(arms=list(map(ArmRecord.of, groups)))
-        check = GateCheck(baseline, run(after, *others), Limits())
+        arms = group_arms(run(after + drop, *others))
+        baseline = Baseline(arms=list(map(ArmRecord.of, arms)))
+        check = GateCheck(baseline, run(after, *others), GateLimits())
         gate = check.decide()
         assert gate.status != "not comparable"
         if design.confirm and not gate:
-            base, again = baseline.arms[0], scores(random, after, max(repeats, RERUNS), tests)
+            base, again = baseline.arms[0], scores(random, after, max(repeats, MIN_RERUNS), tests)
             own = {name: list(again[int(name[1:])]) for name in suspects(base, gate.arms[0])}
-            gate = replace(check, reruns={base.arm: second_scores(base, own)}).decide()
+            gate = replace(check, reruns={base.arm: rerun_scores(base, own)}).decide()
         failures += not gate
     return failures / runs
 
@@ -138,7 +140,7 @@ def _shares(rates: dict[str, float]) -> str:
 
 
 def coverage(runs: int, size: int, repeats: int, suite: str, effect: str, cluster: int) -> float:
-    """The truth is the effect over all the tasks that the suite could have drawn."""
+    """How often the interval holds the effect over all the tasks that could have been drawn."""
     random, (draw, tests), covered = np.random.default_rng([size, repeats]), SUITES[suite], 0
     share, gain = {"none": (0, 0), "everywhere": (1, 0.2), "in a tenth": (0.1, 1.0)}[effect]
     commits = np.arange(size) // cluster
@@ -146,8 +148,9 @@ def coverage(runs: int, size: int, repeats: int, suite: str, effect: str, cluste
         is_moved = (random.random(size) < share)[commits]
         before = draw(random, size)[commits] * np.where(is_moved, 1 - gain, 1)
         old, new = (scores(random, p, repeats, tests) for p in (before, before + gain * is_moved))
-        low, high = Differences.of((new - old).mean(axis=1), commits).interval
-        covered += low <= 100 * share * gain <= high
+        interval = Differences.of((new - old).mean(axis=1), commits, SCORE.span).interval
+        assert interval is not None
+        covered += interval[0] <= 100 * share * gain <= interval[1]
     return covered / runs
 
 
@@ -156,8 +159,8 @@ def coverage(runs: int, size: int, repeats: int, suite: str, effect: str, cluste
 def intervals(runs: int) -> None:
     lowest = 1.0
     for effect, size in product(["none", "everywhere", "in a tenth"], [10, 30, 50, 100]):
-        cases = product([1, 5], SUITES, [1, 3])
-        rates = [coverage(runs, size, r, suite, effect, cluster) for r, suite, cluster in cases]
+        designs = product([1, 5], SUITES, [1, 3])
+        rates = [coverage(runs, size, r, suite, effect, cluster) for r, suite, cluster in designs]
         print(f"effect {effect}, {size} tasks: covered {min(rates):.1%} to {max(rates):.1%}")
         lowest = min(lowest, *rates)
     sys.exit(0 if lowest >= MIN_COVERAGE else 1)

@@ -1,6 +1,5 @@
-"""Beneath the score: which skills were picked up, and which checks and tool calls moved."""
+"""What the agent did, as plain counts: skills loaded, tools called and checks passed."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,9 +9,10 @@ from statistics import fmean
 
 import pandas as pd
 
-from skillbench.analysis.grouping import TASK, Group
+from skillbench.analysis.arms import TASK, ArmTrials
+from skillbench.text import parse_json
 
-MAX_HABITS = 3
+MAX_SEQUENCES = 3
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Pickup:
     skill: str
     loaded: int
     trials: int
-    loaded_where_meant: int  # in the tasks that name it
+    loaded_where_meant: int  # in the tasks that name the skill
     trials_where_meant: int
 
 
 @dataclass(frozen=True)
-class Move:
-    """A check that passed more or less often than in the arm compared with. Shares are 0 to 1."""
+class CheckChange:
+    """A check that passed more or less often than in the base. Shares are from 0 to 1."""
 
     arm: str
     against: str
@@ -40,56 +40,61 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Habit:
-    """A sequence of tools, with repeats run together, and its share of each arm's trials."""
+class ToolSequenceChange:
+    """A sequence of tools, and the share of trials that had it in the base and in the arm."""
 
     tools: str
     was: float
     now: float
 
 
-def habits(group: Group, base: Group) -> tuple[Habit, ...]:
-    """The sequences whose share changed most, on the tasks that both arms have."""
-    common, shares = group.by_task.index.intersection(base.by_task.index), []
-    for side in (base, group):
-        own = side.scored[pd.MultiIndex.from_frame(side.scored[TASK]).isin(common)]
-        tally = Counter[str]()
-        for sequence, times in Counter(own["tool_sequence"]).items():
-            tally[" ".join(tool for tool, _ in groupby(sequence.split()))] += times
-        shares.append({tools: times / len(own) for tools, times in tally.items()})
-    was, now = shares
-    found = (
-        Habit(tools, was.get(tools, 0), now.get(tools, 0)) for tools in sorted({*was, *now} - {""})
-    )
-    changed = [habit for habit in found if abs(habit.now - habit.was) > 1e-9]
-    return tuple(sorted(changed, key=lambda habit: -abs(habit.now - habit.was))[:MAX_HABITS])
-
-
-def pickups(group: Group) -> Iterator[Pickup]:
-    trials = group.trials
-    trials = trials[(trials["outcome"] != "error") & (trials["skill_in"] == "catalog")]
+def pickups(arm: ArmTrials) -> Iterator[Pickup]:
+    trials = arm.scored[arm.scored["skill_in"] == "catalog"]
     offered, loaded, meant = (
         [cell.split(";") for cell in trials[column]]
         for column in ("skills_offered", "skills_loaded", "task_skills")
     )
     for skill in sorted({name for names in offered for name in names} - {""}):
         hits = [skill in names for names in loaded]
-        own = [hit for hit, names in zip(hits, meant, strict=True) if skill in names]
-        yield Pickup(group.label, skill, sum(hits), len(hits), sum(own), len(own))
+        where_meant = [hit for hit, names in zip(hits, meant, strict=True) if skill in names]
+        yield Pickup(arm.label, skill, sum(hits), len(hits), sum(where_meant), len(where_meant))
 
 
-def moves(group: Group, base: Group) -> Iterator[Move]:
-    before = _shares(base)
-    for key, share in _shares(group).items():
-        if before.get(key, share) != share:
-            yield Move(group.label, base.label, key[0], key[-1], before[key], share)
+def tool_sequence_changes(arm: ArmTrials, base: ArmTrials) -> tuple[ToolSequenceChange, ...]:
+    """The sequences whose share changed most, on the tasks that both arms were scored on."""
+    tasks = arm.by_task.index.intersection(base.by_task.index)
+    was, now = _sequence_shares(base, tasks), _sequence_shares(arm, tasks)
+    sequences = sorted({*was, *now} - {""})
+    changes = [ToolSequenceChange(x, was.get(x, 0), now.get(x, 0)) for x in sequences]
+    changes = [change for change in changes if abs(change.now - change.was) > 1e-9]
+    changes.sort(key=lambda change: -abs(change.now - change.was))
+    return tuple(changes[:MAX_SEQUENCES])
 
 
-def _shares(group: Group) -> dict[tuple[str, ...], float]:
-    trials, results = group.trials, defaultdict(list)
-    trials = trials[(trials["outcome"] != "error") & (trials["checks"] != "")]
+def _sequence_shares(arm: ArmTrials, tasks: pd.Index) -> dict[str, float]:
+    """Calls of one tool in a row count as one, so `read read edit` is `read edit`."""
+    trials = arm.scored[pd.MultiIndex.from_frame(arm.scored[TASK]).isin(tasks)]
+    counts = Counter[str]()
+    for sequence, times in Counter(trials["tool_sequence"]).items():
+        counts[" ".join(tool for tool, _ in groupby(sequence.split()))] += times
+    return {tools: times / len(trials) for tools, times in counts.items()}
+
+
+def check_changes(arm: ArmTrials, base: ArmTrials) -> Iterator[CheckChange]:
+    before = _pass_rates(base)
+    for key, now in _pass_rates(arm).items():
+        if key in before and before[key] != now:
+            task_id, *_, check = key
+            yield CheckChange(arm.label, base.label, task_id, check, before[key], now)
+
+
+def _pass_rates(arm: ArmTrials) -> dict[tuple[str, ...], float]:
+    """By task and check."""
+    trials, results = arm.scored[arm.scored["checks"] != ""], defaultdict(list)
     for *task, cell in trials[[*TASK, "checks"]].itertuples(index=False):
-        with suppress(ValueError, AttributeError, RecursionError):  # no score rests on this column
-            for check, passed in json.loads(cell).items():
+        with suppress(
+            ValueError, AttributeError
+        ):  # no score depends on it, so a bad cell is skipped
+            for check, passed in parse_json(cell).items():
                 results[(*task, check)].append(passed is True)
     return {key: fmean(passes) for key, passes in results.items()}

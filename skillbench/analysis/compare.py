@@ -1,32 +1,66 @@
 """`compare`: how each arm did, and how it did against another on the same tasks."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
-from skillbench.analysis.ablation import Worth, rank_skills
-from skillbench.analysis.behaviour import Move, Pickup, moves, pickups
+from skillbench.analysis.arms import TASK, ArmTrials, failure_modes, match_arms
+from skillbench.analysis.behaviour import CheckChange, Pickup, check_changes, pickups
 from skillbench.analysis.caveats import caveats
-from skillbench.analysis.fix_bits import BitsPair, pair_bits
-from skillbench.analysis.grouping import Group
-from skillbench.analysis.load import Source, trials_of
-from skillbench.analysis.matching import match_arms
-from skillbench.analysis.pairing import Pair, pair_up
-from skillbench.analysis.summary import ArmSummary, Prices, summarise
+from skillbench.analysis.load import Source, or_none, trials_of
+from skillbench.analysis.statistics import pass_at_and_hat
+from skillbench.analysis.verdicts import (
+    BitsPair,
+    Pair,
+    SkillContribution,
+    bits_verdicts,
+    rank_skills,
+    score_verdicts,
+)
 from skillbench.errors import SkillbenchError, explained
 from skillbench.text import StrPath
 
-Table = Literal["arms", "pairs", "fix_bits", "ablation", "pickups", "moves"]
-_ROWS = {
+Price = tuple[float, float]  # of a million tokens in, and of a million out
+Prices = Mapping[str, Price]  # by model, or under "" for any model
+
+
+@dataclass(frozen=True)
+class ArmSummary:
+    """Means are over tasks, after averaging each task's repeats. Errors are left out of them."""
+
+    arm: str
+    tasks: int
+    trials: int
+    errors: int
+    pass_rate: float | None  # 0 to 1
+    score: float | None  # 0 to 100
+    fix_bits: float | None  # a proxy: bits for each byte of the true fix
+    fix_bits_tasks: int
+    k: int
+    pass_at_k: float | None  # the chance that any of k tries passes
+    pass_hat_k: float | None  # the chance that all of them do
+    prompt_tokens: float | None
+    output_tokens: float | None
+    seconds: float | None
+    tokens_per_solved: float | None  # what was spent on failures counts too
+    seconds_per_solved: float | None
+    cost_per_solved: float | None
+    failure_modes: dict[str, int]
+
+
+TableName = Literal["arms", "pairs", "fix_bits", "ablation", "pickups", "moves"]
+_TABLES = {
     "arms": ArmSummary,
     "pairs": Pair,
     "fix_bits": BitsPair,
-    "ablation": Worth,
+    "ablation": SkillContribution,
     "pickups": Pickup,
-    "moves": Move,
+    "moves": CheckChange,
 }
 
 
@@ -35,25 +69,25 @@ class Comparison:
     arms: list[ArmSummary]
     pairs: list[Pair]
     fix_bits: list[BitsPair]
-    ablation: list[Worth]
+    ablation: list[SkillContribution]
     pickups: list[Pickup]
-    moves: list[Move]
+    moves: list[CheckChange]
     notes: list[str]
-    _groups: list[Group] = field(compare=False, repr=False)
+    _trials: list[ArmTrials] = field(compare=False, repr=False)  # for plots and the report
 
     @property
     def conclusions(self) -> list[str]:
-        """The verdicts, what the proxy says, and the notes."""
-        return [*(p.summary for p in self.pairs), *(p.summary for p in self.fix_bits), *self.notes]
+        """The verdicts on scores, those on `fix_bits`, and the notes."""
+        return [p.summary for p in self.pairs] + [p.summary for p in self.fix_bits] + self.notes
 
     def to_json(self) -> dict[str, object]:
-        tables = {name: list(map(asdict, getattr(self, name))) for name in _ROWS}
+        tables = {name: list(map(asdict, getattr(self, name))) for name in _TABLES}
         return {**tables, "notes": self.notes}
 
-    def to_frame(self, table: Table = "pairs") -> pd.DataFrame:
-        if table not in _ROWS:
-            raise SkillbenchError(f"There is no table {table!r}. There are: {', '.join(_ROWS)}.")
-        columns = [column.name for column in fields(_ROWS[table])]
+    def to_frame(self, table: TableName = "pairs") -> pd.DataFrame:
+        if table not in _TABLES:
+            raise SkillbenchError(f"There is no table {table!r}. There are: {', '.join(_TABLES)}.")
+        columns = [column.name for column in fields(_TABLES[table])]
         return pd.DataFrame(map(vars, getattr(self, table)), columns=columns)
 
 
@@ -63,7 +97,7 @@ def compare(
     *,
     against: StrPath | None = None,
     k: int | None = None,
-    prices: Prices | tuple[float, float] | None = None,
+    prices: Prices | Price | None = None,
 ) -> Comparison:
     """Pair each arm with `against`, or by default each skill with the same set-up without it.
 
@@ -71,33 +105,75 @@ def compare(
     CSV that has a counterpart for each arm. `k` defaults to the usual number of repeats. `prices`
     are for a million tokens in and out, as one pair or by model.
     """
-    trials = trials_of(csvs)
-    groups, matches = match_arms(trials, None if against is None else str(against))
-    if k is not None and k < 1:
+    rows = trials_of(csvs)
+    arms, matches = match_arms(rows, None if against is None else str(against))
+    if k is None:
+        k = min((int(a.by_task["trials"].median()) for a in arms if len(a.by_task)), default=1)
+    elif k < 1:
         raise SkillbenchError(f"--k must be at least 1, not {k}.")
-    usual = (int(group.by_task["trials"].median()) for group in groups if len(group.by_task))
-    graded = [(arm, base) for arm, base in matches if not (arm.is_quick or base.is_quick)]
-    k, priced, pairs = k or min(usual, default=1), _checked(prices, groups), pair_up(graded)
-    bits = pair_bits(matches)
+    prices = _prices_by_model(prices, arms)
+    graded = [(arm, base) for arm, base in matches if not (arm.is_bits_only or base.is_bits_only)]
+    pairs, bits = score_verdicts(graded), bits_verdicts(matches)
     return Comparison(
-        arms=[summarise(group, k, priced) for group in groups],
+        arms=[_summarise(arm, k, prices) for arm in arms],
         pairs=pairs,
         fix_bits=bits,
         ablation=rank_skills(graded, pairs),
-        pickups=[pickup for group in groups for pickup in pickups(group)],
-        moves=[move for match in graded for move in moves(*match)],
-        notes=list(caveats(trials, groups, matches, pairs, bits)),
-        _groups=groups,
+        pickups=[pickup for arm in arms for pickup in pickups(arm)],
+        moves=[change for arm, base in graded for change in check_changes(arm, base)],
+        notes=list(caveats(rows, arms, matches, pairs, bits)),
+        _trials=arms,
     )
 
 
-def _checked(prices: Prices | tuple[float, float] | None, groups: list[Group]) -> Prices:
-    by_model = prices if isinstance(prices, Mapping) else {"": prices} if prices else {}
-    for model, price in by_model.items():
-        if model and all(group.facts["model"] != model for group in groups):
+def _prices_by_model(prices: Prices | Price | None, arms: list[ArmTrials]) -> Prices:
+    if not isinstance(prices, Mapping):
+        prices = {"": prices} if prices else {}
+    for model, price in prices.items():
+        if model and all(arm.setup["model"] != model for arm in arms):
             raise SkillbenchError(f"There is a price for {model}, which no arm has as its model.")
         if len(price) != 2 or not all(0 <= part < math.inf for part in price):
             raise SkillbenchError(
                 "A price is two numbers, 0 or more: a million tokens in, and out."
             )
-    return by_model
+    return prices
+
+
+def _summarise(arm: ArmTrials, k: int, prices: Prices) -> ArmSummary:
+    means = arm.by_task.drop(columns="commit").mean()
+    bits = arm.bits.groupby(TASK)["fix_bits"].mean()
+    price_in, price_out = prices.get(arm.setup["model"]) or prices.get("") or (np.nan, np.nan)
+    cost = (means["prompt_tokens"] * price_in + means["output_tokens"] * price_out) / 1e6
+    solved = means["passed"] or np.nan
+    pass_at_k, pass_hat_k = _pass_chances(arm.by_task[arm.by_task["trials"] >= k], k)
+    return ArmSummary(
+        arm=arm.label,
+        tasks=len(arm.by_task),
+        trials=len(arm.trials),
+        errors=len(arm.trials) - len(arm.scored),
+        pass_rate=or_none(means["passed"]),
+        score=or_none(means["score"]),
+        fix_bits=or_none(bits.mean()),
+        fix_bits_tasks=len(bits),
+        k=k,
+        pass_at_k=pass_at_k,
+        pass_hat_k=pass_hat_k,
+        prompt_tokens=or_none(means["prompt_tokens"]),
+        output_tokens=or_none(means["output_tokens"]),
+        seconds=or_none(means["seconds"]),
+        tokens_per_solved=or_none(means["tokens"] / solved),
+        seconds_per_solved=or_none(means["seconds"] / solved),
+        cost_per_solved=or_none(cost / solved),
+        failure_modes=failure_modes(arm.trials),
+    )
+
+
+def _pass_chances(tasks: pd.DataFrame, k: int) -> tuple[float | None, float | None]:
+    """The means of pass@k and of pass^k over these tasks."""
+    if tasks.empty:
+        return None, None
+    passes = (tasks["passed"] * tasks["trials"]).round().astype(int)
+    tallies = Counter(zip(tasks["trials"], passes, strict=True))
+    chances = [pass_at_and_hat(trials, passed, k) for trials, passed in tallies]
+    any_passes, all_pass = np.average(chances, axis=0, weights=list(tallies.values()))
+    return float(any_passes), float(all_pass)

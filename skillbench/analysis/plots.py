@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any, Literal
 
@@ -11,22 +12,29 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from skillbench.analysis.cells import GRADED
+from skillbench.analysis.arms import IDENTITY
 from skillbench.analysis.compare import Comparison
-from skillbench.analysis.copies import trial_numbers
-from skillbench.analysis.fix_bits import BitsPair
-from skillbench.analysis.grouping import IDENTITY
-from skillbench.analysis.pairing import Pair
+from skillbench.analysis.load import GRADED, trial_numbers
+from skillbench.analysis.metrics import MetricPair
 from skillbench.errors import SkillbenchError
 from skillbench.text import one_line
 
 Kind = Literal["differences", "fix_bits", "tokens", "seconds", "grid", "history"]
 
 MAX_GRID_TASKS = 100
-VERDICT_COLOURS = {"helps": "#1a7f37", "hurts": "#cf222e", "costs more for no gain": "#9a6700"}
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MARKERS = "osD^vPX"
+_VERDICT_COLOURS = {"helps": "#1a7f37", "hurts": "#cf222e", "costs more for no gain": "#9a6700"}
 _GREY, _BLUE = "#57606a", "#0969da"
+
+
+class _NotebookFigure(Figure):
+    """A figure that a notebook can show without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=120)
+        return image.getvalue()
 
 
 def plot(comparison: Comparison, kind: Kind = "differences") -> Figure:
@@ -34,17 +42,111 @@ def plot(comparison: Comparison, kind: Kind = "differences") -> Figure:
     if kind not in _DRAW:
         raise SkillbenchError(f"There is no plot {kind!r}. There are: {', '.join(_DRAW)}.")
     with matplotlib.rc_context(_STYLE):
-        figure = _Shown(figsize=(5, 3.2), layout="constrained")
+        figure = _NotebookFigure(figsize=(5, 3.2), layout="constrained")
         _DRAW[kind](figure.subplots(), comparison)
     return figure
 
 
-class _Shown(Figure):
-    """A notebook shows it, though pyplot was never started."""
+def grid(comparison: Comparison) -> pd.DataFrame:
+    """Mean scores, by task and arm. The tasks on which the arms differ most come first."""
+    arms = comparison._trials
+    scores = {arm.label: arm.by_task["score"].groupby("task_id").mean() for arm in arms}
+    tasks = sorted({task for arm in arms for task in arm.trials["task_id"].unique()})
+    table = pd.DataFrame(scores).reindex(tasks)
+    spread = (table.max(axis=1) - table.min(axis=1)).fillna(0)
+    return table.loc[spread.sort_values(ascending=False, kind="stable").index]
 
-    def _repr_png_(self) -> bytes:
-        self.savefig(image := io.BytesIO(), format="png", dpi=120)
-        return image.getvalue()
+
+def history(comparison: Comparison) -> dict[str, pd.DataFrame]:
+    """Each arm's `time` and `score` on its newest run's tasks, in the runs that have them all.
+
+    A trial has its latest score, and a run of nothing but copies adds no point.
+    """
+    rows = pd.concat([arm.rows for arm in comparison._trials], ignore_index=True)
+    rows = rows[rows["outcome"].isin(GRADED)]
+    trial = trial_numbers(rows)
+    rows = rows.assign(
+        score=rows.loc[trial.index, "score"].groupby(trial).transform("last"),
+        is_original=~trial.duplicated(),
+        name=rows["arm"].where(rows["agent_sha256"] == "", ""),  # all that a bare CSV has
+    )
+    lines = {}
+    for key, own in rows.dropna(subset="started_at").groupby([*IDENTITY, "name"], sort=False):
+        times = own[own["is_original"]].groupby(["file", "run"])["started_at"].min().sort_values()
+        if len(times) < 2:
+            continue
+        scores = own.pivot_table("score", ["file", "run"], "task_id").reindex(times.index)
+        scores = scores.loc[:, scores.iloc[-1].notna()].dropna()
+        if len(scores) > 1:
+            model, agent, skills, name = map(str, key)
+            name = name or "/".join(filter(None, [model, agent, skills or "none"]))
+            lines[name] = pd.DataFrame({"time": times[scores.index], "score": scores.mean(axis=1)})
+    return lines
+
+
+def _draw_differences(axes: Axes, comparison: Comparison) -> None:
+    pairs = [pair for pair in comparison.pairs if pair.difference is not None]
+    _draw_intervals(axes, pairs, [_VERDICT_COLOURS.get(pair.verdict, _GREY) for pair in pairs])
+    axes.set_xlabel("difference in score, with its 95% interval")
+
+
+def _draw_fix_bits(axes: Axes, comparison: Comparison) -> None:
+    """In blue, since red and green are kept for verdicts on scores."""
+    colours = [_GREY if p.direction == "can't tell yet" else _BLUE for p in comparison.fix_bits]
+    _draw_intervals(axes, comparison.fix_bits, colours)
+    axes.set_xlabel("difference in fix_bits, with its 95% interval; lower is better")
+
+
+def _draw_intervals(axes: Axes, pairs: Sequence[MetricPair], colours: list[str]) -> None:
+    for row, (pair, colour) in enumerate(zip(pairs, colours, strict=True)):
+        axes.plot([pair.low or 0, pair.high or 0], [row, row], color=colour, linewidth=2)
+        axes.plot(pair.difference or 0, row, "o", color=colour)
+    axes.axvline(0, color="#8c959f", linewidth=1)
+    labels = [f"{_label(pair.arm)}\nagainst {_label(pair.against)}" for pair in pairs]
+    axes.set_yticks(range(len(pairs)), labels)
+    axes.set_ylim(len(pairs) - 0.5, -0.51)  # the limits must differ, even with no pairs
+    _resize(axes, 7.5, 1.2 + 0.5 * len(pairs))
+
+
+def _draw_cost(cost: str, axes: Axes, comparison: Comparison) -> None:
+    costs = {}
+    for arm, marker in zip(comparison._trials, cycle(_MARKERS)):
+        spent, score = arm.by_task[[cost, "score"]].mean()
+        if pd.notna(spent):
+            axes.plot(spent, score, marker, markersize=8, alpha=0.85)
+            costs[arm.label] = spent
+    axes.set(xlim=(0, max(costs.values(), default=0) * 1.1 or 1), xlabel=f"{cost} for a trial")
+    _label_scores(axes, list(costs))
+
+
+def _draw_grid(axes: Axes, comparison: Comparison) -> None:
+    table = grid(comparison).head(MAX_GRID_TASKS)
+    tasks, arms = table.shape
+    image = axes.imshow(table, cmap="Blues", vmin=0, vmax=100, aspect="auto")
+    axes.set_xticks(range(arms), list(map(_label, table.columns)), rotation=40, ha="right")
+    axes.set_yticks(range(tasks), list(map(_label, table.index)))
+    axes.figure.colorbar(image, label="score")
+    _resize(axes, 4.5 + 0.4 * arms, 2.5 + 0.22 * tasks)
+
+
+def _draw_history(axes: Axes, comparison: Comparison) -> None:
+    lines = history(comparison)
+    for line, marker in zip(lines.values(), cycle(_MARKERS)):
+        axes.plot(line["time"], line["score"], marker=marker, alpha=0.85)
+    if lines:
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.set_xlabel("start of the run, in UTC" if lines else "no arm has two dated runs")
+    _label_scores(axes, list(lines))
+
+
+def _label_scores(axes: Axes, arms: list[str]) -> None:
+    """The score's axis, and a legend."""
+    axes.set(ylim=(-4, 104), ylabel="score")
+    if arms:
+        _resize(axes, 5, 3 + 0.2 * len(arms))
+        # Given here and not on the lines, where matplotlib hides those that start with `_`.
+        labels = list(map(_label, arms))
+        axes.figure.legend(axes.lines, labels, loc="outside lower left", frameon=False, fontsize=9)
 
 
 def _label(text: object) -> str:
@@ -56,122 +158,11 @@ def _resize(axes: Axes, width: float, height: float) -> None:
     axes.figure.set_size_inches(width, height)
 
 
-def _legend(axes: Axes, names: list[str]) -> None:
-    """Names are passed on, since matplotlib would hide one that starts with an underscore."""
-    if names:
-        _resize(axes, 5, 3 + 0.2 * len(names))
-        axes.figure.legend(
-            axes.lines,
-            list(map(_label, names)),
-            loc="outside lower left",
-            frameon=False,
-            fontsize=9,
-        )
-    axes.set(ylim=(-4, 104), ylabel="score")
-
-
-def _differences(axes: Axes, comparison: Comparison) -> None:
-    pairs = [pair for pair in comparison.pairs if pair.difference is not None]
-    _intervals(axes, pairs, [VERDICT_COLOURS.get(pair.verdict, _GREY) for pair in pairs])
-    axes.set_xlabel("difference in score, with its 95% interval")
-
-
-def _fix_bits(axes: Axes, comparison: Comparison) -> None:
-    """Red and green are kept for verdicts."""
-    pairs = comparison.fix_bits
-    _intervals(axes, pairs, [_GREY if p.direction == "can't tell yet" else _BLUE for p in pairs])
-    axes.set_xlabel("difference in fix_bits, with its 95% interval; lower is better")
-
-
-def _intervals(axes: Axes, pairs: Sequence[Pair | BitsPair], colours: list[str]) -> None:
-    for row, (pair, colour) in enumerate(zip(pairs, colours, strict=True)):
-        axes.plot([pair.low or 0, pair.high or 0], [row, row], color=colour, linewidth=2)
-        axes.plot(pair.difference or 0, row, "o", color=colour)
-    axes.axvline(0, color="#8c959f", linewidth=1)
-    axes.set_yticks(
-        range(len(pairs)), [f"{_label(p.arm)}\nagainst {_label(p.against)}" for p in pairs]
-    )
-    axes.set_ylim(len(pairs) - 0.5, -0.51)
-    _resize(axes, 7.5, 1.2 + 0.5 * len(pairs))
-
-
-def _against(cost: Literal["tokens", "seconds"]) -> Callable[[Axes, Comparison], None]:
-    def draw(axes: Axes, comparison: Comparison) -> None:
-        names, most = list[str](), 0.0
-        for group, marker in zip(comparison._groups, cycle(_MARKERS)):
-            spent, score = group.by_task[[cost, "score"]].mean()
-            if pd.notna(spent):
-                axes.plot(spent, score, marker, markersize=8, alpha=0.85)
-                names, most = [*names, group.label], max(most, spent)
-        axes.set(xlim=(0, most * 1.1 or 1), xlabel=f"{cost} for a trial")
-        _legend(axes, names)
-
-    return draw
-
-
-def grid(comparison: Comparison) -> pd.DataFrame:
-    """Mean scores, by task and arm. The tasks on which the arms differ most come first."""
-    scores = {g.label: g.by_task["score"].groupby("task_id").mean() for g in comparison._groups}
-    tasks = sorted(
-        {task for group in comparison._groups for task in group.trials["task_id"].unique()}
-    )
-    table = pd.DataFrame(scores).reindex(tasks)
-    spread = (table.min(axis=1) - table.max(axis=1)).fillna(0)
-    return table.loc[spread.sort_values(kind="stable").index]
-
-
-def _grid(axes: Axes, comparison: Comparison) -> None:
-    table = grid(comparison).head(MAX_GRID_TASKS)
-    image = axes.imshow(table, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-    axes.set_xticks(
-        range(table.shape[1]), list(map(_label, table.columns)), rotation=40, ha="right"
-    )
-    axes.set_yticks(range(len(table)), list(map(_label, table.index)))
-    axes.figure.colorbar(image, label="score")
-    _resize(axes, 4.5 + 0.4 * table.shape[1], 2.5 + 0.22 * len(table))
-
-
-def history(comparison: Comparison) -> dict[str, pd.DataFrame]:
-    """Each arm's `time` and `score` on its newest run's tasks, in the runs that have them all."""
-    trials, lines = _as_first_run(comparison), {}
-    trials = trials.assign(bare=trials["arm"].where(trials["agent_sha256"] == "", ""))
-    for key, own in trials.dropna(subset="started_at").groupby([*IDENTITY, "bare"], sort=False):
-        times = own[own["is_new"]].groupby(["file", "run"])["started_at"].min().sort_values()
-        if len(times) < 2:
-            continue
-        scores = own.pivot_table("score", ["file", "run"], "task_id").reindex(times.index)
-        scores = scores.loc[:, scores.iloc[-1].notna()].dropna()
-        if len(scores) > 1:
-            model, agent, skills, bare = map(str, key)
-            name = bare or "/".join(filter(None, [model, agent, skills or "none"]))
-            lines[name] = pd.DataFrame({"time": times[scores.index], "score": scores.mean(axis=1)})
-    return lines
-
-
-def _as_first_run(comparison: Comparison) -> pd.DataFrame:
-    """The scored rows, with each trial's latest score. Only where it first appears `is_new`."""
-    rows = pd.concat([group.rows for group in comparison._groups], ignore_index=True)
-    rows = rows[rows["outcome"].isin(GRADED)]
-    trial = trial_numbers(rows)
-    latest = rows.loc[trial.index, "score"].groupby(trial).transform("last")
-    return rows.assign(score=latest, is_new=~trial.duplicated())
-
-
-def _history(axes: Axes, comparison: Comparison) -> None:
-    lines = history(comparison)
-    for line, marker in zip(lines.values(), cycle(_MARKERS)):
-        axes.plot(line["time"], line["score"], marker=marker, alpha=0.85)
-    if lines:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    axes.set_xlabel("start of the run, in UTC" if lines else "no arm has two dated runs")
-    _legend(axes, list(lines))
-
-
-_DRAW = {
-    "differences": _differences,
-    "fix_bits": _fix_bits,
-    "tokens": _against("tokens"),
-    "seconds": _against("seconds"),
-    "grid": _grid,
-    "history": _history,
+_DRAW: dict[str, Callable[[Axes, Comparison], None]] = {
+    "differences": _draw_differences,
+    "fix_bits": _draw_fix_bits,
+    "tokens": partial(_draw_cost, "tokens"),
+    "seconds": partial(_draw_cost, "seconds"),
+    "grid": _draw_grid,
+    "history": _draw_history,
 }

@@ -4,20 +4,20 @@ import base64
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib
-import pandas as pd
 
 from skillbench.analysis import plots
-from skillbench.analysis.compare import Comparison, compare
-from skillbench.analysis.grouping import Group
-from skillbench.analysis.load import Source
-from skillbench.analysis.summary import Prices
+from skillbench.analysis.arms import ArmTrials
+from skillbench.analysis.compare import Comparison, Price, Prices, compare
+from skillbench.analysis.load import Source, or_none
 from skillbench.analysis.tables import tables_of
 from skillbench.analysis.traces import Section, sections
 from skillbench.errors import SkillbenchError, explained
@@ -28,12 +28,21 @@ from skillbench.text import StrPath, clip, printable
 
 log = logging.getLogger(__name__)
 
-MAX_TASKS, MAX_TRIALS = 1_000, 5_000  # shown one by one
+MAX_TASKS, MAX_TRIALS = 1_000, 5_000  # that are shown one by one
 MAX_SECTION, MAX_TRACES = 20_000, 30 * MB  # characters
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _ShownTrial:
     title: str
     outcome: str
     detail: str
@@ -46,7 +55,7 @@ def report(
     *,
     against: StrPath | None = None,
     k: int | None = None,
-    prices: Prices | tuple[float, float] | None = None,
+    prices: Prices | Price | None = None,
     traces: bool = True,
     out: StrPath = "report.html",
 ) -> Path:
@@ -54,84 +63,74 @@ def report(
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise SkillbenchError("The report is a web page. Give --out a name that ends in .html.")
     comparison = compare(csvs, against=against, k=k, prices=prices)
-    grid, groups = plots.grid(comparison), comparison._groups
+    arms, grid = comparison._trials, plots.grid(comparison)
     tasks = list(grid.index[:MAX_TASKS])
-    trials, is_cut = _trials(groups, tasks, traces)
-    kinds: list[plots.Kind] = [
-        cost for cost in ("tokens", "seconds") if any(g.by_task[cost].any() for g in groups)
+    trials, is_cut = _shown_trials(arms, tasks, traces)
+    charts: list[plots.Kind] = [
+        cost for cost in ("tokens", "seconds") if any(arm.by_task[cost].any() for arm in arms)
     ]
-    kinds += ["history"] if plots.history(comparison) else []
-    ends = (
-        abs(end or 0) for pair in comparison.pairs for end in (pair.low, pair.high, pair.difference)
-    )
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    page = environment.get_template("report.html.jinja").render(
+    if plots.history(comparison):
+        charts.append("history")
+    ends = [abs(end or 0) for p in comparison.pairs for end in (p.low, p.high, p.difference)]
+    page = _TEMPLATES.get_template("report.html.jinja").render(
         comparison=comparison,
         tables=tables_of(comparison),
-        reach=min(10 * (max(ends, default=0) // 10 + 1), 100),
-        charts={kind: _chart(comparison, kind) for kind in kinds},
-        grid={task: [None if pd.isna(x) else x for x in grid.loc[task]] for task in tasks},
+        axis_end=min(10 * (max(ends, default=0) // 10 + 1), 100),  # of the verdicts' intervals
+        charts={kind: _chart(comparison, kind) for kind in charts},
+        bits_chart=_chart(comparison, "fix_bits") if comparison.fix_bits else None,
+        grid={task: list(map(or_none, grid.loc[task])) for task in tasks},
         more_tasks=len(grid) - len(tasks),
         trials=trials,
         is_cut=is_cut,
-        proxy_chart=comparison.fix_bits and _chart(comparison, "fix_bits"),
-        setups={group.label: group.facts for group in groups},
-        files=list(dict.fromkeys(Path(file).name for group in groups for file, _ in group.runs)),
+        setups={arm.label: arm.setup for arm in arms},
+        files=list(dict.fromkeys(Path(file).name for arm in arms for file, _ in arm.runs)),
     )
     write_bytes(Path(out), page.encode())
-    if any(trial.sections for arms in trials.values() for own in arms.values() for trial in own):
+    if any(x.sections for by_arm in trials.values() for shown in by_arm.values() for x in shown):
         log.info("The report quotes your code. --no-traces makes one that doesn't.")
     return Path(out)
 
 
 def _chart(comparison: Comparison, kind: plots.Kind) -> str:
-    """As an image's address, from which no text can reach the page."""
+    """A data URL. As an image, the SVG can't put users' text into the page itself."""
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False}
-    # The browser draws the text, so glyphs that matplotlib lacks don't matter.
+    svg = io.BytesIO()
+    # The browser draws the text, so warnings of glyphs that matplotlib lacks don't matter.
     with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
-        plots.plot(comparison, kind).savefig(
-            svg := io.BytesIO(), format="svg", metadata={"Date": None}
-        )
+        plots.plot(comparison, kind).savefig(svg, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def _trials(
-    groups: list[Group], tasks: list[str], with_traces: bool
-) -> tuple[dict[str, dict[str, list[_Trial]]], bool]:
-    """By task and arm, and whether the limits left any out."""
-    found: dict[str, dict[str, list[_Trial]]] = {}
-    rows = {group.label: group.trials.groupby("task_id").indices for group in groups}
-    trials, room = 0, MAX_TRACES
+def _shown_trials(
+    arms: list[ArmTrials], tasks: list[str], with_traces: bool
+) -> tuple[dict[str, dict[str, list[_ShownTrial]]], bool]:
+    """The trials by task and arm, and whether the limits left anything out."""
+    shown: dict[str, dict[str, list[_ShownTrial]]] = defaultdict(lambda: defaultdict(list))
+    rows, room = _rows_by_task(arms, tasks), MAX_TRACES
+    for arm, row in islice(rows, MAX_TRIALS):
+        parts = list(_trace_sections(row)) if with_traces and room > 0 else []
+        room -= sum(len(text) for _, text in parts)
+        words = [row["outcome"], row["failure_mode"], row["variant"] and f"as {row['variant']}"]
+        title = f"#{row['repeat']} {', '.join(filter(None, words))}"
+        if len(arm.runs) > 1:
+            title += f" ({row['run'].partition('-')[0]})"
+        trial = _ShownTrial(title, row["outcome"], row["detail"] if with_traces else "", parts)
+        shown[row["task_id"]][arm.label].append(trial)
+    return shown, room <= 0 or next(rows, None) is not None
+
+
+def _rows_by_task(
+    arms: list[ArmTrials], tasks: list[str]
+) -> Iterator[tuple[ArmTrials, dict[Hashable, Any]]]:
+    positions = {arm: arm.trials.groupby("task_id").indices for arm in arms}
     for task in tasks:
-        for group in groups:
-            own = found.setdefault(task, {}).setdefault(group.label, [])
-            for row in group.trials.iloc[list(map(int, rows[group.label].get(task, [])))].to_dict(
-                "records"
-            ):
-                if (trials := trials + 1) > MAX_TRIALS:
-                    return found, True
-                path = trace_path(Path(row["file"]), task, row["arm"], row["repeat"])
-                parts = list(_sections(path)) if with_traces and room > 0 else []
-                room -= sum(len(text) for _, text in parts)
-                why = [
-                    row["outcome"],
-                    row["failure_mode"],
-                    row["variant"] and f"as {row['variant']}",
-                ]
-                title = f"#{row['repeat']} {', '.join(filter(None, why))}"
-                title += f" ({row['run'].partition('-')[0]})" if group.runs[1:] else ""
-                own.append(_Trial(title, row["outcome"], row["detail"] * with_traces, parts))
-    return found, room <= 0
+        for arm in arms:
+            for position in positions[arm].get(task, []):
+                yield arm, arm.trials.iloc[position].to_dict()
 
 
-def _sections(path: Path | None) -> Iterator[Section]:
+def _trace_sections(row: dict[Hashable, Any]) -> Iterator[Section]:
+    path = trace_path(Path(row["file"]), row["task_id"], row["arm"], row["repeat"])
     try:
         if path and path.is_file():
             for title, text in sections(Trace.read(path), path):

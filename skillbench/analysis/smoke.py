@@ -2,28 +2,28 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from skillbench.analysis.load import load_trials
-from skillbench.analysis.summary import failure_modes, number
+from skillbench.analysis.arms import failure_modes
+from skillbench.analysis.load import load_trials, or_none
 from skillbench.errors import SkillbenchError
 
 log = logging.getLogger(__name__)
 
-SAME = ["task_id", "task_sha256", "model", "agent"]
 MAX_EARLIER = 20  # runs
-EXTRA_CALLS = 0.5  # for each trial
-OUTPUT_GROWTH = 1.2
+EXTRA_CALLS = 0.5  # this many more calls in a trial are a finding
+OUTPUT_GROWTH = 1.2  # and so are over this many times the tokens
 _VERSIONS = {"pin_sha256": "the pin", "agent_sha256": "the agent", "backend": "the back end"}
 
 
 @dataclass(frozen=True)
 class Vitals:
-    """Means leave errors out, and are None if there is nothing else."""
+    """A summary of smoke trials. Means leave errors out, and are None if all were errors."""
 
     trials: int
     errors: int
@@ -51,61 +51,67 @@ class Smoke:
 
 def review_smoke(csv: Path, others: Sequence[Path]) -> Smoke:
     """`others` are the earlier smoke runs, oldest first."""
-    trials, runs = load_trials(csv), list[pd.DataFrame]()
-    for path in reversed(others):
+    trials = load_trials(csv)
+    runs = list(islice(_runs_like(trials, reversed(others)), MAX_EARLIER))
+    if not runs:
+        return Smoke(csv, _summarise(trials), None, 0, [], [])
+    earlier = pd.concat(runs)
+    findings = list(_findings(trials, earlier))
+    changed = [name for key, name in _VERSIONS.items() if set(trials[key]) != set(runs[0][key])]
+    return Smoke(csv, _summarise(trials), _summarise(earlier), len(runs), findings, changed)
+
+
+def _runs_like(trials: pd.DataFrame, paths: Iterable[Path]) -> Iterator[pd.DataFrame]:
+    """From each run, any fresh trials of the same task, model and agent."""
+    wanted = trials[["task_id", "task_sha256", "model", "agent"]].drop_duplicates()
+    for path in paths:
         try:
             run = load_trials(path)
         except SkillbenchError as error:
             log.warning("An earlier run is left out. %s", error)
             continue
-        if not (run := run[~run["cached"]].merge(trials[SAME].drop_duplicates())).empty:
-            runs.append(run)
-        if len(runs) == MAX_EARLIER:
-            break
-    now = _vitals(trials)
-    if not runs:
-        return Smoke(csv, now, None, 0, [], [])
-    earlier = _vitals(pd.concat(runs))
-    changed = [name for key, name in _VERSIONS.items() if set(trials[key]) != set(runs[0][key])]
-    return Smoke(csv, now, earlier, len(runs), list(_findings(trials, pd.concat(runs))), changed)
+        alike = run[~run["cached"]].merge(wanted)
+        if not alike.empty:
+            yield alike
 
 
-def _vitals(trials: pd.DataFrame) -> Vitals:
+def _summarise(trials: pd.DataFrame) -> Vitals:
     scored = trials[trials["outcome"] != "error"]
+    has_passed = scored["outcome"] == "passed"
     # A trial can pass and still go wrong, as when the agent loops after doing the work.
-    despite = Counter(filter(None, scored.loc[scored["outcome"] == "passed", "setback"]))
-    figures = [
-        (scored["outcome"] == "passed").mean(),
-        scored["seconds"].median(),
-        scored["seconds"].max(),
-        scored["output_tokens"].mean(),
-        pd.Series([len(calls.split()) for calls in scored["tool_sequence"]], dtype=float).mean(),
-    ]
-    rate, seconds, slowest, tokens, calls = map(number, figures)
-    sequences = dict(Counter(scored["tool_sequence"]).most_common())
-    errors, failures = len(trials) - len(scored), dict(Counter(failure_modes(trials)) + despite)
-    return Vitals(len(trials), errors, rate, seconds, slowest, tokens, calls, sequences, failures)
+    setbacks = Counter(filter(None, scored.loc[has_passed, "setback"]))
+    return Vitals(
+        trials=len(trials),
+        errors=len(trials) - len(scored),
+        pass_rate=or_none(has_passed.mean()),
+        seconds=or_none(scored["seconds"].median()),
+        slowest=or_none(scored["seconds"].max()),
+        output_tokens=or_none(scored["output_tokens"].mean()),
+        tool_calls=or_none(scored["tool_sequence"].map(lambda tools: len(tools.split())).mean()),
+        tool_sequences=dict(Counter(scored["tool_sequence"]).most_common()),
+        failure_modes=dict(Counter(failure_modes(trials)) + setbacks),
+    )
 
 
-def _findings(trials: pd.DataFrame, before: pd.DataFrame) -> Iterator[str]:
-    now, earlier = _vitals(trials), _vitals(before)
+def _findings(trials: pd.DataFrame, earlier: pd.DataFrame) -> Iterator[str]:
+    now, was = _summarise(trials), _summarise(earlier)
     for mode, times in now.failure_modes.items():
-        if mode not in earlier.failure_modes:
+        if mode not in was.failure_modes:
             yield f"New failure mode: {mode}, in {times} of {now.trials} trials."
-    if now.pass_rate is None or earlier.pass_rate is None:
+    if now.pass_rate is None or was.pass_rate is None:
         return
-    if now.pass_rate < earlier.pass_rate:
-        yield f"Lower pass rate: {now.pass_rate:.0%}, from {earlier.pass_rate:.0%}."
-    if now.pass_rate and not earlier.pass_rate:
-        return
-    if now.pass_rate:  # giving up is cheap, so earlier failures are no measure of the work
-        now, earlier = (_vitals(side[side["outcome"] == "passed"]) for side in (trials, before))
-    calls, usual = now.tool_calls or 0, earlier.tool_calls or 0
-    used, known = (set(" ".join(run.tool_sequences).split()) for run in (now, earlier))
-    if calls >= usual + EXTRA_CALLS:
-        yield f"Extra tool calls: {calls:.1f} a trial, from {usual:.1f}."
-    if used - known:
-        yield f"Tools not called before: {', '.join(sorted(used - known))}."
-    tokens, usually = now.output_tokens, earlier.output_tokens
-    if tokens and usually and tokens > usually * OUTPUT_GROWTH:
-        yield f"Output growth: {tokens:,.0f} tokens a trial, from {usually:,.0f}."
+    if now.pass_rate < was.pass_rate:
+        yield f"Lower pass rate: {now.pass_rate:.0%}, from {was.pass_rate:.0%}."
+    if now.pass_rate:  # giving up is cheap, so the cost of passes is compared only with passes'
+        if not was.pass_rate:
+            return
+        now, was = (_summarise(side[side["outcome"] == "passed"]) for side in (trials, earlier))
+    calls, usual_calls = now.tool_calls or 0, was.tool_calls or 0
+    if calls >= usual_calls + EXTRA_CALLS:
+        yield f"Extra tool calls: {calls:.1f} a trial, from {usual_calls:.1f}."
+    tools, usual_tools = (set(" ".join(side.tool_sequences).split()) for side in (now, was))
+    if new_tools := sorted(tools - usual_tools):
+        yield f"Tools not called before: {', '.join(new_tools)}."
+    tokens, usual_tokens = now.output_tokens, was.output_tokens
+    if tokens and usual_tokens and tokens > usual_tokens * OUTPUT_GROWTH:
+        yield f"Output growth: {tokens:,.0f} tokens a trial, from {usual_tokens:,.0f}."

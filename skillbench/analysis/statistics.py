@@ -1,33 +1,137 @@
-"""What a set of paired differences shows. docs/comparing.md gives the reasons."""
+"""Exact permutation tests, intervals and power. docs/comparing.md gives the reasons for each."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import combinations
 
 import numpy as np
-import scipy  # which loads its parts on first use, so a run with no pairs doesn't wait for them
+import scipy  # it loads its parts on first use, so a run with no pairs doesn't wait for them
 from numpy.typing import ArrayLike, NDArray
 
-from skillbench.analysis.permutation import either_sign, sum_at_most
-
 SIGNIFICANCE, CONFIDENCE, POWER = 0.05, 0.95, 0.8
-SPAN = 100.0  # the most that a score can move
+
+GRID_STEPS = 60  # to a unit, so that halves, thirds, quarters and fifths tie exactly
+MAX_BINS = 2**16
+MAX_TERMS = 400  # past this, a sum that is too fine for the bins is taken to be normal
+MAX_SPLITS = 20_000  # past this, the ways to reshuffle a task's values are sampled
 MAX_CLUSTERS = 1_000_000
+_TIE = 1e-7
+
+
+@dataclass(frozen=True)
+class NullDistribution:
+    """The values that chance alone could give a difference, in order, and how likely each is."""
+
+    values: tuple[float, ...]
+    weights: tuple[float, ...]
+
+    @cached_property
+    def cumulative(self) -> NDArray[np.float64]:
+        return np.cumsum(self.weights)
+
+    def at_most(self, value: float) -> float:
+        return float(self.cumulative[max(bisect_right(self.values, value + _TIE) - 1, 0)])
+
+
+def either_sign(difference: float) -> NullDistribution:
+    return NullDistribution((-abs(difference), abs(difference)), (0.5, 0.5))
+
+
+@lru_cache(maxsize=4096)
+def reshuffled(pooled: tuple[float, ...], size: int) -> NullDistribution:
+    """The mean of `size` of these values, picked at random, less the mean of the rest."""
+    if math.comb(len(pooled), size) <= MAX_SPLITS:
+        sums = np.fromiter(map(sum, combinations(pooled, size)), float)
+    else:
+        distinct, counts = np.unique(pooled, return_counts=True)
+        picks = np.random.default_rng(0).multivariate_hypergeometric(counts, size, MAX_SPLITS)
+        sums = picks @ distinct
+    differences = sums / size - (sum(pooled) - sums) / (len(pooled) - size)
+    values, ways = np.unique(differences.round(8), return_counts=True)
+    return NullDistribution(tuple(values.tolist()), tuple((ways / ways.sum()).tolist()))
+
+
+def p_of_sum(nulls: Sequence[NullDistribution], observed: Sequence[float]) -> float:
+    """How often independent draws from `nulls` would add up to no more than `observed` does."""
+    terms = [(n, x) for n, x in zip(nulls, observed, strict=True) if n.values[0] < n.values[-1]]
+    if not terms:
+        return 1.0
+    counts, seen = Counter(null for null, _ in terms), [value for _, value in terms]
+    width = sum((null.values[-1] - null.values[0]) * times for null, times in counts.items())
+    steps = np.rint(np.concatenate([null.values for null in counts]) * GRID_STEPS).astype(np.int64)
+    step = max(int(np.gcd.reduce(steps)), 1) / GRID_STEPS
+    if len(counts) > MAX_TERMS or (len(terms) > MAX_TERMS and width / step > MAX_BINS):
+        variance = sum(np.square(n.values) @ n.weights * times for n, times in counts.items())
+        return float(scipy.special.ndtr(sum(seen) / math.sqrt(variance)))
+
+    # Rounding to a grid changes the statistic a little, but its test is still exact.
+    step = max(step, width / MAX_BINS)
+
+    def on_grid(values: Sequence[float]) -> NDArray[np.int64]:
+        return np.asarray(np.rint(np.round(values, 8) / step), np.int64)
+
+    # The distribution of a sum is the convolution of its terms', which is a product of spectra.
+    bins = {null: on_grid(null.values) for null in counts}
+    lowest = sum(bins[null][0] * times for null, times in counts.items())
+    highest = sum(bins[null][-1] * times for null, times in counts.items())
+    size = 1 << int(highest - lowest).bit_length()
+    spectrum = np.ones(size // 2 + 1, complex)
+    for null, times in counts.items():
+        spectrum *= (
+            np.fft.rfft(np.bincount(bins[null] - bins[null][0], null.weights), size) ** times
+        )
+    reached = max(on_grid(seen).sum() - lowest, 0)
+    return float(np.clip(np.fft.irfft(spectrum, size)[: reached + 1].sum(), 1e-12, 1).round(12))
+
+
+def p_of_each(nulls: Sequence[NullDistribution], observed: Sequence[float]) -> list[float]:
+    """How often each value would be so low, corrected for their number: Simes's rule, after Heyse.
+
+    It divides how many values would be so unusual by chance by how many were. Unlike Bonferroni's
+    correction, it charges nothing for the values that could not have been so unusual.
+    """
+    counts = Counter(nulls)
+
+    def expected(p_value: float) -> float:
+        return sum(
+            float(null.cumulative[null.cumulative <= p_value + _TIE].max(initial=0)) * times
+            for null, times in counts.items()
+        )
+
+    raw = [null.at_most(value) for null, value in zip(nulls, observed, strict=True)]
+    ordered, corrected, least = sorted(raw), {}, 1.0
+    for p_value in sorted(set(raw), reverse=True):
+        least = min(least, expected(p_value) / bisect_right(ordered, p_value + _TIE))
+        corrected[p_value] = least
+    return [corrected[p_value] for p_value in raw]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction, after which each p-value bounds the chance of any false finding."""
+    corrected, floor = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(np.argsort(p_values, kind="stable")):
+        floor = min(1.0, max(floor, p_values[index] * (len(p_values) - rank)))
+        corrected[index] = floor
+    return corrected
 
 
 @dataclass(frozen=True)
 class Differences:
-    """One arm's scores less another's, added up within each cluster of tasks."""
+    """Paired differences, added up within each cluster of tasks."""
 
     sums: NDArray[np.float64]
     sizes: NDArray[np.float64]
+    span: float = math.inf  # the largest difference that one task can have
 
     @classmethod
-    def of(cls, changes: ArrayLike, clusters: ArrayLike) -> "Differences":
+    def of(cls, by_task: ArrayLike, clusters: ArrayLike, span: float = math.inf) -> "Differences":
         _, index = np.unique(clusters, return_inverse=True)
-        sums = np.bincount(index, np.asarray(changes, float)).astype(float)
-        return cls(sums.round(8), np.bincount(index).astype(float))
+        sums = np.bincount(index, np.asarray(by_task, float)).astype(float)
+        return cls(sums.round(8), np.bincount(index).astype(float), span)
 
     @property
     def mean(self) -> float:
@@ -36,78 +140,60 @@ class Differences:
     @property
     def p_value(self) -> float:
         """Two-sided: how often the mean would be this far from 0, were each sign a coin toss."""
-        return min(1.0, 2 * _chance_of_at_most(self.sums * (-1 if self.mean > 0 else 1)))
+        sums = (-self.sums if self.mean > 0 else self.sums).tolist()
+        return min(1.0, 2 * p_of_sum(list(map(either_sign, sums)), sums))
 
     @property
-    def chance_of_rising(self) -> float:
-        """One-sided: how often the mean would be this high."""
-        return _chance_of_at_most(-self.sums)
+    def interval(self) -> tuple[float, float] | None:
+        """A cluster-robust t interval for the mean. None for one cluster with no `span`.
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        """A t interval, after adding one cluster won outright and one lost.
-
-        Those stand for the rare, large changes that a small suite may not hold. Without them,
-        ten ties would give an interval of no width.
+        With a `span`, one cluster that was won outright and one that was lost are added first.
+        They stand for the rare, large changes that a small suite may not hold: without them, ten
+        ties would give an interval of no width.
         """
-        typical = float(self.sizes @ self.sizes / self.sizes.sum())
-        sums = np.append(self.sums, [SPAN * typical, -SPAN * typical])
-        sizes = np.append(self.sizes, [typical, typical])
-        padded = Differences(sums, sizes)
-        return max(padded.mean - padded._reach, -SPAN), min(padded.mean + padded._reach, SPAN)
-
-    @property
-    def plain_interval(self) -> tuple[float, float] | None:
-        """A t interval for a measure that moves a little on every task. One cluster has none."""
-        if (clusters := len(self.sums)) < 2:
+        if math.isfinite(self.span):
+            size = float(self.sizes @ self.sizes / self.sizes.sum())  # of a typical task's cluster
+            sums = np.append(self.sums, [self.span * size, -self.span * size])
+            padded = Differences(sums, np.append(self.sizes, [size, size]))
+            margin = padded._margin()
+            return max(padded.mean - margin, -self.span), min(padded.mean + margin, self.span)
+        clusters = len(self.sums)
+        if clusters < 2:
             return None
-        reach = self._reach * math.sqrt(clusters / (clusters - 1))
-        return self.mean - reach, self.mean + reach
+        margin = self._margin() * math.sqrt(clusters / (clusters - 1))
+        return self.mean - margin, self.mean + margin
 
-    @property
-    def _reach(self) -> float:
+    def _margin(self) -> float:
         error = math.sqrt(np.square(self.sums - self.mean * self.sizes).sum()) / self.sizes.sum()
         return float(scipy.special.stdtrit(len(self.sums) - 1, (1 + CONFIDENCE) / 2) * error)
 
     def detectable(self, alpha: float, clusters: int | None = None) -> float | None:
-        """The smallest true difference that this many clusters like ours would usually show."""
+        """The smallest true difference that so many clusters like these would usually show."""
         clusters = clusters or len(self.sums)
         fewest = math.floor(math.log2(2 / alpha)) + 1  # that must differ, all in one direction
         if clusters < fewest:
             return None
-        size = self.sizes.mean()
-        variance = np.square((self.sums - self.mean * self.sizes) / size).mean()
-        errors = scipy.special.ndtri([1 - alpha / 2, POWER]).sum()
-        by_spread = errors * math.sqrt(variance / (clusters - 1))
+        variance = np.square((self.sums - self.mean * self.sizes) / self.sizes.mean()).mean()
+        standard_errors = scipy.special.ndtri([1 - alpha / 2, POWER]).sum()
+        by_spread = standard_errors * math.sqrt(variance / (clusters - 1))
         moved = np.abs(self.sums / self.sizes)[self.sums != 0]
-        expected = scipy.special.gammaincinv(fewest, POWER)  # so that `fewest` usually turn up
-        by_count = (moved.mean() if moved.size else SPAN) * expected / clusters
-        return float(min(max(by_spread, by_count), SPAN))
+        must_move = scipy.special.gammaincinv(fewest, POWER)  # on average, to usually get `fewest`
+        by_count = (moved.mean() if moved.size else self.span) * must_move / clusters
+        return float(min(max(by_spread, by_count), self.span))
 
     def tasks_needed(self, difference: float, alpha: float) -> int:
+        """How many tasks would make `difference` detectable, rounded up to two figures."""
+
         def is_enough(clusters: int) -> bool:
             return (self.detectable(alpha, clusters) or math.inf) <= difference
 
-        start = len(self.sums) + 1
-        clusters = bisect_left(range(MAX_CLUSTERS), True, min(start, MAX_CLUSTERS), key=is_enough)
-        tasks = clusters * self.sizes.mean()
-        unit = 10 ** max(int(math.log10(tasks)) - 1, 0)  # two figures are all that it deserves
+        start = min(len(self.sums) + 1, MAX_CLUSTERS)
+        tasks = bisect_left(range(MAX_CLUSTERS), True, start, key=is_enough) * self.sizes.mean()
+        unit = 10 ** max(int(math.log10(tasks)) - 1, 0)
         return int(math.ceil(tasks / unit) * unit)
 
 
-def _chance_of_at_most(sums: NDArray[np.float64]) -> float:
-    return sum_at_most(list(map(either_sign, sums.tolist())), sums.tolist())
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected, so that the chance of any false finding among them all is what each says."""
-    corrected, floor = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        corrected[index] = floor = min(1.0, max(floor, p_values[index] * (len(p_values) - rank)))
-    return corrected
-
-
 def pass_at_and_hat(trials: int, passes: int, k: int) -> tuple[float, float]:
-    """Unbiased chances that any of `k` tries passes, and that all do."""
+    """pass@k and pass^k: unbiased chances that any of `k` tries passes, and that all do."""
     ways = math.comb(trials, k)
     return 1 - math.comb(trials - passes, k) / ways, math.comb(passes, k) / ways

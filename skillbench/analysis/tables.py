@@ -1,19 +1,24 @@
 """A comparison as tables of text, for the terminal and the report to lay out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from skillbench.analysis.compare import Comparison
+from skillbench.analysis.behaviour import CheckChange, Pickup
+from skillbench.analysis.compare import ArmSummary, Comparison
+from skillbench.analysis.metrics import MetricPair
+from skillbench.analysis.verdicts import Pair, SkillContribution
 from skillbench.text import count
 
-MAX_MOVES = 20
+MAX_CHECKS = 20
+
+Columns = Mapping[str, Sequence[str]]  # the cells under each heading
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    labels: Sequence[str]  # the first columns, which hold text
-    figures: Sequence[str]
+    labels: Sequence[str]  # the headings of the first columns, which hold text
+    figures: Sequence[str]  # those of the rest, which hold numbers
     rows: Sequence[Sequence[str]]
     footnote: str = ""
 
@@ -23,136 +28,117 @@ def figure(value: float | None, style: str) -> str:
 
 
 def tables_of(comparison: Comparison) -> list[Table]:
-    tables = [_arms(comparison), *_pairs(comparison), *_costs(comparison), *_behaviour(comparison)]
+    pairs, bits = comparison.pairs, comparison.fix_bits
+    detectable = ["nothing" if p.detectable is None else f"{p.detectable:.0f}" for p in pairs]
+    tables = [
+        _arms(comparison.arms),
+        _pairs("Paired by task", pairs, "+.1f", "+.0f", detectable=detectable),
+        _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+.3f", "+.3f"),
+        _ablation(comparison.ablation),
+        _costs(comparison.arms),
+        _failure_modes(comparison.arms),
+        _pickups(comparison.pickups),
+        _tool_sequences(pairs),
+        _checks(comparison.moves),
+    ]
     return [table for table in tables if table.rows]
 
 
-def _arms(comparison: Comparison) -> Table:
-    arms, k = comparison.arms, comparison.arms[0].k
-    columns = {"tasks": [str(arm.tasks or arm.fix_bits_tasks) for arm in arms]}
-    if is_graded := any(arm.trials for arm in arms):
-        columns["score"] = [figure(arm.score, ".1f") for arm in arms]
-        columns["pass rate"] = [figure(arm.pass_rate, ".0%") for arm in arms]
-    if any(arm.fix_bits_tasks for arm in arms):
-        columns["fix_bits (proxy)"] = [figure(arm.fix_bits, ".3f") for arm in arms]
-    if is_graded and k > 1:
-        columns[f"pass@{k}"] = [figure(arm.pass_at_k, ".0%") for arm in arms]
-        columns[f"pass^{k}"] = [figure(arm.pass_hat_k, ".0%") for arm in arms]
+def _table(title: str, labels: Columns, figures: Columns, footnote: str = "") -> Table:
+    rows = list(zip(*labels.values(), *figures.values(), strict=True))
+    return Table(title, list(labels), list(figures), rows, footnote)
+
+
+def _arms(arms: list[ArmSummary]) -> Table:
+    k, is_graded = arms[0].k, any(arm.trials for arm in arms)
+    figures = {"tasks": [str(arm.tasks or arm.fix_bits_tasks) for arm in arms]}
     if is_graded:
-        columns["errors"] = [str(arm.errors) for arm in arms]
-    rows = zip((arm.arm for arm in arms), *columns.values(), strict=True)
-    return Table("Arms", ["arm"], list(columns), list(rows))
+        figures["score"] = [figure(arm.score, ".1f") for arm in arms]
+        figures["pass rate"] = [figure(arm.pass_rate, ".0%") for arm in arms]
+    if any(arm.fix_bits_tasks for arm in arms):
+        figures["fix_bits (proxy)"] = [figure(arm.fix_bits, ".3f") for arm in arms]
+    if is_graded and k > 1:
+        figures[f"pass@{k}"] = [figure(arm.pass_at_k, ".0%") for arm in arms]
+        figures[f"pass^{k}"] = [figure(arm.pass_hat_k, ".0%") for arm in arms]
+    if is_graded:
+        figures["errors"] = [str(arm.errors) for arm in arms]
+    return _table("Arms", {"arm": [arm.arm for arm in arms]}, figures)
 
 
-def _corrected(pairs: int) -> str:
-    return f"p is corrected for the {pairs} pairs." if pairs > 1 else ""
+def _pairs(
+    title: str, pairs: Sequence[MetricPair], style: str, interval_style: str, **more: Sequence[str]
+) -> Table:
+    labels = {"arm": [p.arm for p in pairs], "against": [p.against for p in pairs]}
+    figures = {
+        "difference": [figure(p.difference, style) for p in pairs],
+        "95% interval": [_interval(p.low, p.high, interval_style) for p in pairs],
+        "win/loss/tie": [f"{p.wins}/{p.losses}/{p.ties}" for p in pairs],
+        "p": [f"{p.p_adjusted:.2g}" for p in pairs],
+    }
+    footnote = f"p is corrected for the {len(pairs)} pairs." if len(pairs) > 1 else ""
+    return _table(title, labels, {**figures, **more}, footnote)
 
 
-def _pairs(comparison: Comparison) -> Iterator[Table]:
-    yield Table(
-        "Paired by task",
-        ["arm", "against"],
-        ["difference", "95% interval", "win/loss/tie", "p", "detectable"],
-        [
-            [
-                *(p.arm, p.against, figure(p.difference, "+.1f")),
-                f"{figure(p.low, '+.0f')} to {figure(p.high, '+.0f')}",
-                *(f"{p.wins}/{p.losses}/{p.ties}", f"{p.p_adjusted:.2g}"),
-                "nothing" if p.detectable is None else f"{p.detectable:.0f}",
-            ]
-            for p in comparison.pairs
-        ],
-        _corrected(len(comparison.pairs)),
-    )
-    yield Table(
-        "A proxy, paired by task: fix_bits, where lower is better",
-        ["arm", "against"],
-        ["difference", "95% interval", "win/loss/tie", "p"],
-        [
-            [
-                *(p.arm, p.against, f"{p.difference:+.3f}"),
-                "-" if p.low is None else f"{p.low:+.3f} to {p.high:+.3f}",
-                *(f"{p.wins}/{p.losses}/{p.ties}", f"{p.p_adjusted:.2g}"),
-            ]
-            for p in comparison.fix_bits
-        ],
-        _corrected(len(comparison.fix_bits)),
-    )
-    yield Table(
-        "What each skill is worth to its set",
-        ["set", "skill", "standing"],
-        ["points", "95% interval"],
-        [
-            [w.arm, w.skill, w.standing, f"{w.points:+.1f}", f"{w.low:+.0f} to {w.high:+.0f}"]
-            for w in comparison.ablation
-        ],
-    )
+def _interval(low: float | None, high: float | None, style: str) -> str:
+    return "-" if low is None else f"{low:{style}} to {high:{style}}"
 
 
-def _costs(comparison: Comparison) -> Iterator[Table]:
-    is_priced = any(arm.cost_per_solved is not None for arm in comparison.arms)
-    yield Table(
-        "Costs, for a trial and for a solved task",
-        ["arm"],
-        ["tokens in", "tokens out", "seconds", "tokens/solved", "seconds/solved"]
-        + ["money/solved"] * is_priced,
-        [
-            [
-                *(a.arm, figure(a.prompt_tokens, ",.0f"), figure(a.output_tokens, ",.0f")),
-                *(figure(a.seconds, ",.1f"), figure(a.tokens_per_solved, ",.0f")),
-                figure(a.seconds_per_solved, ",.1f"),
-                *[figure(a.cost_per_solved, ".3g")] * is_priced,
-            ]
-            for a in comparison.arms
-            if a.seconds or a.output_tokens
-        ],
-    )
+def _ablation(skills: list[SkillContribution]) -> Table:
+    rows = [
+        [s.arm, s.skill, s.standing, f"{s.points:+.1f}", _interval(s.low, s.high, "+.0f")]
+        for s in skills
+    ]
+    title = "What each skill is worth to its set"
+    return Table(title, ["set", "skill", "standing"], ["points", "95% interval"], rows)
 
 
-def _behaviour(comparison: Comparison) -> Iterator[Table]:
-    yield Table(
-        "Failure modes",
-        ["arm", "trials"],
-        [],
-        [
-            [arm.arm, ", ".join(f"{mode} {times}" for mode, times in arm.failure_modes.items())]
-            for arm in comparison.arms
-            if arm.failure_modes
-        ],
-    )
-    yield Table(
-        "Skills loaded from the catalog",
-        ["arm", "skill"],
-        ["loaded", "in its own tasks"],
-        [
-            [
-                *(p.arm, p.skill, f"{p.loaded} of {p.trials}"),
-                f"{p.loaded_where_meant} of {p.trials_where_meant}"
-                if p.trials_where_meant
-                else "-",
-            ]
-            for p in comparison.pickups
-        ],
-    )
-    yield Table(
-        "Tool sequences that changed most",
-        ["arm", "against", "tools"],
-        ["was", "now"],
-        [
-            [pair.arm, pair.against, habit.tools, f"{habit.was:.0%}", f"{habit.now:.0%}"]
-            for pair in comparison.pairs
-            for habit in pair.habits
-        ],
-    )
-    moves = sorted(comparison.moves, key=lambda move: -abs(move.now - move.was))
-    more = len(moves[MAX_MOVES:])
-    yield Table(
-        "Checks that moved",
-        ["arm", "against", "task", "check"],
-        ["was", "now"],
-        [
-            [m.arm, m.against, m.task_id, m.check, f"{m.was:.0%}", f"{m.now:.0%}"]
-            for m in moves[:MAX_MOVES]
-        ],
-        f"{count(more, 'more check')} moved. `compare --json` lists them." if more else "",
-    )
+def _costs(all_arms: list[ArmSummary]) -> Table:
+    arms = [arm for arm in all_arms if arm.seconds or arm.output_tokens]
+    figures = {
+        "tokens in": [figure(arm.prompt_tokens, ",.0f") for arm in arms],
+        "tokens out": [figure(arm.output_tokens, ",.0f") for arm in arms],
+        "seconds": [figure(arm.seconds, ",.1f") for arm in arms],
+        "tokens/solved": [figure(arm.tokens_per_solved, ",.0f") for arm in arms],
+        "seconds/solved": [figure(arm.seconds_per_solved, ",.1f") for arm in arms],
+    }
+    if any(arm.cost_per_solved is not None for arm in all_arms):
+        figures["money/solved"] = [figure(arm.cost_per_solved, ".3g") for arm in arms]
+    title = "Costs, for a trial and for a solved task"
+    return _table(title, {"arm": [arm.arm for arm in arms]}, figures)
+
+
+def _failure_modes(arms: list[ArmSummary]) -> Table:
+    rows = [
+        [arm.arm, ", ".join(f"{mode} {times}" for mode, times in arm.failure_modes.items())]
+        for arm in arms
+        if arm.failure_modes
+    ]
+    return Table("Failure modes", ["arm", "trials"], [], rows)
+
+
+def _pickups(pickups: list[Pickup]) -> Table:
+    rows = []
+    for p in pickups:
+        meant = f"{p.loaded_where_meant} of {p.trials_where_meant}" if p.trials_where_meant else "-"
+        rows.append([p.arm, p.skill, f"{p.loaded} of {p.trials}", meant])
+    title = "Skills loaded from the catalog"
+    return Table(title, ["arm", "skill"], ["loaded", "in its own tasks"], rows)
+
+
+def _tool_sequences(pairs: list[Pair]) -> Table:
+    rows = [
+        [pair.arm, pair.against, change.tools, f"{change.was:.0%}", f"{change.now:.0%}"]
+        for pair in pairs
+        for change in pair.habits
+    ]
+    title = "Tool sequences that changed most"
+    return Table(title, ["arm", "against", "tools"], ["was", "now"], rows)
+
+
+def _checks(changes: list[CheckChange]) -> Table:
+    largest = sorted(changes, key=lambda change: -abs(change.now - change.was))[:MAX_CHECKS]
+    rows = [[c.arm, c.against, c.task_id, c.check, f"{c.was:.0%}", f"{c.now:.0%}"] for c in largest]
+    more = len(changes) - len(largest)
+    footnote = f"{count(more, 'more check')} moved. `compare --json` lists them." if more else ""
+    labels = ["arm", "against", "task", "check"]
+    return Table("Checks that moved", labels, ["was", "now"], rows, footnote)

@@ -1,4 +1,4 @@
-"""A trial's trace, as titled sections of text."""
+"""A trial's trace as titled sections of text, for `show` and the report."""
 
 import json
 from collections.abc import Iterator
@@ -7,14 +7,16 @@ from textwrap import indent
 
 from skillbench.tasks.trace import Call, Check, Trace, Turn
 
-Section = tuple[str, str]
+Section = tuple[str, str]  # a title, and the text under it
 
 
 def headline(trace: Trace) -> str:
-    why = f" ({trace.failure_mode})" if trace.failure_mode else ""
-    why += "" if trace.fix_bits is None else f", fix_bits {trace.fix_bits:.4f}"
-    why += ", cached" * trace.cached
-    return f"{trace.task_id} {trace.arm} #{trace.repeat}: {trace.outcome}{why}"
+    line = f"{trace.task_id} {trace.arm} #{trace.repeat}: {trace.outcome}"
+    if trace.failure_mode:
+        line += f" ({trace.failure_mode})"
+    if trace.fix_bits is not None:
+        line += f", fix_bits {trace.fix_bits:.4f}"
+    return f"{line}, cached" if trace.cached else line
 
 
 def sections(trace: Trace, path: Path) -> Iterator[Section]:
@@ -23,10 +25,10 @@ def sections(trace: Trace, path: Path) -> Iterator[Section]:
         return
     for step, (turn, calls) in enumerate(trace.steps()):
         if turn:
-            # With tools, each later prompt is the last, its reply and the result.
-            yield from _turn(turn, with_prompt=not (step and trace.calls))
+            # With tools, a later prompt only repeats what has been shown already.
+            yield from _turn(turn, with_prompt=step == 0 or not trace.calls)
         for call in calls:
-            yield _call(call, is_quoted=bool(turn) and call.turn is None)
+            yield _call(call, is_in_reply=turn is not None and call.turn is None)
     if trace.log:
         yield "the harness's output", trace.log
     yield "patch", path.with_suffix(".patch").read_bytes().decode(errors="replace") or "(no change)"
@@ -44,11 +46,11 @@ def _turn(turn: Turn, with_prompt: bool) -> Iterator[Section]:
     if turn.thinking:
         yield "thinking", turn.thinking
     cost = f" ({turn.prompt_tokens} tokens in, {turn.output_tokens} out, {turn.seconds:.1f} s)"
-    yield "reply" + cost * bool(turn.output_tokens), turn.reply or "(empty)"
+    yield f"reply{cost}" if turn.output_tokens else "reply", turn.reply or "(empty)"
 
 
-def _call(call: Call, is_quoted: bool) -> Section:
-    arguments = "" if is_quoted else json.dumps(call.arguments, ensure_ascii=False) + "\n"
+def _call(call: Call, is_in_reply: bool) -> Section:
+    arguments = "" if is_in_reply else json.dumps(call.arguments, ensure_ascii=False) + "\n"
     return f"{call.tool} ({call.seconds:.1f} s)", arguments + call.result
 
 

@@ -1,4 +1,4 @@
-"""`gate`: hold a run to the baseline, and if asked, run its suspects again before it fails."""
+"""`gate`: hold a run to the baseline, and if asked, run what fell again before failing."""
 
 import logging
 from dataclasses import replace
@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from skillbench.analysis.gate.baseline import ArmRecord, Baseline, one_run
-from skillbench.analysis.gate.confirming import RERUNS, second_scores, suspects
-from skillbench.analysis.gate.decision import GateCheck, Limits
-from skillbench.analysis.gate.drops import Scores
-from skillbench.analysis.gate.outputs import FORMATS
-from skillbench.analysis.gate.ruling import ArmRuling, Gate
-from skillbench.analysis.grouping import Group, group_arms
+from skillbench.analysis.arms import ArmTrials, group_arms
+from skillbench.analysis.gate.baseline import Baseline, Scores
+from skillbench.analysis.gate.check import MIN_RERUNS, GateCheck, GateLimits, rerun_scores, suspects
+from skillbench.analysis.gate.outputs import as_junit, as_markdown, as_svg
+from skillbench.analysis.gate.result import GateResult
+from skillbench.analysis.load import load_one_run
 from skillbench.analysis.noise import spread_of
 from skillbench.commands.score import rerun
 from skillbench.config import BASELINE
@@ -41,51 +40,54 @@ def gate(
     junit: StrPath | None = None,
     svg: StrPath | None = None,
     root: StrPath = ".",
-) -> Gate:
+) -> GateResult:
     """The result is true only if the gate passed. `threshold` is in points, and limits in percent.
 
     `markdown`, `junit` and `svg` are files to write, whatever the result.
     """
     csv, root = Path(csv), Path(root)
-    given = {"threshold": threshold, "max_errors": max_errors, "max_token_growth": max_token_growth}
-    given |= {"max_time_growth": max_time_growth, "max_call_growth": max_call_growth}
-    given |= {"max_bits_growth": max_bits_growth}
-    limits, accepted = Limits.parse(given, "gate"), Path(baseline or root / BASELINE)
-    outputs = {"markdown": markdown, "junit": junit, "svg": svg}
-    written = {Path(path).resolve() for path in outputs.values() if path}
-    if written & {csv.resolve(), accepted.resolve()}:
+    baseline_path = Path(baseline or root / BASELINE)
+    given = {
+        "threshold": threshold,
+        "max_errors": max_errors,
+        "max_token_growth": max_token_growth,
+        "max_time_growth": max_time_growth,
+        "max_call_growth": max_call_growth,
+        "max_bits_growth": max_bits_growth,
+    }
+    limits = GateLimits.parse(given, "gate")
+    formats = [(markdown, as_markdown), (junit, as_junit), (svg, as_svg)]
+    outputs = {Path(path): render for path, render in formats if path}
+    if {path.resolve() for path in outputs} & {csv.resolve(), baseline_path.resolve()}:
         raise SkillbenchError("An output would replace the run or the baseline. Name another file.")
-    is_blank = csv.is_file() and not csv.stat().st_size
-    trials, good = (
-        pd.DataFrame(columns=COLUMNS) if is_blank else one_run(csv),
-        Baseline.load(accepted),
-    )
-    if not good.variants:  # then other formatting would be held against the run alone
+
+    is_blank = csv.is_file() and csv.stat().st_size == 0
+    trials = pd.DataFrame(columns=COLUMNS) if is_blank else load_one_run(csv)
+    accepted = Baseline.load(baseline_path)
+    if not accepted.variants:  # or other formatting would count against the run alone
         trials = trials[trials["variant"] == ""]
-    check = GateCheck(good, trials, limits, arm)
+    check = GateCheck(accepted, trials, limits, arm)
     result = check.decide()
+
     if confirm and result.status == "regression":
-        reruns = {
-            base.arm: _second_opinion(csv, base, group, ruling, root)
-            for (base, group), ruling in zip(check.cases(), result.arms, strict=True)
-            if group and ruling.tasks and suspects(base, ruling)
-        }
+        reruns = {}
+        for (base, run), gated in zip(check.matches(), result.arms, strict=True):
+            tasks = suspects(base, gated)
+            if run and tasks:
+                reruns[base.arm] = rerun_scores(base, _run_again(csv, run, tasks, root))
         result = replace(check, reruns=reruns).decide()
-    for name, path in outputs.items():
-        if path:
-            write_bytes(Path(path), FORMATS[name](result).encode())
+    for path, render in outputs.items():
+        write_bytes(path, render(result).encode())
     return result
 
 
-def _second_opinion(
-    csv: Path, base: ArmRecord, group: Group, ruling: ArmRuling, root: Path
-) -> Scores:
+def _run_again(csv: Path, arm: ArmTrials, tasks: list[str], root: Path) -> Scores:
     """A greedy model would only repeat itself, so it gets other formatting as well as seeds."""
-    first, tasks = spread_of(group), suspects(base, ruling)
+    first = spread_of(arm)
     how = "other formatting" if first.greedy else "other seeds"
-    log.info("Running %s of %s again, with %s.", count(len(tasks), "task"), ruling.arm, how)
-    repeats = 1 if first.greedy else max(RERUNS, *map(len, first.scores.values()))
-    is_confined = "none" not in set(group.trials["sandbox"])
-    again = rerun(csv, ruling.arm, tasks, repeats, first.greedy, is_confined, root)
-    (second,) = group_arms(one_run(again))
-    return {} if second.scored.empty else second_scores(base, spread_of(second).scores)
+    log.info("Running %s of %s again, with %s.", count(len(tasks), "task"), arm.name, how)
+    repeats = 1 if first.greedy else max(MIN_RERUNS, *map(len, first.scores.values()))
+    was_sandboxed = "none" not in set(arm.trials["sandbox"])
+    second_csv = rerun(csv, arm.name, tasks, repeats, first.greedy, was_sandboxed, root)
+    (second,) = group_arms(load_one_run(second_csv))
+    return {} if second.scored.empty else spread_of(second).scores

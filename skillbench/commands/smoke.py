@@ -11,7 +11,7 @@ from skillbench.storage import DATA
 from skillbench.tasks.suite import Suite
 from skillbench.text import StrPath
 
-TINY = DATA / "smoke"
+BUILT_IN_TASK = DATA / "smoke"
 LABEL = "smoke"
 
 
@@ -33,17 +33,19 @@ def smoke(
     """`task` is a task's folder, or an id in the suite. Earlier runs are looked for in `out`."""
     if agent and agent_cmd:
         raise SkillbenchError("A smoke test has one agent. Give --agent or --agent-cmd.")
-    place, names = Path(task or TINY), list[str]()
-    if not place.exists():
-        place, names = Path(root) / SUITE, [str(task)]
-    found, *more = Suite(place).load(names)
-    if more:
+    suite = Path(task or BUILT_IN_TASK)
+    if suite.exists():
+        found = Suite(suite).load()
+    else:
+        suite = Path(root) / SUITE
+        found = Suite(suite).load([str(task)])
+    if len(found) > 1:
         raise SkillbenchError(f"{task} holds several tasks. Give --task just one.")
     folder = Path(out or Path(root) / RESULTS)
-    earlier = sorted(folder.glob(f"*-{LABEL}*.csv"), key=_age)
+    earlier = sorted(folder.glob(f"*-{LABEL}*.csv"), key=_start_order)
     csv = score(
-        place,
-        tasks=[found.id],
+        suite,
+        tasks=[found[0].id],
         models=[model] if model else [],
         agents=[] if agent_cmd else [agent or "tools"],
         agent_cmd=agent_cmd,
@@ -61,7 +63,7 @@ def smoke(
     return review_smoke(csv, earlier)
 
 
-def _age(path: Path) -> tuple[str, int]:
-    """Runs that start in the same second are numbered."""
+def _start_order(path: Path) -> tuple[str, int]:
+    """A run's name starts with its time, and ends in a number if another had the same time."""
     number = re.search(r"-(\d+)$", path.stem)
     return path.stem.partition("-")[0], int(number[1]) if number else 1

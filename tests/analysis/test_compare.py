@@ -29,11 +29,13 @@ def test_arms_are_paired_by_task_and_errors_are_left_out(tmp_path):
     assert (reverse["wins"], reverse["losses"], reverse["difference"]) == (1, 2, -25)
 
 
+@pytest.mark.quick
 def test_repeats_are_averaged_within_a_task(tmp_path):
     (tmp_path / "a.csv").write_text(HEADER + "a,x,1,passed,100\na,x,2,passed,100\nb,x,1,limit,0\n")
     assert compare(tmp_path / "a.csv").arms[0].pass_rate == 0.5
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("scores", "verdict"),
     [
@@ -51,6 +53,7 @@ def test_verdicts_need_evidence(tmp_path, scores, verdict):
     assert compare(run(tmp_path / "a.csv", scores)).pairs[0].verdict == verdict
 
 
+@pytest.mark.quick
 def test_tasks_of_one_commit_are_one_piece_of_evidence(tmp_path):
     scores = {"none": [0] * 12, "a": [100] * 12}
     (apart,) = compare(run(tmp_path / "a.csv", scores)).pairs
@@ -60,6 +63,7 @@ def test_tasks_of_one_commit_are_one_piece_of_evidence(tmp_path):
     assert joined.low < 0 < apart.low
 
 
+@pytest.mark.quick
 def test_it_says_how_many_tasks_it_would_take(tmp_path):
     def pair(times):
         scores = {"none": [0, 0, 100, 0, 0] * times, "a": [100, 100, 0, 0, 0] * times}
@@ -83,6 +87,7 @@ def test_costs(tmp_path):
     assert "no arm has" in cli(tmp_path, "compare", path, "--price", "typo=1,2", code=2).stderr
 
 
+@pytest.mark.quick
 def test_pass_at_k_and_pass_hat_k(tmp_path):
     path = run(tmp_path / "a.csv", {"none": [[100, 0, 0, 100], [100] * 4, [100, None, None, None]]})
     usual, two = compare(path).arms[0], compare(path, k=2).arms[0]
@@ -90,6 +95,7 @@ def test_pass_at_k_and_pass_hat_k(tmp_path):
     assert (two.pass_at_k, two.pass_hat_k) == pytest.approx((11 / 12, 7 / 12))
 
 
+@pytest.mark.quick
 def test_an_ablation_is_ranked(tmp_path):
     full = [100] * 20 + [0] * 10
     without = {"idle": full, "vital": [0] * 30, "bad": [100] * 30, "some": [0] * 3 + full[3:]}
@@ -99,7 +105,7 @@ def test_an_ablation_is_ranked(tmp_path):
         "variant_of": lambda arm, *_: "" if arm == "set" else "set",
     }
     ranked = compare(run(tmp_path / "a.csv", scores, **columns)).ablation
-    assert [(worth.skill, worth.standing) for worth in ranked] == [
+    assert [(entry.skill, entry.standing) for entry in ranked] == [
         ("vital", "load-bearing"),
         ("some", "can't tell yet"),
         ("idle", "dead weight"),
@@ -107,17 +113,19 @@ def test_an_ablation_is_ranked(tmp_path):
     ]
 
 
+@pytest.mark.quick
 def test_a_change_of_tool_sequence(tmp_path):
     tools = {"none": "edit edit finish", "a": "read read edit finish"}
     path = run(
         tmp_path / "a.csv", {"none": [0], "a": [0]}, tool_sequence=lambda arm, *_: tools[arm]
     )
-    assert [vars(habit) for habit in compare(path).pairs[0].habits] == [
+    assert [vars(change) for change in compare(path).pairs[0].habits] == [
         {"tools": "edit finish", "was": 1, "now": 0},
         {"tools": "read edit finish", "was": 0, "now": 1},
     ]
 
 
+@pytest.mark.quick
 def test_what_differs_between_runs_is_said(tmp_path):
     old = run(tmp_path / "old.csv", {"none": [0], "a": [0]}, engine="1")
     one = run(tmp_path / "one.csv", {"none": [0], "a": [100]}, engine="2")
@@ -132,6 +140,7 @@ def test_what_differs_between_runs_is_said(tmp_path):
     assert any("engine, harness. That is more than one thing" in note for note in notes)
 
 
+@pytest.mark.quick
 def test_against_a_model_pairs_like_with_like(tmp_path):
     scores = {f"{model}/{arm}": [0] for model in "xy" for arm in ("none", "a")}
     columns = {
@@ -142,12 +151,14 @@ def test_against_a_model_pairs_like_with_like(tmp_path):
     assert [(p.arm, p.against) for p in pairs] == [("x/none", "y/none"), ("x/a", "y/a")]
 
 
+@pytest.mark.quick
 def test_formatting_that_only_one_arm_had_is_left_out(tmp_path):
     run(tmp_path / "a.csv", {"none": [100] * 9, "a": [100] * 9})
     run(tmp_path / "noise.csv", {"a": [[100, 0]] * 9}, variant=lambda a, t, r: "x" * (r - 1))
     assert compare(tmp_path).pairs[0].difference == 0
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("column", "cell", "value"),
     [
@@ -163,6 +174,7 @@ def test_numbers_as_spreadsheets_spell_them(tmp_path, column, cell, value):
     assert list(load(run(tmp_path / "a.csv", {"none": [0]}, **{column: cell}))[column]) == [value]
 
 
+@pytest.mark.quick
 def test_a_folder_gives_its_runs_and_nothing_else(tmp_path):
     run(tmp_path / "a.csv", {"none": [0]})
     run(tmp_path / "20260101T000000Z-smoke.csv", {"none": [100, 100]})
@@ -170,6 +182,7 @@ def test_a_folder_gives_its_runs_and_nothing_else(tmp_path):
     assert [(arm.tasks, arm.score) for arm in compare(tmp_path).arms] == [(1, 0)]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("cell", "name", "time"),
     [
@@ -185,6 +198,7 @@ def test_dates_are_read_and_never_guessed(tmp_path, cell, name, time):
     assert (None if pd.isna(found) else f"{found:%Y-%m-%d %H:%M}") == time
 
 
+@pytest.mark.quick
 def test_no_baseline_is_invented(tmp_path):
     path = run(tmp_path / "a.csv", {"old": [0], "new": [100]})
     assert compare(path).pairs == []
@@ -199,6 +213,7 @@ def test_all_zeros_and_all_errors_are_said_plainly(tmp_path):
     assert "Nothing was measured" in compare(run(tmp_path / "c.csv", {"none": [None]})).notes[0]
 
 
+@pytest.mark.quick
 def test_across_runs_arms_match_by_set_up_and_not_by_name(tmp_path):
     first = run(tmp_path / "first.csv", {"none": [0]})
     renamed = run(tmp_path / "renamed.csv", {"m/none": [100]})
@@ -208,6 +223,7 @@ def test_across_runs_arms_match_by_set_up_and_not_by_name(tmp_path):
     assert compare([renamed, first]).arms == compare([first, renamed]).arms
 
 
+@pytest.mark.quick
 def test_two_versions_of_an_arm_are_kept_apart(tmp_path):
     old = run(tmp_path / "old.csv", {"tdd": [100]}, skills_sha256="1")
     new = run(tmp_path / "new.csv", {"tdd": [0]}, skills_sha256="2")
@@ -215,6 +231,7 @@ def test_two_versions_of_an_arm_are_kept_apart(tmp_path):
     assert (pair.arm, pair.losses) == ("tdd@new", 1)
 
 
+@pytest.mark.quick
 def test_two_versions_of_a_task_are_not_paired(tmp_path):
     old = run(tmp_path / "old.csv", {"none": [100]}, task_sha256="1")
     new = run(tmp_path / "new.csv", {"tdd": [0]}, task_sha256="2")
@@ -242,6 +259,7 @@ def test_a_csv_saved_again_reads_the_same(delimiter, encoding, title, order, poi
         assert compare(saved).arms[0].score == 66.75
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -270,6 +288,7 @@ def test_names_stay_text_in_the_terminal(tmp_path):
     assert r"[/bold]\x1b]0;x\x07" in output
 
 
+@pytest.mark.quick
 def test_a_run_stopped_before_its_first_row_does_not_spoil_the_others(tmp_path, caplog):
     (tmp_path / "empty.csv").write_text(HEADER)
     result = compare([tmp_path / "empty.csv", run(tmp_path / "a.csv", {"none": [100]})])

@@ -11,6 +11,8 @@ from skillbench.analysis.plots import history
 
 from helpers import run
 
+pytestmark = pytest.mark.quick
+
 SCORES = {"none": [[0, 100], [100, 100], [0, 0]], "a": [[100, 0], [100, 100], [100, 0]]}
 SHAKY = [0, 100, 100, 100, 100]
 

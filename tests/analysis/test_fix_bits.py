@@ -46,6 +46,7 @@ def test_a_quick_run_compares_by_itself(tmp_path):
     assert "Task by arm" not in page
 
 
+@pytest.mark.quick
 def test_the_smallest_differences_keep_their_exact_p(tmp_path):
     changes = np.random.default_rng(0).integers(-9, 15, 12) / 10_000
     path = measured(tmp_path / "a.csv", {"none": BITS, "a": (BITS + changes).round(4)})
@@ -53,6 +54,7 @@ def test_the_smallest_differences_keep_their_exact_p(tmp_path):
     assert compare(path).fix_bits[0].p_value == pytest.approx(expected.pvalue)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("size", "p_value", "has_interval"), [(4, 0.25, True), (12, 1, False)])
 def test_tasks_of_one_commit_are_one_piece_of_evidence(tmp_path, size, p_value, has_interval):
     bits, commits = {"none": BITS, "a": times(2)}, lambda arm, task, _: task // size
@@ -61,6 +63,7 @@ def test_tasks_of_one_commit_are_one_piece_of_evidence(tmp_path, size, p_value, 
     assert pair.direction == "can't tell yet"
 
 
+@pytest.mark.quick
 def test_the_proxy_changes_no_verdict(tmp_path):
     scores = {"none": [0] * 6, "a": [100] * 6}
     plain = compare(run(tmp_path / "plain.csv", scores))
@@ -78,6 +81,7 @@ def test_the_proxy_changes_no_verdict(tmp_path):
     assert [(arm.pass_rate, arm.trials) for arm in mixed.arms] == [(0, 6), (1, 6), (None, 0)]
 
 
+@pytest.mark.quick
 def test_only_like_is_paired_with_like(tmp_path):
     result = compare(measured(tmp_path / "a.csv", {"none": BITS, "a": [*BITS[:9], "", "", ""]}))
     assert (result.fix_bits[0].tasks, result.fix_bits[0].difference) == (9, 0)
@@ -86,6 +90,7 @@ def test_only_like_is_paired_with_like(tmp_path):
     assert compare(measured(tmp_path / "b.csv", bits, fix_bits_sha256=versions)).fix_bits == []
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("score", "columns", "suggests"),
     [(0, {}, True), (100, {}, False), (0, {"fix_bits": 1}, False), (0, {"agent": "tools"}, False)],
@@ -107,6 +112,7 @@ def gate(tmp_path):
     return gate
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("bits", "code"),
     [
@@ -125,6 +131,7 @@ def test_a_limit_on_growth(gate, bits, code):
     assert gate(bits, max_bits_growth=5, confirm=True).exit_code == code
 
 
+@pytest.mark.quick
 def test_the_gate_uses_the_proxy_only_when_asked(gate):
     full, worse = [100] * 12, times(2)
     assert [gate(worse, full, full, max_bits_growth=x).exit_code for x in (None, 5)] == [0, 1]
@@ -135,6 +142,7 @@ def test_the_gate_uses_the_proxy_only_when_asked(gate):
         assert (arm.status, arm.notes) == ("passed", ["Only fix_bits were checked, and no scores."])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("setup", "reason"),
     [
@@ -150,6 +158,7 @@ def test_what_cannot_be_gated(gate, setup, reason):
     assert (result.exit_code, reason in " ".join(result.arms[0].reasons)) == (3, True)
 
 
+@pytest.mark.quick
 def test_growth_that_formatting_alone_has_caused_does_not_fail(tmp_path):
     noise = run(
         tmp_path / "noise.csv",
@@ -163,6 +172,7 @@ def test_growth_that_formatting_alone_has_caused_does_not_fail(tmp_path):
     assert [skillbench.gate(x, root=tmp_path, max_bits_growth=1).exit_code for x in runs] == [0, 1]
 
 
+@pytest.mark.quick
 def test_every_output_names_the_proxy(gate, tmp_path):
     files = {name: tmp_path / name for name in ("markdown", "junit", "svg")}
     gate(times(2), max_bits_growth=5, **files)
@@ -171,6 +181,7 @@ def test_every_output_names_the_proxy(gate, tmp_path):
     assert [junit.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("2101")
 
 
+@pytest.mark.quick
 def test_a_baseline_needs_figures(gate):
     with pytest.raises(SkillbenchError, match="fix_bits for few or no tasks"):
         gate(BITS, before=[""] * 12)

@@ -24,6 +24,7 @@ def gate(tmp_path):
     return gate
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("before", "after", "columns", "failing"),
     [
@@ -44,10 +45,12 @@ def gate(tmp_path):
 def test_what_fails(gate, before, after, columns, failing):
     result = gate(before, after, columns)
     (arm,) = result.arms
-    assert ["suite"] * arm.failed + [task.task_id for task in arm.tasks if task.failed] == failing
+    failed_tasks = [task.task_id for task in arm.tasks if task.failed]
+    assert (["suite", *failed_tasks] if arm.failed else failed_tasks) == failing
     assert (result.exit_code, bool(result)) == (int(bool(failing)), not failing)
 
 
+@pytest.mark.quick
 def test_identical_greedy_repeats_are_one_piece_of_evidence(gate):
     variants = {"variant": lambda arm, task, repeat: "" if repeat <= 5 else repeat}
     before = [STEADY + STEADY] * 5 + [STEADY + SHAKY]
@@ -55,10 +58,12 @@ def test_identical_greedy_repeats_are_one_piece_of_evidence(gate):
     assert not gate(before, [0, 0, 0, 100, 100, 100], GREEDY | variants)
 
 
+@pytest.mark.quick
 def test_formatting_that_the_baseline_never_had_is_left_out(gate):
     assert gate(TEN, [[100, 0]] * 10, GREEDY, {"variant": lambda a, t, repeat: "x" * (repeat - 1)})
 
 
+@pytest.mark.quick
 def test_formatting_that_moves_every_task_widens_the_band(gate):
     variants = {"variant": lambda arm, task, repeat: repeat}
     before = [[100, 100, 100, 100, 50]] * 30
@@ -66,6 +71,7 @@ def test_formatting_that_moves_every_task_widens_the_band(gate):
     assert not gate(before, [40] * 30, GREEDY | variants)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("after", "now", "reason"),
     [
@@ -88,6 +94,7 @@ def test_what_cannot_be_compared(gate, after, now, reason):
     assert (result.exit_code, reason in " ".join(result.arms[0].reasons)) == (3, True)
 
 
+@pytest.mark.quick
 def test_new_tasks_and_a_few_errors_are_reported_and_do_not_fail(gate):
     (arm,) = gate(TEN, [None, *TEN[1:], 0]).arms
     assert (arm.status, arm.new_tasks, arm.notes) == (
@@ -97,22 +104,26 @@ def test_new_tasks_and_a_few_errors_are_reported_and_do_not_fail(gate):
     )
 
 
+@pytest.mark.quick
 def test_errors_on_the_few_tasks_that_scored_are_too_many(gate):
     assert gate([100] + [0] * 29, [None] + [0] * 29).exit_code == 3
 
 
+@pytest.mark.quick
 def test_a_new_task_for_another_agent_changes_nothing(gate):
     agents = {"agent": lambda arm, task, _: "tools" if task == 10 else "edit"}
     (arm,) = gate(TEN, {"m/tdd": [*TEN, 0]}, GREEDY | agents | {"skills": "tdd"}).arms
     assert (arm.status, arm.changed, arm.against) == ("passed", [], "tdd")
 
 
+@pytest.mark.quick
 def test_more_broken_tasks_are_no_excuse_for_one(gate):
     before = [SHAKY] * 20 + [STEADY] * 180
     for broken in (1, 6, 12):
         assert not gate(before, before[:-broken] + [[0] * 5] * broken, SAMPLED)
 
 
+@pytest.mark.quick
 def test_a_gate_that_could_not_fail_says_so(gate):
     def says_so(*arguments):
         return "Even a score of zero" in " ".join(gate(*arguments).arms[0].notes)
@@ -120,12 +131,14 @@ def test_a_gate_that_could_not_fail_says_so(gate):
     assert (says_so(TEN[:5], TEN[:5], SAMPLED), says_so(TEN, TEN, SAMPLED)) == (True, False)
 
 
+@pytest.mark.quick
 def test_variants_of_a_sampled_model_only_widen_the_band(gate):
     variants = {"variant": lambda arm, task, repeat: "" if repeat <= 5 else repeat}
     (arm,) = gate([[50] * 5 + STEADY] * 30, [[50] * 5] * 30, SAMPLED | variants).arms
     assert (arm.was, arm.status) == (50, "passed")
 
 
+@pytest.mark.quick
 def test_arms_are_matched_by_what_they_are(gate):
     before, after = {"none": TEN, "tdd": TEN}, {"m/none": TEN, "tdd": ONE_LOST, "new": TEN}
     result = gate(before, after)
@@ -136,6 +149,7 @@ def test_arms_are_matched_by_what_they_are(gate):
         gate(before, after, arm="typo")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("limit", "more"),
     [
@@ -150,6 +164,7 @@ def test_limits_on_growth(gate, limit, more):
     assert gate(TEN, TEN, GREEDY, **{limit: 50}).exit_code == 3
 
 
+@pytest.mark.quick
 def test_the_baseline_has_a_line_for_each_task(gate, tmp_path):
     gate([SHAKY, STEADY], TEN, SAMPLED | {"pin_sha256": "abc"})
     text = (tmp_path / ".bench/baseline.json").read_text()
@@ -174,15 +189,9 @@ def test_the_command_names_what_fell_and_text_stays_text(gate, tmp_path):
     files = ["--markdown", "a.md", "--junit", "a.xml", "--svg", "a.svg"]
     said = cli(tmp_path, "gate", "new.csv", *files, code=1).stdout
     assert "FAIL 000: 100 to 0" in said
-    assert (
-        "<b>|[a](http://x)" in said.partition("(skills:")[2],
-        "baseline: skills." in said,
-        "\x1b" in said,
-    ) == (
-        True,
-        True,
-        False,
-    )
+    assert "<b>|[a](http://x)" in said.partition("(skills:")[2]
+    assert "baseline: skills." in said
+    assert "\x1b" not in said
 
     html = MarkdownIt().enable("table").render((tmp_path / "a.md").read_text())
     assert [html.count(part) for part in ("<td", "<b>", "<a ", "<code", "@all")] == [6, 0, 0, 0, 0]

@@ -9,14 +9,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from skillbench.analysis.permutation import Chance, each_at_most, reshuffled, sum_at_most
-from skillbench.analysis.statistics import Differences, holm
+from skillbench.analysis.statistics import (
+    Differences,
+    NullDistribution,
+    holm,
+    p_of_each,
+    p_of_sum,
+    reshuffled,
+)
+
+pytestmark = pytest.mark.quick
 
 SCORES = st.sampled_from([0, 25, 100 / 3, 50, 100])
 
 
 def differences(changes):
-    return Differences.of(changes, range(len(changes)))
+    return Differences.of(changes, range(len(changes)), span=100)
 
 
 @settings(max_examples=40)
@@ -47,18 +55,18 @@ def test_the_gates_test_counts_every_reshuffle(tasks):
 
     options = [list(changes(scores)) for scores in tasks]
     observed, worlds = [own[0] for own in options], list(product(*options))
-    chances = [reshuffled(tuple(sorted(scores)), len(scores) // 2) for scores in tasks]
+    nulls = [reshuffled(tuple(sorted(scores)), len(scores) // 2) for scores in tasks]
     expected = fmean(sum(world) <= sum(observed) + 1e-6 for world in worlds)
-    assert sum_at_most(chances, observed) == pytest.approx(expected)
+    assert p_of_sum(nulls, observed) == pytest.approx(expected)
 
 
 def test_simes_rule_agrees_with_scipy_where_every_p_value_can_occur():
-    uniform = Chance(tuple(range(1, 101)), (0.01,) * 100)
+    uniform = NullDistribution(tuple(range(1, 101)), (0.01,) * 100)
     observed = [1, 40, 2, 2, 90]
     expected = stats.false_discovery_control([value / 100 for value in observed])
-    assert each_at_most([uniform] * 5, observed) == pytest.approx(list(expected))
-    steady = Chance((0,), (1,))
-    assert each_at_most([uniform, steady], [1, 0]) == pytest.approx([0.01, 1])
+    assert p_of_each([uniform] * 5, observed) == pytest.approx(list(expected))
+    steady = NullDistribution((0,), (1,))
+    assert p_of_each([uniform, steady], [1, 0]) == pytest.approx([0.01, 1])
 
 
 @pytest.mark.parametrize(("tasks", "share"), list(product([10, 30], [0.05, 0.1, 0.5, 0.9])))

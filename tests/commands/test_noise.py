@@ -36,6 +36,7 @@ def meaning(text):
             yield token.type, token.content
 
 
+@pytest.mark.quick
 @given(st.lists(st.sampled_from(LINES), max_size=6), st.sampled_from(VARIANTS))
 def test_a_variant_keeps_the_meaning(lines, style):
     text = "\n".join(lines)
@@ -101,8 +102,7 @@ def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, pup
         skillbench.gate(csv, root=tmp_path, confirm=True)
 
 
-def test_what_measures_noise_never_reads_the_cache(tmp_path, puppet, monkeypatch):
-    monkeypatch.setenv("SKILLBENCH_TRIALS_MB", "1")
+def test_what_measures_noise_never_reads_the_cache(tmp_path, puppet):
     task(tmp_path, max_steps=1)
     (tmp_path / "writer.toml").write_text('tools = ["write"]')
     given = {"root": tmp_path, "agents": [tmp_path / "writer.toml"]}

@@ -1,1 +1,3 @@
-"""The baseline, the gate that holds a run to it, and the forms that its answer takes."""
+"""The gate: `baseline` records a good run, `check` holds a later one to it, and `outputs` writes
+the `result` out.
+"""

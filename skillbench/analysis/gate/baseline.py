@@ -2,19 +2,26 @@
 
 import json
 import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import pandas as pd
 from pydantic import Field, model_validator
 
-from skillbench.analysis.changes import setup_of
-from skillbench.analysis.gate.drops import can_fail
-from skillbench.analysis.grouping import Group, group_arms
-from skillbench.analysis.load import load_trials
+from skillbench.analysis.arms import ArmTrials, group_arms, setup_of
+from skillbench.analysis.load import load_one_run, or_none
+from skillbench.analysis.metrics import (
+    SCORE,
+    MeanChange,
+    TaskValues,
+    change_by_task,
+    overall_change,
+)
 from skillbench.analysis.noise import spread_of
-from skillbench.analysis.summary import number
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.storage import Record, Stored, Text, digest, write_bytes
@@ -22,38 +29,42 @@ from skillbench.text import StrPath, count
 
 log = logging.getLogger(__name__)
 
+# The chances of a false alarm from the suite's score, and from any task's. They add up to under 5%.
+ALPHA_SUITE, ALPHA_TASKS = 0.025, 0.02
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
+COSTS = ("tokens", "seconds", "calls")
 
 Points = Annotated[float, Field(ge=0, le=100)]
 Bits = Annotated[float, Field(ge=0, lt=1e15)]
-PLAIN = "plain"  # the name of the formatting that is no variant
+Scores = Mapping[str, Sequence[float]]  # by task
 
 
 class TaskRecord(Record):
-    """The costs are means for one trial."""
+    """One task's results. The costs are means for one trial."""
 
-    scores: list[Points] = Field([], max_length=20_000)  # none from the quick mode
+    scores: list[Points] = Field([], max_length=20_000)  # none from `--fix-bits-only`
     dead_band: Points = 0
     tokens: float | None = Field(None, ge=0)
     seconds: float | None = Field(None, ge=0)
     calls: float | None = Field(None, ge=0)
-    fix_bits: dict[str, Bits] = {}  # by formatting
-    skills: str = ""  # that it exercises
+    fix_bits: dict[str, Bits] = {}  # by variant of formatting, or "plain"
+    skills: str = ""  # that the task exercises
     sha256: str = ""
     judge_sha256: str = ""
-    trials: str = ""  # a short hash of each one's id and score, by which to know its copies
+    trials: str = ""  # a short hash of each trial's id and score, by which to know its copies
 
     @property
     def score(self) -> float:
         return fmean(self.scores)
 
-    def holds(self, other: "TaskRecord") -> bool:
-        """Whether all of the other's trials are copies of these."""
-        theirs = set(other.trials.split())
-        return bool(theirs) and theirs <= set(self.trials.split())
+    def is_copy_of(self, other: "TaskRecord") -> bool:
+        """Whether all of these trials are among the other's."""
+        return bool(self.trials) and set(self.trials.split()) <= set(other.trials.split())
 
 
 class ArmRecord(Record):
+    """One arm's results. `Spread` explains `greedy`, `repeatable` and `dead_band`."""
+
     arm: Text
     setup: dict[str, str] = {}  # the pin, the agent and the skills, by their columns
     greedy: bool = False
@@ -62,14 +73,36 @@ class ArmRecord(Record):
     tasks: dict[Text, TaskRecord] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
+    def _has_figures_for_every_task(self) -> Self:
+        is_bits_only = self.is_bits_only
         for name, task in self.tasks.items():
-            if not (task.fix_bits if self.is_quick else task.scores):
+            if not (task.fix_bits if is_bits_only else task.scores):
                 raise ValueError(f"the task {name!r} needs `scores`")
         return self
 
+    @classmethod
+    def of(cls, arm: ArmTrials, may_repeat: bool = True) -> Self:
+        """An arm as a baseline stores it. The gate puts the run that it checks in this form too."""
+        setup, tasks = _stored_setup(arm.rows), _task_fields(arm)
+        if arm.is_bits_only:
+            records = {name: TaskRecord(**task) for name, task in tasks.items() if task["fix_bits"]}
+            return cls(arm=arm.name, setup=setup, tasks=records)
+        spread = spread_of(arm, may_repeat)
+        records = {
+            name: TaskRecord(**tasks[name], scores=scores, dead_band=spread.dead_bands[name])
+            for name, scores in spread.scores.items()
+        }
+        return cls(
+            arm=arm.name,
+            setup=setup,
+            greedy=spread.greedy,
+            repeatable=spread.repeatable,
+            dead_band=spread.dead_band,
+            tasks=records,
+        )
+
     @property
-    def is_quick(self) -> bool:
+    def is_bits_only(self) -> bool:
         return not any(task.scores for task in self.tasks.values())
 
     @property
@@ -79,73 +112,39 @@ class ArmRecord(Record):
     @property
     def is_exact(self) -> bool:
         """Greedy, and with no sign of noise, so that any drop is real."""
-        bands = (
-            task.dead_band + max(task.scores) - min(task.scores) for task in self.tasks.values()
-        )
-        return self.greedy and not self.dead_band and not any(bands)
+        varies = any(task.dead_band or len(set(task.scores)) > 1 for task in self.tasks.values())
+        return self.greedy and not self.dead_band and not varies
 
-    @classmethod
-    def of(cls, group: Group, may_repeat: bool = True) -> "ArmRecord":
-        bits = _bits_by_task(group)
-        tasks = (group.rows if group.is_quick else group.scored).groupby("task_id")
-        labels = tasks[["task_skills", "task_sha256", "judge_sha256"]].first().to_dict("index")
-        records = {
-            str(name): TaskRecord(
-                fix_bits=bits.get(str(name), {}),
-                skills=cells["task_skills"],
-                sha256=cells["task_sha256"],
-                judge_sha256=cells["judge_sha256"],
-            )
-            for name, cells in labels.items()
-        }
-        if group.is_quick:
-            return cls(arm=group.arm, setup=_setup(group), tasks={n: records[n] for n in bits})
-        spread, marks = spread_of(group, may_repeat), _marks(group.scored)
-        costs = tasks[["tokens", "seconds", "calls"]].mean().round(2).to_dict("index")
-        return cls(
-            arm=group.arm,
-            setup=_setup(group),
-            greedy=spread.greedy,
-            repeatable=spread.repeatable,
-            dead_band=spread.dead_band,
-            tasks={
-                name: records[name].model_copy(
-                    update={str(cost): number(mean) for cost, mean in costs[name].items()}
-                    | {"scores": own, "dead_band": spread.dead_bands[name], "trials": marks[name]}
-                )
-                for name, own in spread.scores.items()
-            },
-        )
+    def score_changes(
+        self, scores: Scores, threshold: float, arms: int = 1, copies: Collection[str] = ()
+    ) -> tuple[MeanChange, dict[str, MeanChange]]:
+        """From this record to `scores`: the change in the suite's score, and in each task's.
 
+        The chance of a false alarm is shared among `arms`. `copies` are the tasks whose trials
+        are this record's own.
+        """
+        tasks = [
+            TaskValues(self.tasks[name].scores, now, cluster=name, is_copy=name in copies)
+            for name, now in scores.items()
+        ]
+        suite_alpha, task_alpha = ALPHA_SUITE / arms, ALPHA_TASKS / arms
+        if self.is_exact:
+            suite_alpha = task_alpha = 1  # any p will do
+        suite = overall_change(SCORE, tasks, max(threshold, self.dead_band), suite_alpha)
+        allowed = [max(threshold, self.tasks[name].dead_band) for name in scores]
+        each = change_by_task(SCORE, tasks, allowed, task_alpha)
+        return suite, dict(zip(scores, each, strict=True))
 
-def _setup(group: Group) -> dict[str, str]:
-    rows = group.rows
-    settings = {
-        name: "+".join(f"{value:g}" for value in sorted(rows[name].dropna().unique()))
-        for name in SETTINGS
-    }
-    settings["fix_bits_sha256"] = "+".join(sorted(set(rows["fix_bits_sha256"]) - {""}))
-    return {key: text for key, text in {**setup_of(rows), **settings}.items() if text}
-
-
-def _bits_by_task(group: Group) -> dict[str, dict[str, float]]:
-    found: dict[str, dict[str, float]] = {}
-    for task, variant, bits in group.bits.reset_index()[["task_id", "variant", "fix_bits"]].values:
-        found.setdefault(task, {})[variant or PLAIN] = round(bits, 4)
-    return found
-
-
-def _marks(trials: pd.DataFrame) -> dict[str, str]:
-    """A task has none if one of its trials has no id."""
-    found: dict[str, list[str]] = {}
-    for task, trial, score in trials[["task_id", "trial_id", "score"]].values:
-        found.setdefault(task, []).append(trial and digest(trial, score)[:8])
-    return {task: " ".join(marks) if all(marks) else "" for task, marks in found.items()}
+    def can_fail(self, like: Scores, threshold: float, arms: int = 1) -> bool:
+        """Whether a run with as many scores as `like` would fail if they were all zero."""
+        zeros = {name: [0.0] * len(scores) for name, scores in like.items()}
+        suite, tasks = self.score_changes(zeros, threshold, arms)
+        return suite.failed or any(task.failed for task in tasks.values())
 
 
 class Baseline(Stored):
     run: str = ""
-    # How to score against it, so that each side has as much evidence. `score --baseline` does so.
+    # What `score --baseline` runs, so that each side has as much evidence.
     repeats: int = Field(1, ge=1)
     variants: int = Field(0, ge=0)
     arms: list[ArmRecord] = Field(min_length=1)
@@ -157,28 +156,18 @@ class Baseline(Stored):
         return cls.read(path, is_json=True)
 
     def write(self, path: Path) -> None:
-        """One line to a task, so that a diff shows which ones moved."""
-
-        def line(value: object) -> str:
-            return json.dumps(value, ensure_ascii=False)
-
+        """JSON with one line to a task, so that a diff shows which ones moved."""
+        dumps = partial(json.dumps, ensure_ascii=False)
         arms = []
         for arm in self.arms:
-            head = json.dumps(arm.model_dump(exclude={"tasks"}), ensure_ascii=False, indent=1)
+            head = dumps(arm.model_dump(exclude={"tasks"}), indent=1).removesuffix("\n}")
             tasks = ",\n".join(
-                f"  {line(name)}: {line(task.model_dump(exclude_defaults=True))}"
+                f"  {dumps(name)}: {dumps(task.model_dump(exclude_defaults=True))}"
                 for name, task in arm.tasks.items()
             )
-            arms.append(f'{head[:-2]},\n "tasks": {{\n{tasks}\n }}\n}}')
-        top = line(self.model_dump(exclude={"arms"}))[:-1] + ', "arms": [\n'
-        write_bytes(path, (top + ",\n".join(arms) + "\n]}\n").encode())
-
-
-def one_run(csv: Path) -> pd.DataFrame:
-    trials = load_trials(csv)
-    if trials["run"].nunique() > 1:
-        raise SkillbenchError(f"{csv} holds several runs, by its `run_id`. Give just one.")
-    return trials
+            arms.append(head + ',\n "tasks": {\n' + tasks + "\n }\n}")
+        head = dumps(self.model_dump(exclude={"arms"})).removesuffix("}")
+        write_bytes(path, (head + ', "arms": [\n' + ",\n".join(arms) + "\n]}\n").encode())
 
 
 @explained()
@@ -186,60 +175,97 @@ def baseline(
     csv: StrPath, *, out: StrPath | None = None, arm: str | None = None, root: StrPath = "."
 ) -> Path:
     """Accept a run, or one of its arms, as good. Returns the path of the file written."""
-    groups = group_arms(one_run(Path(csv)))
-    if len({group.arm for group in groups}) < len(groups):
-        raise SkillbenchError(f"In {csv}, an arm has several pins or versions. Run it again.")
-    chosen = [group for group in groups if arm in (None, group.arm)]
-    if groups and not chosen:
-        names = ", ".join(group.arm for group in groups)
-        raise SkillbenchError(f"{csv} has no arm {arm!r}. Give --arm one of: {names}.")
-    if not chosen or any(2 * len(group.scored) < len(group.trials) for group in chosen):
-        raise SkillbenchError(
-            f"{csv} has an arm with few or no scored trials. Mend its errors first."
-        )
-    for group in chosen:
-        if group.is_quick and 2 * len(group.bits) < len(group.rows.groupby(["task_id", "variant"])):
-            raise SkillbenchError(
-                f"In {csv}, {group.arm} has fix_bits for few or no tasks. See its `detail` column."
-            )
-    records = list(map(ArmRecord.of, chosen))
-    for group, record in zip(chosen, records, strict=True):
-        if lost := sorted(set(group.rows["task_id"]) - record.tasks.keys()):
-            log.warning(
-                "%s: the gate won't cover %s with %s, such as %s.",
-                *(record.arm, count(len(lost), "task")),
-                *("no fix_bits" if record.is_quick else "only errors", lost[0]),
-            )
-        log.info("%s: %s", record.arm, _outline(record))
     path = Path(out or Path(root) / BASELINE)
     if path.suffix.lower() == ".csv":
         raise SkillbenchError(
             f"A baseline is JSON, and would replace {path}. Choose another --out."
         )
-    trials = pd.concat(group.rows if group.is_quick else group.scored for group in chosen)
-    repeats = trials.loc[trials["variant"] == "", "repeat"].nunique() or 1
-    needs_variants = all(record.greedy or record.is_quick for record in records)
-    variants = len(set(trials["variant"]) - {""}) if needs_variants else 0
-    repeats = 1 if all(record.repeatable or record.is_quick for record in records) else repeats
-    Baseline(run=chosen[0].runs[0][1], repeats=repeats, variants=variants, arms=records).write(path)
+    arms = _usable_arms(Path(csv), arm)
+    records = list(map(ArmRecord.of, arms))
+    for source, record in zip(arms, records, strict=True):
+        if lost := sorted(set(source.rows["task_id"]) - record.tasks.keys()):
+            why = "no fix_bits" if record.is_bits_only else "only errors"
+            which = f"{count(len(lost), 'task')} with {why}, such as {lost[0]}"
+            log.warning("%s: the gate won't cover %s.", record.arm, which)
+        log.info("%s: %s", record.arm, _describe(record))
+
+    rows = pd.concat(map(_measured_rows, arms))
+    repeats, variants = 1, 0
+    if not all(record.repeatable or record.is_bits_only for record in records):
+        repeats = rows.loc[rows["variant"] == "", "repeat"].nunique() or 1
+    if all(record.greedy or record.is_bits_only for record in records):
+        variants = len(set(rows["variant"]) - {""})
+    Baseline(run=arms[0].first("run"), repeats=repeats, variants=variants, arms=records).write(path)
     return path
 
 
-def _outline(record: ArmRecord) -> str:
-    tasks = count(len(record.tasks), "task")
-    if record.is_quick:
-        return f"fix_bits on {tasks}, and no scores. The gate will need --max-bits-growth."
-    band = f"a dead band of {record.dead_band:.1f}"
-    return f"{record.score:.1f} on {tasks}, with {band}. {_advice(record)}"
+def _measured_rows(arm: ArmTrials) -> pd.DataFrame:
+    return arm.rows if arm.is_bits_only else arm.scored
 
 
-def _advice(record: ArmRecord) -> str:
-    if not can_fail(record, {name: task.scores for name, task in record.tasks.items()}, 0):
-        return "No run like it could fail: it has too few passes, tasks or repeats for its noise."
-    if max(len(task.scores) for task in record.tasks.values()) > 1:
-        return "It shows no noise, so any task's drop will fail." if record.is_exact else ""
-    if record.is_exact:
-        return (
-            "Any task's drop will fail, even from a rewording. `skillbench noise` allows for that."
+def _stored_setup(rows: pd.DataFrame) -> dict[str, str]:
+    setup = dict(setup_of(rows))
+    for name in SETTINGS:
+        setup[name] = "+".join(f"{value:g}" for value in sorted(rows[name].dropna().unique()))
+    setup["fix_bits_sha256"] = "+".join(sorted(set(rows["fix_bits_sha256"]) - {""}))
+    return {column: text for column, text in setup.items() if text}
+
+
+def _task_fields(arm: ArmTrials) -> dict[str, dict[str, Any]]:
+    """Each task's fields of `TaskRecord`, but for its scores and dead band."""
+    by_task = _measured_rows(arm).groupby("task_id")
+    labels = by_task[["task_skills", "task_sha256", "judge_sha256"]].first()
+    tasks: dict[str, dict[str, Any]] = {}
+    for name, skills, sha256, judge in labels.itertuples():
+        tasks[name] = {"skills": skills, "sha256": sha256, "judge_sha256": judge, "fix_bits": {}}
+    costs = arm.scored.groupby("task_id")[list(COSTS)].mean().round(2)
+    for name, *means in costs.itertuples():
+        tasks[name].update(zip(COSTS, map(or_none, means), strict=True))
+    for name, variant, bits in arm.bits.reset_index()[["task_id", "variant", "fix_bits"]].values:
+        if name in tasks:
+            tasks[name]["fix_bits"][variant or "plain"] = round(bits, 4)
+    hashes = defaultdict(list)
+    for name, trial_id, score in arm.scored[["task_id", "trial_id", "score"]].values:
+        hashes[name].append(digest(trial_id, score)[:8] if trial_id else "")
+    for name, own in hashes.items():
+        tasks[name]["trials"] = " ".join(own) if all(own) else ""  # copies are known only by id
+    return tasks
+
+
+def _usable_arms(csv: Path, name: str | None) -> list[ArmTrials]:
+    arms = group_arms(load_one_run(csv))
+    names = [arm.name for arm in arms]
+    if len(set(names)) < len(names):
+        raise SkillbenchError(f"In {csv}, an arm has several pins or versions. Run it again.")
+    chosen = [arm for arm in arms if name in (None, arm.name)]
+    if arms and not chosen:
+        raise SkillbenchError(f"{csv} has no arm {name!r}. Give --arm one of: {', '.join(names)}.")
+    if not chosen or any(len(arm.scored) < len(arm.trials) / 2 for arm in chosen):
+        raise SkillbenchError(
+            f"{csv} has an arm with few or no scored trials. Mend its errors first."
         )
-    return "With one repeat, only a large drop can fail. `skillbench noise` gives a sharper one."
+    for arm in chosen:
+        if arm.is_bits_only and len(arm.bits) < len(arm.rows.groupby(["task_id", "variant"])) / 2:
+            raise SkillbenchError(
+                f"In {csv}, {arm.name} has fix_bits for few or no tasks. See its `detail` column."
+            )
+    return chosen
+
+
+def _describe(record: ArmRecord) -> str:
+    """What was recorded, and how small a drop the gate will be able to see."""
+    tasks = count(len(record.tasks), "task")
+    if record.is_bits_only:
+        return f"fix_bits on {tasks}, and no scores. The gate will need --max-bits-growth."
+    scores = {name: task.scores for name, task in record.tasks.items()}
+    if not record.can_fail(scores, threshold=0):
+        power = "No run like it could fail: it has too few passes, tasks or repeats for its noise."
+    elif max(map(len, scores.values())) > 1:
+        power = "It shows no noise, so any task's drop will fail." if record.is_exact else ""
+    elif record.is_exact:
+        power = "Any task's drop will fail, even from a rewording. "
+        power += "`skillbench noise` allows for that."
+    else:
+        power = "With one repeat, only a large drop can fail. "
+        power += "`skillbench noise` gives a sharper one."
+    return f"{record.score:.1f} on {tasks}, with a dead band of {record.dead_band:.1f}. {power}"

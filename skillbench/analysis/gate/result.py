@@ -1,4 +1,4 @@
-"""The gate's answer."""
+"""What the gate returns. These fields are also its JSON."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Literal
@@ -8,13 +8,13 @@ EXIT_CODES: dict[Status, int] = {"passed": 0, "regression": 1, "not comparable":
 
 
 @dataclass(frozen=True)
-class TaskRuling:
+class GatedTask:
     task_id: str
     was: float
     now: float
     dead_band: float
     p_value: float  # corrected for the number of tasks
-    failed: bool  # by itself
+    failed: bool  # whether this task alone fails the gate
     skills: list[str]
     failure_modes: list[str]
 
@@ -24,45 +24,45 @@ class TaskRuling:
 
 
 @dataclass(frozen=True)
-class BitsRuling:
+class GatedBits:
     """Means over tasks, in bits for each byte of the true fix."""
 
     tasks: int
     was: float
     now: float
-    allowed: float  # of growth: the larger of the limit and the dead band
+    allowed: float  # how far they may rise: the larger of the limit and the dead band
     p_value: float
     failed: bool
-    unchecked: list[str]  # tasks for which the run has none
+    unchecked: list[str]  # the tasks for which the run has none
 
 
-@dataclass(frozen=True)
-class ArmRuling:
+@dataclass
+class GatedArm:
     arm: str
     against: str  # its name in the baseline
-    status: Status
-    reasons: list[str]  # why it did not pass
+    status: Status = "not comparable"
+    reasons: list[str] = field(default_factory=list)  # why it did not pass
     was: float | None = None
     now: float | None = None
-    allowed: float | None = None  # the larger of the threshold and the dead band
+    allowed: float | None = None  # how far it may fall: the larger of threshold and dead band
     p_value: float | None = None
     failed: bool = False  # on its overall score
-    tasks: list[TaskRuling] = field(default_factory=list)  # the furthest fallen first
-    changed: list[str] = field(default_factory=list)  # in the set-up
+    tasks: list[GatedTask] = field(default_factory=list)  # the largest drop first
+    changed: list[str] = field(default_factory=list)  # parts of the set-up
     growth: dict[str, float] = field(default_factory=dict)  # of each cost, as a share
-    over_limit: list[str] = field(default_factory=list)  # costs
-    fix_bits: BitsRuling | None = None  # if the gate was asked about them
+    over_limit: list[str] = field(default_factory=list)  # the costs that grew too much
+    fix_bits: GatedBits | None = None  # if the gate had a limit on them
     new_tasks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
-    def fallen(self) -> list[TaskRuling]:
+    def fallen(self) -> list[GatedTask]:
         return [task for task in self.tasks if task.drop > 0]
 
 
 @dataclass(frozen=True)
-class Gate:
-    arms: list[ArmRuling]
+class GateResult:
+    arms: list[GatedArm]
     notes: list[str]
 
     @property

@@ -1,0 +1,332 @@
+"""Hold a run to a baseline: match their arms, see that they can be compared, and compare them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, median_low
+
+import pandas as pd
+from pydantic import Field
+
+from skillbench.analysis.arms import IDENTITY, ArmTrials, Setup, changed_parts, setup_of
+from skillbench.analysis.gate.baseline import COSTS, SETTINGS, ArmRecord, Baseline, Scores
+from skillbench.analysis.gate.result import GatedArm, GatedBits, GatedTask, GateResult
+from skillbench.analysis.metrics import FIX_BITS, MeanChange, TaskValues, cluster_of, overall_change
+from skillbench.errors import SkillbenchError
+from skillbench.storage import Record
+from skillbench.text import count, some
+
+ALPHA_BITS = 0.025  # the chance of a false alarm from `fix_bits`, on top of that from scores
+MIN_RERUNS = 3  # of a sampled task, for `--confirm`
+_PIN = ("model", "engine", "back end", "model settings")
+
+
+class GateLimits(Record):
+    """The threshold is in points, and the rest are percentages."""
+
+    threshold: float = Field(3, ge=0, le=100)
+    max_errors: float = Field(10, ge=0, lt=100)
+    max_token_growth: float | None = Field(None, ge=0)
+    max_time_growth: float | None = Field(None, ge=0)
+    max_call_growth: float | None = Field(None, ge=0)
+    max_bits_growth: float | None = Field(None, ge=0)
+
+    @property
+    def by_cost(self) -> dict[str, float]:
+        limits = (self.max_token_growth, self.max_time_growth, self.max_call_growth)
+        return {cost: most for cost, most in zip(COSTS, limits, strict=True) if most is not None}
+
+
+@dataclass(frozen=True)
+class GateCheck:
+    baseline: Baseline
+    trials: pd.DataFrame
+    limits: GateLimits
+    only_arm: str | None = None  # its name in the run, or in the baseline
+    reruns: Mapping[str, Scores] = field(default_factory=dict)  # by the baseline's arm
+
+    def decide(self) -> GateResult:
+        matches, results = self.matches(), []
+        for base, arm in matches:
+            if arm is None or (arm.bits if arm.is_bits_only else arm.scored).empty:
+                results.append(GatedArm(base.arm, base.arm, reasons=[self._why_absent(base, arm)]))
+            else:
+                results.append(_ArmCheck(self, base, arm, len(matches)).decide())
+        others = sorted(set(self.trials["arm"]) - {arm.name for _, arm in matches if arm})
+        notes = [f"Not in the baseline: {some(others)}."] if others and not self.only_arm else []
+        return GateResult(results, notes)
+
+    def matches(self) -> Sequence[tuple[ArmRecord, ArmTrials | None]]:
+        """Each of the baseline's arms, with its counterpart in the run."""
+        matches = [(base, self._counterpart(base)) for base in self.baseline.arms]
+        if self.only_arm is None:
+            return matches
+        if named := [(base, arm) for base, arm in matches if arm and arm.name == self.only_arm]:
+            return named
+        if recorded := [(base, arm) for base, arm in matches if base.arm == self.only_arm]:
+            return recorded
+        names = ", ".join(base.arm for base in self.baseline.arms)
+        raise SkillbenchError(f"The baseline has no arm {self.only_arm!r}. It has: {names}.")
+
+    def _counterpart(self, base: ArmRecord) -> ArmTrials | None:
+        """The arm with the same model, agent and skills, or failing that, the same name.
+
+        It has only the baseline's tasks, since a new one may have gone to another agent.
+        """
+
+        def is_alike(setup: Setup) -> bool:
+            return all(setup.get(column, "") == base.setup.get(column, "") for column in IDENTITY)
+
+        arms = {
+            str(name): ArmTrials(str(name), str(name), setup_of(rows), rows)
+            for name, rows in self.trials[self.trials["task_id"].isin(base.tasks)].groupby("arm")
+        }
+        alike = [arm for arm in arms.values() if is_alike(arm.setup)]
+        has_identity = any(map(base.setup.get, IDENTITY))
+        is_unique = sum(is_alike(other.setup) for other in self.baseline.arms) == len(alike) == 1
+        return alike[0] if has_identity and is_unique else arms.get(base.arm)
+
+    def _why_absent(self, base: ArmRecord, arm: ArmTrials | None) -> str:
+        if self.trials.empty:
+            return "The run holds no trials."
+        if arm and arm.is_bits_only:
+            return "The run has neither scores nor fix_bits."
+        if arm:
+            return f"Every trial ended in an error, such as: {arm.first('failure_mode') or '?'}."
+        if not self.trials["task_id"].isin(base.tasks).any():
+            return f"The run has none of the baseline's tasks: {some(list(base.tasks))}."
+        wanted = ", ".join(f"{name} {base.setup[name]}" for name in IDENTITY if name in base.setup)
+        found = some(list(self.trials["arm"].unique()))
+        return f"The run has no arm like this{f' ({wanted})' if wanted else ''}. It has: {found}."
+
+
+class _ArmCheck:
+    """One arm of the run, against its record. `arms` share the chance of a false alarm."""
+
+    def __init__(self, check: GateCheck, base: ArmRecord, arm: ArmTrials, arms: int) -> None:
+        self.base, self.arm, self.arms, self.limits = base, arm, arms, check.limits
+        self.run = ArmRecord.of(arm, may_repeat=base.repeatable)
+        self.reruns = check.reruns.get(base.arm, {})
+        self.has_scores = not (base.is_bits_only or self.run.is_bits_only)
+        tasks_run = check.trials.loc[check.trials["arm"] == arm.name, "task_id"]
+        self.result = GatedArm(
+            arm.name,
+            base.arm,
+            changed=changed_parts(base.setup, self.run.setup),
+            new_tasks=sorted(set(tasks_run) - base.tasks.keys()),
+        )
+
+    def decide(self) -> GatedArm:
+        result = self.result
+        result.reasons = list(self._obstacles())
+        if result.reasons:
+            return result
+        if self.has_scores:
+            self._check_scores_and_costs()
+        else:
+            result.notes.append("Only fix_bits were checked, and no scores.")
+        if self.limits.max_bits_growth is not None:
+            self._check_bits(self.limits.max_bits_growth)
+        result.status = "regression" if result.reasons else "passed"
+        return result
+
+    def _obstacles(self) -> Iterator[str]:
+        """Every reason why the two can't be compared."""
+        base, run, limits = self.base, self.run, self.limits
+        if pin := _pin_changes(base.setup, run.setup):
+            yield f"The pin differs in: {', '.join(pin)}. Restore it, or record a new baseline."
+        if missing := sorted(base.tasks.keys() - set(self.arm.rows["task_id"])):
+            yield (
+                f"The run lacks {count(len(missing), 'task')}: {some(missing)}. "
+                "`skillbench score --baseline` runs them all."
+            )
+        for key, what in (("sha256", "changed"), ("judge_sha256", "got another judge")):
+            edited = [
+                name
+                for name, task in run.tasks.items()
+                if _conflict(getattr(task, key), getattr(base.tasks[name], key))
+            ]
+            if edited:
+                yield f"{count(len(edited), 'task')} {what}: {some(edited)}. Record a new baseline."
+        if self.has_scores:
+            yield from self._too_many_errors()
+        elif limits.max_bits_growth is None:
+            side = "run" if run.is_bits_only else "baseline"
+            yield f"The {side} has only fix_bits, and no scores. --max-bits-growth gates on those."
+        if limits.max_bits_growth is not None:
+            yield from self._obstacles_to_bits()
+        for cost in sorted(limits.by_cost.keys() - _cost_growth(base, run).keys()):
+            yield f"There is a limit on {cost}, but the baseline or the run records none."
+
+    def _too_many_errors(self) -> Iterator[str]:
+        base, trials, most = self.base, self.arm.trials, self.limits.max_errors
+        errors = len(trials) - len(self.arm.scored)
+        unscored = sorted(set(trials["task_id"]) - self.run.tasks.keys())
+        at_stake = sum(base.tasks[name].score for name in unscored) / len(base.tasks)
+        if 100 * errors > most * len(trials):
+            yield f"Too many trials ended in an error: {errors} of {len(trials)}."
+        elif 100 * at_stake > most * base.score + 1e-6:
+            names = some(unscored)
+            yield f"Too much of the baseline's score is in tasks with only errors: {names}."
+
+    def _obstacles_to_bits(self) -> Iterator[str]:
+        base, run, paired = self.base, self.run, self._paired_bits()
+        measured = _tasks_with_bits(base)
+        unchecked = sorted(measured - paired.keys())
+        clusters = len({task.cluster for task in paired.values()})
+        if not measured or not _tasks_with_bits(run):
+            side = "run" if measured else "baseline"
+            yield f"There is a limit on fix_bits, but the {side} has none. Use --fix-bits."
+        elif _conflict(base.setup.get("fix_bits_sha256"), run.setup.get("fix_bits_sha256")):
+            yield "The baseline's fix_bits were measured in another way. Record a new baseline."
+        elif 100 * len(unchecked) > self.limits.max_errors * len(measured):
+            yield f"The run has no fix_bits for {count(len(unchecked), 'task')}: {some(unchecked)}."
+        elif 0.5**clusters > ALPHA_BITS / self.arms:  # the smallest p that they could give
+            yield (
+                f"With fix_bits from {count(clusters, 'commit')}, no growth could be told from "
+                "chance. Mine more tasks."
+            )
+
+    def _check_scores_and_costs(self) -> None:
+        base, result, threshold = self.base, self.result, self.limits.threshold
+        # A few of the baseline's own trials may average less than all of them, which is no drop.
+        copies = {
+            name: base.tasks[name]
+            for name, task in self.run.tasks.items()
+            if name not in self.reruns and task.is_copy_of(base.tasks[name])
+        }
+        run = self.run.model_copy(update={"tasks": self.run.tasks | copies})
+        scores = {name: self.reruns.get(name, task.scores) for name, task in run.tasks.items()}
+        suite, by_task = base.score_changes(scores, threshold, self.arms, copies)
+
+        result.was, result.now, result.allowed = suite.was, suite.now, suite.allowed
+        result.p_value = None if base.is_exact else suite.p_value
+        result.failed = suite.failed
+        result.tasks = sorted(self._tasks(by_task), key=lambda task: (-task.drop, task.task_id))
+        if suite.failed:
+            result.reasons.append(f"The score fell from {suite.was:.1f} to {suite.now:.1f}.")
+        if failed := [task.task_id for task in result.tasks if task.failed]:
+            result.reasons.append(
+                f"{count(len(failed), 'task')} fell beyond noise: {some(failed)}."
+            )
+
+        result.growth = _cost_growth(base, run)
+        for cost, most in self.limits.by_cost.items():
+            if 100 * (growth := result.growth.get(cost, 0)) > most + 1e-6:
+                result.over_limit.append(cost)
+                result.reasons.append(f"Growth in {cost} is {growth:.0%}, past its limit.")
+
+        result.notes += self._notes(suite, len(copies))
+        if not result.reasons and not base.can_fail(scores, threshold, self.arms):
+            result.notes.append(
+                "Even a score of zero would have passed. Add tasks or repeats, or lessen the noise."
+            )
+
+    def _tasks(self, changes: Mapping[str, MeanChange]) -> Iterator[GatedTask]:
+        modes, loaded = defaultdict(set), defaultdict(set)
+        columns = ["task_id", "failure_mode", "skills_loaded"]
+        for name, mode, skills in self.arm.scored[columns].values:
+            modes[name].add(mode)
+            loaded[name].update(skills.split(";"))
+        for name, change in changes.items():
+            task = self.base.tasks[name]
+            skills = {*task.skills.split(";"), *loaded[name]} - {""}
+            yield GatedTask(
+                task_id=name,
+                was=change.was,
+                now=change.now,
+                dead_band=task.dead_band,
+                p_value=change.p_value,
+                failed=change.failed,
+                skills=sorted(skills or {self.arm.setup["skills"]} - {""}),
+                failure_modes=sorted(modes[name] - {""}),
+            )
+
+    def _notes(self, suite: MeanChange, copies: int) -> Iterator[str]:
+        if copies:
+            yield f"Unchanged, being copies of the baseline's own trials: {count(copies, 'task')}."
+        if unchecked := sorted(self.base.tasks.keys() - self.run.tasks.keys()):
+            yield f"Not checked, for errors: {some(unchecked)}."
+        if self.reruns:
+            yield f"Run again, and judged on that: {some(list(self.reruns))}."
+        if suite.is_large and not suite.failed:
+            chance = f"p = {suite.p_value:.2g}"
+            yield f"Chance could explain this drop ({chance}). More repeats would tell."
+        if "pin_sha256" in self.base.setup and "pin_sha256" not in self.run.setup:
+            yield "The run records no pin, so that was not checked."
+        if (self.arm.rows["pinned"].str.lower() == "false").any():
+            yield "The model is not pinned, so any change may be its own."
+
+    def _check_bits(self, percent: float) -> None:
+        result, paired = self.result, self._paired_bits()
+        was = fmean(task.before[0] for task in paired.values())
+        allowed = max(was * percent / 100, _bits_dead_band(self.base))
+        change = overall_change(FIX_BITS, list(paired.values()), allowed, ALPHA_BITS / self.arms)
+        unchecked = sorted(_tasks_with_bits(self.base) - paired.keys())
+        result.fix_bits = GatedBits(
+            len(paired), was, change.now, allowed, change.p_value, change.failed, unchecked
+        )
+        if change.failed:
+            result.reasons.append(f"fix_bits, a proxy, rose from {was:.4f} to {change.now:.4f}.")
+        if unchecked:
+            result.notes.append(f"Not checked, for lack of fix_bits: {some(unchecked)}.")
+
+    def _paired_bits(self) -> dict[str, TaskValues]:
+        """Each task's mean `fix_bits`, over the formattings that both sides have."""
+        commits, paired = dict(self.arm.rows[["task_id", "commit"]].values), {}
+        for name, task in self.run.tasks.items():
+            old, new = self.base.tasks[name].fix_bits, task.fix_bits
+            if shared := old.keys() & new.keys():
+                before, after = fmean(old[x] for x in shared), fmean(new[x] for x in shared)
+                paired[name] = TaskValues([before], [after], cluster_of(name, commits[name]))
+        return paired
+
+
+def _conflict(one: str | None, other: str | None) -> bool:
+    """A CSV may lack any of these columns, so only two known values can conflict."""
+    return bool(one and other and one != other)
+
+
+def _pin_changes(old: Setup, new: Setup) -> list[str]:
+    changes = [part for part in changed_parts(old, new) if part in _PIN]
+    changes += [name for name in SETTINGS if _conflict(old.get(name), new.get(name))]
+    # A run that names its agent and no model did not just leave the model out: it had none.
+    if "agent" in old and "agent" in new and ("model" in old) != ("model" in new):
+        changes.insert(0, "model")
+    return changes
+
+
+def _cost_growth(base: ArmRecord, run: ArmRecord) -> dict[str, float]:
+    """As a share, for each cost that both sides record."""
+    growth = {}
+    for cost in COSTS:
+        pairs = [[getattr(side.tasks[name], cost) for side in (base, run)] for name in run.tasks]
+        known = [pair for pair in pairs if None not in pair]
+        if before := sum(old for old, _ in known):
+            growth[cost] = sum(new for _, new in known) / before - 1
+    return growth
+
+
+def _tasks_with_bits(record: ArmRecord) -> set[str]:
+    return {name for name, task in record.tasks.items() if task.fix_bits}
+
+
+def _bits_dead_band(base: ArmRecord) -> float:
+    """The furthest that one formatting raised `fix_bits` above their mean."""
+    table = pd.DataFrame([task.fix_bits for task in base.tasks.values() if task.fix_bits])
+    return float(table.sub(table.mean(axis=1), axis=0).fillna(0).mean().max())
+
+
+def suspects(base: ArmRecord, result: GatedArm) -> list[str]:
+    """The tasks that `--confirm` runs again.
+
+    After a drop in a noisy suite's score, that is all of them. Giving only those that fell another
+    chance would raise the score, even after a real drop.
+    """
+    tasks = result.fallen if base.is_exact else result.tasks
+    return [task.task_id for task in tasks if result.failed or task.failed]
+
+
+def rerun_scores(base: ArmRecord, scores: Scores) -> Scores:
+    """Where any drop fails, a task gets its median, so that one bad formatting can't fail it."""
+    return {name: [median_low(own)] for name, own in scores.items()} if base.is_exact else scores

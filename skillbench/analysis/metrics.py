@@ -1,0 +1,199 @@
+"""The comparison of any metric, task by task. To compare something new, add a `Metric`.
+
+`compare_pairs` asks whether two arms differ, in either direction. `overall_change` and
+`change_by_task` ask the gate's question, whether a run is worse than its baseline.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import attrgetter
+from statistics import fmean
+
+import pandas as pd
+
+from skillbench.analysis.arms import TASK, ArmTrials
+from skillbench.analysis.statistics import (
+    Differences,
+    NullDistribution,
+    either_sign,
+    holm,
+    p_of_each,
+    p_of_sum,
+    reshuffled,
+)
+
+
+@dataclass(frozen=True)
+class Metric:
+    column: str
+    higher_is_better: bool = False
+    # An arm's means, with `column` and `commit`. Two arms' rows are paired by the index.
+    table: Callable[[ArmTrials], pd.DataFrame] = attrgetter("by_task")
+    span: float = math.inf  # the most that one task's value can move
+    scale: int = 1  # makes small values large enough for the permutation test's grid
+    tolerance: float = 1e-9  # a limit that is passed by no more than this is not passed
+
+    def gain(self, change: float) -> float:
+        """A change in the metric, with the sign that makes more better."""
+        return change if self.higher_is_better else -change
+
+
+SCORE = Metric("score", higher_is_better=True, span=100.0, tolerance=1e-3)
+FIX_BITS = Metric("fix_bits", table=attrgetter("bits"), scale=10_000)
+TOKENS = Metric("tokens")
+SECONDS = Metric("seconds")
+
+
+def cluster_of(task_id: str, commit: str) -> str:
+    """The tasks of one commit rise and fall together. Any other task is a cluster of its own."""
+    return commit or f" {task_id}"
+
+
+class PairedTasks:
+    """A metric's values in an arm and in its base, on the tasks for which both have one."""
+
+    def __init__(self, metric: Metric, arm: ArmTrials, base: ArmTrials) -> None:
+        self.metric, self.arm, self.base = metric, arm, base
+        now, was = (metric.table(side)[[metric.column, "commit"]] for side in (arm, base))
+        both = now.join(was, how="inner", rsuffix="_base").dropna()
+        both["commit"] = both["commit"].where(both["commit"] != "", both["commit_base"])
+        self.tasks = both.groupby(TASK).agg(
+            was=(f"{metric.column}_base", "mean"),
+            now=(metric.column, "mean"),
+            commit=("commit", "first"),
+        )
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    @cached_property
+    def differences(self) -> Differences:
+        """Multiplied by the metric's `scale`."""
+        tasks, scale = self.tasks, self.metric.scale
+        clusters = list(map(cluster_of, tasks.index.get_level_values("task_id"), tasks["commit"]))
+        changes = (tasks["now"] - tasks["was"]) * scale
+        return Differences.of(changes, clusters, self.metric.span * scale)
+
+    @property
+    def growth(self) -> float | None:
+        """How much larger the arm's total is than the base's, as a share."""
+        was, now = self.tasks[["was", "now"]].sum()
+        return float(now / was - 1) if was else None
+
+
+@dataclass(frozen=True)
+class MetricPair:
+    """`arm` against another, on one metric. With no task in common, there are no figures."""
+
+    arm: str
+    against: str
+    tasks: int = 0
+    clusters: int = 0  # the tasks of one commit are one
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+    difference: float | None = None
+    low: float | None = None  # of the 95% interval
+    high: float | None = None
+    p_value: float = 1.0
+    p_adjusted: float = 1.0  # for all the pairs that were compared on this metric
+
+
+def compare_pairs(pairs: Sequence[PairedTasks]) -> list[MetricPair]:
+    """Each pair's figures, with its p-value corrected for the number of pairs."""
+    results = list(map(_compare_pair, pairs))
+    adjusted = holm([result.p_value for result in results])
+    return [replace(result, p_adjusted=p) for result, p in zip(results, adjusted, strict=True)]
+
+
+def _compare_pair(paired: PairedTasks) -> MetricPair:
+    if not paired:
+        return MetricPair(paired.arm.label, paired.base.label)
+    metric, differences = paired.metric, paired.differences
+    changes = (paired.tasks["now"] - paired.tasks["was"]) * metric.scale
+    gains = changes.round(6).map(metric.gain)
+    interval = differences.interval
+    return MetricPair(
+        arm=paired.arm.label,
+        against=paired.base.label,
+        tasks=len(paired),
+        clusters=len(differences.sums),
+        wins=int((gains > 0).sum()),
+        losses=int((gains < 0).sum()),
+        ties=int((gains == 0).sum()),
+        difference=differences.mean / metric.scale,
+        low=interval[0] / metric.scale if interval else None,
+        high=interval[1] / metric.scale if interval else None,
+        p_value=differences.p_value,
+    )
+
+
+@dataclass(frozen=True)
+class TaskValues:
+    """One task's values of a metric, in the baseline and in the run."""
+
+    before: Sequence[float]
+    after: Sequence[float]
+    cluster: str  # tasks with the same one are not independent
+    is_copy: bool = False  # the run's trials are the baseline's own, so they could not have moved
+
+
+@dataclass(frozen=True)
+class MeanChange:
+    """How a mean moved from the baseline to the run."""
+
+    was: float
+    now: float
+    allowed: float  # how much worse it may get
+    p_value: float  # how often chance would make it this much worse
+    is_large: bool  # worse by more than is allowed
+    failed: bool  # large, and beyond chance
+
+
+def overall_change(
+    metric: Metric, tasks: Sequence[TaskValues], allowed: float, alpha: float
+) -> MeanChange:
+    """The change in the mean over all tasks. It is beyond chance if p is at most `alpha`."""
+    clusters = defaultdict(list)
+    for task in tasks:
+        clusters[task.cluster].append(task)
+    nulls = [_null(metric, cluster) for cluster in clusters.values()]
+    p_value = p_of_sum(nulls, [_gain(metric, cluster) for cluster in clusters.values()])
+    return _change(metric, tasks, allowed, p_value, alpha)
+
+
+def change_by_task(
+    metric: Metric, tasks: Sequence[TaskValues], allowed: Sequence[float], alpha: float
+) -> list[MeanChange]:
+    """Each task's own change, with its p-value corrected for the number of tasks."""
+    nulls = [_null(metric, [task]) for task in tasks]
+    p_values = p_of_each(nulls, [_gain(metric, [task]) for task in tasks])
+    return [
+        _change(metric, [task], most, p_value, alpha)
+        for task, most, p_value in zip(tasks, allowed, p_values, strict=True)
+    ]
+
+
+def _gain(metric: Metric, cluster: Sequence[TaskValues]) -> float:
+    return metric.scale * sum(metric.gain(fmean(t.after) - fmean(t.before)) for t in cluster)
+
+
+def _null(metric: Metric, cluster: Sequence[TaskValues]) -> NullDistribution:
+    """What `_gain` could have been, if each value was as likely to land in one run as the other."""
+    task = cluster[0]
+    if len(cluster) > 1 or task.is_copy:  # these values can only change sides all together
+        return either_sign(_gain(metric, cluster))
+    pooled = sorted(metric.scale * metric.gain(value) for value in [*task.before, *task.after])
+    return reshuffled(tuple(pooled), len(task.after))
+
+
+def _change(
+    metric: Metric, tasks: Sequence[TaskValues], allowed: float, p_value: float, alpha: float
+) -> MeanChange:
+    was = fmean(fmean(task.before) for task in tasks)
+    now = fmean(fmean(task.after) for task in tasks)
+    is_large = -metric.gain(now - was) > allowed + metric.tolerance
+    return MeanChange(was, now, allowed, p_value, is_large, is_large and p_value <= alpha)

@@ -1,0 +1,188 @@
+"""What the figures of a pair of arms mean: for the score, for `fix_bits`, and for an ablation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from skillbench.analysis.arms import Match, tasks_in, what_differs
+from skillbench.analysis.behaviour import ToolSequenceChange, pickups, tool_sequence_changes
+from skillbench.analysis.metrics import (
+    FIX_BITS,
+    SCORE,
+    SECONDS,
+    TOKENS,
+    MetricPair,
+    PairedTasks,
+    compare_pairs,
+)
+from skillbench.analysis.statistics import SIGNIFICANCE
+from skillbench.text import count
+
+NEGLIGIBLE = 5  # points: a smaller difference isn't worth more tasks
+NO_GAIN = 2  # points, for the difference itself
+NO_LARGE_GAIN = 15  # points, for the ends of its interval
+MAX_UNPAIRED = 0.25  # the share of tasks that errors may remove: the rest may be the easy ones
+MORE_TOKENS = 0.1  # the growth from which an arm costs more
+
+Verdict = Literal[
+    "helps",
+    "hurts",
+    "costs more for no gain",
+    "no difference",
+    "can't tell yet",
+    "no task in common",
+]
+Standing = Literal["load-bearing", "can't tell yet", "never loaded", "dead weight", "harmful"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair(MetricPair):
+    """`arm` against another, in points of score."""
+
+    detectable: float | None = None  # None if there are too few tasks to detect anything
+    tasks_needed: int | None = None
+    token_growth: float | None = None  # as a share
+    time_growth: float | None = None
+    differs_in: tuple[str, ...]
+    habits: tuple[ToolSequenceChange, ...] = ()
+    verdict: Verdict = "no task in common"
+    summary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BitsPair(MetricPair):
+    """`arm` against another, in bits for each byte of the true fix. Fewer are better."""
+
+    was: float
+    now: float
+    differs_in: tuple[str, ...]
+    direction: Literal["lower", "higher", "can't tell yet"] = "can't tell yet"
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class SkillContribution:
+    """`points` is the set's score with the skill, less its score without."""
+
+    arm: str
+    skill: str
+    points: float
+    low: float
+    high: float
+    standing: Standing
+
+
+def score_verdicts(matches: Sequence[Match]) -> list[Pair]:
+    """One for each match, in order."""
+    paired = [PairedTasks(SCORE, arm, base) for arm, base in matches]
+    return [
+        _score_verdict(figures, scores, alpha=SIGNIFICANCE / len(paired))
+        for figures, scores in zip(compare_pairs(paired), paired, strict=True)
+    ]
+
+
+def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pair:
+    arm, base = scores.arm, scores.base
+    pair = Pair(**vars(figures), differs_in=what_differs(arm.trials, base.trials))
+    difference, low, high = pair.difference, pair.low, pair.high
+    if difference is None or low is None or high is None:
+        return replace(pair, summary=f"{pair.arm} and {pair.against} share no task.")
+
+    tokens = PairedTasks(TOKENS, arm, base)
+    pair = replace(
+        pair,
+        detectable=scores.differences.detectable(alpha),
+        token_growth=tokens.growth,
+        time_growth=PairedTasks(SECONDS, arm, base).growth,
+        habits=tool_sequence_changes(arm, base),
+        verdict="can't tell yet",
+    )
+    unsure = f"Can't tell yet whether {pair.arm} helps"
+    tried = len(tasks_in(arm.trials) & tasks_in(base.trials))
+    if tried - pair.tasks > MAX_UNPAIRED * tried:
+        why = f"errors left {tried - pair.tasks} of its {tried} tasks unpaired"
+        return replace(pair, summary=f"{unsure}: {why}. Mend them, and resume the run.")
+
+    evidence = _evidence(pair, "{:+.1f} points", "{:+.0f}")
+    costs_more = (tokens.growth or 0) >= MORE_TOKENS and tokens.differences.p_value < SIGNIFICANCE
+    if costs_more:
+        evidence += f", with {tokens.growth:.0%} more tokens"
+    values = scores.tasks[["was", "now"]].to_numpy()
+
+    if pair.p_adjusted < SIGNIFICANCE:
+        verdict: Verdict = "helps" if difference > 0 else "hurts"
+        summary = f"{pair.arm} {verdict}: {evidence}."
+        if low < 0 < high:
+            summary += " That holds for these tasks. The interval allows for others that differ."
+        return replace(pair, verdict=verdict, summary=summary)
+    if (values == 0).all() or (values == 100).all():
+        both = "passed" if values.any() else "scored zero on"
+        advice = f"Both {both} every task, so other tasks are needed."
+        return replace(pair, summary=f"{unsure}: {evidence}. {advice}")
+    if costs_more and difference <= NO_GAIN and high < NO_LARGE_GAIN:
+        verdict = "costs more for no gain"
+        return replace(pair, verdict=verdict, summary=f"{pair.arm} {verdict}: {evidence}.")
+    if max(-low, high) < NEGLIGIBLE:
+        summary = f"{pair.arm} makes no difference: {evidence}."
+        return replace(pair, verdict="no difference", summary=summary)
+
+    sought = max(abs(difference), NEGLIGIBLE)
+    needed = scores.differences.tasks_needed(sought, alpha)
+    advice = f"It would take about {needed:,} tasks to show a true {sought:.0f} points."
+    if not low <= 0 <= high:
+        advice = f"The test, which is stricter, does not rule out chance. {advice}"
+    return replace(pair, tasks_needed=needed, summary=f"{unsure}: {evidence}. {advice}")
+
+
+def bits_verdicts(matches: Sequence[Match]) -> list[BitsPair]:
+    """One for each match that has `fix_bits` to pair. No verdict on scores depends on these."""
+    paired = [PairedTasks(FIX_BITS, arm, base) for arm, base in matches]
+    paired = [bits for bits in paired if bits]
+    return list(map(_bits_verdict, compare_pairs(paired), paired))
+
+
+def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
+    was, now = map(float, bits.tasks[["was", "now"]].mean())
+    differs_in = what_differs(bits.arm.rows, bits.base.rows)
+    pair = BitsPair(**vars(figures), was=was, now=now, differs_in=differs_in)
+    evidence = _evidence(pair, "{:+.3f} bits a byte", "{:+.3f}")
+    if pair.p_adjusted >= SIGNIFICANCE:
+        return replace(pair, summary=f"By the proxy, can't tell yet about {pair.arm}: {evidence}.")
+    likely = "more likely" if now < was else "less likely"
+    summary = f"By the proxy, {pair.arm} finds the true fix {likely}: {evidence}."
+    return replace(pair, direction="lower" if now < was else "higher", summary=summary)
+
+
+def _evidence(pair: MetricPair, difference: str, end: str) -> str:
+    """The figures in words, given the formats of the difference and of an end of its interval."""
+    text = f"{difference.format(pair.difference)} against {pair.against}"
+    text += f" on {count(pair.tasks, 'task')}"
+    if pair.low is not None:
+        text += f" (95% interval {end.format(pair.low)} to {end.format(pair.high)})"
+    return text
+
+
+def rank_skills(matches: Sequence[Match], pairs: Sequence[Pair]) -> list[SkillContribution]:
+    """The skills of each ablated set, by what it loses without them."""
+    return sorted(_contributions(matches, pairs), key=lambda x: (x.arm, -x.points, x.skill))
+
+
+def _contributions(matches: Sequence[Match], pairs: Sequence[Pair]) -> Iterator[SkillContribution]:
+    for (without, whole), pair in zip(matches, pairs, strict=True):
+        skill = without.first("ablated")
+        if not skill or without.first("variant_of") != whole.setup["skills"]:
+            continue
+        if pair.difference is None or pair.low is None or pair.high is None:
+            continue
+        is_level = abs(pair.difference) <= NO_GAIN and max(-pair.low, pair.high) < NO_LARGE_GAIN
+        standing: Standing = "can't tell yet"
+        if pair.verdict == "hurts":
+            standing = "load-bearing"
+        elif pair.verdict == "helps":
+            standing = "harmful"
+        elif any(pickup.skill == skill and not pickup.loaded for pickup in pickups(whole)):
+            standing = "never loaded"
+        elif is_level and whole.by_task["score"].any():
+            standing = "dead weight"
+        points = 0 - pair.difference  # a bare minus would turn 0.0 into -0.0
+        yield SkillContribution(whole.label, skill, points, -pair.high, -pair.low, standing)
