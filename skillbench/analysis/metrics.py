@@ -58,7 +58,7 @@ class PairedTasks:
     def __init__(self, metric: Metric, arm: ArmTrials, base: ArmTrials) -> None:
         self.metric, self.arm, self.base = metric, arm, base
         now, was = (metric.table(side)[[metric.column, "commit"]] for side in (arm, base))
-        both = now.join(was, how="inner", rsuffix="_base").dropna()
+        both = now.join(was.add_suffix("_base"), how="inner").dropna()
         both["commit"] = both["commit"].where(both["commit"] != "", both["commit_base"])
         self.tasks = both.groupby(TASK).agg(
             was=(f"{metric.column}_base", "mean"),
