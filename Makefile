@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format install
+.PHONY: demo check test lint format docs install
 
 demo: install
 	$(BIN)/skillbench demo
+
+# For every change: about a minute, and offline.
+check: lint
+	HF_HUB_OFFLINE=1 UV_OFFLINE=1 $(BIN)/python -m pytest --quiet -m quick --numprocesses=auto
 
 # Tests start the command hundreds of times, which is slow where Python may not write bytecode.
 test: install
@@ -20,6 +24,9 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: install
+	$(BIN)/python docs/commands.py
 
 install: $(VENV)/installed
 

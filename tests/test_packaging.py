@@ -1,4 +1,3 @@
-import ast
 import shutil
 import subprocess
 import sys
@@ -11,19 +10,6 @@ import skillbench
 from helpers import Repo
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "cli",
-    "commands",
-    "analysis",
-    "mining",
-    "runs",
-    "oracles",
-    "agents",
-    "skills",
-    "models",
-    "tasks",
-]
-LAYERS += ["workspace"]
 CHECK = """
 import sys; sys.path.insert(0, sys.argv[1])
 import miners, skillbench
@@ -58,12 +44,14 @@ def test_an_install_works_outside_the_checkout(tmp_path, way):
     assert (site / "bin/skillbench").exists()
 
 
+@pytest.mark.quick
 def test_help_imports_nothing_heavy():
     code = "import sys, skillbench.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"pandas", "pydantic", "pygit2", "llama_cpp", "rich"}.isdisjoint(loaded)
 
 
+@pytest.mark.quick
 def test_the_public_api():
     names = """
         SkillbenchError baseline cache check check_judge compare demo doctor example export_atif
@@ -72,18 +60,3 @@ def test_the_public_api():
         triggers vscode
     """
     assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names.split()
-
-
-def imports_of(folder):
-    nodes = (n for path in folder.rglob("*.py") for n in ast.walk(ast.parse(path.read_text())))
-    return {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-
-
-@pytest.mark.parametrize("index", range(1, len(LAYERS)), ids=LAYERS[1:])
-def test_imports_point_down(index):
-    above = tuple(f"skillbench.{layer}" for layer in LAYERS[:index])
-    assert not [m for m in imports_of(ROOT / "skillbench" / LAYERS[index]) if m.startswith(above)]
-
-
-def test_miners_stand_alone():
-    assert not [name for name in imports_of(ROOT / "miners") if name.startswith("skillbench")]

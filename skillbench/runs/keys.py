@@ -16,7 +16,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import miners
-import skillbench
 from skillbench.agents.base import TIMED_OUT
 from skillbench.agents.edit import fix_bits
 from skillbench.config import Access
@@ -72,7 +71,7 @@ def installation_sha256() -> str:
     What tests showed is remembered only for one installation, so that a fix to grading or mining
     takes effect at once. A cluster's workers must match it too.
     """
-    packages = [Path(package.__file__ or "").parent for package in (miners, skillbench)]
+    packages = [Path(miners.__file__).parent, DATA.parent]
     sources = (p for folder in packages for p in folder.rglob("*") if p.suffix in (".py", ".mjs"))
     hashes = sorted(file_sha256(path) for path in sources if not path.is_relative_to(DATA))
     return digest(hashes, _libraries())
