@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pygit2 import Patch
 
 from miners import inline, messages
-from miners.encoding import ANY_BYTES, decode
+from miners.encoding import decode
 from miners.history import Commit, History
 from miners.layout import Layout, Role
 from miners.tags import type_tag
@@ -111,7 +111,7 @@ def _separate_inline_tests(paths: list[str], old: Tree, new: Tree) -> tuple[list
 def _lines(path: str, blob: Blob | None) -> list[str]:
     """A file's lines without its inline tests. A binary file has none."""
     code, _ = inline.split(path, blob)
-    text = decode(code, ANY_BYTES)
+    text = decode(code, "replace")
     return [] if "\0" in text else text.splitlines()
 
 

@@ -129,6 +129,11 @@ class History:
             alternates.write_bytes(bytes(self.git_folder / "objects") + b"\n")
         return {"GIT_OBJECT_DIRECTORY": str(ours)}
 
+    def submodule_paths(self, commit_id: str) -> list[str]:
+        """Where a commit has submodules, whether or not they have been cloned."""
+        _, pointers = self._entries(commit_id)
+        return list(pointers)
+
     def modules_of(self, commit_id: str) -> Iterator[tuple[str, "History", str]]:
         """The name, clone and commit of each of a commit's submodules that has been cloned."""
         files, pointers = self._entries(commit_id)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from miners.encoding import ANY_BYTES, decode
+from miners.encoding import decode
 
 FILE = 0o100644
 EXECUTABLE = 0o100755
@@ -36,7 +36,7 @@ class Blob:
 
     def text(self) -> str:
         """The contents as text, whatever they are. Encoding it may not give the same bytes."""
-        return decode(self.read(), ANY_BYTES)
+        return decode(self.read(), "replace")
 
 
 Tree = Mapping[str, Blob]  # by path, from the root and with forward slashes

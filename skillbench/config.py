@@ -42,7 +42,7 @@ class Access(Record):
 
     timeout: Duration = 600
     memory_mb: int = Field(4096, ge=64, le=2**30)  # for each process
-    output_mb: int = Field(64, ge=1)  # printed
+    output_mb: int = Field(64, ge=1)  # of what it prints
     file_mb: int = Field(1024, ge=1, le=2**30)  # for each file written
     network: bool = False
     ports: list[Annotated[int, Field(ge=1024, le=65535)]] = Field([], max_length=100)
@@ -59,7 +59,7 @@ class TestSettings(Access):
     python: str | None = None
     command: str | None = None
     requirements: list[str] = []  # installed beside what the repository declares
-    suite_timeout: Duration | None = None  # a slower suite gives way to the related tests
+    suite_timeout: Duration | None = None  # past this, only related tests are run
     files: list[str] = []  # untracked, and copied into each tree
     setup: str | None = None  # runs in each tree, in the sandbox
     reset: str | None = None  # runs on this machine before each run of tests
@@ -72,7 +72,7 @@ class TestSettings(Access):
 
     @property
     def most_at_once(self) -> int | None:
-        """On a cluster. Runs that reach out could disturb each other, even from two machines."""
+        """The limit on a cluster, where tests that share a server could disturb each other."""
         return self.jobs or (1 if self.reaches_out else None)
 
 
@@ -92,7 +92,7 @@ class Config(Stored):
     tests: TestSettings = TestSettings()
     agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
-    harness: dict[HarnessName, dict[str, Any]] = {}  # each is checked with the one that it extends
+    harness: dict[HarnessName, dict[str, Any]] = {}  # validated by `agents.external.adapter`
 
     @classmethod
     def load(cls, root: Path) -> "Config":

@@ -9,7 +9,7 @@ import re
 import tomllib
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self, TextIO, get_args
 
@@ -167,16 +167,15 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
     if path.stat().st_size > limit:
         raise SkillbenchError(f"{path} is over the limit of {limit // MB} MB. Make it smaller.")
     data = path.read_bytes()
-    with suppress(UnicodeError):  # reading will fail in the same way, and say where
-        data = decode(data).encode("utf-8-sig")
+    try:
+        data = decode(data).encode()
+    except UnicodeDecodeError as error:
+        if b"\0" not in data[:1024]:
+            line = len(re.findall(rb"\r\n?|\n", error.object[: error.start])) + 1
+            raise SkillbenchError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from error
     if b"\0" in data[:1024]:
         raise _not_text(path)
-    try:
-        yield io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        before, _, _ = data.decode(errors="replace").partition("\ufffd")
-        line = len(re.findall(r"\r\n?|\n", before)) + 1
-        raise SkillbenchError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from error
+    yield io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
 
 
 def _not_text(path: Path) -> SkillbenchError:

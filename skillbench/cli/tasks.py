@@ -62,7 +62,7 @@ if TYPE_CHECKING:
             ),
             option(
                 "--miner",
-                type=click.Choice(["replay", "revert"]),
+                metavar="NAME",
                 default="replay",
                 show_default=True,
                 help="Where a task starts: at the commit's parent (replay), or at today's HEAD "

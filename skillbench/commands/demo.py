@@ -28,8 +28,10 @@ _AUTHOR = ("skillbench", "skillbench@localhost")
 
 @explained()
 def demo(out: StrPath = "skillbench-demo", *, model: str = "smollm2-360m") -> Path:
-    """Build the sample in `out/pantry`, mine it, score it with and without a skill, and return
-    the path of the CSV, which is in `out`."""
+    """Build the sample in `out/pantry`, mine it, and score it with and without a skill.
+
+    Returns the path of the CSV, which is in `out`.
+    """
     out = Path(out)
     repo = out / "pantry"
     if not repo.exists():

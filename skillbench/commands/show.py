@@ -48,9 +48,8 @@ def summarise(task: Task) -> str:
     title = one_line(lines[2] if task.kind == "test" and lines[2:] else lines[0], 60)
     if task.kind == "review":
         title = "Review a faulty diff" if task.review.faults else "Review a clean diff"
-    notes = "".join(
-        f"  [{one_line(note)}]" for note in [*task.flags, *["stale"] * bool(task.stale)]
-    )
+    flags = [*task.flags, "stale"] if task.stale else task.flags
+    notes = "".join(f"  [{one_line(flag)}]" for flag in flags)
     tags = one_line(" ".join(task.tags))
     return f"{task.id}  {count(task.size, 'line'):>11}  {tags:<16}  {title}{notes}"
 

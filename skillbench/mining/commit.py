@@ -9,7 +9,7 @@ from skillbench.mining import kinds
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.validation import validate_change
 from skillbench.tasks.task import Kind, MinedTask, Mode, Origin
-from skillbench.tasks.trees import Trees
+from skillbench.tasks.trees import Trees, with_start_sha256
 from skillbench.workspace.diagnosis import Rejected
 
 
@@ -59,7 +59,7 @@ def tasks_from_commit(finder: EnvironmentFinder, job: CommitJob) -> list[MinedTa
                 kinds.require_suitable(change, kind)
                 testbed, tests = validate()
                 tasks = kinds.BUILDERS[kind](change, testbed, tests)
-            found += tasks
+            found += [with_start_sha256(finder.history, task) for task in tasks]
         except Rejected as why:
             skipped = Skipped(job.commit, why.reason, why.detail, why.remedy, kind)
             found.append(Refusal(kind, skipped, why.transient))

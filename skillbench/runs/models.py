@@ -1,5 +1,6 @@
-"""The models of one run: its solvers' and its judge's."""
+"""The models of one run: those that its agents use, and its judge."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ class RunModel:
     reference: str  # what `--model` takes to get it again
     chat: Chat
     count: Callable[[str], int]  # a text's tokens
-    pin_sha256: str  # for an endpoint, of only its name and our settings
+    pin_sha256: str  # an endpoint's covers only its name and our settings
     engine: str
     backend: str
     pinned: Model | None = None
@@ -58,27 +59,29 @@ class Models(ExitStack):
     def __init__(self, root: Path) -> None:
         super().__init__()
         self._root = root
-        self._peers: list[Engine] = []
+        self._engines: list[Engine] = []
 
     @property
     def pinned(self) -> list[Model]:
-        return [engine.model for engine in self._peers]
+        return [engine.model for engine in self._engines]
 
     def load(self, names: Sequence[str], settings: Mapping[str, object]) -> list[RunModel]:
-        """No name stands for the lock's default."""
+        """With no names, it gives the lock's default. `settings` override each pin."""
         addresses = {name: Address.parse(name) for name in names}
         local = [name for name, address in addresses.items() if address is None]
-        models = checked_models(local, settings, self._root) if local or not names else []
-        reached = (self._reach(address, settings) for address in addresses.values() if address)
-        found = [*map(self._open, models), *{m.reference: m for m in reached}.values()]
-        taken = [model.name for model in found]
+        pinned = checked_models(local, settings, self._root) if local or not names else []
+        found = [self._open(model) for model in pinned]
+        endpoints = (self._connect(address, settings) for address in addresses.values() if address)
+        found += {model.reference: model for model in endpoints}.values()
+        # An endpoint that shares its name with another model goes by its address too.
+        uses = Counter(model.name for model in found)
         return [
-            m if m.pinned or taken.count(m.name) == 1 else replace(m, name=m.reference)
-            for m in found
+            model if model.pinned or uses[model.name] == 1 else replace(model, name=model.reference)
+            for model in found
         ]
 
     def served(self, model: RunModel) -> tuple[RunModel, "Source"]:
-        """`model` as other programs get it. A pinned one then has llama-server for its engine."""
+        """`model` as an outside harness reaches it. A pinned one then runs in llama-server."""
         from skillbench.models.endpoint import Endpoint
         from skillbench.models.serving.llama import Installation
         from skillbench.models.serving.sources import LocalSource, RemoteSource
@@ -99,30 +102,40 @@ class Models(ExitStack):
         return Judge(model.reference, model.pin_sha256, model.chat, model.build)
 
     def _unload(self) -> None:
-        for engine in self._peers:
+        for engine in self._engines:
             engine.unload()
 
     def _open(self, model: Model) -> RunModel:
-        from skillbench.models.engine import Engine  # only now is it known to import safely
+        from skillbench.models.engine import Engine  # safe, now that a probe has loaded it
 
-        engine = Engine(model, self._peers)
+        engine = Engine(model, self._engines)
         self.callback(engine.close)
 
         def count(text: str) -> int:
             return len(engine.vocabulary.encode(text))
 
-        facts = (model.pin.pin_sha256, model.pin.engine, model.backend)
-        return RunModel(model.name, model.name, engine, count, *facts, model)
+        return RunModel(
+            name=model.name,
+            reference=model.name,
+            chat=engine,
+            count=count,
+            pin_sha256=model.pin.pin_sha256,
+            engine=model.pin.engine,
+            backend=model.backend,
+            pinned=model,
+        )
 
-    def _reach(self, address: Address, changes: Mapping[str, object]) -> RunModel:
+    def _connect(self, address: Address, changes: Mapping[str, object]) -> RunModel:
         from skillbench.models.endpoint import Endpoint  # whose client is slow to import
 
         endpoint = Endpoint(address, Settings.parse(changes, f"Settings for {address.url}"))
         self.callback(endpoint.close)
-        name, reference = endpoint.name, f"{endpoint.name}@{address.url}"
-        facts = (
-            digest(name, identity.settings("pin", endpoint.settings)),
-            "endpoint",
-            address.host,
+        return RunModel(
+            name=endpoint.name,
+            reference=f"{endpoint.name}@{address.url}",
+            chat=endpoint,
+            count=endpoint.count,
+            pin_sha256=digest(endpoint.name, identity.settings("pin", endpoint.settings)),
+            engine="endpoint",
+            backend=address.host,
         )
-        return RunModel(name, reference, endpoint, endpoint.count, *facts)

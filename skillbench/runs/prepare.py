@@ -16,7 +16,7 @@ from skillbench.storage import digest
 from skillbench.tasks.environment import testbed_for
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trees import Trees
+from skillbench.tasks.trees import Trees, start_sha256
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.folders import contents
@@ -80,6 +80,11 @@ class TaskSetup:
             return OpenedTask(task, task.workspace, testbed, None)
         history = project.suite.history_of(task)
         trees = Trees.of(history, task)
+        if task.start_sha256 not in (None, start_sha256(history, task, trees.visible)):
+            raise StaleTask(
+                "its starting files are not those that it was mined with. Mine it again with "
+                "--force, and record a new baseline"
+            )
         testbed = Testbed.open(task.environment, trees.after, project.host(history.root))
         return OpenedTask(task, trees.visible, testbed, trees)
 

@@ -30,7 +30,7 @@ class Origin(Record):
     parent: CommitId
     base: CommitId | None = None  # for `revert`: the later commit that the change is undone on
     source: list[str] = Field(min_length=1)  # the true change
-    docs: list[str] = []  # undone with it
+    docs: list[str] = []  # undone too, since they may describe it
     renamed: dict[str, str] = {}  # paths in `base`, and what `commit` called them
     tests: list[str] = []  # for `test`: the files that hold the true test
     reviewed: list[Splice] = []  # for `review`: what turns the fixed code into that under review
@@ -50,8 +50,8 @@ class TestsOracle(Record):
     type: Literal["tests"] = "tests"
     fail_to_pass: list[str] = []
     pass_to_pass: list[str] = []  # from the test files that were run while mining
-    blocked: list[str] = []  # old targets that only a failed import or build holds back
-    unstable: list[str] = []  # wavered while mining, so never counted
+    blocked: list[str] = []  # old targets, which fail only because their file can't load
+    unstable: list[str] = []  # flaky while mining, and so never counted
 
 
 class Fault(Record):
@@ -89,6 +89,7 @@ class MinedTask(Stored):
     tags: list[str] = []
     flags: list[str] = []
     stale: str | None = None  # why it no longer validates
+    start_sha256: str | None = None  # of the starting tree; tasks from format 1 have none
     statement: Annotated[str, StringConstraints(pattern=r"\S")]
     origin: Origin
     environment: EnvironmentSpec
@@ -124,8 +125,10 @@ class MinedTask(Stored):
 
     @property
     def sha256(self) -> str:
-        """Covers what can affect a trial. Defaults are left out, so a new field changes no hash."""
-        exclude = dict.fromkeys(["flags", "size", "tags", "stale"], True) | {
-            "origin": {"repository"}
-        }
+        """Covers what can affect a trial. Defaults are left out, so a new field changes no hash.
+
+        `start_sha256` is left out as well, so that a task keeps its hash if it is mined again.
+        """
+        labels = dict.fromkeys(["flags", "size", "tags", "stale", "start_sha256"], True)
+        exclude = labels | {"origin": {"repository"}}
         return digest(self.model_dump(mode="json", exclude=exclude, exclude_defaults=True))

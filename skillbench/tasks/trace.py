@@ -37,7 +37,7 @@ class Call(Record):
     changed: list[str] = []  # paths
     loaded: list[str] = []  # skills
     seconds: float = 0.0
-    turn: int | None = None  # the index of the one that asked for it, if not this call's own
+    turn: int | None = None  # the index of the turn that asked for it; None if it is the call's own
 
 
 class Check(Record):
@@ -50,7 +50,7 @@ class Check(Record):
 
 @dataclass(frozen=True)
 class Setback:
-    """Why an attempt fell short. It names the failure if the oracles don't pass it anyway."""
+    """What stopped an agent. It becomes the trial's failure mode, unless the work passes anyway."""
 
     outcome: Outcome
     failure_mode: str
@@ -118,4 +118,4 @@ class Trace(Transcript):
     test_output: str
     grade_seconds: float = 0.0
     fix_bits: float | None = None
-    fix_bits_sha256: str = ""  # of its definition
+    fix_bits_sha256: str = ""  # the version of that measure

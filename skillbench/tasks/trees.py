@@ -11,21 +11,23 @@ from miners.revert import undo
 from miners.tree import Blob, Changes, Tree, changes_between, overlay, take
 from skillbench.errors import SkillbenchError
 from skillbench.outline import split_lines
+from skillbench.storage import digest
 from skillbench.tasks.task import Kind, MinedTask, Mode, Origin, Splice
+from skillbench.workspace.folders import contents
 from skillbench.workspace.patches import BadPatch, changes_of
 from skillbench.workspace.trees import TooManyChanges
 
 
 @dataclass(frozen=True)
 class Trees:
-    """`before` and `after` hold the same tests, and differ by `fix`."""
+    """The versions of the project that one task needs."""
 
-    before: Tree
-    after: Tree
+    before: Tree  # with the commit's tests, and without its change to the source
+    after: Tree  # with both
     parent: Tree  # the commit's parent, as it was
     untested: Tree  # `before`, without the tests that ask for the change
     visible: Tree  # what an agent starts from
-    fix: Changes
+    fix: Changes  # from `before` to `after`
     layout: Layout
 
     @classmethod
@@ -45,7 +47,7 @@ class Trees:
         before = overlay(after, undone)
         if origin.base:
             untested = _without_test_modules(before, layout)
-        else:  # the new dependencies, but not a conftest that may need the fix
+        else:  # the parent, with any new dependencies, but not a conftest that may need the fix
             changed = changes_between(parent, after)
             needed = (p for p in changed if layout.role(p) is Role.RUNNER and "conftest" not in p)
             untested = overlay(parent, take(after, needed))
@@ -55,11 +57,23 @@ class Trees:
             reviewed = spliced(after, origin.reviewed)
             start = _without(overlay(after, reviewed), layout, Role.TEST, Role.DOCS)
         visible = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
-        # A renamed CSV may be a run's or the project's own data, so only the agent goes without.
+        # These may be our results or the project's own data, so only the agent goes without them.
         visible = {
             p: b for p, b in visible.items() if p in undone or not fnmatch(p, "results/*.csv")
         }
         return cls(before, after, parent, untested, visible, take(after, undone), layout)
+
+
+def start_sha256(history: History, task: MinedTask, start: Tree) -> str:
+    """A hash of the task's starting tree, but for submodules, which a clone may do without."""
+    inner = tuple(f"{path}/" for c in task.origin.commits for path in history.submodule_paths(c))
+    return digest(contents({p: blob for p, blob in start.items() if not p.startswith(inner)}))
+
+
+def with_start_sha256(history: History, task: MinedTask) -> MinedTask:
+    """Trees are rebuilt by today's rules, so a task records what they gave when it was made."""
+    start = Trees.of(history, task).visible
+    return task.model_copy(update={"start_sha256": start_sha256(history, task, start)})
 
 
 def _patched(tree: Tree, origin: Origin) -> Tree:

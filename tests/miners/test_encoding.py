@@ -32,5 +32,7 @@ def test_other_encodings_are_not_guessed(encoding):
 
 
 @given(st.binary())
-def test_a_blob_that_is_not_unicode_is_read_as_latin1(rest):
-    assert Blob.of(b"caf\xe9 " + rest).text() == "café " + rest.decode("latin-1")
+def test_a_blob_with_a_stray_byte_loses_only_that(rest):
+    assert Blob.of("é".encode() + b"\xff " + rest).text() == "é\ufffd " + rest.decode(
+        errors="replace"
+    )

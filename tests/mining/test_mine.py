@@ -9,7 +9,7 @@ import pytest
 import skillbench
 from skillbench.mining.kinds import QUOTES_FIX
 
-from helpers import BUG, COMMAND, FIX, TEST, cli, git, mine_one, rows, wait_until, write
+from helpers import BUG, COMMAND, FIX, TEST, Repo, cli, git, mine_one, rows, wait_until, write
 
 
 def test_the_json_contract(calc):
@@ -288,3 +288,28 @@ def test_repositories_that_cannot_be_mined(repo, calc, tmp_path):
 )
 def test_bad_flags(calc, arguments, message):
     assert message in cli(calc.path, "mine", *arguments, code=2).stderr
+
+
+def test_a_task_whose_starting_files_have_changed_is_stale(calc):
+    given = {"root": calc.path, "tasks": [calc.add], "agents": ["reference"]}
+    (before,) = rows(skillbench.score(**given))
+    assert before["outcome"] == "passed"
+    # The changelog is no longer undone, as if a later skillbench gave it another role.
+    path = calc.path / ".bench/tasks" / calc.add / "task.toml"
+    path.write_text(path.read_text().replace('"CHANGES.md",', ""))
+    (after,) = rows(skillbench.score(**given))
+    assert (after["outcome"], after["failure_mode"]) == ("error", "stale task")
+    assert "starting files" in after["detail"]
+
+
+def test_a_task_works_in_a_clone_without_its_submodules(repo, tmp_path):
+    inner = Repo(tmp_path / "inner")
+    inner.commit("Start", {"lib.py": "inner = 1"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", inner.path, "vendor/inner")
+    task = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": TEST})
+    assert task.start_sha256
+    repo.git("add", ".bench")
+    repo.git("commit", "-m", "Add the task")
+    git(tmp_path, "clone", repo.path, "clone")
+    (row,) = rows(skillbench.score(root=tmp_path / "clone", agents=["reference"]))
+    assert row["outcome"] == "passed"

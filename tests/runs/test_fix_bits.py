@@ -117,6 +117,6 @@ def test_the_action_passes_its_limit_on(tmp_path, limit):
     write(tmp_path, {"skillbench": '#!/bin/sh\necho "$*" >> calls\necho run.csv'})
     (tmp_path / "skillbench").chmod(0o755)
     env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "MAX_BITS_GROWTH": limit}
-    subprocess.run([Path(__file__).parents[1] / "action/run.sh"], cwd=tmp_path, env=env, check=True)
+    subprocess.run([Path(__file__).parents[2] / "action/run.sh"], cwd=tmp_path, env=env, check=True)
     score, gate, _ = (tmp_path / "calls").read_text().splitlines()
     assert score.endswith("--fix-bits") == gate.endswith("--max-bits-growth 2.5") == bool(limit)

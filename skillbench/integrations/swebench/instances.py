@@ -20,6 +20,7 @@ from skillbench.project import Project
 from skillbench.storage import Record, Text
 from skillbench.tasks.suite import Suite, open_history
 from skillbench.tasks.task import TASK_ID, CommitId, MinedTask
+from skillbench.tasks.trees import with_start_sha256
 from skillbench.text import StrPath, listed, one_line, printable, some
 from skillbench.workspace.diagnosis import Rejected
 from skillbench.workspace.host import Host
@@ -157,6 +158,7 @@ class _InstanceImporter:
         origin = task.origin.model_copy(update={"given": sorted(test_paths - fix_paths)})
         published = {"id": instance.instance_id, "mode": "message", "statement": statement}
         task = task.model_copy(update=published | {"flags": flags, "origin": origin})
+        task = with_start_sha256(self.history, task)  # anew, since the agent won't see the tests
         self.suite.save(task)
         return task
 
