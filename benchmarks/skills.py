@@ -13,13 +13,13 @@ from pathlib import Path
 import click
 
 from skillbench import SkillbenchError
-from skillbench.agents.tools.harness import load_harness
-from skillbench.skills.finding import find_skills
+from skillbench.agents.tools.settings import load_tools_settings
+from skillbench.skills.sources import find_skills
 
 READERS: dict[str, Callable[[Path], object]] = {
     "SKILL.md": lambda path: find_skills(str(path)),
     "*.instructions.md": lambda path: find_skills(str(path)),
-    "*.agent.md": load_harness,
+    "*.agent.md": load_tools_settings,
 }
 
 

@@ -179,7 +179,7 @@ def cluster(tmp_path):
 
 
 @pytest.fixture
-def puppet(tiny, tmp_path, monkeypatch):
+def scripted_engine(tiny, tmp_path, monkeypatch):
     """The real model's vocabulary and pin, with replies that force a path.
 
     `replies` is a list, or a function of the messages. A dict is sent as JSON.

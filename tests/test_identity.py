@@ -22,7 +22,7 @@ from skillbench.agents.external import briefing as external
 from skillbench.agents.external.adapter import Adapter
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.tools import agent as tools
-from skillbench.agents.tools.harness import Harness
+from skillbench.agents.tools.settings import ToolsSettings
 from skillbench.config import AgentSettings, SandboxSettings, TestSettings
 from skillbench.integrations.vscode import profile as vscode
 from skillbench.models.chat import Completion
@@ -356,12 +356,14 @@ def bare_testbed(root):
 
 def tools_behaviour(tmp_path):
     task, testbed = written(), bare_testbed(tmp_path)
-    custom = Harness(system="Be brief.", instructions="Only look.", tools=["read"], max_steps=2)
+    custom = ToolsSettings(
+        system="Be brief.", instructions="Only look.", tools=["read"], max_steps=2
+    )
     small = Settings(context=1500, max_tokens=100)  # so that old steps have to make room
     for chat, harness, skills, style in [
-        (FakeChat(GOOD_CALLS, small), Harness(), SKILL_SETS[3], PLAIN),
-        (FakeChat(BAD_CALLS), Harness(), SKILL_SETS[1], PLAIN),
-        (FakeChat([call("list")]), Harness(), SKILL_SETS[0], PLAIN),
+        (FakeChat(GOOD_CALLS, small), ToolsSettings(), SKILL_SETS[3], PLAIN),
+        (FakeChat(BAD_CALLS), ToolsSettings(), SKILL_SETS[1], PLAIN),
+        (FakeChat([call("list")]), ToolsSettings(), SKILL_SETS[0], PLAIN),
         (FakeChat(['{"tool": "re'], stop="length"), custom, SKILL_SETS[2], VARIANTS[-1]),
     ]:
         agent = tools.ToolsAgent("tools", harness, chat, AgentSettings())
@@ -412,7 +414,7 @@ def external_behaviour(tmp_path):
         adapter = Adapter(program="harness", arguments=["{url}"], **keys)
         for skills in SKILL_SETS:
             for custom, request in [(None, "/fix it"), (CRITIC, "Do the job.")]:
-                given = external.Briefing(adapter, custom, skills, request)
+                given = external.HarnessInput(adapter, custom, skills, request)
                 files = {path: blob.id for path, blob in given.skill_files.items()}
                 appended = {path: blob.id for path, blob in given.instructions.items()}
                 yield given.prompt, files, appended, given.custom_file("agent"), given.skill_in
@@ -459,7 +461,7 @@ def pin_sha256(settings):
 
 
 def tools_sha256(harness=None, settings=None):
-    harness, settings = harness or Harness(), settings or AgentSettings()
+    harness, settings = harness or ToolsSettings(), settings or AgentSettings()
     return tools.ToolsAgent("tools", harness, FakeChat(), settings).sha256
 
 
@@ -474,7 +476,9 @@ def test_the_hashes_are_those_that_release_2e6018e_stored():
         "edit": EditAgent(FakeChat(), [], False, 60).sha256,
         "edit with repair": EditAgent(FakeChat(), [], True, 60).sha256,
         "tools": tools_sha256(),
-        "tools with settings": tools_sha256(Harness(max_steps=3), AgentSettings(network=True)),
+        "tools with settings": tools_sha256(
+            ToolsSettings(max_steps=3), AgentSettings(network=True)
+        ),
         "command": command_sha256(AgentSettings(max_steps=3)),
         "judge": judge.Judge("judge", "a" * 64, FakeChat(), None).sha256,
         "fix_bits": fix_bits.SHA256,
@@ -507,7 +511,7 @@ def test_another_prompt_or_version_gives_another_hash():
     ("record", "sha256_with"),
     [
         (Settings, pin_sha256),
-        (Harness, tools_sha256),
+        (ToolsSettings, tools_sha256),
         (AgentSettings, lambda settings: tools_sha256(settings=settings)),
         (AgentSettings, command_sha256),
     ],

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from skillbench import SkillbenchError
 from skillbench.models.vocabulary import Vocabulary
 from skillbench.skills import catalog
-from skillbench.skills.finding import find_skills
 from skillbench.skills.placebo import placebo_for
 from skillbench.skills.sets import ablations, skill_sets_for
+from skillbench.skills.sources import find_skills
 
 from helpers import skill, write
 

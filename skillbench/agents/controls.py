@@ -33,11 +33,11 @@ class Reference:
 
     def attempt(self, assignment: Assignment) -> Attempt:
         if isinstance(assignment.task, WrittenTask):
-            return walk_through(assignment.task, assignment.testbed, self._settings)
+            return run_solution(assignment.task, assignment.testbed, self._settings)
         return assignment.solution
 
 
-def walk_through(task: WrittenTask, testbed: Testbed, settings: AgentSettings) -> Attempt:
+def run_solution(task: WrittenTask, testbed: Testbed, settings: AgentSettings) -> Attempt:
     """Carry out a hand-written task's solution.
 
     Its calls are really made, so that oracles see a trace like any other agent's.

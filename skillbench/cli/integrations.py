@@ -313,6 +313,6 @@ def vscode(**arguments: Any) -> None:
 @click.argument("folder", type=Path)
 def vscode_hook(folder: Path) -> None:
     """What VS Code runs when its agent stops: grade the trial in FOLDER."""
-    from skillbench.integrations.vscode.hook import on_stop
+    from skillbench.integrations.vscode.trial import on_stop
 
     click.echo(on_stop(folder))

@@ -13,8 +13,7 @@ from skillbench.storage import DATA, write_bytes
 from skillbench.tasks.suite import TASK_FILE
 from skillbench.tasks.task import TASK_ID
 from skillbench.text import StrPath, encodable, listed
-from skillbench.workspace.folders import read_folder
-from skillbench.workspace.trees import write_tree
+from skillbench.workspace.trees import read_folder, write_tree
 
 EXAMPLE = DATA / "example"
 # A wheel has them here, and a clone at its top.

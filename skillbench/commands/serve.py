@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 from skillbench.config import SERVE_PORT
 from skillbench.errors import SkillbenchError, explained
+from skillbench.models.apis import Exchange
 from skillbench.models.chat import EngineError
-from skillbench.models.serving.proxy import Proxy
-from skillbench.models.serving.sources import Supply
-from skillbench.models.serving.upstream import Refused
-from skillbench.models.serving.wire import Exchange
+from skillbench.models.client import RequestError
+from skillbench.models.providers import ModelServer
+from skillbench.models.proxy import Proxy
 from skillbench.runs.models import Models
 from skillbench.runs.options import model_settings
 from skillbench.runs.trial import derive_seed
@@ -31,13 +31,13 @@ class Serving:
 
     url: str  # ends in `/v1`
     model: str
-    _supply: Supply = field(repr=False)
+    _server: ModelServer = field(repr=False)
 
     def wait(self) -> None:
         """Block until interrupted. Raises `SkillbenchError` if the model's server ends first."""
-        while (death := self._supply.death) is None:
+        while (message := self._server.exit_message) is None:
             time.sleep(0.2)
-        raise SkillbenchError(death)
+        raise SkillbenchError(message)
 
 
 @contextmanager
@@ -63,29 +63,29 @@ def serve(
             file = stack.enter_context(Path(log).open("ab", buffering=0)) if log else None
             models = stack.enter_context(Models(Path(root)))
             (loaded,) = models.load([str(model)] if model else [], changes)
-            served, source = models.served(loaded)
+            served, provider = models.served(loaded)
             try:
-                supply = stack.enter_context(source.open(derive_seed(seed or 0, "", 0, 0)))
+                server = stack.enter_context(provider.open(derive_seed(seed or 0, "", 0, 0)))
             except EngineError as error:
                 raise SkillbenchError(f"{error}.") from error
         card = {"id": served.name, "object": "model", "skillbench": served.columns()}
-        stack.enter_context(proxy.serving(supply.upstream, _RequestLog(supply, file), card))
-        context = f"{source.settings.context:,}"
+        stack.enter_context(proxy.serving(server.upstream, _RequestLog(server, file), card))
+        context = f"{provider.settings.context:,}"
         logger.info("Serving %s, with a context of %s tokens.", served.name, context)
-        yield Serving(f"{proxy.origin}/v1", served.name, supply)
+        yield Serving(f"{proxy.origin}/v1", served.name, server)
 
 
 @dataclass(frozen=True)
 class _RequestLog:
     """The proxy's `Listener`. It reports each request on stderr, and as a line of `file`."""
 
-    supply: Supply
+    server: ModelServer
     file: BinaryIO | None
 
     def opened(self, exchange: Exchange) -> None:
-        if objection := self.supply.objection(exchange.prompt):
+        if objection := self.server.why_unsuited(exchange.prompt):
             logger.warning("%s", objection)
-            raise Refused(400, objection)
+            raise RequestError(400, objection)
 
     def closed(self, exchange: Exchange) -> None:
         answer, first_byte = exchange.answer, exchange.first_byte_seconds

@@ -13,7 +13,7 @@ from skillbench.tasks.trace import Trace
 from skillbench.tasks.trees import Trees
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import StrPath, count, one_line, printable
-from skillbench.workspace.trees import as_patch
+from skillbench.workspace.patches import as_patch
 
 
 @explained()

@@ -21,7 +21,7 @@ from skillbench.tasks.evals import EVALS, QUERIES, Query, read_queries
 from skillbench.tasks.oracles import ArtifactOracle
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.text import StrPath
-from skillbench.workspace.folders import read_folder
+from skillbench.workspace.trees import read_folder
 
 STEPS = 3  # an agent may look around before it loads a skill
 

@@ -16,10 +16,10 @@ from skillbench.config import TestSettings
 from skillbench.lazy import lazy
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
-from skillbench.workspace.environments.catalogs import compiled_catalogs
 from skillbench.workspace.python import installed
-from skillbench.workspace.python.local_packages import LocalPackages
+from skillbench.workspace.python.installed import compiled_catalogs
 from skillbench.workspace.python.project import PythonProject
+from skillbench.workspace.python.requirements import LocalPackages
 from skillbench.workspace.runners.base import files_of
 
 log = logging.getLogger(__name__)

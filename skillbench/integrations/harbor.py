@@ -21,7 +21,8 @@ from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count, listed
-from skillbench.workspace.trees import as_patch, write_tree
+from skillbench.workspace.patches import as_patch
+from skillbench.workspace.trees import write_tree
 
 log = logging.getLogger(__name__)
 

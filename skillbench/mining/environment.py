@@ -13,11 +13,11 @@ from skillbench.tasks.trees import Trees
 from skillbench.workspace.diagnosis import NO_RUNNER, Rejected, own_environment
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
-from skillbench.workspace.fitting import fit
 from skillbench.workspace.host import Host
+from skillbench.workspace.python.planning import best_testbed
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
-from skillbench.workspace.runners.detection import projects_of
+from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import Testbed
 
 Found = TypeVar("Found")
@@ -96,7 +96,7 @@ class EnvironmentFinder:
             draft = draft.model_copy(update={"as_of": base.date.date()})
             tag = self.history.nearest_tag(base.id)
             try:
-                run = fit(draft, trees.after, selection, tag, self.host)
+                run = best_testbed(draft, trees.after, selection, tag, self.host)
             except SetupError as error:
                 offer = own_environment(draft, self.host)
                 remedy = offer or "Check that its dependencies install on this machine."

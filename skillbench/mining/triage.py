@@ -19,7 +19,7 @@ from skillbench.mining.kinds import tags_of, task_ids
 from skillbench.project import Project
 from skillbench.runs.keys import installation_sha256
 from skillbench.storage import Record, cache_dir, digest, write_bytes
-from skillbench.tasks.filters import Filter
+from skillbench.tasks.filters import TaskFilter
 from skillbench.tasks.task import Kind, MinedTask, Mode
 from skillbench.text import listed
 
@@ -122,7 +122,7 @@ def triage(
     if isinstance(candidate, Skipped):
         yield candidate
         return
-    wanted, to_validate = Filter(options.tags, options.paths), list[Kind]()
+    wanted, to_validate = TaskFilter(options.tags, options.paths), list[Kind]()
     for kind in dict.fromkeys(options.kinds):
         old = [suite.get(name) for name in task_ids(commit.id, kind, options.miner)]
         needs_tests = miner.needs_test_change and kind != "refactor"

@@ -11,7 +11,7 @@ from skillbench.tasks.task import TestsOracle
 from skillbench.tasks.trees import Trees
 from skillbench.text import count
 from skillbench.workspace.diagnosis import CONFIG, Rejected, explain, require_working
-from skillbench.workspace.python.needs import compiled_sources
+from skillbench.workspace.python.planning import compiled_sources
 from skillbench.workspace.report import Report, agreed
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import RESTARTS, Testbed
@@ -33,7 +33,7 @@ def validate_change(
     trees: Trees, source: list[str], testbed: Testbed, selection: Selection, after: Report
 ) -> Validated:
     """`after` is how `selection` did with the change to the files in `source`."""
-    if steering := list(filter(testbed.steers, source)):
+    if steering := list(filter(testbed.is_test_script, source)):
         raise Rejected("the change is to the test command itself", steering[0])
     if testbed.spec.build:
         _refuse_compiled_code(testbed, source)
@@ -74,7 +74,9 @@ def _find_targets(testbed: Testbed, trees: Trees, selection: Selection, after: R
     while targets and len(failing) < (WARY_ROUNDS if unstable else ROUNDS):
         alone = Selection.of(targets)
         fixed = testbed.test(trees.after, alone)
-        failing.append(testbed.test(trees.before, alone, testbed.patience(fixed.seconds), RESTARTS))
+        failing.append(
+            testbed.test(trees.before, alone, testbed.timeout_for(fixed.seconds), RESTARTS)
+        )
         unstable |= {t for t in targets if t not in fixed.passed or failing[-1].failure(t) is None}
         targets -= unstable
     if not targets:
@@ -110,7 +112,7 @@ def _without_the_change(
     testbed: Testbed, trees: Trees, selection: Selection, after: Report
 ) -> tuple[Report, set[str]]:
     require_working(after, testbed)
-    before = testbed.test(trees.before, selection, testbed.patience(after.seconds), RESTARTS)
+    before = testbed.test(trees.before, selection, testbed.timeout_for(after.seconds), RESTARTS)
     if not before.loaded:
         raise Rejected("the runner does not start without the fix", before.complaint())
     targets = {test for test in after.passed if before.failure(test) is not None}

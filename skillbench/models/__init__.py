@@ -5,7 +5,8 @@ Agents see a model as a `chat.Chat`. There are two kinds:
 - `engine.Engine` runs a pinned GGUF in this process. `pinning` finds it through `sources`, tries it
   with `probe` and records it in the `lock`. `template` and `vocabulary` turn messages into tokens,
   `context` reads them, and `decoding` chooses those of the reply.
-- `endpoint.Endpoint` asks a server at an `address`.
+- `endpoint.Endpoint` asks a server at an `address`, through `client`.
 
-`serving` offers either kind to other programs, over HTTP.
+An outside harness calls `proxy` in one of the three `apis`. Its requests go through the same
+`client`, to one of the `providers`.
 """

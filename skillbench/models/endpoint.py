@@ -8,11 +8,10 @@ import openai
 
 from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
+from skillbench.models.apis import CHAT, MALFORMED, Answer, Exchange, Json
 from skillbench.models.chat import Completion, EngineError, Enough
-from skillbench.models.link import Link
+from skillbench.models.client import ApiClient, RequestError, Upstream
 from skillbench.models.lock import Settings
-from skillbench.models.serving.upstream import Refused, Upstream
-from skillbench.models.serving.wire import CHAT, MALFORMED, Answer, Exchange, Json
 from skillbench.models.template import Message
 from skillbench.tasks.trace import Turn
 from skillbench.text import encodable, some
@@ -32,7 +31,7 @@ class Endpoint:
 
     def __init__(self, address: Address, settings: Settings) -> None:
         self.settings = settings
-        self.link = Link(address, address.key())
+        self.client = ApiClient(address, address.key())
         self.name = self._choose_model()
         self._has_answered = False
         self._failures_in_a_row = 0
@@ -62,8 +61,8 @@ class Endpoint:
             return Completion(Turn(prompt=prompt, reply="", seed=seed), "time")
 
         try:
-            Upstream(self.link, self.name, self.settings, seed, timeout).ask(CHAT, body, exchange)
-        except Refused:
+            Upstream(self.client, self.name, self.settings, seed, timeout).ask(CHAT, body, exchange)
+        except RequestError:
             raise self._error_for(exchange) from None
         self._has_answered, self._failures_in_a_row = True, 0
 
@@ -74,8 +73,8 @@ class Endpoint:
         turn = Turn(
             prompt=prompt,
             # Again, since JSON's escapes can hide the key in the response's raw text.
-            reply=self.link.redact_answer(reply),
-            thinking=self.link.redact_answer(thinking),
+            reply=self.client.redact_answer(reply),
+            thinking=self.client.redact_answer(thinking),
             seed=seed,
             prompt_tokens=answer.prompt_tokens,
             output_tokens=answer.output_tokens,
@@ -90,23 +89,25 @@ class Endpoint:
         return None
 
     def close(self) -> None:
-        self.link.close()
+        self.client.close()
 
     def _choose_model(self) -> str:
-        link, address = self.link, self.link.address
+        client, address = self.client, self.client.address
         try:
-            names = [str(model["id"]) for model in link.list_models()]
+            names = [str(model["id"]) for model in client.list_models()]
         except openai.APIConnectionError as error:
-            raise SkillbenchError(f"{link.describe(error)}. Start it, or check the URL.") from None
+            raise SkillbenchError(
+                f"{client.describe(error)}. Start it, or check the URL."
+            ) from None
         except openai.AuthenticationError as error:
-            raise self._wrong_key(link.describe(error)) from None
+            raise self._wrong_key(client.describe(error)) from None
         except (openai.OpenAIError, *MALFORMED):
             names = []  # not every server lists its models
         if address.model:
             return address.model
         if len(names) == 1:
-            return link.redact(names[0])
-        has = link.redact(f"has {some(names)}") if names else "lists no models"
+            return client.redact(names[0])
+        has = client.redact(f"has {some(names)}") if names else "lists no models"
         raise SkillbenchError(f"{address.url} {has}. Name one, as in --model NAME@{address.url}.")
 
     def _error_for(self, failed: Exchange) -> SkillbenchError:
@@ -124,7 +125,7 @@ class Endpoint:
         )
 
     def _wrong_key(self, detail: str) -> SkillbenchError:
-        variable = self.link.address.key_variable
+        variable = self.client.address.key_variable
         return SkillbenchError(f"{detail}. Set {variable} to a key that it takes.")
 
 

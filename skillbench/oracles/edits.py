@@ -43,7 +43,7 @@ class SourceFilter:
     def allows(self, path: str) -> bool:
         if self.layout.role(path) not in (Role.SOURCE, Role.DOCS):
             return False
-        if path in self.protected or self.testbed.steers(path):
+        if path in self.protected or self.testbed.is_test_script(path):
             return False
         # A new file must not stand in for a module that the tests rely on, such as `pytest.py`.
         return path in self.known or not self.testbed.environment.shadows(path)

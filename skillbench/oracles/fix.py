@@ -8,7 +8,7 @@ from dataclasses import replace
 from miners.tree import Changes, Tree
 from skillbench.oracles.base import MAX_OUTPUT, StaleTask, Verdict, require_finished
 from skillbench.oracles.edits import EditGrader, SourceFilter
-from skillbench.oracles.regressions import Regressions, SuiteAllowance
+from skillbench.oracles.regressions import Regressions, SuiteTimeLimit
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.structure import unparsed
 from skillbench.tasks.task import MinedTask
@@ -26,12 +26,12 @@ MAX_PROBING = 20  # seconds to spend on the latter, so a slow target gets fewer 
 
 class FixGrader(EditGrader):
     def __init__(
-        self, task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+        self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
         super().__init__(task, trees, testbed)
         self._source = SourceFilter.of_mined(task, trees, testbed)
         self._targets = _TargetTests(task, trees, testbed)
-        self._regressions = Regressions(task, trees, testbed, allowance)
+        self._regressions = Regressions(task, trees, testbed, time_limit)
 
     @property
     def reference(self) -> Attempt:
@@ -110,7 +110,7 @@ class _TargetTests:
         self._probed: set[str] = set()  # already run again and again, to see if they are flaky
         self._timeout: float | None = None
         seconds = self._check_reference().seconds
-        self._timeout = testbed.patience(seconds)
+        self._timeout = testbed.timeout_for(seconds)
         self._probes = min(CHANCES, math.ceil(MAX_PROBING / seconds))
         self._unfixed_report = self._test(trees.before, self.ids)
         if passing := self._unfixed_report.passed:

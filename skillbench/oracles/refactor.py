@@ -3,7 +3,7 @@
 from miners.tree import Changes, Tree
 from skillbench.oracles.base import StaleTask, Verdict, require_finished
 from skillbench.oracles.edits import EditGrader, SourceFilter
-from skillbench.oracles.regressions import Regressions, SuiteAllowance
+from skillbench.oracles.regressions import Regressions, SuiteTimeLimit
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.structure import is_exercised, outline_of, unparsed
 from skillbench.tasks.task import MinedTask
@@ -16,11 +16,11 @@ from skillbench.workspace.testbed import Testbed
 
 class RefactorGrader(EditGrader):
     def __init__(
-        self, task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+        self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
         super().__init__(task, trees, testbed)
         self._source = SourceFilter.of_mined(task, trees, testbed)
-        self._regressions = Regressions(task, trees, testbed, allowance)
+        self._regressions = Regressions(task, trees, testbed, time_limit)
         self._tests = Selection.of(task.tests.pass_to_pass)
         report = testbed.test(trees.after, self._tests)
         require_finished(report)
@@ -28,7 +28,7 @@ class RefactorGrader(EditGrader):
             raise StaleTask(f"its tests don't pass with the true change: {report.complaint()}")
         if problem := self._structure_problem(trees.after) or self._usage_problem(trees.after):
             raise StaleTask(f"even with the true change, {problem}")
-        self._passing, self._timeout = report.passed, testbed.patience(report.seconds)
+        self._passing, self._timeout = report.passed, testbed.timeout_for(report.seconds)
 
     @property
     def reference(self) -> Attempt:

@@ -26,7 +26,7 @@ SOLO_ROUNDS, SOLO_SECONDS = 6, 20
 
 
 @dataclass
-class SuiteAllowance:
+class SuiteTimeLimit:
     """How long a repository's whole test suite may take. After one overrun, no task tries it."""
 
     seconds: float
@@ -43,9 +43,9 @@ class _ReferenceRun:
 
 class Regressions:
     def __init__(
-        self, task: MinedTask, trees: Trees, testbed: Testbed, allowance: SuiteAllowance
+        self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
-        self._task, self._trees, self._testbed, self._allowance = task, trees, testbed, allowance
+        self._task, self._trees, self._testbed, self._time_limit = task, trees, testbed, time_limit
         self._skip = frozenset([*task.tests.fail_to_pass, *task.tests.unstable])
 
     @property
@@ -56,7 +56,7 @@ class Regressions:
     def broken_by(self, tree: Tree) -> dict[str, str]:
         """The tests that `tree` breaks, each with its output."""
         for run in self._reference_runs:
-            timeout = self._testbed.patience(run.report.seconds)
+            timeout = self._testbed.timeout_for(run.report.seconds)
             report = self._testbed.test(tree, run.selection, timeout)
             missing = run.report.passed - report.passed
             suspects = {test for test in missing if not self._was_removed(test, report)}
@@ -146,18 +146,18 @@ class Regressions:
         return runs
 
     def _whole_suite(self) -> _ReferenceRun | None:
-        if self._allowance.exceeded:
+        if self._time_limit.exceeded:
             return None
         everything = Selection(skip=self._skip)
-        report = self._testbed.test(self._trees.after, everything, self._allowance.seconds)
+        report = self._testbed.test(self._trees.after, everything, self._time_limit.seconds)
         if report.finished:
             return _ReferenceRun(everything, report)
         if report.limit == "time":
-            self._allowance.exceeded = True
+            self._time_limit.exceeded = True
             log.warning(
                 "The whole suite takes over %s, so only related tests will check for breakage. "
                 "Raise --budget or `tests.suite_timeout` to run it all.",
-                duration(self._allowance.seconds),
+                duration(self._time_limit.seconds),
             )
         else:
             log.warning(

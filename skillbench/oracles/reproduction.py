@@ -28,7 +28,7 @@ class ReproductionGrader(EditGrader):
         verdict = self.grade(self.reference)
         if verdict.outcome != "passed":
             raise StaleTask(f"the true test gets `{verdict.failure_mode}`: {verdict.detail}")
-        self._timeout = testbed.patience(self._slowest)
+        self._timeout = testbed.timeout_for(self._slowest)
 
     @property
     def reference(self) -> Attempt:
@@ -50,7 +50,7 @@ class ReproductionGrader(EditGrader):
             path: blob
             for path, blob in changes.items()
             if layout.role(path) is Role.TEST or (blob and inline.split(path, blob)[1])
-            if not (shadows(path) or self._testbed.steers(path))
+            if not (shadows(path) or self._testbed.is_test_script(path))
         }
 
     def _with_tests(self, tree: Tree, edits: Changes) -> Tree:
@@ -77,7 +77,7 @@ class ReproductionGrader(EditGrader):
 
     def _run(self, tree: Tree, edits: Changes, selection: Selection) -> Report:
         is_fixed = tree is self._fixed
-        timeout = self._timeout if is_fixed else self._testbed.patience(self._slowest)
+        timeout = self._timeout if is_fixed else self._testbed.timeout_for(self._slowest)
         # A test may hang or crash on the bug, but a new one must not do so once that is fixed.
         restarts = 0 if is_fixed and edits else RESTARTS
         report = self._testbed.test(self._with_tests(tree, edits), selection, timeout, restarts)

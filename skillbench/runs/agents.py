@@ -17,9 +17,9 @@ from skillbench.agents.controls import Noop, Reference
 from skillbench.agents.edit.agent import EditAgent
 from skillbench.agents.external.adapter import Adapter, Adapters
 from skillbench.agents.external.custom import CustomAgent
-from skillbench.agents.external.program import Program
+from skillbench.agents.external.program import InstalledHarness
 from skillbench.agents.tools.agent import ToolsAgent
-from skillbench.agents.tools.harness import Harness, load_harness
+from skillbench.agents.tools.settings import ToolsSettings, load_tools_settings
 from skillbench.errors import SkillbenchError
 from skillbench.runs.models import RunModel
 from skillbench.runs.options import IMPORTED, WITH_CUSTOM_AGENT, Options
@@ -63,9 +63,11 @@ def _edit(run: Run, model: RunModel) -> Solver:
     return Solver(agent, reuse, model, (MinedTask,), run.panel, forces_skills=True)
 
 
-def _tools(run: Run, model: RunModel, name: str = "tools", own: Harness | None = None) -> Solver:
+def _tools(
+    run: Run, model: RunModel, name: str = "tools", own: ToolsSettings | None = None
+) -> Solver:
     """`own` holds a custom agent's settings."""
-    harness = own or Harness()
+    harness = own or ToolsSettings()
     if run.options.max_steps:
         harness = harness.model_copy(update={"max_steps": run.options.max_steps})
     if not run.project.allows_shell:
@@ -95,7 +97,7 @@ class _ExternalHarness:
     adapter: Adapter
     custom: CustomAgent | None
 
-    def solver(self, run: Run, model: RunModel, name: str, program: Program) -> Solver:
+    def solver(self, run: Run, model: RunModel, name: str, program: InstalledHarness) -> Solver:
         from skillbench.agents.external.agent import ExternalAgent  # which is slow to import
 
         settings = run.project.config.agent
@@ -112,7 +114,7 @@ class ChosenAgents:
     """A run's agents, with their files read but no model opened. A cluster's workers get a copy."""
 
     built_in: list[str]
-    custom: dict[str, Harness]  # `tools` with other settings, by name
+    custom: dict[str, ToolsSettings]  # `tools` with other settings, by name
     external: dict[str, _ExternalHarness]
 
     @classmethod
@@ -145,7 +147,9 @@ class ChosenAgents:
         """One model's solvers are kept together, so that it is loaded as seldom as possible."""
         settings = run.project.config.agent
         programs = {  # found first, so that a missing one doesn't wait for a download
-            name: Program.find(one.name, one.adapter, run.project.root, run.sandbox, settings)
+            name: InstalledHarness.find(
+                one.name, one.adapter, run.project.root, run.sandbox, settings
+            )
             for name, one in self.external.items()
         }
         models = run.panel if self.need_a_model else []
@@ -210,15 +214,15 @@ def _by_name(harnesses: Sequence[_ExternalHarness]) -> dict[str, _ExternalHarnes
 
 def _custom_agents(
     files: Sequence[Path], external: Sequence[str], has_tools: bool
-) -> dict[str, Harness]:
-    found: dict[str, Harness] = {}
+) -> dict[str, ToolsSettings]:
+    found: dict[str, ToolsSettings] = {}
     for path in files:
         if not path.is_file() or path.suffix not in (".toml", ".md"):
             raise SkillbenchError(
                 f"Unknown agent {path.name!r}. Give one of {', '.join([*BUILT_IN, *external])}, "
                 "or the path of an *.agent.md or a TOML file."
             )
-        name, harness = load_harness(path)
+        name, harness = load_tools_settings(path)
         if (name := one_line(name)) in (*found, *BUILT_IN, *external, "command", "none", ""):
             place = len(found) + has_tools  # so that two files with the same settings differ
             name += f"@{digest(identity.settings('harness', harness), place)[:6]}"

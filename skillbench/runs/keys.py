@@ -30,9 +30,9 @@ from skillbench.skills.styles import Style
 from skillbench.storage import DATA, cache_dir, digest, file_sha256
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
-from skillbench.workspace.folders import contents
 from skillbench.workspace.sandbox import SYSTEM_PATH
 from skillbench.workspace.testbed import Testbed
+from skillbench.workspace.trees import contents
 
 # Raise this when the same prompt, pin and seed would give another reply. See `identity.py`.
 VERSION = 1

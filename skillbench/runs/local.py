@@ -25,13 +25,13 @@ from skillbench.runs.keys import (
 from skillbench.runs.prepare import PreparedTask
 from skillbench.runs.results import TrialResult
 from skillbench.runs.run import Run
-from skillbench.runs.trial import Solve, Step, Trial, error_verdict, replay, result_of, run_trial
+from skillbench.runs.trial import Solve, Step, Trial, replay, result_of, run_trial
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
-from skillbench.workspace.folders import contents
+from skillbench.workspace.trees import contents
 
 log = logging.getLogger(__name__)
 
@@ -214,7 +214,7 @@ class LocalExecutor:
         try:
             bits = fix_bits.fix_bits(task, trees, model.chat, panel, skills, style, timeout)
         except TrialError as error:
-            verdict = error_verdict(error)
+            verdict = Verdict.of_error(error)
         except TimeoutError:
             verdict = Verdict("error", None, TIMED_OUT.failure_mode, TIMED_OUT.detail)
         else:

@@ -17,7 +17,7 @@ from skillbench.storage import digest
 
 if TYPE_CHECKING:
     from skillbench.models.engine import Engine
-    from skillbench.models.serving.sources import Source
+    from skillbench.models.providers import Provider
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,21 +80,20 @@ class Models(ExitStack):
             for model in found
         ]
 
-    def served(self, model: RunModel) -> tuple[RunModel, "Source"]:
+    def served(self, model: RunModel) -> tuple[RunModel, "Provider"]:
         """`model` as an outside harness reaches it. A pinned one then runs in llama-server."""
         from skillbench.models.endpoint import Endpoint
-        from skillbench.models.serving.llama import Installation
-        from skillbench.models.serving.sources import LocalSource, RemoteSource
+        from skillbench.models.providers import LlamaInstallation, LocalProvider, RemoteProvider
 
         if model.pinned is None:
             assert isinstance(model.chat, Endpoint)
-            return model, RemoteSource(model.chat)
-        server = Installation.find()
+            return model, RemoteProvider(model.chat)
+        server = LlamaInstallation.find()
         pin = model.pinned.pin.model_copy(update={"engine": server.engine})
         served = replace(
             model, pin_sha256=pin.pin_sha256, engine=pin.engine, backend=server.backend
         )
-        return served, LocalSource(server, model.pinned, self._unload)
+        return served, LocalProvider(server, model.pinned, self._unload)
 
     def judge(self, name: str | None) -> Judge:
         """By default it is the lock's model, so that every arm has the same."""

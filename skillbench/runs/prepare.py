@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 
 from miners.tree import Tree
-from skillbench.agents.controls import walk_through
+from skillbench.agents.controls import run_solution
 from skillbench.errors import TrialError, once
 from skillbench.oracles.base import Grader, StaleTask
 from skillbench.oracles.graders import grader_for
-from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.oracles.regressions import SuiteTimeLimit
 from skillbench.oracles.written.grader import WrittenGrader
 from skillbench.oracles.written.judge import Judge
 from skillbench.project import Project
@@ -19,8 +19,8 @@ from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees, start_sha256
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.cache import SetupError
-from skillbench.workspace.folders import contents
 from skillbench.workspace.testbed import Testbed
+from skillbench.workspace.trees import contents
 
 MAX_SUITE_SECONDS = 3600.0
 
@@ -58,10 +58,10 @@ class TaskSetup:
         task: Task,
         project: Project,
         judge: Judge | None = None,
-        allowance: SuiteAllowance | None = None,
+        time_limit: SuiteTimeLimit | None = None,
     ) -> None:
         self.task, self._project, self._judge = task, project, judge
-        self._allowance = allowance or SuiteAllowance(project.config.tests.timeout)
+        self._time_limit = time_limit or SuiteTimeLimit(project.config.tests.timeout)
         self._has_whole_suite = False
         self.open = once(self._open, TrialError)
         self.prepare = once(self._prepare, TrialError)
@@ -70,7 +70,7 @@ class TaskSetup:
         """From now on, look for broken tests in the whole suite, however short of time we are."""
         if not self._has_whole_suite:
             self._has_whole_suite = True
-            self._allowance = SuiteAllowance(max(self._allowance.seconds, MAX_SUITE_SECONDS))
+            self._time_limit = SuiteTimeLimit(max(self._time_limit.seconds, MAX_SUITE_SECONDS))
             self.prepare = once(self._prepare, TrialError)
 
     def _open(self) -> OpenedTask:
@@ -100,12 +100,12 @@ class TaskSetup:
     def _written_grader(self, task: WrittenTask, testbed: Testbed) -> Grader:
         grader = WrittenGrader(task, testbed, self._judge)
         if task.has_solution:
-            grader.prove(walk_through(task, testbed, self._project.config.agent))
+            grader.prove(run_solution(task, testbed, self._project.config.agent))
         return grader
 
     def _mined_grader(self, task: MinedTask, trees: Trees, testbed: Testbed) -> Grader:
         try:
-            return grader_for(task, trees, testbed, self._allowance)
+            return grader_for(task, trees, testbed, self._time_limit)
         except StaleTask as error:
             # Then the machine is at fault, and `check` must not mark the task.
             if missing := self._missing_here(task):

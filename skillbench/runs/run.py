@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
-from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.oracles.regressions import SuiteTimeLimit
 from skillbench.oracles.written.calibration import Calibrations
 from skillbench.oracles.written.judge import Judge
 from skillbench.project import Project
@@ -46,7 +46,7 @@ class Run(AbstractContextManager["Run"]):
         self._check_mined_tasks()
         self.sandbox = project.sandbox
         self.calibrations = Calibrations.load(project.root)
-        self._allowances: dict[Path, SuiteAllowance] = {}  # by repository
+        self._time_limits: dict[Path, SuiteTimeLimit] = {}  # by repository
 
     def __exit__(self, *_: object) -> None:
         self.models.close()
@@ -77,8 +77,8 @@ class Run(AbstractContextManager["Run"]):
         if isinstance(task, WrittenTask):
             return TaskSetup(task, self.project, self.judge)
         repository = self.project.suite.history_of(task).root
-        allowance = self._allowances.setdefault(repository, SuiteAllowance(self.suite_timeout))
-        return TaskSetup(task, self.project, allowance=allowance)
+        time_limit = self._time_limits.setdefault(repository, SuiteTimeLimit(self.suite_timeout))
+        return TaskSetup(task, self.project, time_limit=time_limit)
 
     def manifest(self, arms: list[dict[str, str]], with_judge: bool = True) -> Manifest:
         """`arms` holds each arm's columns."""

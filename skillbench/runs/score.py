@@ -1,7 +1,9 @@
 """Score a run: hand out its trials a task at a time, within the budget, and write each row."""
 
 import logging
+import math
 import shlex
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
@@ -11,7 +13,6 @@ from pathlib import Path
 from skillbench.errors import SkillbenchError
 from skillbench.executor import Executor
 from skillbench.runs.arms import Arm, ArmPlan
-from skillbench.runs.budget import Budget
 from skillbench.runs.cache import CacheEntry, TrialCache
 from skillbench.runs.keys import fix_bits_key, trial_key
 from skillbench.runs.local import FinishedTrial, TaskJob, local_executor
@@ -23,6 +24,7 @@ from skillbench.tasks.suite import Task
 from skillbench.text import count, duration, some
 
 log = logging.getLogger(__name__)
+
 
 TrialExecutor = Executor[TaskJob, FinishedTrial]
 OpenExecutor = Callable[[Run, Sequence[Arm]], AbstractContextManager[TrialExecutor]]
@@ -169,3 +171,38 @@ def _label(arms: Sequence[Arm]) -> str:
     skill_sets = (arm.skill_set for arm in arms)
     skills = [each.label for each in skill_sets if each.skills and not each.variant_of]
     return "-".join(dict.fromkeys([*solvers, *skills]))
+
+
+GRACE = 60  # seconds past the budget in which a task may still finish its repeats
+
+
+class Budget:
+    """Time is spent a whole task at a time, so that every arm sees the same tasks."""
+
+    def __init__(self, seconds: float | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self.seconds = math.inf if seconds is None else seconds
+        self._clock = clock
+        self._started = clock()
+        self.finished = 0  # tasks
+
+    @property
+    def elapsed(self) -> float:
+        return self._clock() - self._started
+
+    @property
+    def is_overrun(self) -> bool:
+        return self.elapsed > self.seconds + GRACE
+
+    @property
+    def has_room(self) -> bool:
+        return self.elapsed < self.seconds and self.forecast(1) == 1
+
+    @property
+    def per_task(self) -> float:
+        return self.elapsed / self.finished
+
+    def forecast(self, waiting: int) -> int:
+        """How many of the `waiting` tasks should still fit."""
+        if self.finished == 0 or self.per_task == 0:
+            return waiting
+        return int(max(0, min(waiting, (self.seconds - self.elapsed) / self.per_task)))

@@ -7,7 +7,7 @@ from miners.manifests import table, tables
 from skillbench.errors import SkillbenchError
 from skillbench.runs.options import Manifest, Options
 from skillbench.skills.sets import SkillSet
-from skillbench.tasks.filters import Filter
+from skillbench.tasks.filters import TaskFilter
 from skillbench.tasks.suite import Suite, Task
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.written import WrittenTask
@@ -21,7 +21,7 @@ def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> li
         loaded = suite.load(list(earlier.tasks))
     else:
         loaded = suite.load(options.tasks)
-    wanted = Filter(options.tags, options.paths)
+    wanted = TaskFilter(options.tags, options.paths)
     tasks = [
         task
         for task in loaded

@@ -16,7 +16,7 @@ from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Attempt, Trace
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable
-from skillbench.workspace.trees import as_patch
+from skillbench.workspace.patches import as_patch
 
 Solve = Callable[[PreparedTask], Attempt]
 Step = Callable[[], None]
@@ -54,7 +54,7 @@ def run_trial(
         prepared = setup.prepare()
         attempt = solve(prepared)
     except TrialError as error:
-        later(partial(record, result_of(trial, error_verdict(error))))
+        later(partial(record, result_of(trial, Verdict.of_error(error))))
         return
     attempted = replace(trial, attempt=attempt, given_sha256=prepared.given_sha256)
     later(lambda: record(grade(attempted, prepared)))
@@ -65,7 +65,7 @@ def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
     try:
         verdict = _with_setback(prepared.grader.grade(trial.attempt), trial)
     except TrialError as error:
-        verdict = error_verdict(error)
+        verdict = Verdict.of_error(error)
     patch = as_patch(prepared.start, trial.attempt.changes)
     result = replace(result_of(trial, verdict), patch=patch)
     return result.amended(grade_seconds=time.monotonic() - started)
@@ -100,10 +100,6 @@ def replay(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:
 def derive_seed(run_seed: int, task_id: str, repeat: int, turn: int) -> int:
     """The same in every arm, to keep them paired. Never 0 or -1, which the engine replaces."""
     return int(digest(run_seed, task_id, repeat, turn), 16) % (2**31 - 1) + 1
-
-
-def error_verdict(error: TrialError) -> Verdict:
-    return Verdict("error", None, error.failure_mode, str(error))
 
 
 def result_of(trial: Trial, verdict: Verdict) -> TrialResult:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skillbench.errors import SkillbenchError
-from skillbench.skills.finding import Found, find_skills
 from skillbench.skills.skill import Skill
+from skillbench.skills.sources import SkillSource, find_skills
 from skillbench.storage import digest
 from skillbench.text import one_line
 
@@ -54,7 +54,7 @@ def skill_sets_for(sources: Sequence[str], forced: bool = False) -> list[SkillSe
     return list(skill_sets.values())
 
 
-def _label(item: Found, found: list[Found]) -> str:
+def _label(item: SkillSource, found: list[SkillSource]) -> str:
     namesakes = [other.place for other in found if other.name == item.name]
     if len(namesakes) == 1:
         return item.name

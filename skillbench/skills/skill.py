@@ -12,7 +12,7 @@ from skillbench.skills import frontmatter
 from skillbench.storage import MB, digest, read_text
 from skillbench.tasks.evals import EVALS, QUERIES
 from skillbench.text import encodable
-from skillbench.workspace.folders import contents, read_folder
+from skillbench.workspace.trees import contents, read_folder
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import interpreters
-from skillbench.workspace.python.local_packages import LocalPackages
 from skillbench.workspace.python.planning import plan
-from skillbench.workspace.runners.detection import projects_of
+from skillbench.workspace.python.requirements import LocalPackages
+from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import Testbed
 
 

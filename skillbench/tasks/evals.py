@@ -13,7 +13,7 @@ from skillbench.errors import SkillbenchError
 from skillbench.storage import Record, Text, read_data
 from skillbench.tasks.oracles import MAX_RUBRIC_LINES, ONE_OR_MORE, JudgeOracle, Rubric
 from skillbench.tasks.written import TaskFile, WrittenTask
-from skillbench.workspace.folders import read_folder
+from skillbench.workspace.trees import read_folder
 
 EVALS = "evals/evals.json"
 QUERIES = "evals/eval_queries.json"

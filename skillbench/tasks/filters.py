@@ -9,7 +9,7 @@ from miners.tags import SIZES, TYPES
 
 
 @dataclass(frozen=True)
-class Filter:
+class TaskFilter:
     """What `--tag` and `--path` ask for."""
 
     tags: Sequence[str] = ()

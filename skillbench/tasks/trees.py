@@ -13,9 +13,8 @@ from skillbench.errors import SkillbenchError
 from skillbench.outline import split_lines
 from skillbench.storage import digest
 from skillbench.tasks.task import Kind, MinedTask, Mode, Origin, Splice
-from skillbench.workspace.folders import contents
 from skillbench.workspace.patches import BadPatch, changes_of
-from skillbench.workspace.trees import TooManyChanges
+from skillbench.workspace.trees import TooManyChanges, contents
 
 
 @dataclass(frozen=True)

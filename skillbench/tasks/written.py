@@ -22,7 +22,7 @@ from skillbench.tasks.oracles import (
     WrittenTestsOracle,
 )
 from skillbench.tasks.task import TASK_ID
-from skillbench.workspace.folders import contents, read_folder
+from skillbench.workspace.trees import contents, read_folder
 
 MAX_ORACLES = 200
 WORKSPACE, HIDDEN, SOLUTION = "workspace", "hidden", "solution"

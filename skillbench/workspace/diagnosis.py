@@ -5,7 +5,7 @@ import re
 from skillbench.text import one_line
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
-from skillbench.workspace.python.needs import missing_modules, missing_plugins
+from skillbench.workspace.python.planning import missing_modules, missing_plugins
 from skillbench.workspace.report import Report
 from skillbench.workspace.testbed import Testbed
 

@@ -2,9 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +9,6 @@ from pathlib import Path
 from miners.git import Git
 from miners.tree import Blob, Tree, is_safe, overlay
 from skillbench.config import TestSettings
-from skillbench.cpus import usable_cpus
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
 from skillbench.workspace.environments.cache import EnvironmentCache
@@ -89,16 +85,3 @@ class Host:
                 if is_safe(relative):
                     found[relative] = read_file(path)
         return found
-
-
-@contextmanager
-def workers(settings: TestSettings, sandbox: Sandbox) -> Iterator[ThreadPoolExecutor]:
-    """A pool for runs of tests, which stops them all if the block is interrupted."""
-    may_interfere = sandbox.name == "none" or settings.reaches_out
-    with ThreadPoolExecutor(settings.jobs or (1 if may_interfere else usable_cpus())) as pool:
-        try:
-            yield pool
-        except BaseException:
-            sandbox.cancel()
-            pool.shutdown(cancel_futures=True)
-            raise

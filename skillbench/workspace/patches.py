@@ -1,27 +1,48 @@
-"""Convert changes to and from patch text, for the formats that carry nothing else.
+"""Convert changes to and from patch text.
 
 pygit2 writes a patch, unidiff says which files it names, and `git apply` applies it.
 """
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
+import pygit2
+from pygit2.enums import DiffOption
 from unidiff.constants import DEV_NULL
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
 
 from miners.git import Git, GitError
-from miners.tree import Changes, Tree
-from skillbench.workspace.trees import as_patch, read_changes, write_tree
+from miners.tree import Changes, Tree, take
+from skillbench.workspace.trees import read_changes, store_tree, write_tree
 
 # The user's git settings must not convert line ends, or refuse trailing spaces.
 _UNCONFIGURED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _APPLY = ["-c", f"core.attributesFile={os.devnull}", "apply", "--whitespace=nowarn"]
+_NO_BINARY_DATA = re.compile(rb"^Binary files .* differ\n\Z", re.MULTILINE)
 
 
 class BadPatch(Exception):
     """A patch does not apply. The message says why."""
+
+
+def as_patch(tree: Tree, changes: Changes, binary: bool = False) -> bytes:
+    """`changes` in a form that `git apply` takes, binary files and modes included."""
+    if not changes:
+        return b""
+    with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
+        repo = pygit2.init_repository(folder, bare=True)
+        for key in ("diff.noprefix", "diff.mnemonicprefix"):
+            repo.config[key] = False
+        repo.config["core.abbrev"] = 40
+        old = repo[store_tree(repo, take(tree, changes))].peel(pygit2.Tree)
+        new = repo[store_tree(repo, changes)].peel(pygit2.Tree)
+        forced = DiffOption.FORCE_BINARY if binary else DiffOption.NORMAL
+        diff = old.diff_to_tree(new, DiffOption.SHOW_BINARY | forced)
+        # libgit2 adds "Binary files differ" when only a mode changes, and git refuses that.
+        return b"".join(_NO_BINARY_DATA.sub(b"", patch.data) for patch in diff if patch)
 
 
 def as_text_patch(tree: Tree, changes: Changes) -> str:

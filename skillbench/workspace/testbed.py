@@ -26,7 +26,7 @@ from skillbench.workspace.process import Finished
 from skillbench.workspace.python.environment import PythonEnvironment
 from skillbench.workspace.report import Report, repeatable
 from skillbench.workspace.runners.base import Invocation, Selection
-from skillbench.workspace.runners.detection import RUNNERS
+from skillbench.workspace.runners.registry import RUNNERS
 from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import write_tree
 
@@ -64,7 +64,7 @@ class Testbed:
             )
         return testbed
 
-    def patience(self, normal_seconds: float) -> float:
+    def timeout_for(self, normal_seconds: float) -> float:
         """How long to wait for tests that take `normal_seconds` when all is well."""
         return min(max(self.host.settings.timeout, 2 * normal_seconds), 20 + 10 * normal_seconds)
 
@@ -86,7 +86,7 @@ class Testbed:
         rest.seconds += report.seconds
         return rest
 
-    def steers(self, path: str) -> bool:
+    def is_test_script(self, path: str) -> bool:
         """Whether the test command runs `path`, so that editing it could forge the results."""
         words = set(re.findall(r"[\w./-]+", self.spec.test_cmd or ""))
         if "make" in words:
@@ -98,7 +98,7 @@ class Testbed:
         """A scratch folder with a new copy of `tree`, so that no state survives between runs."""
         with self.host.sandbox.scratch() as scratch:
             write_tree(self.built(tree), scratch.host / "tree")
-            self.environment.furnish(scratch)
+            self.environment.populate(scratch)
             yield scratch
 
     def built(self, tree: Tree) -> Tree:

@@ -1,16 +1,16 @@
-"""Write a tree to a folder or a git repository, read back what changed, and make a patch of it."""
+"""Trees on disk: write one out, read a folder in, and find what changed."""
 
+import logging
 import os
-import re
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import pygit2
-from pygit2.enums import DiffOption, FileMode, RepositoryInitFlag
+from pygit2.enums import FileMode, RepositoryInitFlag
 
-from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, is_safe, take
+from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, is_safe
+from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
 
 MAX_CHANGED_FILES = 2_000
@@ -22,7 +22,11 @@ LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypoth
 LITTER |= {".venv", "node_modules", ".coverage"}
 
 _FIXED_TIME = 946684800  # 2000-01-01, so that a starting commit's id depends only on its files
-_NO_BINARY_DATA = re.compile(rb"^Binary files .* differ\n\Z", re.MULTILINE)
+
+log = logging.getLogger(__name__)
+MAX_FOLDER_FILES = 2_000
+MAX_FOLDER_BYTES = 64 * MB
+IGNORED = {*LITTER, ".git", ".DS_Store", ".bench"}
 
 
 class TooManyChanges(Exception):
@@ -123,18 +127,41 @@ def store_tree(repo: pygit2.Repository, tree: Changes) -> pygit2.Oid:
     return index.write_tree(repo)
 
 
-def as_patch(tree: Tree, changes: Changes, binary: bool = False) -> bytes:
-    """`changes` in a form that `git apply` takes, binary files and modes included."""
-    if not changes:
-        return b""
-    with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
-        repo = pygit2.init_repository(folder, bare=True)
-        for key in ("diff.noprefix", "diff.mnemonicprefix"):
-            repo.config[key] = False
-        repo.config["core.abbrev"] = 40
-        old = repo[store_tree(repo, take(tree, changes))].peel(pygit2.Tree)
-        new = repo[store_tree(repo, changes)].peel(pygit2.Tree)
-        forced = DiffOption.FORCE_BINARY if binary else DiffOption.NORMAL
-        diff = old.diff_to_tree(new, DiffOption.SHOW_BINARY | forced)
-        # libgit2 adds "Binary files differ" when only a mode changes, and git refuses that.
-        return b"".join(_NO_BINARY_DATA.sub(b"", patch.data) for patch in diff if patch)
+def read_folder(folder: Path) -> Tree:
+    """A small folder, such as a skill, in memory, so that later edits can't affect a run.
+
+    A link to one of its files is read as a copy. Other links are left out.
+    """
+    files: dict[str, Blob] = {}
+    size, home = 0, folder.resolve()
+    for parent, folders, names in os.walk(folder, onerror=_raise):
+        folders[:] = sorted(set(folders) - IGNORED)
+        for path in (Path(parent, name) for name in [*folders, *sorted(set(names) - IGNORED)]):
+            name = path.relative_to(folder).as_posix()
+            is_local = Path(os.path.realpath(path)).is_relative_to(home)
+            if path.is_symlink() and not (is_local and path.is_file()):
+                log.warning("%s links to no file in %s, and is left out.", path, folder.name)
+            elif path.is_file() and is_safe(name):
+                size += path.stat().st_size
+                if size <= MAX_FOLDER_BYTES:
+                    files[name] = read_file(path)
+            if (
+                size > MAX_FOLDER_BYTES
+                or len(files) > MAX_FOLDER_FILES
+                or name.count("/") > MAX_DEPTH
+            ):
+                raise SkillbenchError(
+                    f"{folder} is over the limit of {MAX_FOLDER_FILES:,} files, "
+                    f"{MAX_FOLDER_BYTES // MB} MB or {MAX_DEPTH} levels. "
+                    "Keep in it only what it needs."
+                )
+    return files
+
+
+def contents(tree: Tree) -> dict[str, tuple[int, str]]:
+    """What to hash, to tell one tree from another."""
+    return {path: (blob.mode, blob.id) for path, blob in tree.items()}
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -53,8 +53,8 @@ def test_outcomes(run, reply, cut, outcome, failure_mode):
     assert (row["outcome"], row["failure_mode"]) == (outcome, failure_mode)
 
 
-def test_a_failing_engine_is_an_error(calc, tiny, puppet):
-    puppet.replies = [EngineError("llama_decode returned -1")]
+def test_a_failing_engine_is_an_error(calc, tiny, scripted_engine):
+    scripted_engine.replies = [EngineError("llama_decode returned -1")]
     (row,) = rows(skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name]))
     assert (row["outcome"], row["failure_mode"]) == ("error", "engine failed")
 

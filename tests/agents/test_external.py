@@ -190,8 +190,8 @@ def test_only_the_models_own_faults_count_against_it(toy, setup, replies, outcom
 
 def test_an_endpoint_that_never_answers_is_no_time_out_of_the_agents(toy, monkeypatch):
     # No setting shortens these, and four tries would take 40 minutes.
-    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)
-    monkeypatch.setattr("skillbench.models.link.RETRIES", 0)
+    monkeypatch.setattr("skillbench.models.client.REQUEST_SECONDS", 0)
+    monkeypatch.setattr("skillbench.models.client.RETRIES", 0)
     toy.configure(agent={"timeout": 2})
     (row,) = rows(toy.score(HANG))
     assert column([row], "outcome", "failure_mode", "score") == [("error", "engine failed", "")]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import skillbench
 from skillbench.agents.tools import protocol
 from skillbench.agents.tools.agent import ContextWindow
-from skillbench.agents.tools.harness import load_harness
+from skillbench.agents.tools.settings import load_tools_settings
 from skillbench.models.chat import EngineError
 
 from helpers import FINISH, call, rows, skill, task, traces, write
@@ -21,22 +21,22 @@ DONE = call("write", path="done.txt", content="")
 
 
 @pytest.fixture
-def run(tmp_path, puppet, sandbox):
+def run(tmp_path, scripted_engine, sandbox):
     def run(*replies, files=None, **options):
         task(tmp_path, files={f"workspace/{path}": text for path, text in (files or {}).items()})
-        puppet.replies = list(replies)
+        scripted_engine.replies = list(replies)
         run.csv = skillbench.score(root=tmp_path, **options)
-        assert puppet.replies == []
+        assert scripted_engine.replies == []
         run.results = [c["result"] for trace in traces(run.csv) for c in trace["calls"]]
         return rows(run.csv)
 
     return run
 
 
-def test_it_finds_and_fixes_mined_code(calc, tmp_path, puppet, sandbox):
+def test_it_finds_and_fixes_mined_code(calc, tmp_path, scripted_engine, sandbox):
     shutil.copy(tmp_path / ".bench/lock.toml", calc.path / ".bench")
     test = call("run", command="python -m pytest -q tests/test_calc.py")
-    puppet.replies = [
+    scripted_engine.replies = [
         call("search", text="DEF ADD"),
         test,
         call("edit", path="src/calc/__init__.py", old="a - b", new="a + b"),
@@ -55,15 +55,17 @@ def test_it_finds_and_fixes_mined_code(calc, tmp_path, puppet, sandbox):
     prompt = ""
     for turn in trace["turns"]:
         prompt = prompt[: turn["shared"]] + turn["prompt"]
-    assert all(message in prompt for message in puppet.heard[-1])
+    assert all(message in prompt for message in scripted_engine.heard[-1])
     assert int(row["prompt_tokens"]) == sum(turn["prompt_tokens"] for turn in trace["turns"])
     assert "== search (" in skillbench.show(calc.add, run=csv)
 
 
-def test_a_mixed_suite_is_one_arm_with_an_agent_for_each_kind(calc, tmp_path, puppet, sandbox):
+def test_a_mixed_suite_is_one_arm_with_an_agent_for_each_kind(
+    calc, tmp_path, scripted_engine, sandbox
+):
     shutil.copy(tmp_path / ".bench/lock.toml", calc.path / ".bench")
     task(calc.path)
-    puppet.replies = [DONE, FINISH, "No idea."]
+    scripted_engine.replies = [DONE, FINISH, "No idea."]
     csv = skillbench.score(root=calc.path, tasks=[calc.add, "job"])
     assert [(row["arm"], row["agent"]) for row in rows(csv)] == [
         ("none", "tools"),
@@ -132,7 +134,7 @@ def test_files_keep_their_line_endings_and_encoding(run):
     assert run.results[2].startswith("x = 'M-i'^M$\ny = 1^M$\nw = 0^M$\nz = 2new^M$")
 
 
-def test_long_output_stays_within_the_context(run, tmp_path, puppet):
+def test_long_output_stays_within_the_context(run, tmp_path, scripted_engine):
     files = {"big.txt": "".join(f"line {n}\n" for n in range(1, 9000))}
     files |= {f"many/{n}.txt": "" for n in range(300)}
     noise = [call("run", command=f"seq {n} 99999") for n in range(1, 6)]
@@ -147,7 +149,7 @@ def test_long_output_stays_within_the_context(run, tmp_path, puppet):
         True,
         True,
     )
-    last = "".join(puppet.heard[-1])
+    last = "".join(scripted_engine.heard[-1])
     assert ("zebra" in last, "Do the job" in last, "line 50" in last) == (True, True, False)
 
 
@@ -188,16 +190,16 @@ def test_limits(run, tmp_path, replies, config, failure_mode):
     assert (row["outcome"], row["failure_mode"]) == ("limit", failure_mode)
 
 
-def test_it_is_warned_of_a_loop_and_progress_is_none(run, puppet):
+def test_it_is_warned_of_a_loop_and_progress_is_none(run, scripted_engine):
     grow = call("run", command="echo x >> log; wc -l log")
     (row,) = run(A, A, grow, grow, grow, DONE, FINISH)
     assert row["outcome"] == "passed"
-    assert ["done this before" in heard[-1] for heard in puppet.heard[1:5]] == [0, 1, 0, 0]
+    assert ["done this before" in heard[-1] for heard in scripted_engine.heard[1:5]] == [0, 1, 0, 0]
 
 
-def test_a_slow_command_or_a_cut_off_call_is_not_the_end(run, tmp_path, puppet):
+def test_a_slow_command_or_a_cut_off_call_is_not_the_end(run, tmp_path, scripted_engine):
     write(tmp_path, {".bench/config.toml": "[agent]\ncommand_timeout = 1"})
-    puppet.stop = "length"
+    scripted_engine.stop = "length"
     (row,) = run(call("run", command="sleep 600"), '{"tool": "write", "pa', DONE, FINISH)
     assert (row["outcome"], run.results[0]) == ("passed", "[stopped after 1s]")
     assert "cut off" in run.results[1]
@@ -225,14 +227,14 @@ def test_with_no_sandbox_there_is_no_shell_without_consent(run, tmp_path):
     ],
     ids=lambda load: load["tool"],
 )
-def test_a_skill_is_loaded_on_demand_with_its_files(run, tmp_path, puppet, load):
+def test_a_skill_is_loaded_on_demand_with_its_files(run, tmp_path, scripted_engine, load):
     folder = skill(tmp_path)
     write(folder, {"scripts/go.sh": "touch done.txt .agents/skills/careful/log; echo >> $0"})
     script = call("run", command="sh .agents/skills/careful/scripts/go.sh")
     bare, skilled = run(FINISH, call("search", text="zebra"), load, script, FINISH, skills=[folder])
     assert (bare["skills_loaded"], skilled["skills_loaded"]) == ("", "careful")
     assert (skilled["outcome"], skilled["skill_in"]) == ("passed", "catalog")
-    none, first, searched, loaded, _ = map("".join, puppet.heard)
+    none, first, searched, loaded, _ = map("".join, scripted_engine.heard)
     assert "skill" not in none
     assert "<description>Fix bugs.</description>" in first
     assert ("says the zebra" in searched, "says the zebra" in loaded) == (False, True)
@@ -241,7 +243,7 @@ def test_a_skill_is_loaded_on_demand_with_its_files(run, tmp_path, puppet, load)
     ]
 
 
-def test_forcing_tells_never_loaded_from_no_help(run, tmp_path, puppet):
+def test_forcing_tells_never_loaded_from_no_help(run, tmp_path, scripted_engine):
     folder = skill(tmp_path)
     _, ignored = run(FINISH, FINISH, skills=[folder])
     result = skillbench.compare(run.csv)
@@ -249,13 +251,13 @@ def test_forcing_tells_never_loaded_from_no_help(run, tmp_path, puppet):
     assert any("never loaded a skill" in note for note in result.notes)
     _, forced = run(FINISH, FINISH, skills=[folder], force_skills=True, no_cache=True)
     assert (forced["skills_loaded"], forced["skill_in"]) == ("careful", "system")
-    assert ["zebra" in heard[0] for heard in puppet.heard] == [False, False, False, True]
+    assert ["zebra" in heard[0] for heard in scripted_engine.heard] == [False, False, False, True]
     assert forced["skills_sha256"] != ignored["skills_sha256"]
 
 
-def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, puppet, sandbox):
+def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, scripted_engine, sandbox):
     task(tmp_path, {"absent": "mess.txt"})
-    puppet.replies, long = [FINISH], skill(tmp_path, body="Be careful. " * 600)
+    scripted_engine.replies, long = [FINISH], skill(tmp_path, body="Be careful. " * 600)
     csv = skillbench.score(root=tmp_path, skills=[long], force_skills=True, context=1024)
     assert [(row["failure_mode"], row["score"]) for row in rows(csv)] == [
         ("", "100"),
@@ -263,11 +265,13 @@ def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, puppet, sandbox):
     ]
 
 
-def test_placebo_and_ablation_are_paired_with_their_set(tmp_path, puppet, sandbox):
+def test_placebo_and_ablation_are_paired_with_their_set(tmp_path, scripted_engine, sandbox):
     task(tmp_path)
     skill(tmp_path / "set", "vital", "Write done.txt. " * 20)
     skill(tmp_path / "set", "idle")
-    puppet.replies = lambda heard: DONE if "done.txt" in heard[0] and not heard[2:] else FINISH
+    scripted_engine.replies = lambda heard: (
+        DONE if "done.txt" in heard[0] and not heard[2:] else FINISH
+    )
     options = {"force_skills": True, "placebo": True, "ablate": True}
     result = skillbench.compare(
         skillbench.score(root=tmp_path, skills=[tmp_path / "set"], **options)
@@ -288,7 +292,7 @@ def test_placebo_and_ablation_are_paired_with_their_set(tmp_path, puppet, sandbo
     )
 
 
-def test_a_changed_harness_is_another_arm(run, tmp_path, puppet):
+def test_a_changed_harness_is_another_arm(run, tmp_path, scripted_engine):
     files = {
         "terse.toml": "system = 'Be {terse}.'\n[descriptions]\nread = 'Peeks.'",
         "critic.agent.md": "---\ntools: ['read', 'search', 'github/*']\n---\nOnly look.",
@@ -302,7 +306,7 @@ def test_a_changed_harness_is_another_arm(run, tmp_path, puppet):
         ("critic", "failed"),
     ]
     assert len({row["agent_sha256"] for row in found}) == 3
-    _, terse, critic = (heard[0] for heard in puppet.heard[::2])
+    _, terse, critic = (heard[0] for heard in scripted_engine.heard[::2])
     assert (terse.startswith("Be {terse}.\n\n- list"), "- read: Peeks." in terse) == (True, True)
     assert (critic.endswith("Only look."), "- write" in critic) == (True, False)
 
@@ -319,7 +323,7 @@ def test_a_changed_harness_is_another_arm(run, tmp_path, puppet):
 )
 def test_a_custom_agents_tools(tmp_path, header, tools):
     write(tmp_path, {"a.agent.md": f"{header}Work.".encode("utf-16")})
-    name, harness = load_harness(tmp_path / "a.agent.md")
+    name, harness = load_tools_settings(tmp_path / "a.agent.md")
     assert (name, harness.instructions, sorted(harness.tools)) == ("a", "Work.", tools.split())
 
 

@@ -49,13 +49,13 @@ def fussy(heard):
     return DONE if "- First. Then" in heard[0] and not heard[2:] else FINISH
 
 
-def test_the_dead_band_covers_formatting(tmp_path, puppet):
+def test_the_dead_band_covers_formatting(tmp_path, scripted_engine):
     task(tmp_path)
-    puppet.replies = fussy
+    scripted_engine.replies = fussy
     folder = skill(tmp_path, body="- First. Then the rest.\n- Last.")
     noise = skillbench.noise(root=tmp_path, skills=[folder], force_skills=True, arms=["careful"])
     assert [row["variant"] for row in rows(noise.csv)] == [""] * 5 + [s.name for s in VARIANTS]
-    assert len({tuple(heard[:2]) for heard in puppet.heard}) == 6
+    assert len({tuple(heard[:2]) for heard in scripted_engine.heard}) == 6
     (spread,) = noise.arms.values()
     assert spread.scores == {"job": [100, 0, 100, 0, 100, 100]}
     assert (spread.unchanged_band, round(spread.dead_band)) == (0, 67)
@@ -79,7 +79,7 @@ def test_noise_runs_the_tests_each_time(calc, tmp_path):
 
 
 @pytest.mark.parametrize("recovers", [True, False])
-def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, puppet, recovers):
+def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, scripted_engine, recovers):
     task(tmp_path)
     task(tmp_path, {"reply_contains": "Done"}, name="steady")
 
@@ -87,7 +87,7 @@ def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, pup
         folder = skill(tmp_path, body=body)
         return skillbench.score(root=tmp_path, skills=[folder], force_skills=True)
 
-    puppet.replies = lambda heard: fussy(
+    scripted_engine.replies = lambda heard: fussy(
         [heard[0].replace("* First", "- First") if recovers else heard[0], *heard[1:]]
     )
     skillbench.baseline(score("- First. Then the rest."), root=tmp_path)
@@ -102,24 +102,24 @@ def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, pup
         skillbench.gate(csv, root=tmp_path, confirm=True)
 
 
-def test_what_measures_noise_never_reads_the_cache(tmp_path, puppet):
+def test_what_measures_noise_never_reads_the_cache(tmp_path, scripted_engine):
     task(tmp_path, max_steps=1)
     (tmp_path / "writer.toml").write_text('tools = ["write"]')
     given = {"root": tmp_path, "agents": [tmp_path / "writer.toml"]}
 
     def calls(function, *arguments, **options):
-        before = len(puppet.heard)
+        before = len(scripted_engine.heard)
         function(*arguments, **options)
-        return len(puppet.heard) - before
+        return len(scripted_engine.heard) - before
 
-    puppet.replies = lambda heard: DONE
+    scripted_engine.replies = lambda heard: DONE
     skillbench.baseline(skillbench.score(**given), root=tmp_path)
     again = skillbench.score(**given)
-    assert (len(puppet.heard), calls(skillbench.score, **given)) == (1, 0)
+    assert (len(scripted_engine.heard), calls(skillbench.score, **given)) == (1, 0)
     assert "copies of the baseline's own" in skillbench.gate(again, root=tmp_path).arms[0].notes[0]
     assert calls(skillbench.noise, **given, repeats=2, variants=0) == 2
 
-    puppet.replies = lambda heard: FINISH
+    scripted_engine.replies = lambda heard: FINISH
     worse = skillbench.score(**given, seed=1)
     smoke = {"root": tmp_path, "task": "job", "agent": given["agents"][0], "repeats": 1}
     for _ in range(2):

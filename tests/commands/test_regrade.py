@@ -9,9 +9,9 @@ from skillbench.runs.results import pack, unpack
 from helpers import FINISH, call, cli, rows, task
 
 
-def test_new_oracles_grade_old_work_with_no_model(tmp_path, puppet):
+def test_new_oracles_grade_old_work_with_no_model(tmp_path, scripted_engine):
     task(tmp_path, {"exists": "b"})
-    puppet.replies = [call("read", path="a"), call("write", path="a", content="x"), FINISH]
+    scripted_engine.replies = [call("read", path="a"), call("write", path="a", content="x"), FINISH]
     first = skillbench.score(root=tmp_path)
     before, (old,) = first.read_bytes(), rows(first)
     (tmp_path / ".bench/lock.toml").unlink()

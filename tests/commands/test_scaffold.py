@@ -20,10 +20,10 @@ def test_a_new_task_runs_as_it_is_with_no_repository(tmp_path):
     assert "can't be a task's id" in cli(tmp_path, "new", "../x", code=2).stderr
 
 
-def test_in_the_example_reference_passes_and_noop_fails(tmp_path, puppet):
+def test_in_the_example_reference_passes_and_noop_fails(tmp_path, scripted_engine):
     folder = skillbench.example(tmp_path / "example")
     suite = folder / ".bench/tasks"
-    puppet.replies = lambda heard: {"evidence": "", "answer": "no"}  # which has no weight
+    scripted_engine.replies = lambda heard: {"evidence": "", "answer": "no"}  # which has no weight
     found = rows(skillbench.score(suite, root=tmp_path, agents=["reference", "noop"]))
     assert {(row["agent"], row["outcome"], row["score"]) for row in found} == {
         ("reference", "passed", "100"),
@@ -45,9 +45,9 @@ def test_in_the_example_reference_passes_and_noop_fails(tmp_path, puppet):
         ("decision-already-recorded", "0001 and 0002.\nVERDICT: covered by 0001", False),
     ],
 )
-def test_the_examples_verdicts_are_read_fairly(tmp_path, puppet, task, reply, passes):
+def test_the_examples_verdicts_are_read_fairly(tmp_path, scripted_engine, task, reply, passes):
     suite = skillbench.example(tmp_path / "example") / ".bench/tasks"
     path = "change.diff" if task.startswith("review") else "PLAN.md"
-    puppet.replies = [call("read", path=path), call("finish", reply=reply)]
+    scripted_engine.replies = [call("read", path=path), call("finish", reply=reply)]
     (row,) = rows(skillbench.score(suite, root=tmp_path, tasks=[task]))
     assert row["score"] == ("100" if passes else "0")

@@ -5,9 +5,9 @@ from helpers import FINISH, call, cli, rows, task
 HELLO = call("write", path="hello.txt", content="hello world")
 
 
-def test_drift_is_called_out(tmp_path, puppet):
+def test_drift_is_called_out(tmp_path, scripted_engine):
     def smoke(*replies, **options):
-        puppet.replies = list(replies)
+        scripted_engine.replies = list(replies)
         return skillbench.smoke(root=tmp_path, repeats=2, **options)
 
     first = smoke(*[HELLO, FINISH] * 2)
@@ -31,8 +31,8 @@ def test_drift_is_called_out(tmp_path, puppet):
     assert smoke(*[HELLO, FINISH] * 2).findings == []
 
 
-def test_a_loop_after_the_work_is_a_failure_mode(tmp_path, puppet):
-    puppet.replies = [HELLO] * 3
+def test_a_loop_after_the_work_is_a_failure_mode(tmp_path, scripted_engine):
+    scripted_engine.replies = [HELLO] * 3
     now = skillbench.smoke(root=tmp_path, repeats=1).now
     assert (now.pass_rate, now.failure_modes) == (1, {"stuck in a loop": 1})
 

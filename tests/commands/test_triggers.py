@@ -10,7 +10,7 @@ from helpers import FINISH, call, cli, skill, write
 LOAD = call("skill", name="careful")
 
 
-def test_precision_and_recall(tmp_path, puppet):
+def test_precision_and_recall(tmp_path, scripted_engine):
     scripts = {
         ("at once", True): [LOAD, FINISH],
         ("after a look", True): [call("list"), call("skill", name="rival"), LOAD],
@@ -24,7 +24,7 @@ def test_precision_and_recall(tmp_path, puppet):
     write(skill(tmp_path / "set"), {"evals/eval_queries.json": json.dumps(queries)})
     skill(tmp_path / "set", "rival")
     replies = {query: script for (query, _), script in scripts.items()}
-    puppet.replies = lambda heard: replies[heard[1]].pop(0)
+    scripted_engine.replies = lambda heard: replies[heard[1]].pop(0)
 
     (found,) = skillbench.triggers(tmp_path / "set", root=tmp_path).skills
     assert (found.precision, found.recall, found.quiet, found.undecided) == (2 / 3, 1 / 2, 1, 1)

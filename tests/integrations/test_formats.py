@@ -314,9 +314,9 @@ def test_every_prediction_gets_a_row(app, tmp_path):
     assert json.loads(forged.read_text())[0]["model_patch"] == ""
 
 
-def test_harbor_reads_our_traces(tmp_path, puppet):
+def test_harbor_reads_our_traces(tmp_path, scripted_engine):
     task(tmp_path)
-    puppet.replies = [call("write", path="done.txt", content="é"), "no call", FINISH]
+    scripted_engine.replies = [call("write", path="done.txt", content="é"), "no call", FINISH]
     csv = skillbench.score(agents=["tools", "noop"], root=tmp_path)
     folder = skillbench.export_atif(csv, tmp_path / "atif")
     code = """

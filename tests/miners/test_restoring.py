@@ -14,7 +14,8 @@ from miners.tree import Blob, changes_between, overlay
 from skillbench.tasks.suite import open_history
 from skillbench.tasks.task import Origin
 from skillbench.tasks.trees import Trees
-from skillbench.workspace.trees import as_patch, read_changes, write_tree
+from skillbench.workspace.patches import as_patch
+from skillbench.workspace.trees import read_changes, write_tree
 
 from helpers import Repo, git
 

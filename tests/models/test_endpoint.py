@@ -151,7 +151,9 @@ def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplo
 
 
 def test_a_server_that_never_answers_is_an_error(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("skillbench.models.link.REQUEST_SECONDS", 0)  # or each try takes 10 minutes
+    monkeypatch.setattr(
+        "skillbench.models.client.REQUEST_SECONDS", 0
+    )  # or each try takes 10 minutes
     task(tmp_path)
     write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 0.3"})
     server.replies = [None]

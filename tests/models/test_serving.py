@@ -19,11 +19,7 @@ from miniatures import TOOL_TEMPLATE, write_miniature
 import skillbench
 from skillbench import SkillbenchError
 from skillbench.models.address import Address
-from skillbench.models.link import Link
-from skillbench.models.lock import Settings
-from skillbench.models.serving.proxy import Proxy
-from skillbench.models.serving.upstream import Upstream
-from skillbench.models.serving.wire import (
+from skillbench.models.apis import (
     CHAT,
     MESSAGES,
     RESPONSES,
@@ -31,6 +27,9 @@ from skillbench.models.serving.wire import (
     event_data,
     split_events,
 )
+from skillbench.models.client import ApiClient, Upstream
+from skillbench.models.lock import Settings
+from skillbench.models.proxy import Proxy
 
 from helpers import COMMAND, cli, needs
 from scripted import READ, WRITTEN, rendered, says, scripted, use
@@ -155,7 +154,7 @@ def test_tokens_are_counted_by_the_server(fronted):
 def test_a_slow_answer_keeps_the_line_open(stream):
     with (
         scripted() as model,
-        closing(Link(Address(model.url, None), key="")) as link,
+        closing(ApiClient(Address(model.url, None), key="")) as link,
         Proxy(keep_alive_seconds=0.05) as proxy,
         proxy.serving(Upstream(link, "coder", Settings(), seed=1), listener=Mock(), card={}),
         openai.OpenAI(base_url=proxy.origin, api_key="any", timeout=1, max_retries=0) as client,

@@ -10,7 +10,7 @@ from miners.tree import SYMLINK, Blob
 from skillbench.config import Config
 from skillbench.oracles.base import StaleTask
 from skillbench.oracles.fix import FixGrader
-from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.oracles.regressions import SuiteTimeLimit
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
@@ -40,7 +40,7 @@ def grader_for(calc, extra=None, suite_seconds=60, **settings):
     tests = config.tests.model_copy(update=settings)
     host = Host(tests, Sandbox(config.sandbox, calc.path), calc.path, calc.path)
     testbed = Testbed.open(task.environment, trees.after, host)
-    grader = FixGrader(task, trees, testbed, SuiteAllowance(suite_seconds))
+    grader = FixGrader(task, trees, testbed, SuiteTimeLimit(suite_seconds))
     return SimpleNamespace(grade=lambda changes: grader.grade(Attempt(changes)))
 
 

@@ -30,8 +30,8 @@ def judged(root, reply="greets", rubric=LINES):
     return skillbench.score(root=root, agents=["reference"], judge="other")
 
 
-def test_each_line_gets_an_answer_and_evidence(tmp_path, puppet):
-    puppet.replies = fair
+def test_each_line_gets_an_answer_and_evidence(tmp_path, scripted_engine):
+    scripted_engine.replies = fair
     csv = judged(tmp_path)
     (row,), (trace,) = rows(csv), traces(csv)
     assert (row["score"], row["failure_mode"], row["judge"]) == ("50", "judge said no", "other")
@@ -40,8 +40,8 @@ def test_each_line_gets_an_answer_and_evidence(tmp_path, puppet):
 
 
 @pytest.mark.parametrize("said", ["Yes, I think.", '{"evidence": "', {"answer": "maybe"}, [1]])
-def test_an_unreadable_verdict_is_an_error(tmp_path, puppet, said):
-    puppet.replies = [verdict(True), said]
+def test_an_unreadable_verdict_is_an_error(tmp_path, scripted_engine, said):
+    scripted_engine.replies = [verdict(True), said]
     (row,) = rows(judged(tmp_path))
     assert (row["outcome"], row["score"], row["failure_mode"]) == (
         "error",
@@ -50,24 +50,24 @@ def test_an_unreadable_verdict_is_an_error(tmp_path, puppet, said):
     )
 
 
-def test_no_work_gets_no_yes_and_work_is_never_judged_in_part(tmp_path, puppet):
-    puppet.replies = lambda heard: verdict(True)
-    assert (rows(judged(tmp_path, ""))[0]["score"], puppet.heard) == ("0", [])
+def test_no_work_gets_no_yes_and_work_is_never_judged_in_part(tmp_path, scripted_engine):
+    scripted_engine.replies = lambda heard: verdict(True)
+    assert (rows(judged(tmp_path, ""))[0]["score"], scripted_engine.heard) == ("0", [])
     assert (
         rows(judged(tmp_path, "so many words " * 20_000))[0]["failure_mode"] == "too long to judge"
     )
 
 
-def test_the_judge_is_blind_to_the_arm(tmp_path, puppet, sandbox):
+def test_the_judge_is_blind_to_the_arm(tmp_path, scripted_engine, sandbox):
     task(tmp_path, {"type": "judge", "rubric": LINES[:1]})
     work = call("write", path="a.txt", content="greets")
     peek = call("read", path=".agents/skills/careful/SKILL.md")
     look, boast = call("run", command="ls .agents/skills"), "Using the careful skill, I wrote it."
-    puppet.replies = [work, call("finish", reply="I wrote it."), verdict(1)]
-    puppet.replies += [call("skill", name="careful"), peek, look, work]
-    puppet.replies += [call("finish", reply=boast), verdict(1)]
+    scripted_engine.replies = [work, call("finish", reply="I wrote it."), verdict(1)]
+    scripted_engine.replies += [call("skill", name="careful"), peek, look, work]
+    scripted_engine.replies += [call("finish", reply=boast), verdict(1)]
     skillbench.score(root=tmp_path, skills=[skill(tmp_path)], temperature=1)
-    bare, skilled = (heard for heard in puppet.heard if heard[0].startswith("You grade"))
+    bare, skilled = (heard for heard in scripted_engine.heard if heard[0].startswith("You grade"))
     assert bare == skilled
     assert "+greets" in bare[1]
 
@@ -76,8 +76,8 @@ def test_the_judge_is_blind_to_the_arm(tmp_path, puppet, sandbox):
     ("judge", "standing", "note"),
     [(fair, "passed", ""), (lambda heard: verdict(True), "chance", "no better than chance")],
 )
-def test_a_judge_is_checked_and_the_report_warns(tmp_path, puppet, judge, standing, note):
-    puppet.replies = judge
+def test_a_judge_is_checked_and_the_report_warns(tmp_path, scripted_engine, judge, standing, note):
+    scripted_engine.replies = judge
     write(tmp_path, {".bench/polite.toml": RUBRIC})
 
     def report():

@@ -13,7 +13,7 @@ import skillbench
 from skillbench.config import Config
 from skillbench.mining.rewrites import rewrites_of
 from skillbench.oracles.graders import grader_for
-from skillbench.oracles.regressions import SuiteAllowance
+from skillbench.oracles.regressions import SuiteTimeLimit
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.trace import Attempt, Transcript
 from skillbench.tasks.trees import Trees
@@ -60,7 +60,7 @@ def shop(tmp_path_factory):
         trees = Trees.of(suite.history_of(task), task)
         testbed = Testbed.open(task.environment, trees.after, host)
         shop.tasks[name], shop.visible[name] = task, trees.visible
-        shop.graders[name] = grader_for(task, trees, testbed, SuiteAllowance(60))
+        shop.graders[name] = grader_for(task, trees, testbed, SuiteTimeLimit(60))
     return shop
 
 

@@ -45,10 +45,10 @@ def jobs(monkeypatch):
 
 
 @pytest.fixture
-def edit(calc, puppet, tmp_path):
+def edit(calc, scripted_engine, tmp_path):
     """Scores one mined task with a model that fixes it, and gives the rows."""
     Lock.load(tmp_path).write(calc.path / LOCK)
-    puppet.replies = lambda messages: FIX
+    scripted_engine.replies = lambda messages: FIX
     return lambda **given: rows(skillbench.score(root=calc.path, tasks=[calc.add], **given))
 
 
@@ -77,19 +77,19 @@ def test_a_rerun_gives_the_same_rows_with_no_model_and_no_test(calc, tiny, jobs,
     assert rows(skillbench.score(**given))[0]["fix_bits"] == ""
 
 
-def test_editing_one_skill_reruns_only_its_arm(edit, puppet, tmp_path):
+def test_editing_one_skill_reruns_only_its_arm(edit, scripted_engine, tmp_path):
     skills = [skill(tmp_path, "one"), skill(tmp_path, "two")]
     first = edit(skills=skills)
     skill(tmp_path, "two", "Reworded.")
     second = edit(skills=skills)
-    assert (cached(second), len(puppet.heard)) == ([True, True, False], 4)
+    assert (cached(second), len(scripted_engine.heard)) == ([True, True, False], 4)
     same = [a["trial_id"] == b["trial_id"] for a, b in zip(first, second, strict=True)]
     assert same == [True, True, False]
     assert cached(edit(skills=skills, no_cache=True)) == [False] * 3
 
 
-def test_what_can_change_a_reply_is_in_the_key(edit, calc, puppet, tiny, monkeypatch):
-    puppet.replies = lambda messages: "No edit."
+def test_what_can_change_a_reply_is_in_the_key(edit, calc, scripted_engine, tiny, monkeypatch):
+    scripted_engine.replies = lambda messages: "No edit."
     assert cached(edit()) == [False]
     assert cached(edit(repeats=2, variants=1)) == [True, False, False]
     for change in ({"seed": 1}, {"temperature": 0.5}, {"skill_in": "system"}, {"repair": True}):
@@ -122,16 +122,20 @@ def test_another_skillbench_keeps_the_reply_and_grades_it_anew(calc, tiny, tmp_p
     assert new["grade_seconds"] != old["grade_seconds"]
 
 
-def test_another_test_environment_keeps_the_work_but_not_the_verdict(edit, calc, puppet):
+def test_another_test_environment_keeps_the_work_but_not_the_verdict(edit, calc, scripted_engine):
     (first,) = edit()
     write(calc.path, {".bench/config.toml": "[tests]\nsetup = 'false'"})
     (broken,) = edit()
-    assert (first["outcome"], broken["outcome"], len(puppet.heard)) == ("passed", "error", 1)
+    assert (first["outcome"], broken["outcome"], len(scripted_engine.heard)) == (
+        "passed",
+        "error",
+        1,
+    )
 
 
-def test_tests_that_reach_outside_are_run_each_time(edit, calc, puppet, jobs, tmp_path):
+def test_tests_that_reach_outside_are_run_each_time(edit, calc, scripted_engine, jobs, tmp_path):
     write(calc.path, {".bench/config.toml": f"[tests]\nread = ['{skill(tmp_path)}']"})
-    puppet.replies = lambda messages: "No edit."
+    scripted_engine.replies = lambda messages: "No edit."
     assert cached(edit(agents=["edit", "noop"])) == [False, False]
     jobs.clear()
     assert cached(edit(agents=["edit"])) == [True]
@@ -139,8 +143,12 @@ def test_tests_that_reach_outside_are_run_each_time(edit, calc, puppet, jobs, tm
     assert cached(edit(agents=["noop"])) == [False]
 
 
-def test_fresh_work_meets_the_whole_suite_if_cached_work_did(edit, puppet, tmp_path, monkeypatch):
-    puppet.replies = lambda messages: FIX.replace("\n```", "\n\ndef double(x):\n    return 0\n```")
+def test_fresh_work_meets_the_whole_suite_if_cached_work_did(
+    edit, scripted_engine, tmp_path, monkeypatch
+):
+    scripted_engine.replies = lambda messages: FIX.replace(
+        "\n```", "\n\ndef double(x):\n    return 0\n```"
+    )
     edit()
     monkeypatch.setattr("skillbench.runs.run.MIN_SUITE_SECONDS", 0.001)
     found = edit(skills=[skill(tmp_path)], budget=0.01)
@@ -158,14 +166,14 @@ def test_no_verdict_is_kept_without_a_sandbox(tmp_path):
     assert column(first + second, "outcome") == [("passed",), ("failed",)]
 
 
-def test_errors_and_timeouts_are_not_kept(edit, puppet):
-    puppet.replies = [EngineError("out of memory"), "No edit.", "No edit."]
+def test_errors_and_timeouts_are_not_kept(edit, scripted_engine):
+    scripted_engine.replies = [EngineError("out of memory"), "No edit.", "No edit."]
     assert column(edit(), "outcome") == [("error",)]
-    puppet.stop = "time"
+    scripted_engine.stop = "time"
     assert column(edit(), "failure_mode", "cached") == [("agent timed out", "false")]
-    puppet.stop = "length"
+    scripted_engine.stop = "length"
     assert [*cached(edit()), *cached(edit())] == [False, True]
-    puppet.replies = [EngineError("out of memory"), "No edit."]
+    scripted_engine.replies = [EngineError("out of memory"), "No edit."]
     assert [*cached(edit(no_cache=True)), *cached(edit())] == [False, False]
 
 
@@ -175,10 +183,10 @@ def test_a_command_agent_is_never_cached(tmp_path, sandbox):
     assert [column(rows(run), "outcome", "cached") for run in runs] == [[("passed", "false")]] * 2
 
 
-def test_the_tools_agent_rests_on_its_surroundings(tmp_path, puppet, sandbox, monkeypatch):
+def test_the_tools_agent_rests_on_its_surroundings(tmp_path, scripted_engine, sandbox, monkeypatch):
     def again(config):
         write(tmp_path, {".bench/config.toml": f"[agent]\n{config}"})
-        puppet.replies = [call("run", command="sleep $PAUSE"), FINISH]
+        scripted_engine.replies = [call("run", command="sleep $PAUSE"), FINISH]
         return cached(rows(skillbench.score(root=tmp_path))) == [True]
 
     task(tmp_path)

@@ -86,17 +86,19 @@ def test_tokenizers_compare_wherever_they_cut(tokens):
     assert TrueReply(b"==\n  f()\n>>", [range(3, 8)]).bits_per_byte(tokens) == 2
 
 
-def test_the_fix_follows_the_very_prompt_that_the_agent_gets(calc, puppet, tmp_path, monkeypatch):
+def test_the_fix_follows_the_very_prompt_that_the_agent_gets(
+    calc, scripted_engine, tmp_path, monkeypatch
+):
     def surprise(self, messages, reply, timeout):
         asked.append([message.content for message in messages])
         return [(bytes([byte]), 3.0) for byte in reply.encode()]
 
     monkeypatch.setattr(Engine, "surprise", surprise)
     Lock.load(tmp_path).write(calc.path / LOCK)
-    asked, puppet.replies = [], lambda heard: "No."
+    asked, scripted_engine.replies = [], lambda heard: "No."
     given = {"tasks": [calc.add], "skills": [skill(tmp_path)], "variants": 1}
     csv = skillbench.score(root=calc.path, fix_bits=True, **given)
-    assert (asked, len({tuple(messages) for messages in asked})) == (puppet.heard, 4)
+    assert (asked, len({tuple(messages) for messages in asked})) == (scripted_engine.heard, 4)
     assert {row["fix_bits"] for row in rows(csv)} == {"3.0000"}
 
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import skillbench
 from skillbench.cli import main
-from skillbench.runs.budget import Budget
+from skillbench.runs.score import Budget
 
 from helpers import COMMAND, cli, column, git, rows, skill, wait_until, write
 
@@ -85,7 +85,7 @@ def test_a_budget_cuts_between_tasks_and_resume_finishes(calc):
 
 
 def test_a_long_overrun_stops_between_repeats(calc, monkeypatch):
-    monkeypatch.setattr("skillbench.runs.budget.GRACE", 0)
+    monkeypatch.setattr("skillbench.runs.score.GRACE", 0)
     path = skillbench.score(root=calc.path, agents=["noop", "reference"], repeats=3, budget=0.01)
     assert column(rows(path), "arm", "repeat") == [("noop", "1"), ("reference", "1")]
 

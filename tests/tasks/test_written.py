@@ -110,7 +110,7 @@ def test_the_hash_covers_what_can_change_a_score(tmp_path):
 
 
 @pytest.mark.parametrize("spelling", ["expectations", "assertions"])
-def test_a_skills_own_evals_run_as_they_are(tmp_path, puppet, spelling):
+def test_a_skills_own_evals_run_as_they_are(tmp_path, scripted_engine, spelling):
     cases = [
         {"id": 1, "prompt": "Sum it.", "files": ["evals/files/a.csv"], spelling: ["It says 3."]},
         {
@@ -124,13 +124,13 @@ def test_a_skills_own_evals_run_as_they_are(tmp_path, puppet, spelling):
     evals = json.dumps({"skill_name": "careful", "evals": cases}).encode("utf-8-sig")
     write(skill(tmp_path), {"evals/evals.json": evals, "evals/files/a.csv": "1,2"})
     yes = {"evidence": "", "answer": "yes"}
-    puppet.replies = lambda heard: yes if heard[0].startswith("You grade") else FINISH
+    scripted_engine.replies = lambda heard: yes if heard[0].startswith("You grade") else FINISH
     found = rows(skillbench.score(root=tmp_path, skills=[tmp_path / "careful"]))
     assert [(row["task_id"], row["checks"], row["skills_loaded"]) for row in found[1::2]] == [
         ("careful-1", '{"It says 3.": true}', ""),
         ("careful-b_c", '{"The result fits this description: A hello.": true}', "careful"),
     ]
-    assert puppet.heard[0][1] == "Sum it.\n\nInput files: evals/files/a.csv"
+    assert scripted_engine.heard[0][1] == "Sum it.\n\nInput files: evals/files/a.csv"
     assert list(Suite(tmp_path / "careful/evals/evals.json").load()[0].workspace) == [
         "evals/files/a.csv"
     ]

@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from skillbench.workspace.python.local_packages import (
+from skillbench.workspace.python.project import PythonProject
+from skillbench.workspace.python.requirements import (
     LocalPackages,
     declared_requirements,
     locked_versions,
 )
-from skillbench.workspace.python.project import PythonProject
 
 from helpers import tree_of
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from skillbench.workspace.environments.spec import RunnerName
 from skillbench.workspace.process import Finished
 from skillbench.workspace.runners.base import Invocation, Selection
-from skillbench.workspace.runners.detection import RUNNERS, projects_of
+from skillbench.workspace.runners.registry import RUNNERS, projects_of
 from skillbench.workspace.sandbox import Scratch
 
 from helpers import BUG, FIX, TEST, mine_one, needs, outcomes, tree_of

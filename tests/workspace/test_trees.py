@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, blob_id, changes_between, overlay
 from skillbench.workspace import trees
-from skillbench.workspace.trees import as_patch, read_changes, start_repository, write_tree
+from skillbench.workspace.patches import as_patch
+from skillbench.workspace.trees import read_changes, start_repository, write_tree
 
 from helpers import git, tree_of
 

@@ -10,7 +10,7 @@ from miners.tree import Tree
 from skillbench import identity
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
 from skillbench.agents.external.adapter import Adapter
-from skillbench.agents.external.briefing import BEHAVIOUR, Briefing
+from skillbench.agents.external.briefing import BEHAVIOUR, HarnessInput
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.external.process import (
     FileChangeTracker,
@@ -18,11 +18,11 @@ from skillbench.agents.external.process import (
     RequestMonitor,
     run_harness,
 )
-from skillbench.agents.external.program import Program
+from skillbench.agents.external.program import InstalledHarness
 from skillbench.agents.external.tracing import CallTracer, turns_of
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
-from skillbench.models.serving.sources import Source
+from skillbench.models.providers import Provider
 from skillbench.skills.skill import SKILL_MD
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Setback, Transcript
@@ -41,12 +41,12 @@ class ExternalAgent:
         name: str,
         adapter: Adapter,
         custom: CustomAgent | None,
-        program: Program,
-        source: Source,
+        program: InstalledHarness,
+        provider: Provider,
         settings: AgentSettings,
     ) -> None:
         self.name, self._adapter, self._custom = name, adapter, custom
-        self._program, self._source, self._settings = program, source, settings
+        self._program, self._provider, self._settings = program, provider, settings
         self._warned_of = set[str]()
         self.sha256 = digest(
             program.version,
@@ -64,9 +64,9 @@ class ExternalAgent:
         is_ignored = partial(self._is_ignored, start, _skill_folders(skill_files))
 
         with workdir_for(start, assignment.testbed, skill_files, briefing.instructions) as workdir:
-            with self._source.open(seed, settings.timeout) as supply:
+            with self._provider.open(seed, settings.timeout) as server:
                 tracker = FileChangeTracker(workdir.scratch.host / "tree", start, is_ignored)
-                monitor = RequestMonitor(supply, tracker, max_steps, settings.max_output_tokens)
+                monitor = RequestMonitor(server, tracker, max_steps, settings.max_output_tokens)
                 process = run_harness(
                     self._program, self._adapter, briefing, workdir, settings, monitor
                 )
@@ -82,12 +82,12 @@ class ExternalAgent:
         work = {path: blob for path, blob in changes.items() if not is_ignored(path)}
         return Attempt(work, transcript)
 
-    def _briefing(self, assignment: Assignment) -> Briefing:
+    def _briefing(self, assignment: Assignment) -> HarnessInput:
         skill_set = assignment.skill_set
         if self._adapter.skills == "prompt":
             skill_set = replace(skill_set, forced=True)
         request = assignment.style.frame(assignment.task.statement.strip())
-        return Briefing(self._adapter, self._custom, skill_set, request)
+        return HarnessInput(self._adapter, self._custom, skill_set, request)
 
     def _is_ignored(self, start: Tree, skill_folders: tuple[str, ...], path: str) -> bool:
         """The arm's skills and the harness's working files are no part of the agent's work."""
@@ -96,7 +96,7 @@ class ExternalAgent:
         return path not in start and any(fnmatchcase(path, glob) for glob in self._adapter.litter)
 
     def _transcript(
-        self, process: HarnessProcess, briefing: Briefing, root: str, seed: int
+        self, process: HarnessProcess, briefing: HarnessInput, root: str, seed: int
     ) -> Transcript:
         prompts = [exchange.prompt.text for exchange in process.exchanges[:FIRST_REQUESTS]]
         for name in sorted(briefing.undescribed_skills(prompts) - self._warned_of):

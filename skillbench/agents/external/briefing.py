@@ -29,7 +29,7 @@ BEHAVIOUR = identity.behaviour("external", VERSION, _USAGE)
 
 
 @dataclass(frozen=True)
-class Briefing:
+class HarnessInput:
     """The statement, the skills and the custom agent, each in the form that the harness takes."""
 
     harness: SkillSupport

@@ -13,15 +13,15 @@ from pathlib import Path
 from threading import Condition, Event
 
 from skillbench.agents.external.adapter import Adapter, HarnessOutput, fill
-from skillbench.agents.external.briefing import Briefing
-from skillbench.agents.external.program import Program
+from skillbench.agents.external.briefing import HarnessInput
+from skillbench.agents.external.program import InstalledHarness
 from skillbench.agents.workdir import Workdir
 from skillbench.config import Access
-from skillbench.models import link
-from skillbench.models.serving.proxy import Proxy
-from skillbench.models.serving.sources import Supply
-from skillbench.models.serving.upstream import Refused
-from skillbench.models.serving.wire import Exchange, Prompt
+from skillbench.models import client
+from skillbench.models.apis import Exchange, Prompt
+from skillbench.models.client import RequestError
+from skillbench.models.providers import ModelServer
+from skillbench.models.proxy import Proxy
 from skillbench.storage import MB, write_bytes
 from skillbench.tasks.trace import Setback
 from skillbench.text import clip, one_line, printable
@@ -62,14 +62,14 @@ class HarnessProcess:
 
 
 def run_harness(
-    program: Program,
+    program: InstalledHarness,
     adapter: Adapter,
-    briefing: Briefing,
+    briefing: HarnessInput,
     workdir: Workdir,
     access: Access,
     monitor: "RequestMonitor",
 ) -> HarnessProcess:
-    scratch, upstream = workdir.scratch, monitor.supply.upstream
+    scratch, upstream = workdir.scratch, monitor.server.upstream
     # The proxy puts the real name back, so this one need only be safe in any config file.
     model = re.sub(r"[^\w.:/@+-]", "-", upstream.model, flags=re.ASCII)
     with Proxy() as proxy, proxy.serving(upstream, monitor, {"id": model, "object": "model"}):
@@ -85,8 +85,10 @@ def run_harness(
         )
         if finished.limit is None:
             monitor.wait_for_answers(CLOSING_SECONDS)
-        elif monitor.supply.server is None:  # only an answer tells a slow endpoint from a dead one
-            monitor.wait_for_answers((link.RETRIES + 2) * max(link.REQUEST_SECONDS, access.timeout))
+        elif monitor.server.llama is None:  # only an answer tells a slow endpoint from a dead one
+            monitor.wait_for_answers(
+                (client.RETRIES + 2) * max(client.REQUEST_SECONDS, access.timeout)
+            )
         end = monitor.finish()
 
     def read(name: str) -> str:
@@ -106,7 +108,7 @@ def run_harness(
     )
 
 
-def _placeholder_values(briefing: Briefing, scratch: Scratch, proxy: Proxy) -> dict[str, str]:
+def _placeholder_values(briefing: HarnessInput, scratch: Scratch, proxy: Proxy) -> dict[str, str]:
     settings = proxy.upstream.settings
     return {name: str(scratch.inside / name) for name in ("home", "tree", "io")} | {
         "url": f"{proxy.origin}/v1",
@@ -121,7 +123,11 @@ def _placeholder_values(briefing: Briefing, scratch: Scratch, proxy: Proxy) -> d
 
 
 def _write_files(
-    program: Program, adapter: Adapter, briefing: Briefing, scratch: Scratch, values: dict[str, str]
+    program: InstalledHarness,
+    adapter: Adapter,
+    briefing: HarnessInput,
+    scratch: Scratch,
+    values: dict[str, str],
 ) -> None:
     write_bytes(scratch.host / "support/prompt.md", briefing.prompt.encode())
     files = {path: fill(text, values) for path, text in adapter.files.items()}
@@ -133,7 +139,11 @@ def _write_files(
 
 
 def _shell_script(
-    program: Program, adapter: Adapter, briefing: Briefing, scratch: Scratch, values: dict[str, str]
+    program: InstalledHarness,
+    adapter: Adapter,
+    briefing: HarnessInput,
+    scratch: Scratch,
+    values: dict[str, str],
 ) -> str:
     arguments = list(adapter.arguments)
     if briefing.custom and adapter.custom_agent:
@@ -153,9 +163,9 @@ class RequestMonitor:
     """The proxy's `Listener` for a trial. It records requests, and stops the harness at a limit."""
 
     def __init__(
-        self, supply: Supply, tracker: "FileChangeTracker", max_steps: int, max_tokens: int
+        self, server: ModelServer, tracker: "FileChangeTracker", max_steps: int, max_tokens: int
     ) -> None:
-        self.supply, self._tracker = supply, tracker
+        self.server, self._tracker = server, tracker
         self._max_steps, self._max_tokens = max_steps, max_tokens
         self._lock = Condition()
         self._end: Checkpoint | None = None  # once this is set, every request is refused
@@ -168,7 +178,7 @@ class RequestMonitor:
             if self._end is None and (setback := self._reason_to_stop(exchange.prompt)):
                 self._stop(setback, exchange.prompt)
             if self._end is not None:
-                raise Refused(400, "The trial is over.")
+                raise RequestError(400, "The trial is over.")
             self.requests.append(Checkpoint(exchange, self._tracker.changed(), time.monotonic()))
 
     def closed(self, exchange: Exchange) -> None:
@@ -190,7 +200,7 @@ class RequestMonitor:
 
     def _reason_to_stop(self, prompt: Prompt) -> Setback | None:
         exchanges = [request.exchange for request in self.requests]
-        if objection := self.supply.objection(prompt):
+        if objection := self.server.why_unsuited(prompt):
             return Setback("error", "model unsuited", objection)
         if sum(exchange.ending != "abandoned" for exchange in exchanges) >= self._max_steps:
             return Setback("limit", "out of steps", f"It had {self._max_steps}.")
@@ -203,7 +213,7 @@ class RequestMonitor:
         answers = [r.exchange.answer for r in self.requests if r.exchange.ending == "answered"]
         if failed.status == 400 and any(each.uses and not each.is_usable for each in answers):
             return Setback("failed", "unreadable reply", failed.detail)
-        return Setback("error", "engine failed", self.supply.death or failed.detail)
+        return Setback("error", "engine failed", self.server.exit_message or failed.detail)
 
     def _stop(self, setback: Setback, prompt: Prompt) -> None:
         self.setback, self._end = setback, Checkpoint(Exchange(prompt), [], time.monotonic())

@@ -23,7 +23,7 @@ _ENV_SHEBANG = re.compile(r"#! ?/usr/bin/env +(?:-S +)?([\w.-]+) *(.*)")
 
 
 @dataclass(frozen=True)
-class Program:
+class InstalledHarness:
     argv: list[str]
     read: list[Path]  # what the sandbox must show for it to run
     helpers: dict[str, Path]  # other programs to put on its PATH
@@ -32,7 +32,7 @@ class Program:
     @classmethod
     def find(
         cls, name: str, adapter: Adapter, root: Path, sandbox: Sandbox, access: Access
-    ) -> "Program":
+    ) -> "InstalledHarness":
         """Asks it for its version inside the sandbox, which also proves that it can run there."""
         table = f"[harness.{name}] in .bench/config.toml"
         wanted = str(located(adapter.program, root)) if "/" in adapter.program else adapter.program

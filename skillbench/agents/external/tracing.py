@@ -17,7 +17,7 @@ from skillbench.agents.external.attribution import credit_observed
 from skillbench.agents.external.briefing import is_quoted
 from skillbench.agents.external.process import HarnessProcess
 from skillbench.agents.tools.protocol import INVALID
-from skillbench.models.serving.wire import Exchange, Part
+from skillbench.models.apis import Exchange, Part
 from skillbench.skills.skill import Skill
 from skillbench.tasks.trace import Call, Turn, without_repetition
 from skillbench.text import clip, encodable, one_line, printable

@@ -3,5 +3,5 @@
 agent.py      the loop
 protocol.py   the list of tools, and the JSON in which a model calls one
 toolbox.py    carries out calls, with `files.py` for those that work on files
-harness.py    the prompt, tools and limits that a user can change
+settings.py   the prompt, tools and limits that a user can change
 """

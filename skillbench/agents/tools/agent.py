@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from skillbench import identity
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
 from skillbench.agents.tools import protocol
-from skillbench.agents.tools.harness import Harness
+from skillbench.agents.tools.settings import ToolsSettings
 from skillbench.agents.tools.toolbox import Toolbox
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
@@ -40,7 +40,9 @@ BEHAVIOUR = identity.behaviour(
 class ToolsAgent:
     """The limits that `harness` sets take the place of those in `settings`."""
 
-    def __init__(self, name: str, harness: Harness, chat: Chat, settings: AgentSettings) -> None:
+    def __init__(
+        self, name: str, harness: ToolsSettings, chat: Chat, settings: AgentSettings
+    ) -> None:
         limits = harness.model_dump(include={"max_steps", "max_output_tokens"}, exclude_none=True)
         self.name, self._harness, self._chat = name, harness, chat
         self._settings = settings.model_copy(update=limits)

@@ -11,7 +11,7 @@ from pathlib import Path
 from miners.tree import Blob, Changes
 from skillbench.agents.external.adapter import CustomAgentFile, SkillSupport
 from skillbench.agents.external.attribution import Attribution, mentions
-from skillbench.agents.external.briefing import Briefing
+from skillbench.agents.external.briefing import HarnessInput
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.workdir import ArmFiles
 from skillbench.integrations.otel.calls import MissingSpan, calls_in, has_arguments, workspace_root
@@ -44,11 +44,11 @@ _NO_TEXT = {"prompt": "", "shared": 0, "reply": "", "thinking": ""}
 
 def briefing_for(
     task: Task, skill_set: SkillSet, custom: CustomAgent | None = None, max_steps: int | None = None
-) -> Briefing:
+) -> HarnessInput:
     """What the agent should be given, in a trial that a person runs."""
     is_forced = isinstance(task, WrittenTask) and task.file.force_skills
     skill_set, statement = replace(skill_set, forced=is_forced), task.statement.strip()
-    return Briefing(COPILOT, custom, skill_set, statement, by_hand=True, max_steps=max_steps)
+    return HarnessInput(COPILOT, custom, skill_set, statement, by_hand=True, max_steps=max_steps)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class ImportedChat:
     """One conversation, and the folder as the agent left it."""
 
     task: Task
-    briefing: Briefing
+    briefing: HarnessInput
     conversation: TracedConversation
     workspace: Path
     has_stopped: bool = False  # a Stop hook knows this before the trace shows it

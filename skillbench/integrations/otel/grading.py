@@ -12,7 +12,7 @@ import openai
 from skillbench.errors import SkillbenchError, TrialError
 from skillbench.integrations.otel.chat import ImportedChat
 from skillbench.models.address import Address
-from skillbench.models.link import Link
+from skillbench.models.client import ApiClient
 from skillbench.runs.options import Manifest
 from skillbench.runs.prepare import TaskSetup
 from skillbench.runs.recorder import Recorder
@@ -46,7 +46,7 @@ class ServedModel:
         if not (address := Address.parse(url)):
             raise SkillbenchError("Give --endpoint the URL that `skillbench serve` prints.")
         try:
-            with closing(Link(address, "", is_ours=True)) as client:
+            with closing(ApiClient(address, "", is_ours=True)) as client:
                 (card,) = client.list_models()
             columns = {name: str(card["skillbench"][name]) for name in _MODEL_COLUMNS}
             max_tokens = int(columns["max_tokens"]) + int(columns["thinking_tokens"])

@@ -15,7 +15,7 @@ import yaml
 
 from miners.tree import EXECUTABLE, Blob, Tree
 from skillbench import identity
-from skillbench.agents.external.briefing import Briefing
+from skillbench.agents.external.briefing import HarnessInput
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.integrations.otel.grading import ServedModel
 from skillbench.storage import cache_dir, digest
@@ -53,7 +53,7 @@ def setup_sha256(custom: CustomAgent, max_steps: int) -> str:
 
 
 def files_for(
-    folder: Path, title: str, briefing: Briefing, served: ServedModel, env: Mapping[str, str]
+    folder: Path, title: str, briefing: HarnessInput, served: ServedModel, env: Mapping[str, str]
 ) -> Tree:
     """What goes in `folder`, beside the workspace. `env` is for the agent's terminal."""
     model, custom = f"{NAME} (customendpoint)", briefing.custom or DEFAULT_AGENT

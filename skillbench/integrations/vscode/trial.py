@@ -1,16 +1,21 @@
 """One trial's folder: the workspace, VS Code's profile, and what grading needs to know."""
 
+import io
+import json
+import logging
 import os
 import shutil
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, JsonValue
 
-from skillbench.agents.external.briefing import Briefing
+from skillbench.agents.external.briefing import HarnessInput
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.workdir import ArmFiles
-from skillbench.errors import SkillbenchError
+from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.otel.chat import ImportedChat, briefing_for
 from skillbench.integrations.otel.conversation import TracedConversation, conversations_in
 from skillbench.integrations.otel.grading import ImportedTrial, ServedModel
@@ -24,6 +29,7 @@ from skillbench.skills.sets import NONE, SkillSet, skill_sets_for
 from skillbench.storage import Stored
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
+from skillbench.text import printable
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import start_repository, write_tree
 
@@ -90,7 +96,7 @@ class TrialFolder:
         start_repository(tree, folder / TREE)
 
         scratch = Scratch(folder, folder)  # there is no sandbox, so paths are the same inside
-        environment.furnish(scratch)
+        environment.populate(scratch)
         env = environment.variables(scratch)
         path = [env.get("PATH"), *environment.programs, "${env:PATH}"]
         env["PATH"] = os.pathsep.join(map(str, filter(None, path)))
@@ -152,7 +158,7 @@ class TrialFolder:
         )
         return trial.record(plan.run, Path(spec.csv))
 
-    def _briefing(self, task: Task, skill_set: SkillSet) -> Briefing:
+    def _briefing(self, task: Task, skill_set: SkillSet) -> HarnessInput:
         custom = CustomAgent(NAME, self.spec.agent_fields, self.spec.agent_body)
         max_steps = self.spec.max_steps
         if isinstance(task, WrittenTask) and task.file.max_steps:
@@ -162,3 +168,35 @@ class TrialFolder:
 
 def skills_sha256(skill_set: SkillSet) -> str:
     return skill_set.columns().get("skills_sha256", "")
+
+
+FLUSH_SECONDS = 12  # VS Code writes its file in batches, 5 seconds apart
+
+
+def on_stop(folder: Path) -> str:
+    """Grade the trial in `folder`, and return the JSON that VS Code expects of a hook."""
+    messages, logger = io.StringIO(), logging.getLogger("skillbench")
+    logger.addHandler(logging.StreamHandler(messages))
+    logger.setLevel(logging.INFO)
+    try:
+        with explained():
+            trial = TrialFolder.at(folder)
+            os.chdir(trial.spec.root)
+            _wait_for_spans(trial)
+            logger.info("%s", trial.grade(has_stopped=True))
+    except SkillbenchError as error:
+        logger.error("Not graded. %s\nThen, to grade it: skillbench import %s", error, folder)
+    return json.dumps({"systemMessage": f"skillbench: {printable(messages.getvalue().strip())}"})
+
+
+def _wait_for_spans(trial: TrialFolder) -> None:
+    """The database gets each span at once, but only the file gives the harness's version."""
+    deadline = time.monotonic() + FLUSH_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(SkillbenchError):  # its first line may be half written
+            conversation = trial.conversation()
+            if conversation and conversation.version:
+                has_database = (trial.folder / DATABASE).exists()
+                if has_database or not conversation.setback(has_stopped=True):
+                    return
+        time.sleep(0.5)

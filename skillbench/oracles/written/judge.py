@@ -13,7 +13,7 @@ from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import JudgeOracle
 from skillbench.tasks.trace import Call, Check
 from skillbench.text import encodable, fenced, one_line, parse_json
-from skillbench.workspace.trees import as_patch
+from skillbench.workspace.patches import as_patch
 
 SETTINGS = {"temperature": 0.0, "max_tokens": 320}  # these override the judge's pin
 TIMEOUT = 3600  # seconds for one line

@@ -44,7 +44,7 @@ class TaskTests:
         before = self._starting_report(selection)
         reference = self._with_solution.get(selection) if submission.oracles_work else None
         is_solution = self._task.has_solution and not reference  # which is always graded first
-        timeout = None if is_solution else self._testbed.patience((reference or before).seconds)
+        timeout = None if is_solution else self._testbed.timeout_for((reference or before).seconds)
         tree = _with_source_edits(self._task.with_hidden, submission)
         report = self._testbed.test(tree, selection, timeout)
         if is_solution:
@@ -72,7 +72,7 @@ class TaskTests:
         _require_a_runner(after)
         if problem := _problem_in(after, after.seen - after.skipped.keys()):
             return problem
-        timeout = self._testbed.patience(after.seconds)
+        timeout = self._testbed.timeout_for(after.seconds)
         before = self._testbed.test(overlay(start, tests), selection, timeout, RESTARTS)
         caught = {test for test in after.passed if before.failure(test) is not None}
         if old := tuple(file for file in files if file in start):  # old failures earn nothing

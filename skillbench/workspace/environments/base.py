@@ -47,7 +47,7 @@ class Environment:
         """The files that a build would add to `tree`."""
         return {}
 
-    def furnish(self, scratch: Scratch) -> None:
+    def populate(self, scratch: Scratch) -> None:
         """Add what commands need to a scratch folder whose tree has just been written."""
         if self.build_output:
             copy_build(self.build_output, scratch.host / BUILD)

@@ -50,7 +50,7 @@ class JavaScriptEnvironment(Environment):
         self.programs = [Path(path).parent]
         self.read = [self._installed, *self.programs, *Path(path).parents[1].glob("lib")]
 
-    def furnish(self, scratch: Scratch) -> None:
+    def populate(self, scratch: Scratch) -> None:
         for member in self._members:
             modules = self._installed / member / "node_modules"
             target = scratch.host / "tree" / self._root / member / "node_modules"

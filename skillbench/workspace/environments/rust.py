@@ -35,8 +35,8 @@ class RustEnvironment(Environment):
     def generated(self, tree: Tree) -> Tree:
         return files_under(self._folder / "locks")
 
-    def furnish(self, scratch: Scratch) -> None:
-        super().furnish(scratch)
+    def populate(self, scratch: Scratch) -> None:
+        super().populate(scratch)
         (scratch.host / "home/.cargo").mkdir()
         shutil.copy(self._folder / "config.toml", scratch.host / "home/.cargo")
 

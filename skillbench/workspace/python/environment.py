@@ -10,13 +10,13 @@ from pathlib import Path
 from miners.tree import Tree
 from skillbench.workspace.environments.base import Environment, files_under
 from skillbench.workspace.environments.cache import EnvironmentCache, SetupError
-from skillbench.workspace.environments.catalogs import compiled_catalogs
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import installed, interpreters, uv
 from skillbench.workspace.python.bytecode import BytecodeCompiler
+from skillbench.workspace.python.installed import compiled_catalogs
 from skillbench.workspace.python.interpreters import Interpreter
-from skillbench.workspace.python.local_packages import LocalPackages
+from skillbench.workspace.python.requirements import LocalPackages
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import write_tree
 
@@ -47,7 +47,7 @@ class PythonEnvironment(Environment):
             files |= files_under(self.build_output)
         return files
 
-    def furnish(self, scratch: Scratch) -> None:
+    def populate(self, scratch: Scratch) -> None:
         support = scratch.host / "support"
         for project in self._projects:
             write_tree(installed.metadata(project, project.version or self._version), support)

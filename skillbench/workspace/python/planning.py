@@ -1,17 +1,99 @@
-"""Choose the Python and the packages for a commit."""
+"""Choose the Python and the packages for a commit, and add what its tests turn out to lack."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from miners.layout import Layout, Role
+from miners.tree import Tree
 from skillbench.storage import portable
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import interpreters, uv
 from skillbench.workspace.python.environment import build
-from skillbench.workspace.python.local_packages import LocalPackages, name_of
+from skillbench.workspace.python.requirements import LocalPackages, name_of
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.testbed import Testbed
+
+MAX_ADDITIONS = 8  # an import error shows only the first thing missing
+
+_NO_MODULE = re.compile(
+    r"(?:No module named|could not import|Error importing plugin) ['\"]([\w.]+)"
+)
+_NO_NAME = re.compile(r"cannot import name '\w+' from (?:partially initialized module )?'([\w.]+)'")
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f", ".f90")
+# Modules whose package has a different name.
+_PACKAGES = {
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python",
+    "PIL": "pillow",
+    "git": "gitpython",
+    "sklearn": "scikit-learn",
+    "rest_framework": "djangorestframework",
+    **dict.fromkeys(["pkg_resources", "distutils"], "setuptools"),
+}
+# Signs of the common pytest plugins: their options, settings, marks and fixtures.
+_PLUGINS = {
+    "pytest-cov": r"--cov|--no-cov",
+    "pytest-xdist": r"-n\b|-nauto|--numprocesses|--dist",
+    "pytest-timeout": r"--timeout|timeout\b",
+    "pytest-asyncio": r"asyncio",
+    "pytest-mock": r"mocker",
+    "pytest-benchmark": r"--benchmark|benchmark\b",
+    "pytest-django": r"DJANGO_SETTINGS_MODULE|--ds\b|django_db",
+    "pytest-subtests": r"subtests",
+}
+_UNKNOWN = re.compile(
+    r"unrecognized arguments: (.*)|Unknown config option: (\w+)|fixture '(\w+)' not found"
+    r"|'(\w+)' not found in `markers`|Unknown pytest\.mark\.(\w+)"
+)
+
+
+def best_testbed(
+    draft: EnvironmentSpec, tree: Tree, selection: Selection, tag: str | None, host: Host
+) -> tuple[Testbed, Report]:
+    """The testbed in which the most of `selection` passes, and the report of that run.
+
+    For Python, packages or a build step are added for as long as the tests' errors ask for them.
+    """
+
+    def attempt(spec: EnvironmentSpec) -> tuple[Testbed, Report]:
+        testbed = Testbed.open(spec, tree, host)
+        return testbed, testbed.test(tree, selection)
+
+    if draft.language != "python":
+        return attempt(draft)
+    local = LocalPackages.read(tree, draft.folder)
+    testbed, report = best = attempt(plan(draft, local, tag, host))
+    more: list[str] = []
+    can_build = not host.settings.setup  # a set-up command does its own building
+    for _ in range(MAX_ADDITIONS):
+        missing = missing_parts(report, local)
+        if new := [item for item in missing.requirements if item not in more]:
+            more += new
+        elif can_build and not draft.build and (missing.build or _may_lack_extension(report, tree)):
+            draft = draft.model_copy(update={"build": True})
+        else:
+            break
+        with suppress(SetupError):  # then the tests' own complaint is the more useful one
+            spec = plan(draft, local, tag, host, more)
+            if spec != testbed.spec:
+                testbed, report = attempt(spec)
+        if len(report.passed) > len(best[1].passed) or not best[1].passed:
+            best = testbed, report
+    return best
+
+
+def _may_lack_extension(report: Report, tree: Tree) -> bool:
+    """Tests that need a compiled extension often skip themselves when it is absent."""
+    compiled = compiled_sources(list(tree)) if report.skipped else []
+    return bool(compiled) and Role.SOURCE in map(Layout(tree).role, compiled)
 
 
 def plan(
@@ -78,3 +160,49 @@ def as_recorded(choice: str | None, root: Path) -> str | None:
         return portable(named.python, root) if named.is_ready else named.version
     version = re.search(r"\d+\.\d+", choice or "")
     return version[0] if version else None
+
+
+@dataclass(frozen=True)
+class MissingParts:
+    """What an environment would need for a run's errors to go away."""
+
+    requirements: list[str]
+    build: bool  # one of the project's own modules is missing, and its build may make it
+
+
+def missing_parts(report: Report, local: LocalPackages) -> MissingParts:
+    """Names only packages that the project declares, or well-known test tools. Never a guess."""
+    text = report.all_complaints()
+    own = {name.partition(".")[0] for project in local.projects for name in project.packages}
+    missing = {name.partition(".")[0] for name in _NO_MODULE.findall(text)}
+    incomplete = {name.partition(".")[0] for name in _NO_NAME.findall(text)}
+    declared = {name_of(item): item for item in [*local.locked, *local.declared.anywhere]}
+    declared = {"setuptools": "setuptools<81", "mock": "mock"} | declared  # 81 has no pkg_resources
+    wanted = {
+        requirement
+        for module in missing - own
+        for name, requirement in declared.items()
+        if _provides(name, module)
+    }
+    wanted |= {declared.get(plugin, plugin) for plugin in missing_plugins(text)}
+    may_be_extension = any(name.startswith("_") for name in missing) and not wanted
+    is_own = not own.isdisjoint(missing | incomplete)
+    return MissingParts(sorted(wanted), build=is_own or may_be_extension)
+
+
+def missing_modules(text: str) -> list[str]:
+    return _NO_MODULE.findall(text)
+
+
+def missing_plugins(text: str) -> list[str]:
+    unknown = " ".join(part for match in _UNKNOWN.findall(text) for part in match)
+    return [name for name, sign in _PLUGINS.items() if re.search(rf"(?<!\S)({sign})", unknown)]
+
+
+def compiled_sources(paths: list[str]) -> list[str]:
+    return [path for path in paths if path.lower().endswith(_COMPILED)]
+
+
+def _provides(package: str, module: str) -> bool:
+    bare = re.sub(r"^(python-|py-?)|-(python|binary|py)$", "", package)
+    return name_of(_PACKAGES.get(module, module)) in (package, bare)

@@ -4,7 +4,7 @@ To add one:
 
 1. Write a module here that makes a `base.Runner`. `pytest.py` is the shortest example.
 2. Add its name to `RunnerName` in `environments/spec.py`, so that a task may record it.
-3. List it in `RUNNERS` in `detection.py`.
+3. List it in `RUNNERS` in `registry.py`.
 
 A tool that can write JUnit XML needs no runner of its own: `junit.py` reads that.
 """

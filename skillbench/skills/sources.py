@@ -14,21 +14,20 @@ from miners.tree import SYMLINK, Blob, Tree
 from skillbench.errors import SkillbenchError, explained
 from skillbench.skills.skill import SKILL_MD, Skill, load_instructions, load_skill, skill_md_in
 from skillbench.tasks.suite import open_history
-from skillbench.workspace.folders import IGNORED
-from skillbench.workspace.trees import write_tree
+from skillbench.workspace.trees import IGNORED, write_tree
 
 MAX_DEPTH, MAX_FOLDERS = 6, 2_000  # how far a folder is searched for skills
 INSTRUCTION_SUFFIXES = (".md", ".mdc", ".txt", ".markdown", "")
 
 
 @dataclass(frozen=True)
-class Found:
+class SkillSource:
     name: str  # of the skill or the set, and the revision if there is one
     place: Path
     skills: tuple[Skill, ...]
 
 
-def find_skills(source: str) -> Found:
+def find_skills(source: str) -> SkillSource:
     path = Path(source)
     if os.path.lexists(path):
         return _on_disk(path, str)
@@ -42,7 +41,7 @@ def find_skills(source: str) -> Found:
     return replace(found, name=f"{found.name}@{revision}")
 
 
-def _on_disk(path: Path, show: Callable[[Path], str]) -> Found:
+def _on_disk(path: Path, show: Callable[[Path], str]) -> SkillSource:
     """`show` gives the name by which messages call a path."""
     if not path.exists():
         raise SkillbenchError(f"{show(path)} is a link to nothing. Mend it.")
@@ -51,7 +50,7 @@ def _on_disk(path: Path, show: Callable[[Path], str]) -> Found:
     elif path.name.lower() == SKILL_MD.lower():
         path, files = path.parent, [path]
     elif path.suffix.lower() in INSTRUCTION_SUFFIXES:
-        return Found(path.name, path.resolve(), (load_instructions(path, show(path)),))
+        return SkillSource(path.name, path.resolve(), (load_instructions(path, show(path)),))
     else:
         raise SkillbenchError(f"{show(path)} is neither a skill nor instructions in Markdown.")
     if not files:
@@ -65,7 +64,7 @@ def _on_disk(path: Path, show: Callable[[Path], str]) -> Found:
                 "Rename one, or give each as a --skill of its own."
             )
     name = next(iter(skills)) if files[0].parent == path else path.resolve().name
-    return Found(name, path.resolve(), tuple(skills[key] for key in sorted(skills)))
+    return SkillSource(name, path.resolve(), tuple(skills[key] for key in sorted(skills)))
 
 
 def _skill_files(top: Path, show: Callable[[Path], str]) -> Iterator[Path]:
@@ -91,7 +90,7 @@ def _skill_files(top: Path, show: Callable[[Path], str]) -> Iterator[Path]:
 
 
 @explained()
-def _at_revision(path: Path, revision: str) -> Found:
+def _at_revision(path: Path, revision: str) -> SkillSource:
     """Write the revision's files to a temporary folder, and load them as any others."""
     existing = next(folder for folder in (path, *path.parents) if folder.is_dir())
     history = open_history(existing)
@@ -109,7 +108,9 @@ def _at_revision(path: Path, revision: str) -> Found:
             found = _on_disk(root / name, lambda inner: f"{inner.relative_to(root)}@{revision}")
         except SkillbenchError as error:
             raise SkillbenchError(str(error).replace(f"{root}/", f"{revision}:")) from error
-    return Found(found.name, path, tuple(replace(skill, folder=None) for skill in found.skills))
+    return SkillSource(
+        found.name, path, tuple(replace(skill, folder=None) for skill in found.skills)
+    )
 
 
 def _files_under(tree: Tree, start: str) -> Tree:

@@ -12,8 +12,8 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
-from skillbench.models.serving.upstream import Refused, Upstream
-from skillbench.models.serving.wire import APIS, MALFORMED, MESSAGES, Api, Exchange, Json
+from skillbench.models.apis import APIS, MALFORMED, MESSAGES, Api, Exchange, Json
+from skillbench.models.client import RequestError, Upstream
 from skillbench.storage import MB
 from skillbench.text import parse_json
 
@@ -30,7 +30,7 @@ class Listener(Protocol):
     """Is told of each request to the model, in that request's thread."""
 
     def opened(self, exchange: Exchange) -> None:
-        """Before the model is asked. Raise `Refused` to stop the request."""
+        """Before the model is asked. Raise `RequestError` to stop the request."""
 
     def closed(self, exchange: Exchange) -> None:
         """Once the request has ended, with an answer or without."""
@@ -100,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _respond(self) -> None:
         try:
             self._route(self._read_body())
-        except Refused as refusal:
+        except RequestError as refusal:
             kind = "invalid_request_error" if refusal.status < 500 else "api_error"
             error = json.dumps({"type": "error", "error": {"type": kind, "message": str(refusal)}})
             if self._content_type == _STREAM:
@@ -111,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
         # Any web page can send a request to a loopback port.
         is_web_page = self.headers.get("Origin", "").startswith(("http", "null"))
         if is_web_page or not _LOOPBACK.fullmatch(self.headers.get("Host", HOST)):
-            raise Refused(403, "Only programs on this machine may call.")
+            raise RequestError(403, "Only programs on this machine may call.")
         path = urlsplit(self.path).path.rstrip("/").removeprefix("/v1")
         if self.command == "GET" and path == "/models":
             self._send(json.dumps({"object": "list", "data": [self.server.card]}))
@@ -121,14 +121,16 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(self.server.upstream.count_tokens(_json_object(data), dict(self.headers)))
         else:
             routes = ", ".join(f"/v1{route}" for route in ("/models", *APIS))
-            raise Refused(404, f"There is no such route. There are: {routes}.")
+            raise RequestError(404, f"There is no such route. There are: {routes}.")
 
     def _relay(self, api: Api, body: Json) -> None:
         upstream, listener = self.server.upstream, self.server.listener
         try:
             exchange = Exchange(api.prompt(body))
         except MALFORMED as error:
-            raise Refused(400, f"The request is not in the form of {api.path}: {error!r}") from None
+            raise RequestError(
+                400, f"The request is not in the form of {api.path}: {error!r}"
+            ) from None
         content_type = _STREAM if body.get("stream") else _JSON
         forward = partial(self._send, content_type=content_type)
         listener.opened(exchange)
@@ -167,12 +169,12 @@ class _Handler(BaseHTTPRequestHandler):
                 self.rfile.readline(2)  # the line break after each chunk
             self.rfile.readline(2)
         except ValueError as error:
-            raise Refused(400, "The request's length is not a number.") from error
+            raise RequestError(400, "The request's length is not a number.") from error
         return bytes(data)
 
     def _read(self, size: int, limit: int) -> bytes:
         if not 0 <= size <= limit:
-            raise Refused(413, f"A request may hold up to {MAX_REQUEST // MB} MB.")
+            raise RequestError(413, f"A request may hold up to {MAX_REQUEST // MB} MB.")
         return self.rfile.read(size)
 
     def _send(self, text: str, content_type: str = _JSON, status: int = 200) -> None:
@@ -191,4 +193,6 @@ def _json_object(data: bytes) -> Json:
     with suppress(ValueError):
         if isinstance(body := parse_json(data), dict):
             return body
-    raise Refused(400, "The request is not a JSON object, or is compressed or nested too deeply.")
+    raise RequestError(
+        400, "The request is not a JSON object, or is compressed or nested too deeply."
+    )

@@ -1,6 +1,10 @@
-"""Send a request to a model's server. Our agents' requests and a harness's all go through `ask`."""
+"""Send requests to a model's server, through OpenAI's own client.
+
+Our agents' requests and a harness's all go through `Upstream.ask`.
+"""
 
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,9 +14,8 @@ from typing import Any
 
 import openai
 
-from skillbench.models.link import Link
-from skillbench.models.lock import Settings
-from skillbench.models.serving.wire import (
+from skillbench.models.address import Address
+from skillbench.models.apis import (
     CHAT,
     MESSAGES,
     Api,
@@ -22,9 +25,16 @@ from skillbench.models.serving.wire import (
     event_data,
     split_events,
 )
+from skillbench.models.lock import Settings
 from skillbench.storage import MB
-from skillbench.text import parse_json
+from skillbench.text import one_line, parse_json
 
+RETRIES = 3  # each after the server's Retry-After, or else a growing pause
+CONNECT_SECONDS = 10
+# A try may last this long even if the agent's time is up. Only a late answer tells a slow model,
+# which is the agent's limit, from a dead server, which is an error.
+REQUEST_SECONDS = 600
+MIN_SECRET_LENGTH = 16  # a shorter key, such as `EMPTY`, may also be a word of a right answer
 MAX_ANSWER = 64 * MB
 
 # How servers say that a prompt doesn't fit, and llama-server that a tool call is malformed.
@@ -32,7 +42,80 @@ OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.
 GARBLED = re.compile(r"Failed to parse (input|tool call)|does not match the expected")
 
 
-class Refused(Exception):
+class ApiClient:
+    """Holds the server's key, and keeps it out of messages and answers.
+
+    A server that we started (`is_ours`) is never retried, nor reached through an HTTP proxy.
+    """
+
+    def __init__(self, address: Address, key: str, is_ours: bool = False) -> None:
+        self.address, self.key, self.is_ours = address, key, is_ours
+        self.headers = {} if address.is_openai else dict.fromkeys(_openai_headers(), openai.omit)
+        self.length_keys: dict[str, str] = {}  # by path, where the server refused the usual key
+        self.sdk = openai.OpenAI(
+            base_url=address.url,
+            api_key=key or "none",
+            max_retries=0 if is_ours else RETRIES,
+            http_client=openai.DefaultHttpxClient(trust_env=False) if is_ours else None,
+        )
+
+    def list_models(self) -> Any:
+        """The entries of the server's `/models`."""
+        client = self.sdk.with_options(max_retries=0 if self.is_ours else 1)
+        listing = client.models.with_raw_response.list(
+            timeout=CONNECT_SECONDS, extra_headers=self.headers
+        )
+        return parse_json(listing.content)["data"]
+
+    def post(
+        self, path: str, body: object, headers: dict[str, str], timeout: float, buffered: bool
+    ) -> Any:
+        """The HTTP response, after any retries. The caller closes it.
+
+        A `buffered` one is read whole first, so a connection lost part-way is retried too.
+        """
+        options: openai.RequestOptions = {
+            "headers": {**self.headers, **headers},
+            "timeout": openai.Timeout(max(timeout, REQUEST_SECONDS), connect=CONNECT_SECONDS),
+        }
+        if buffered:
+            unparsed = openai.APIResponse[object]
+            return self.sdk.post(path, body=body, options=options, cast_to=unparsed).http_response
+        stream = openai.Stream[object]
+        return self.sdk.post(
+            path, body=body, options=options, cast_to=object, stream=True, stream_cls=stream
+        ).response
+
+    def describe(self, error: Exception) -> str:
+        """One line for the user about a failed request."""
+        cause = one_line(self.error_text(error).rstrip("."), 400)
+        return f"The request to {self.address.url} failed: {cause}"
+
+    def error_text(self, error: Exception) -> str:
+        text = str(error) or type(error).__name__
+        # The client's message stops at the status if the body isn't in OpenAI's form.
+        if isinstance(error, openai.APIStatusError) and text.endswith(f": {error.status_code}"):
+            text += f" - {error.body}" if error.body else ""
+        return self.redact(text)
+
+    def redact(self, text: str) -> str:
+        """Servers quote a key that they refuse."""
+        return text.replace(self.key, "[key]") if self.key else text
+
+    def redact_answer(self, answer: str) -> str:
+        return self.redact(answer) if len(self.key) >= MIN_SECRET_LENGTH else answer
+
+    def close(self) -> None:
+        self.sdk.close()
+
+
+def _openai_headers() -> list[str]:
+    """The headers that the client fills from the environment, which are meant for OpenAI alone."""
+    custom = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+    return ["OpenAI-Organization", "OpenAI-Project", *custom]
+
+
+class RequestError(Exception):
     """A request that gets no answer, with the HTTP status that says why."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -44,7 +127,7 @@ class Refused(Exception):
 class Upstream:
     """A model on a server, and the sampling that every request to it gets."""
 
-    link: Link
+    client: ApiClient
     model: str  # the server's name for it
     settings: Settings
     seed: int
@@ -58,7 +141,7 @@ class Upstream:
         headers: Mapping[str, str] | None = None,
         forward: Callable[[str], None] | None = None,
     ) -> None:
-        """Send the request, and fill in `exchange`. Raises `Refused` if no whole answer comes.
+        """Send the request, and fill in `exchange`. Raises `RequestError` if no whole answer comes.
 
         For a harness's request, `headers` are its own, and `forward` passes it the response, or
         each event of a stream. A `ConnectionError` from `forward` is raised again.
@@ -95,10 +178,10 @@ class Upstream:
         request["model"] = self.model
         path, sent = f"{MESSAGES.path}/count_tokens", self._headers(MESSAGES, headers)
         try:
-            response = self.link.post(path, request, sent, self.timeout, buffered=True)
+            response = self.client.post(path, request, sent, self.timeout, buffered=True)
         except openai.OpenAIError as error:
-            raise Refused(404, self.link.describe(error)) from None
-        return self.link.redact_answer(response.text)
+            raise RequestError(404, self.client.describe(error)) from None
+        return self.client.redact_answer(response.text)
 
     def _max_tokens(self, api: Api, body: Json) -> int:
         """The cap on the reply: ours, or the request's if that is lower."""
@@ -114,10 +197,10 @@ class Upstream:
         def post(length_key: str) -> Any:
             request = self._with_our_sampling(api, body) | {length_key: self._max_tokens(api, body)}
             sent = self._headers(api, headers)
-            return self.link.post(api.path, request, sent, self.timeout, buffered)
+            return self.client.post(api.path, request, sent, self.timeout, buffered)
 
         started = time.monotonic()
-        length_key = self.link.length_keys.get(api.path, api.length_keys[0])
+        length_key = self.client.length_keys.get(api.path, api.length_keys[0])
         try:
             response = post(length_key)
             was_retried = response.request.headers["x-stainless-retry-count"] != "0"
@@ -126,7 +209,7 @@ class Upstream:
             newer_key = api.length_keys[-1]
             if length_key == newer_key or newer_key not in error.message:
                 raise
-            self.link.length_keys[api.path] = newer_key
+            self.client.length_keys[api.path] = newer_key
             response, was_retried = post(newer_key), True
         try:
             yield response
@@ -147,29 +230,29 @@ class Upstream:
             request["seed"] = self.seed
             if body.get("stream"):
                 request["stream_options"] = {"include_usage": True}
-        return api.with_one_system_message(request) if self.link.is_ours else request
+        return api.with_one_system_message(request) if self.client.is_ours else request
 
     def _headers(self, api: Api, given: Mapping[str, str]) -> dict[str, str]:
         """Of a harness's headers, only Anthropic's versions and betas go on to the server."""
         headers = {k.lower(): v for k, v in given.items() if k.lower().startswith("anthropic-")}
-        if api is MESSAGES and self.link.key:
-            headers["x-api-key"] = self.link.key
+        if api is MESSAGES and self.client.key:
+            headers["x-api-key"] = self.client.key
         return headers
 
     def _read(self, response: Any, is_stream: bool) -> Iterator[tuple[str, Json]]:
         """The whole response, or each event of a stream: as text, and parsed."""
         chunks = _bounded(response.iter_bytes())
         if is_stream:
-            for event in map(self.link.redact_answer, split_events(chunks)):
+            for event in map(self.client.redact_answer, split_events(chunks)):
                 yield event, event_data(event)
         else:
-            text = self.link.redact_answer(b"".join(chunks).decode("utf-8-sig"))
+            text = self.client.redact_answer(b"".join(chunks).decode("utf-8-sig"))
             yield text, parse_json(text)
 
-    def _record_failure(self, error: Exception, exchange: Exchange) -> Refused:
+    def _record_failure(self, error: Exception, exchange: Exchange) -> RequestError:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 502
-        text = self.link.error_text(error)
-        exchange.status, exchange.detail = status, self.link.describe(error)
+        text = self.client.error_text(error)
+        exchange.status, exchange.detail = status, self.client.describe(error)
         # A rate limit's message may speak of tokens and context too.
         is_diagnosis = isinstance(error, openai.APIStatusError | ServerFault) and status != 429
         if is_diagnosis and GARBLED.search(text):
@@ -178,7 +261,7 @@ class Upstream:
             exchange.ending = "overflow"
         else:
             exchange.ending = "failed"
-        return Refused(status, text)
+        return RequestError(status, text)
 
 
 def _is_unwanted_usage(body: Json, data: Json) -> bool:

@@ -40,7 +40,7 @@ _ALIASES: dict[str, list[ToolName]] = {
 }
 
 
-class Harness(Stored):
+class ToolsSettings(Stored):
     """The `tools` agent's prompt, tools and limits."""
 
     system: Text = SYSTEM
@@ -66,14 +66,16 @@ class Harness(Stored):
         return "\n\n".join(filter(None, map(str.strip, parts)))
 
 
-def load_harness(path: Path) -> tuple[str, Harness]:
+def load_tools_settings(path: Path) -> tuple[str, ToolsSettings]:
     """The agent's name, which is its file's, and its settings."""
     if path.suffix == ".toml":
-        return path.stem.removesuffix(".agent"), Harness.read(path)
+        return path.stem.removesuffix(".agent"), ToolsSettings.read(path)
     agent = CustomAgent.load(path)
     if "tools" not in agent.fields:
-        return agent.name, Harness(instructions=agent.body)
-    return agent.name, Harness(instructions=agent.body, tools=_tools(agent.fields["tools"], path))
+        return agent.name, ToolsSettings(instructions=agent.body)
+    return agent.name, ToolsSettings(
+        instructions=agent.body, tools=_tools(agent.fields["tools"], path)
+    )
 
 
 def _tools(listed: object, path: Path) -> list[ToolName]:

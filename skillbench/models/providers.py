@@ -1,4 +1,4 @@
-"""Find llama.cpp's `llama-server`, and run it on a pinned model."""
+"""Where a proxy gets its answers: a `llama-server` that we start, or the user's endpoint."""
 
 import os
 import platform
@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,10 +21,13 @@ import openai
 from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
+from skillbench.models.apis import SYSTEM_ROLES, Prompt
 from skillbench.models.chat import EngineError
-from skillbench.models.link import Link
+from skillbench.models.client import ApiClient, Upstream
+from skillbench.models.endpoint import Endpoint
+from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
-from skillbench.models.serving.proxy import HOST
+from skillbench.models.proxy import HOST
 from skillbench.text import one_line
 
 PROGRAM_VARIABLE = "SKILLBENCH_LLAMA_SERVER"
@@ -40,7 +43,7 @@ _DIE_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&- </
 
 
 @dataclass(frozen=True)
-class Installation:
+class LlamaInstallation:
     """The llama-server on this machine."""
 
     program: str
@@ -48,7 +51,7 @@ class Installation:
     backend: str  # such as `cpu-x86_64` or `cuda`
 
     @classmethod
-    def find(cls) -> "Installation":
+    def find(cls) -> "LlamaInstallation":
         name = os.environ.get(PROGRAM_VARIABLE) or "llama-server"
         if not (program := shutil.which(os.path.expanduser(name))):
             raise SkillbenchError(f"{name} is not installed. {INSTALL_ADVICE}")
@@ -79,9 +82,9 @@ def _environment() -> dict[str, str]:
 class LlamaServer:
     """A running server. Making one waits until the model has loaded."""
 
-    def __init__(self, link: Link, process: subprocess.Popen[bytes], log: Path) -> None:
-        self.link, self._process, self._log = link, process, log
-        self._origin = link.address.url.removesuffix("/v1")
+    def __init__(self, client: ApiClient, process: subprocess.Popen[bytes], log: Path) -> None:
+        self.client, self._process, self._log = client, process, log
+        self._origin = client.address.url.removesuffix("/v1")
         self.context = int(self._wait_for_properties()["default_generation_settings"]["n_ctx"])
         self.drops_system, self.drops_tools = self._try_template()
 
@@ -100,7 +103,7 @@ class LlamaServer:
         url, deadline = f"{self._origin}/props", time.monotonic() + START_SECONDS
         while self.exit_message is None and time.monotonic() < deadline:
             with suppress(openai.OpenAIError):
-                return self.link.client.get(url, cast_to=object, options={"timeout": 5})
+                return self.client.sdk.get(url, cast_to=object, options={"timeout": 5})
             time.sleep(0.05)
         raise EngineError(self.exit_message or f"llama-server took over {START_SECONDS} s to start")
 
@@ -116,7 +119,7 @@ class LlamaServer:
         }
         url = f"{self._origin}/apply-template"
         try:
-            found: Any = self.link.client.post(url, body=body, cast_to=object)
+            found: Any = self.client.sdk.post(url, body=body, cast_to=object)
         except openai.APIStatusError:  # then it will refuse a real request too, and say why
             return False, False
         except openai.OpenAIError as error:
@@ -126,7 +129,7 @@ class LlamaServer:
 
 @contextmanager
 def start_llama_server(
-    installation: Installation, model: Model, seed: int
+    installation: LlamaInstallation, model: Model, seed: int
 ) -> Iterator[LlamaServer]:
     """Run it until the block ends. Raises `EngineError` if it can't serve the model as pinned."""
     with socket.create_server((HOST, 0)) as free:
@@ -143,8 +146,11 @@ def start_llama_server(
         env = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(model_threads()))
         env |= {"HOME": home, "XDG_CONFIG_HOME": home, "LLAMA_API_KEY": key}
         address = Address(f"http://{HOST}:{port}/v1", None)
-        with closing(Link(address, key, is_ours=True)) as link, _process(argv, env, log) as process:
-            server = LlamaServer(link, process, log)
+        with (
+            closing(ApiClient(address, key, is_ours=True)) as client,
+            _process(argv, env, log) as process,
+        ):
+            server = LlamaServer(client, process, log)
             wanted = model.pin.settings.context
             if server.context < wanted:
                 raise EngineError(
@@ -195,3 +201,72 @@ def _flags(model: Model, seed: int, backend: str) -> dict[str, object]:
         "reasoning": "on" if settings.thinking else "off",
         "reasoning-budget": settings.thinking_tokens,
     }
+
+
+@dataclass(frozen=True)
+class ModelServer:
+    """A model that is ready for a proxy's requests."""
+
+    upstream: Upstream
+    llama: LlamaServer | None = None  # None for an endpoint
+
+    @property
+    def exit_message(self) -> str | None:
+        """Why our server ended, if it has."""
+        return self.llama.exit_message if self.llama else None
+
+    def why_unsuited(self, prompt: Prompt) -> str | None:
+        """Why the model would not see all of `prompt`. An endpoint's template can't be checked."""
+        if self.llama is None:
+            return None
+        if self.llama.drops_system and any(part.role in SYSTEM_ROLES for part in prompt.parts):
+            lost = "system message"
+        elif self.llama.drops_tools and prompt.tools:
+            lost = "tools"
+        else:
+            return None
+        return (
+            f"The chat template of {self.upstream.model} leaves out the harness's {lost}. "
+            "Choose another model, or give `skillbench pin` a --chat-template."
+        )
+
+
+@dataclass(frozen=True)
+class LocalProvider:
+    """Serves a pinned model with llama-server."""
+
+    installation: LlamaInstallation
+    model: Model
+    free_memory: Callable[[], None]  # unloads the models that are in this process
+
+    @property
+    def settings(self) -> Settings:
+        return self.model.pin.settings
+
+    @contextmanager
+    def open(self, seed: int, timeout: float = 0) -> Iterator[ModelServer]:
+        """A new server each time: its cache would make a reply depend on what came before."""
+        self.free_memory()
+        with start_llama_server(self.installation, self.model, seed) as server:
+            upstream = Upstream(server.client, self.model.name, self.settings, seed, timeout)
+            yield ModelServer(upstream, server)
+
+
+@dataclass(frozen=True)
+class RemoteProvider:
+    """Serves an endpoint's model."""
+
+    endpoint: Endpoint
+
+    @property
+    def settings(self) -> Settings:
+        return self.endpoint.settings
+
+    @contextmanager
+    def open(self, seed: int, timeout: float = 0) -> Iterator[ModelServer]:
+        yield ModelServer(
+            Upstream(self.endpoint.client, self.endpoint.name, self.settings, seed, timeout)
+        )
+
+
+Provider = LocalProvider | RemoteProvider

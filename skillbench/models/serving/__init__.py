@@ -1,1 +1,0 @@
-"""A model on a loopback port, for harnesses that are not ours."""
