@@ -26,6 +26,8 @@ from skillbench.text import count, duration, some
 log = logging.getLogger(__name__)
 
 
+GRACE = 60  # seconds past the budget in which a task may still finish its repeats
+
 TrialExecutor = Executor[TaskJob, FinishedTrial]
 OpenExecutor = Callable[[Run, Sequence[Arm]], AbstractContextManager[TrialExecutor]]
 
@@ -171,9 +173,6 @@ def _label(arms: Sequence[Arm]) -> str:
     skill_sets = (arm.skill_set for arm in arms)
     skills = [each.label for each in skill_sets if each.skills and not each.variant_of]
     return "-".join(dict.fromkeys([*solvers, *skills]))
-
-
-GRACE = 60  # seconds past the budget in which a task may still finish its repeats
 
 
 class Budget:

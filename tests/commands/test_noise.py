@@ -79,7 +79,9 @@ def test_noise_runs_the_tests_each_time(calc, tmp_path):
 
 
 @pytest.mark.parametrize("recovers", [True, False])
-def test_confirming_clears_only_a_drop_that_most_formatting_undoes(tmp_path, scripted_engine, recovers):
+def test_confirming_clears_only_a_drop_that_most_formatting_undoes(
+    tmp_path, scripted_engine, recovers
+):
     task(tmp_path)
     task(tmp_path, {"reply_contains": "Done"}, name="steady")
 

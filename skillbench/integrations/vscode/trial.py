@@ -1,4 +1,4 @@
-"""One trial's folder: the workspace, VS Code's profile, and what grading needs to know."""
+"""One trial's folder: setting it up, and grading it when the agent stops."""
 
 import io
 import json
@@ -34,6 +34,7 @@ from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import start_repository, write_tree
 
 SPEC_FILE = "trial.json"
+FLUSH_SECONDS = 12  # VS Code writes its file in batches, 5 seconds apart
 _GENERATED = (TREE, "home", "support", "profile", "extensions", "hooks", EVENTS, LAUNCHER)
 
 
@@ -170,11 +171,11 @@ def skills_sha256(skill_set: SkillSet) -> str:
     return skill_set.columns().get("skills_sha256", "")
 
 
-FLUSH_SECONDS = 12  # VS Code writes its file in batches, 5 seconds apart
-
-
 def on_stop(folder: Path) -> str:
-    """Grade the trial in `folder`, and return the JSON that VS Code expects of a hook."""
+    """Grade the trial in `folder`, and return the JSON that VS Code expects of a Stop hook.
+
+    It never asks the agent to go on, since that would tell the agent how it did.
+    """
     messages, logger = io.StringIO(), logging.getLogger("skillbench")
     logger.addHandler(logging.StreamHandler(messages))
     logger.setLevel(logging.INFO)
