@@ -155,7 +155,7 @@ def read_text(path: Path, limit: int) -> str:
 
 
 @contextmanager
-def open_text(path: Path, limit: int) -> Iterator[TextIO]:
+def open_text(path: Path, limit: int, errors: str = "strict") -> Iterator[TextIO]:
     """Open a file of at most `limit` bytes, with its line ends made `\\n`.
 
     It must be UTF-8 or have a byte-order mark. A guess at any other encoding could be wrong
@@ -168,7 +168,7 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
         raise SkillbenchError(f"{path} is over the limit of {limit // MB} MB. Make it smaller.")
     data = path.read_bytes()
     try:
-        data = decode(data).encode()
+        data = decode(data, errors).encode()
     except UnicodeDecodeError as error:
         if b"\0" not in data[:1024]:
             line = len(re.findall(rb"\r\n?|\n", error.object[: error.start])) + 1

@@ -22,7 +22,7 @@ _VERSIONS = {"pin_sha256": "the pin", "agent_sha256": "the agent", "backend": "t
 
 
 @dataclass(frozen=True)
-class Vitals:
+class SmokeSummary:
     """A summary of smoke trials. Means leave errors out, and are None if all were errors."""
 
     trials: int
@@ -39,8 +39,8 @@ class Vitals:
 @dataclass(frozen=True)
 class Smoke:
     csv: Path
-    now: Vitals
-    earlier: Vitals | None  # over the earlier runs of this task, model and agent
+    now: SmokeSummary
+    earlier: SmokeSummary | None  # over the earlier runs of this task, model and agent
     earlier_runs: int
     findings: list[str]  # what has got worse
     changed: list[str]  # in the set-up, since the last run
@@ -75,12 +75,12 @@ def _runs_like(trials: pd.DataFrame, paths: Iterable[Path]) -> Iterator[pd.DataF
             yield alike
 
 
-def _summarise(trials: pd.DataFrame) -> Vitals:
+def _summarise(trials: pd.DataFrame) -> SmokeSummary:
     scored = trials[trials["outcome"] != "error"]
     has_passed = scored["outcome"] == "passed"
     # A trial can pass and still go wrong, as when the agent loops after doing the work.
     setbacks = Counter(filter(None, scored.loc[has_passed, "setback"]))
-    return Vitals(
+    return SmokeSummary(
         trials=len(trials),
         errors=len(trials) - len(scored),
         pass_rate=or_none(has_passed.mean()),

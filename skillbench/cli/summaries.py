@@ -16,7 +16,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from skillbench.analysis.compare import Comparison, compare
-from skillbench.analysis.smoke import Smoke, Vitals
+from skillbench.analysis.smoke import Smoke, SmokeSummary
 from skillbench.analysis.tables import Table, figure, tables_of
 from skillbench.text import count, one_line
 
@@ -75,7 +75,7 @@ def print_smoke(smoke: Smoke) -> None:
     click.echo(smoke.csv)
 
 
-def _vitals(run: Vitals) -> list[str]:
+def _vitals(run: SmokeSummary) -> list[str]:
     return [
         str(run.trials),
         figure(run.pass_rate, ".0%"),

@@ -1,11 +1,10 @@
 """Read the files that `import` takes: JSON in any of its layouts, and what kind of thing it is."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -87,8 +86,7 @@ def json_values_in(path: Path, errors: str = "strict") -> Iterator[tuple[int, ob
     """Each top-level value in the file, after the number of the line that it starts on."""
     if path.suffix == ".parquet":
         raise SkillbenchError(f"{path} is Parquet. Save it as JSON Lines, with `Dataset.to_json`.")
-    with open_text(path, MAX_BYTES) as file:
-        cast(io.TextIOWrapper, file).reconfigure(errors=errors)
+    with open_text(path, MAX_BYTES, errors) as file:
         text = file.read()
     # Only `raw_decode` reads one value after another, however they are spread over lines.
     decoder = json.JSONDecoder()
