@@ -171,11 +171,7 @@ class ChatCompletionsApi(Api):
         reason = choice.get("finish_reason")
         if reason in ("error", "abort", "content_filter"):
             raise ServerFault(f"the answer ended with {reason}")
-        is_whole = "message" in choice and "delta" not in choice
-        shows_work = answer.thinking or answer.uses or answer.output_tokens
-        if is_whole and message.get("content") is None and not shows_work:
-            raise ServerFault("the answer is empty")
-        if reason or is_whole:
+        if reason:
             answer.stop = "length" if reason == "length" else "end"
 
 

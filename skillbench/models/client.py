@@ -16,9 +16,9 @@ import openai
 
 from skillbench.models.address import Address
 from skillbench.models.apis import (
-    CHAT,
     MESSAGES,
     Api,
+    ChatCompletionsApi,
     Exchange,
     Json,
     ServerFault,
@@ -226,7 +226,7 @@ class Upstream:
         request |= {"model": self.model, "temperature": self.settings.temperature}
         if self.settings.temperature and self.settings.top_p < 1:
             request["top_p"] = self.settings.top_p
-        if api is CHAT:
+        if isinstance(api, ChatCompletionsApi):
             request["seed"] = self.seed
             if body.get("stream"):
                 request["stream_options"] = {"include_usage": True}

@@ -8,7 +8,14 @@ import openai
 
 from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
-from skillbench.models.apis import CHAT, MALFORMED, Answer, Exchange, Json
+from skillbench.models.apis import (
+    MALFORMED,
+    Answer,
+    ChatCompletionsApi,
+    Exchange,
+    Json,
+    ServerFault,
+)
 from skillbench.models.chat import Completion, EngineError, Enough
 from skillbench.models.client import ApiClient, RequestError, Upstream
 from skillbench.models.lock import Settings
@@ -22,6 +29,21 @@ CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than 
 # Some templates open the block themselves, so only its end is sure to be in the reply.
 _THINKING = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)^</think>$", re.DOTALL | re.M)
 _JSON_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
+
+
+class _WholeAnswerApi(ChatCompletionsApi):
+    """Our agents don't stream, so an answer needs a message, and may lack a `finish_reason`."""
+
+    def add(self, answer: Answer, data: Json) -> None:
+        super().add(answer, data)
+        message = data["choices"][0].get("message") if data.get("choices") else None
+        shows_work = answer.thinking or answer.uses or answer.output_tokens
+        if message is None or (message.get("content") is None and not shows_work):
+            raise ServerFault("the answer is empty")
+        answer.stop = answer.stop or "end"
+
+
+_API = _WholeAnswerApi()
 
 
 class Endpoint:
@@ -41,7 +63,7 @@ class Endpoint:
         return math.ceil(len(text) / CHARACTERS_A_TOKEN)
 
     def measure(self, messages: Sequence[Message]) -> int:
-        return self.count(CHAT.prompt(_body(messages)).text)
+        return self.count(_API.prompt(_body(messages)).text)
 
     def complete(
         self,
@@ -53,7 +75,7 @@ class Endpoint:
     ) -> Completion:
         """Servers don't agree on grammars, so with one the JSON object is cut out of the reply."""
         body = _body(messages)
-        exchange = Exchange(CHAT.prompt(body))
+        exchange = Exchange(_API.prompt(body))
         prompt = exchange.prompt.text
         if self.count(prompt) > self.settings.prompt_room:
             return Completion(Turn(prompt=prompt, reply="", seed=seed), "context")
@@ -61,7 +83,7 @@ class Endpoint:
             return Completion(Turn(prompt=prompt, reply="", seed=seed), "time")
 
         try:
-            Upstream(self.client, self.name, self.settings, seed, timeout).ask(CHAT, body, exchange)
+            Upstream(self.client, self.name, self.settings, seed, timeout).ask(_API, body, exchange)
         except RequestError:
             raise self._error_for(exchange) from None
         self._has_answered, self._failures_in_a_row = True, 0

@@ -135,6 +135,9 @@ def test_an_agent_that_runs_out_of_time_is_no_error(server, tmp_path):
         (said("Half a", "abort"), 1),
         (said([KEY]), 1),
         ((200, {"choices": [{"message": {"content": None}}]}), 1),
+        ((200, {"choices": [{"finish_reason": "stop"}]}), 1),
+        ((200, {"choices": [{"delta": {"content": "Half a"}, "finish_reason": "stop"}]}), 1),
+        ((200, {"choices": [{"message": None}], "usage": {"completion_tokens": 7}}), 1),
         ((200, b"[" * 100_000), 1),
     ],
 )
@@ -151,9 +154,7 @@ def test_a_failed_request_is_an_error_that_keeps_the_key(server, tmp_path, caplo
 
 
 def test_a_server_that_never_answers_is_an_error(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "skillbench.models.client.REQUEST_SECONDS", 0
-    )  # or each try takes 10 minutes
+    monkeypatch.setattr("skillbench.models.client.REQUEST_SECONDS", 0)  # or a try takes 10 minutes
     task(tmp_path)
     write(tmp_path, {".bench/config.toml": "[agent]\ntimeout = 0.3"})
     server.replies = [None]

@@ -124,14 +124,29 @@ def test_a_bad_request_never_reaches_the_model(fronted, route, body, headers, st
 
 
 @pytest.mark.quick
-def test_a_stream_that_breaks_off_ends_in_an_error(fronted):
+@pytest.mark.parametrize("key", ["delta", "message"])
+def test_a_stream_that_breaks_off_ends_in_an_error(fronted, key):
     server, model = fronted
-    model.replies = [
-        (200, 'data: {"choices": [{"delta": {"content": "I"}}]}\n\n', "text/event-stream")
-    ]
+    event = json.dumps({"choices": [{key: {"content": "I"}}]})
+    model.replies = [(200, f"data: {event}\n\n", "text/event-stream")]
     _, text = post(f"{server.url}/chat/completions", {"messages": HELLO, "stream": True})
     assert "broke off" in text.partition("event: error")[2]
     assert entries(model.log, 1)[0]["ending"] == "failed"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("choice", "ending"),
+    [
+        ({"message": {"content": "Half a"}, "finish_reason": None}, "failed"),
+        ({"message": {"content": None}, "finish_reason": "stop"}, "answered"),
+    ],
+)
+def test_only_a_finish_reason_ends_a_harnesss_answer(fronted, choice, ending):
+    server, model = fronted
+    model.replies = [(200, json.dumps({"choices": [choice]}))]
+    post(f"{server.url}/chat/completions", {"messages": HELLO})
+    assert entries(model.log, 1)[0]["ending"] == ending
 
 
 @pytest.mark.quick
