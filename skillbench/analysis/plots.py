@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from skillbench.analysis.arms import IDENTITY
 from skillbench.analysis.compare import Comparison
 from skillbench.analysis.load import GRADED, trial_numbers
-from skillbench.analysis.metrics import MetricPair
+from skillbench.analysis.verdicts import BitsPair, Pair
 from skillbench.errors import SkillbenchError
 from skillbench.text import one_line
 
@@ -97,7 +97,7 @@ def _draw_fix_bits(axes: Axes, comparison: Comparison) -> None:
     axes.set_xlabel("difference in fix_bits, with its 95% interval; lower is better")
 
 
-def _draw_intervals(axes: Axes, pairs: Sequence[MetricPair], colours: list[str]) -> None:
+def _draw_intervals(axes: Axes, pairs: Sequence[Pair | BitsPair], colours: list[str]) -> None:
     for row, (pair, colour) in enumerate(zip(pairs, colours, strict=True)):
         axes.plot([pair.low or 0, pair.high or 0], [row, row], color=colour, linewidth=2)
         axes.plot(pair.difference or 0, row, "o", color=colour)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from skillbench.analysis.behaviour import CheckChange, Pickup
 from skillbench.analysis.compare import ArmSummary, Comparison
-from skillbench.analysis.metrics import MetricPair
-from skillbench.analysis.verdicts import Pair, SkillContribution
+from skillbench.analysis.verdicts import BitsPair, Pair, SkillContribution
 from skillbench.text import count
 
 MAX_CHECKS = 20
@@ -66,12 +65,12 @@ def _arms(arms: list[ArmSummary]) -> Table:
 
 
 def _pairs(
-    title: str, pairs: Sequence[MetricPair], style: str, interval_style: str, **more: Sequence[str]
+    title: str, pairs: Sequence[Pair | BitsPair], style: str, end_style: str, **more: Sequence[str]
 ) -> Table:
     labels = {"arm": [p.arm for p in pairs], "against": [p.against for p in pairs]}
     figures = {
         "difference": [figure(p.difference, style) for p in pairs],
-        "95% interval": [_interval(p.low, p.high, interval_style) for p in pairs],
+        "95% interval": [_interval(p.low, p.high, end_style) for p in pairs],
         "win/loss/tie": [f"{p.wins}/{p.losses}/{p.ties}" for p in pairs],
         "p": [f"{p.p_adjusted:.2g}" for p in pairs],
     }

@@ -50,12 +50,27 @@ class Pair(MetricPair):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BitsPair(MetricPair):
-    """`arm` against another, in bits for each byte of the true fix. Fewer are better."""
+class BitsPair:
+    """`arm` against another, in bits for each byte of the true fix. Fewer are better.
 
+    It repeats the fields of `MetricPair`, since the JSON and the table have them in this order.
+    """
+
+    arm: str
+    against: str
+    tasks: int
+    clusters: int
     was: float
     now: float
+    difference: float
+    low: float | None  # None with one cluster
+    high: float | None
+    wins: int
+    losses: int
+    ties: int
     differs_in: tuple[str, ...]
+    p_value: float
+    p_adjusted: float
     direction: Literal["lower", "higher", "can't tell yet"] = "can't tell yet"
     summary: str = ""
 
@@ -153,7 +168,7 @@ def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
     return replace(pair, direction="lower" if now < was else "higher", summary=summary)
 
 
-def _evidence(pair: MetricPair, difference: str, end: str) -> str:
+def _evidence(pair: Pair | BitsPair, difference: str, end: str) -> str:
     """The figures in words, given the formats of the difference and of an end of its interval."""
     text = f"{difference.format(pair.difference)} against {pair.against}"
     text += f" on {count(pair.tasks, 'task')}"

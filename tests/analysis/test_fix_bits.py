@@ -47,6 +47,20 @@ def test_a_quick_run_compares_by_itself(tmp_path):
 
 
 @pytest.mark.quick
+def test_the_columns_keep_their_order(tmp_path):
+    result = compare(measured(tmp_path / "a.csv", {"none": BITS, "a": times(0.9)}))
+    assert list(result.to_frame("fix_bits")) == list(result.to_json()["fix_bits"][0])
+    assert " ".join(result.to_frame("fix_bits")) == (
+        "arm against tasks clusters was now difference low high wins losses ties differs_in "
+        "p_value p_adjusted direction summary"
+    )
+    assert " ".join(result.to_frame("pairs")) == (
+        "arm against tasks clusters wins losses ties difference low high p_value p_adjusted "
+        "detectable tasks_needed token_growth time_growth differs_in habits verdict summary"
+    )
+
+
+@pytest.mark.quick
 def test_the_smallest_differences_keep_their_exact_p(tmp_path):
     changes = np.random.default_rng(0).integers(-9, 15, 12) / 10_000
     path = measured(tmp_path / "a.csv", {"none": BITS, "a": (BITS + changes).round(4)})
