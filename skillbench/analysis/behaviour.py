@@ -92,9 +92,8 @@ def _pass_rates(arm: ArmTrials) -> dict[tuple[str, ...], float]:
     """By task and check."""
     trials, results = arm.scored[arm.scored["checks"] != ""], defaultdict(list)
     for *task, cell in trials[[*TASK, "checks"]].itertuples(index=False):
-        with suppress(
-            ValueError, AttributeError
-        ):  # no score depends on it, so a bad cell is skipped
+        # No score depends on this cell, so a bad one is skipped.
+        with suppress(ValueError, AttributeError):
             for check, passed in parse_json(cell).items():
                 results[(*task, check)].append(passed is True)
     return {key: fmean(passes) for key, passes in results.items()}

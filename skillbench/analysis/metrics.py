@@ -65,17 +65,17 @@ class PairedTasks:
             now=(metric.column, "mean"),
             commit=("commit", "first"),
         )
+        self.changes = (self.tasks["now"] - self.tasks["was"]) * metric.scale
 
     def __len__(self) -> int:
         return len(self.tasks)
 
     @cached_property
     def differences(self) -> Differences:
-        """Multiplied by the metric's `scale`."""
-        tasks, scale = self.tasks, self.metric.scale
-        clusters = list(map(cluster_of, tasks.index.get_level_values("task_id"), tasks["commit"]))
-        changes = (tasks["now"] - tasks["was"]) * scale
-        return Differences.of(changes, clusters, self.metric.span * scale)
+        """Like `changes`, these are multiplied by the metric's `scale`."""
+        task_ids = self.tasks.index.get_level_values("task_id")
+        clusters = list(map(cluster_of, task_ids, self.tasks["commit"]))
+        return Differences.of(self.changes, clusters, self.metric.span * self.metric.scale)
 
     @property
     def growth(self) -> float | None:
@@ -113,8 +113,7 @@ def _compare_pair(paired: PairedTasks) -> MetricPair:
     if not paired:
         return MetricPair(paired.arm.label, paired.base.label)
     metric, differences = paired.metric, paired.differences
-    changes = (paired.tasks["now"] - paired.tasks["was"]) * metric.scale
-    gains = changes.round(6).map(metric.gain)
+    gains = paired.changes.round(6).map(metric.gain)
     interval = differences.interval
     return MetricPair(
         arm=paired.arm.label,

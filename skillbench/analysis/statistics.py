@@ -81,9 +81,8 @@ def p_of_sum(nulls: Sequence[NullDistribution], observed: Sequence[float]) -> fl
     size = 1 << int(highest - lowest).bit_length()
     spectrum = np.ones(size // 2 + 1, complex)
     for null, times in counts.items():
-        spectrum *= (
-            np.fft.rfft(np.bincount(bins[null] - bins[null][0], null.weights), size) ** times
-        )
+        histogram = np.bincount(bins[null] - bins[null][0], null.weights)
+        spectrum *= np.fft.rfft(histogram, size) ** times
     reached = max(on_grid(seen).sum() - lowest, 0)
     return float(np.clip(np.fft.irfft(spectrum, size)[: reached + 1].sum(), 1e-12, 1).round(12))
 

@@ -1,6 +1,6 @@
 """What the figures of a pair of arms mean: for the score, for `fix_bits`, and for an ablation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -179,10 +179,7 @@ def _evidence(pair: Pair | BitsPair, difference: str, end: str) -> str:
 
 def rank_skills(matches: Sequence[Match], pairs: Sequence[Pair]) -> list[SkillContribution]:
     """The skills of each ablated set, by what it loses without them."""
-    return sorted(_contributions(matches, pairs), key=lambda x: (x.arm, -x.points, x.skill))
-
-
-def _contributions(matches: Sequence[Match], pairs: Sequence[Pair]) -> Iterator[SkillContribution]:
+    found = []
     for (without, whole), pair in zip(matches, pairs, strict=True):
         skill = without.first("ablated")
         if not skill or without.first("variant_of") != whole.setup["skills"]:
@@ -200,4 +197,5 @@ def _contributions(matches: Sequence[Match], pairs: Sequence[Pair]) -> Iterator[
         elif is_level and whole.by_task["score"].any():
             standing = "dead weight"
         points = 0 - pair.difference  # a bare minus would turn 0.0 into -0.0
-        yield SkillContribution(whole.label, skill, points, -pair.high, -pair.low, standing)
+        found.append(SkillContribution(whole.label, skill, points, -pair.high, -pair.low, standing))
+    return sorted(found, key=lambda x: (x.arm, -x.points, x.skill))

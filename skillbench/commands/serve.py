@@ -70,7 +70,7 @@ def serve(
                 raise SkillbenchError(f"{error}.") from error
         card = {"id": served.name, "object": "model", "skillbench": served.columns()}
         stack.enter_context(proxy.serving(server.upstream, _RequestLog(server, file), card))
-        context = f"{provider.settings.context:,}"
+        context = f"{server.upstream.settings.context:,}"
         logger.info("Serving %s, with a context of %s tokens.", served.name, context)
         yield Serving(f"{proxy.origin}/v1", served.name, server)
 

@@ -30,7 +30,7 @@ MAX_SEEN_PREFIXES = 4096
 # A recurrent model gets a checkpoint after each of this many chunks at the end of a prompt, since
 # that is where the next turn or the next arm most often departs from it.
 CHECKPOINTS = 3
-# A chunk that took over this many times the median met a pause, which its reuse isn't charged for.
+# A reused chunk is charged at most this many times the median, so that a pause is charged once.
 STALL_FACTOR = 4
 
 
@@ -54,6 +54,7 @@ class Context:
         settings = model.pin.settings
         batch = max(settings.chunk_tokens, 2 * MAX_OUTPUTS)
         try:
+            # Keys and values are not quantised, since that would change the model under test.
             self.llama = llama_cpp.Llama(
                 str(model.path),
                 n_ctx=settings.context,
@@ -77,7 +78,8 @@ class Context:
         self._batch = llama_cpp.llama_batch_init(batch, 0, 1)
         self.length = 0
 
-        # A snapshot drops what has left a sliding window, and moving the rest changes the rounding.
+        # A model with a sliding window gets no snapshots, since a restored one rounds differently:
+        # it drops what has left the window, and so moves the rest.
         self.can_snapshot = llama_cpp.llama_model_n_swa(weights) == 0
         self.rewinds: Literal["freely", "by checkpoint", "never"]
         if llama_cpp.llama_model_is_recurrent(weights) or llama_cpp.llama_model_is_hybrid(weights):
@@ -175,9 +177,11 @@ class PrefixCache:
     """Loads a model, and reads prompts into its context, skipping what it has computed before."""
 
     def __init__(self, model: Model, max_snapshot_bytes: int) -> None:
-        is_on = _reuse_is_on()
+        reuse = os.environ.get("SKILLBENCH_REUSE") or "1"
+        if reuse not in ("0", "1"):
+            raise SkillbenchError(f"SKILLBENCH_REUSE is {reuse!r}. Make it 0 or 1.")
         self.context = Context(model)
-        self._reuses = is_on and self.context.rewinds != "never"
+        self._reuses = reuse == "1" and self.context.rewinds != "never"
         self._chunk_tokens = model.pin.settings.chunk_tokens
         self._max_snapshot_bytes = max_snapshot_bytes
         self._held: list[_Chunk] = []  # what the context starts with
@@ -267,10 +271,3 @@ def _prefix_keys(chunks: Sequence[Sequence[int]]) -> list[bytes]:
         running.update(repr(chunk).encode())
         keys.append(running.digest())
     return keys
-
-
-def _reuse_is_on() -> bool:
-    chosen = os.environ.get("SKILLBENCH_REUSE") or "1"
-    if chosen not in ("0", "1"):
-        raise SkillbenchError(f"SKILLBENCH_REUSE is {chosen!r}. Make it 0 or 1.")
-    return chosen == "1"

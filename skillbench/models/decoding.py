@@ -62,7 +62,7 @@ def decode(
 class Drafter:
     """Guesses a reply's next tokens from what followed its last few when they came before.
 
-    A draft depends on the tokens alone, never on timing, since a batch's shape affects its logits.
+    A draft's length never depends on timing, only on the tokens: a batch's size affects its logits.
     """
 
     def __init__(self, prompt: Sequence[int], context: int) -> None:

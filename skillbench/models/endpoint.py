@@ -83,7 +83,7 @@ class Endpoint:
             return Completion(Turn(prompt=prompt, reply="", seed=seed), "time")
 
         try:
-            Upstream(self.client, self.name, self.settings, seed, timeout).ask(_API, body, exchange)
+            self.upstream(seed, timeout).ask(_API, body, exchange)
         except RequestError:
             raise self._error_for(exchange) from None
         self._has_answered, self._failures_in_a_row = True, 0
@@ -109,6 +109,9 @@ class Endpoint:
     ) -> list[tuple[bytes, float]] | None:
         """The API has no way to score a given reply."""
         return None
+
+    def upstream(self, seed: int, timeout: float) -> Upstream:
+        return Upstream(self.client, self.name, self.settings, seed, timeout)
 
     def close(self) -> None:
         self.client.close()
@@ -152,7 +155,7 @@ class Endpoint:
 
 
 def _body(messages: Sequence[Message]) -> Json:
-    return {"messages": [{"role": m.role, "content": m.content} for m in messages]}
+    return {"messages": [vars(message) for message in messages]}
 
 
 def _split_thinking(answer: Answer) -> tuple[str, str]:

@@ -158,8 +158,7 @@ def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
     if source in sources.SHORT_NAMES:
         return source, source
     name = Path(source).name.removesuffix(".gguf")
-    taken = name in lock.models or name.lower() in sources.SHORT_NAMES
-    if taken:
+    if name in lock.models or name.lower() in sources.SHORT_NAMES:
         name += f"-{digest(source)[:6]}"
     return name, source
 

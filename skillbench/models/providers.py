@@ -25,7 +25,6 @@ from skillbench.models.apis import SYSTEM_ROLES, Prompt
 from skillbench.models.chat import EngineError
 from skillbench.models.client import ApiClient, Upstream
 from skillbench.models.endpoint import Endpoint
-from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
 from skillbench.models.proxy import HOST
 from skillbench.text import one_line
@@ -128,19 +127,17 @@ class LlamaServer:
 
 
 @contextmanager
-def start_llama_server(
-    installation: LlamaInstallation, model: Model, seed: int
-) -> Iterator[LlamaServer]:
-    """Run it until the block ends. Raises `EngineError` if it can't serve the model as pinned."""
+def _start_server(llama: LlamaInstallation, model: Model, seed: int) -> Iterator[LlamaServer]:
+    """Run it until the block ends. Raises `EngineError` if it can't load the model."""
     with socket.create_server((HOST, 0)) as free:
         port = free.getsockname()[1]
     key = secrets.token_hex(16)  # so that only the proxy can call it
     with tempfile.TemporaryDirectory(prefix="skillbench-") as home:
         template, log = Path(home, "template.jinja"), Path(home, "log")
         template.write_bytes(model.chat_template.encode())
-        flags = _flags(model, seed, installation.backend)
+        flags = _flags(model, seed, llama.backend)
         flags |= {"host": HOST, "port": port, "chat-template-file": template}
-        argv = [installation.program, "--jinja", "--offline", "--no-webui", "--no-warmup"]
+        argv = [llama.program, "--jinja", "--offline", "--no-webui", "--no-warmup"]
         for name, value in flags.items():
             argv += [f"--{name}", str(value)]
         env = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(model_threads()))
@@ -150,14 +147,7 @@ def start_llama_server(
             closing(ApiClient(address, key, is_ours=True)) as client,
             _process(argv, env, log) as process,
         ):
-            server = LlamaServer(client, process, log)
-            wanted = model.pin.settings.context
-            if server.context < wanted:
-                raise EngineError(
-                    f"llama-server gives {model.name} only the {server.context:,} tokens of "
-                    f"context that it was trained for, and not {wanted:,}. Lower --context"
-                )
-            yield server
+            yield LlamaServer(client, process, log)
 
 
 @contextmanager
@@ -239,16 +229,18 @@ class LocalProvider:
     model: Model
     free_memory: Callable[[], None]  # unloads the models that are in this process
 
-    @property
-    def settings(self) -> Settings:
-        return self.model.pin.settings
-
     @contextmanager
     def open(self, seed: int, timeout: float = 0) -> Iterator[ModelServer]:
         """A new server each time: its cache would make a reply depend on what came before."""
         self.free_memory()
-        with start_llama_server(self.installation, self.model, seed) as server:
-            upstream = Upstream(server.client, self.model.name, self.settings, seed, timeout)
+        name, settings = self.model.name, self.model.pin.settings
+        with _start_server(self.installation, self.model, seed) as server:
+            if server.context < settings.context:
+                raise EngineError(
+                    f"llama-server gives {name} only the {server.context:,} tokens of context "
+                    f"that it was trained for, and not {settings.context:,}. Lower --context"
+                )
+            upstream = Upstream(server.client, name, settings, seed, timeout)
             yield ModelServer(upstream, server)
 
 
@@ -258,15 +250,9 @@ class RemoteProvider:
 
     endpoint: Endpoint
 
-    @property
-    def settings(self) -> Settings:
-        return self.endpoint.settings
-
     @contextmanager
     def open(self, seed: int, timeout: float = 0) -> Iterator[ModelServer]:
-        yield ModelServer(
-            Upstream(self.endpoint.client, self.endpoint.name, self.settings, seed, timeout)
-        )
+        yield ModelServer(self.endpoint.upstream(seed, timeout))
 
 
 Provider = LocalProvider | RemoteProvider

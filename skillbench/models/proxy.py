@@ -88,12 +88,6 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.handle_one_request()
 
-    def do_GET(self) -> None:
-        self._respond()
-
-    def do_POST(self) -> None:
-        self._respond()
-
     def log_message(self, format: str, *args: object) -> None:
         pass
 
@@ -106,6 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
             if self._content_type == _STREAM:
                 error = f"event: error\ndata: {error}\n\n"
             self._send(error, status=refusal.status)
+
+    do_GET = do_POST = _respond
 
     def _route(self, data: bytes) -> None:
         # Any web page can send a request to a loopback port.
@@ -134,30 +130,22 @@ class _Handler(BaseHTTPRequestHandler):
         content_type = _STREAM if body.get("stream") else _JSON
         forward = partial(self._send, content_type=content_type)
         listener.opened(exchange)
-        try:
-            with self._keeping_alive(content_type):
-                upstream.ask(api, body, exchange, dict(self.headers), forward)
-        finally:
-            listener.closed(exchange)
-
-    @contextmanager
-    def _keeping_alive(self, content_type: str) -> Iterator[None]:
-        """A CPU can take longer to read a prompt than a harness will wait in silence."""
-        filler = ": waiting\n\n" if content_type == _STREAM else "\n"
         done = Event()
-
-        def send_fillers() -> None:
-            with suppress(OSError):
-                while not done.wait(self.server.keep_alive_seconds):
-                    self._send(filler, content_type)
-
-        thread = Thread(target=send_fillers, daemon=True)
-        thread.start()
+        keep_alives = Thread(target=self._send_keep_alives, args=[content_type, done], daemon=True)
+        keep_alives.start()
         try:
-            yield
+            upstream.ask(api, body, exchange, dict(self.headers), forward)
         finally:
             done.set()
-            thread.join()
+            keep_alives.join()
+            listener.closed(exchange)
+
+    def _send_keep_alives(self, content_type: str, done: Event) -> None:
+        """A CPU can take longer to read a prompt than a harness will wait in silence."""
+        filler = ": waiting\n\n" if content_type == _STREAM else "\n"
+        with suppress(OSError):
+            while not done.wait(self.server.keep_alive_seconds):
+                self._send(filler, content_type)
 
     def _read_body(self) -> bytes:
         try:

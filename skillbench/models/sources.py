@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import huggingface_hub as hub
 
@@ -54,8 +55,7 @@ class ModelFile:
     revision: str | None = None  # on the hub
 
 
-@dataclass(frozen=True)
-class _HubMetadata:
+class _HubMetadata(NamedTuple):
     revision: str
     hash: str  # the sha256 of a large file, and the git id of a small one
     size: int
@@ -122,16 +122,15 @@ def download(repo: str, file: str, revision: str | None) -> ModelFile:
     # Unless the user gave us a cache, share the hub's, which may have the file already.
     cache = cache_dir() / "hub" if os.environ.get("SKILLBENCH_CACHE") else None
     try:
-        metadata = _metadata(repo, file, revision)
+        revision, expected, size = _metadata(repo, file, revision)
     except DownloadError:
         # A pinned file works offline, since the lock's sha256 is checked in place of the hub's.
         cached = hub.try_to_load_from_cache(repo, file, cache, revision) if revision else None
         if isinstance(cached, str):
             return ModelFile(Path(cached), revision)
         raise
-    revision, expected = metadata.revision, metadata.hash
-    if metadata.size > 10 * MB and not hub.try_to_load_from_cache(repo, file, cache, revision):
-        log.info("Downloading %s from %s (%s MB).", file, repo, f"{metadata.size // MB:,}")
+    if size > 10 * MB and not hub.try_to_load_from_cache(repo, file, cache, revision):
+        log.info("Downloading %s from %s (%s MB).", file, repo, f"{size // MB:,}")
     with _as_download_error(repo, file):
         path = Path(hub.hf_hub_download(repo, file, revision=revision, cache_dir=cache))
     actual = file_sha256(path) if len(expected) == 64 else blob_id(path.read_bytes())

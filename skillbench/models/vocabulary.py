@@ -46,26 +46,24 @@ class Vocabulary:
         patterns = [re.escape(control) for control in controls if len(control) > 1]
         self._control = re.compile("|".join(patterns) or "(?!)")  # with none, it never matches
 
-    def prompt(self, messages: Sequence[Message]) -> TokenizedPrompt:
+    def prompt(self, messages: Sequence[Message], may_think: bool = True) -> TokenizedPrompt:
         """Render and tokenize. A control token quoted in a message stays plain text."""
-        return self._prompt(self.template, messages)
-
-    def prompt_and_reply(
-        self, messages: Sequence[Message], reply: str
-    ) -> tuple[list[int], list[int]]:
-        """The tokens of the prompt, with any thinking already closed, and those of `reply`."""
-        prompt = self._prompt(self._template_without_thinking, messages)
-        closing = self.encode(FORCED_CLOSE) if opens_thinking(prompt.text) else []
-        answer = self._llama.tokenize(reply.encode(errors="replace"), add_bos=False, special=False)
-        return prompt.tokens + closing, answer
-
-    def _prompt(self, template: ChatTemplate, messages: Sequence[Message]) -> TokenizedPrompt:
+        template = self.template if may_think else self._template_without_thinking
         quoted = [Message(m.role, self._control.sub(_break_up, m.content)) for m in messages]
         pieces = template.render(quoted).split(_BREAK)
         tokens = [token for piece in pieces for token in self.encode(piece)]
         if self._bos is not None and tokens[0] != self._bos:
             tokens.insert(0, self._bos)
         return TokenizedPrompt("".join(pieces), tokens)
+
+    def prompt_and_reply(
+        self, messages: Sequence[Message], reply: str
+    ) -> tuple[list[int], list[int]]:
+        """The tokens of the prompt, with any thinking already closed, and those of `reply`."""
+        prompt = self.prompt(messages, may_think=False)
+        closing = self.encode(FORCED_CLOSE) if opens_thinking(prompt.text) else []
+        answer = self._llama.tokenize(reply.encode(errors="replace"), add_bos=False, special=False)
+        return prompt.tokens + closing, answer
 
     def encode(self, text: str) -> list[int]:
         return self._llama.tokenize(text.encode(errors="replace"), add_bos=False, special=True)

@@ -206,9 +206,8 @@ class _ArmCheck:
         if suite.failed:
             result.reasons.append(f"The score fell from {suite.was:.1f} to {suite.now:.1f}.")
         if failed := [task.task_id for task in result.tasks if task.failed]:
-            result.reasons.append(
-                f"{count(len(failed), 'task')} fell beyond noise: {some(failed)}."
-            )
+            tasks = count(len(failed), "task")
+            result.reasons.append(f"{tasks} fell beyond noise: {some(failed)}.")
 
         result.growth = _cost_growth(base, run)
         for cost, most in self.limits.by_cost.items():
