@@ -26,10 +26,6 @@ class StaleTask(TrialError):
 class Undecided(TrialError):
     """An oracle can't tell whether the attempt passes, through no fault of the agent's."""
 
-    def __init__(self, failure_mode: str, message: str) -> None:
-        super().__init__(message)
-        self.failure_mode = failure_mode
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -63,17 +59,16 @@ class Verdict:
 class Grader(Protocol):
     """Grades attempts at one task. Making one raises `StaleTask` if the task is unsound here."""
 
-    @property
-    def reference(self) -> Attempt:
-        """The true solution."""
+    reference: Attempt  # the true solution
 
     def grade(self, attempt: Attempt) -> Verdict: ...
 
     def feedback(self, changes: Changes) -> str | None:
         """What is wrong with an edit, for a repair turn, or None if nothing is.
 
-        It gives away nothing that the task hides from the agent.
+        It gives away nothing that the task hides from the agent. By default there is no feedback.
         """
+        return None
 
 
 @dataclass(frozen=True)
@@ -95,7 +90,7 @@ class Submission:
     def calls(self) -> list[Call]:
         """Raises `Undecided` if they were not recorded."""
         if self.transcript.calls is None:
-            raise Undecided("no tool calls to check", "This agent's tool calls can't be seen.")
+            raise Undecided("This agent's tool calls can't be seen.", "no tool calls to check")
         require_content(self.transcript)
         return self.transcript.calls
 
@@ -108,7 +103,7 @@ def require_content(transcript: Transcript) -> None:
     """Raise `Undecided` for imported telemetry that counts the turns but omits what was said."""
     if transcript.turns and not any(turn.prompt or turn.reply for turn in transcript.turns):
         why = "A check needs the agent's reply or calls. Record them with content capture on."
-        raise Undecided("content not captured", why)
+        raise Undecided(why, "content not captured")
 
 
 def require_finished(reference: Report) -> None:

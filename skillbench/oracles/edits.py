@@ -11,11 +11,11 @@ from miners import inline
 from miners.layout import Layout, Role
 from miners.tree import Changes, Tree, overlay
 from skillbench.oracles.base import Verdict
+from skillbench.oracles.regressions import Regressions, SuiteTimeLimit
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
-from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.testbed import Testbed
 
 
@@ -29,16 +29,6 @@ class SourceFilter:
     known: Container[str]  # the task's own files
     layout: Layout
     testbed: Testbed
-
-    @classmethod
-    def of_mined(cls, task: MinedTask, trees: Trees, testbed: Testbed) -> "SourceFilter":
-        before = trees.before
-        return cls(before, trees.after, task.origin.given, before, trees.layout, testbed)
-
-    @classmethod
-    def of_written(cls, task: WrittenTask, start: Tree, testbed: Testbed) -> "SourceFilter":
-        known = task.workspace.keys() | task.solution.keys()
-        return cls(start, start, task.hidden, known, Layout(task.with_hidden), testbed)
 
     def allows(self, path: str) -> bool:
         if self.layout.role(path) not in (Role.SOURCE, Role.DOCS):
@@ -83,3 +73,19 @@ class EditGrader(ABC):
     @abstractmethod
     def _verdict_on(self, edits: Changes) -> Verdict:
         """Grade the edits that count."""
+
+
+class SourceGrader(EditGrader):
+    """The base for a mined task that is solved by editing the source, and must break no test."""
+
+    def __init__(
+        self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
+    ) -> None:
+        super().__init__(task, trees, testbed)
+        self.reference = Attempt(trees.fix)
+        start, given = trees.before, task.origin.given
+        self._source = SourceFilter(start, trees.after, given, start, trees.layout, testbed)
+        self._regressions = Regressions(task, trees, testbed, time_limit)
+
+    def _allowed(self, changes: Changes) -> Changes:
+        return self._source.allowed(changes)

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from miners.tree import Changes, Tree
 from skillbench.oracles.base import MAX_OUTPUT, StaleTask, Verdict, require_finished
-from skillbench.oracles.edits import EditGrader, SourceFilter
-from skillbench.oracles.regressions import Regressions, SuiteTimeLimit
+from skillbench.oracles.edits import SourceGrader
+from skillbench.oracles.regressions import SuiteTimeLimit
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.structure import unparsed
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, count, fenced
 from skillbench.workspace.report import Report
@@ -24,18 +23,12 @@ CHANCES = 6  # runs in which a flaky target may pass, or a target may show that 
 MAX_PROBING = 20  # seconds to spend on the latter, so a slow target gets fewer runs
 
 
-class FixGrader(EditGrader):
+class FixGrader(SourceGrader):
     def __init__(
         self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
-        super().__init__(task, trees, testbed)
-        self._source = SourceFilter.of_mined(task, trees, testbed)
+        super().__init__(task, trees, testbed, time_limit)
         self._targets = _TargetTests(task, trees, testbed)
-        self._regressions = Regressions(task, trees, testbed, time_limit)
-
-    @property
-    def reference(self) -> Attempt:
-        return Attempt(self._trees.fix)
 
     def feedback(self, changes: Changes) -> str | None:
         report = self._targets.run(self._source.graded_tree(self._allowed(changes)))
@@ -43,9 +36,6 @@ class FixGrader(EditGrader):
         if self._task.mode == "message":  # the tests are hidden, so show no code of theirs
             failures = {test: _error_lines(output) for test, output in failures.items()}
         return f"The tests fail:\n{fenced(describe_failures(failures))}" if failures else None
-
-    def _allowed(self, changes: Changes) -> Changes:
-        return self._source.allowed(changes)
 
     def _verdict_on(self, edits: Changes) -> Verdict:
         tree = self._source.graded_tree(edits)
@@ -90,11 +80,8 @@ def _failure_mode(edits: Changes, report: Report) -> str:
         return "no edit"
     written = {path: blob for path, blob in edits.items() if blob}
     # The task's Python may be newer than ours, so it has to report a syntax error too.
-    if unparsed(written, written) and re.search(
-        r"\b(Syntax|Indentation|Tab)Error\b", report.output
-    ):
-        return "syntax error"
-    return "tests failed"
+    is_reported = re.search(r"\b(Syntax|Indentation|Tab)Error\b", report.output)
+    return "syntax error" if is_reported and unparsed(written, written) else "tests failed"
 
 
 class _TargetTests:
@@ -128,9 +115,7 @@ class _TargetTests:
             cleared = self._always_passing(tree, failed, STREAK)
             cleared |= self._ever_passing(tree, self._flaky_among(failed - cleared))
             report.passed |= cleared
-            report.failed = {
-                test: why for test, why in report.failed.items() if test not in cleared
-            }
+            report.failed = {t: why for t, why in report.failed.items() if t not in cleared}
         return report
 
     def _check_reference(self) -> Report:

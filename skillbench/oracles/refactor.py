@@ -2,25 +2,22 @@
 
 from miners.tree import Changes, Tree
 from skillbench.oracles.base import StaleTask, Verdict, require_finished
-from skillbench.oracles.edits import EditGrader, SourceFilter
-from skillbench.oracles.regressions import Regressions, SuiteTimeLimit
+from skillbench.oracles.edits import SourceGrader
+from skillbench.oracles.regressions import SuiteTimeLimit
 from skillbench.tasks.statement import describe_failures
 from skillbench.tasks.structure import is_exercised, outline_of, unparsed
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
 from skillbench.text import fenced
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import Testbed
 
 
-class RefactorGrader(EditGrader):
+class RefactorGrader(SourceGrader):
     def __init__(
         self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
-        super().__init__(task, trees, testbed)
-        self._source = SourceFilter.of_mined(task, trees, testbed)
-        self._regressions = Regressions(task, trees, testbed, time_limit)
+        super().__init__(task, trees, testbed, time_limit)
         self._tests = Selection.of(task.tests.pass_to_pass)
         report = testbed.test(trees.after, self._tests)
         require_finished(report)
@@ -30,10 +27,6 @@ class RefactorGrader(EditGrader):
             raise StaleTask(f"even with the true change, {problem}")
         self._passing, self._timeout = report.passed, testbed.timeout_for(report.seconds)
 
-    @property
-    def reference(self) -> Attempt:
-        return Attempt(self._trees.fix)
-
     def feedback(self, changes: Changes) -> str | None:
         tree = self._source.graded_tree(self._allowed(changes))
         if problem := self._structure_problem(tree):
@@ -42,9 +35,6 @@ class RefactorGrader(EditGrader):
         failures = {test: report.failure(test) or "" for test in self._passing - report.passed}
         described = describe_failures(dict(sorted(failures.items())))
         return f"The tests fail:\n{fenced(described)}" if failures else None
-
-    def _allowed(self, changes: Changes) -> Changes:
-        return self._source.allowed(changes)
 
     def _verdict_on(self, edits: Changes) -> Verdict:
         tree = self._source.graded_tree(edits)

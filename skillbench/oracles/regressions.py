@@ -33,41 +33,33 @@ class SuiteTimeLimit:
     exceeded: bool = False
 
 
-@dataclass(frozen=True)
-class _ReferenceRun:
-    """Some tests, and how they do with the true fix."""
-
-    selection: Selection
-    report: Report
-
-
 class Regressions:
     def __init__(
         self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
         self._task, self._trees, self._testbed, self._time_limit = task, trees, testbed, time_limit
-        self._skip = frozenset([*task.tests.fail_to_pass, *task.tests.unstable])
+        self._everything = Selection(skip=frozenset(task.tests.fail_to_pass + task.tests.unstable))
 
     @property
     def scope(self) -> str:
         """`suite`, or `related` where the whole suite is too slow or can't finish."""
-        return "related" if self._reference_runs[0].selection.files else "suite"
+        return "suite" if self._everything in self._reference_runs else "related"
 
     def broken_by(self, tree: Tree) -> dict[str, str]:
         """The tests that `tree` breaks, each with its output."""
-        for run in self._reference_runs:
-            timeout = self._testbed.timeout_for(run.report.seconds)
-            report = self._testbed.test(tree, run.selection, timeout)
-            missing = run.report.passed - report.passed
+        for selection, reference in self._reference_runs.items():
+            timeout = self._testbed.timeout_for(reference.seconds)
+            report = self._testbed.test(tree, selection, timeout)
+            missing = reference.passed - report.passed
             suspects = {test for test in missing if not self._was_removed(test, report)}
             if not suspects:
                 continue
             # The suspects' own files are quick to run again. One that passes there may still be
             # broken by a test that runs before it, so it is also tried in the full selection.
-            nearby = replace(run.selection, files=files_of(suspects))
+            nearby = replace(selection, files=files_of(suspects))
             broken, cleared = self._confirm(tree, suspects, nearby, timeout)
-            if not broken and cleared and nearby != run.selection:
-                broken, _ = self._confirm(tree, cleared, run.selection, timeout)
+            if not broken and cleared and nearby != selection:
+                broken, _ = self._confirm(tree, cleared, selection, timeout)
             if broken := broken - self._flaky(tree, broken, timeout):
                 return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
         return {}
@@ -130,28 +122,27 @@ class Regressions:
         return is_doctest and report.finished and test not in report.seen
 
     @lazy
-    def _reference_runs(self) -> list[_ReferenceRun]:
-        """The whole suite if it can be run, and the related tests if it leaves any out."""
+    def _reference_runs(self) -> dict[Selection, Report]:
+        """With the true fix: the whole suite if it can run, and related tests if it omits any."""
         tests, whole = self._task.tests, self._whole_suite()
-        runs = [whole] if whole else []
+        runs = {self._everything: whole} if whole else {}
         # The suite's default paths need not include the task's own test files.
-        if not whole or not whole.report.seen.issuperset(tests.pass_to_pass):
+        if not whole or not whole.seen.issuperset(tests.pass_to_pass):
             named = self._trees.layout.tests_named_after(self._task.origin.source)
             files = files_of([*tests.fail_to_pass, *tests.pass_to_pass, *named])
-            related = Selection(files, skip=self._skip)
+            related = replace(self._everything, files=files)
             report = self._testbed.test(self._trees.after, related)
             if not report.finished:
                 raise StaleTask(f"its tests don't finish with the true fix: {report.complaint()}")
-            runs.append(_ReferenceRun(related, report))
+            runs[related] = report
         return runs
 
-    def _whole_suite(self) -> _ReferenceRun | None:
+    def _whole_suite(self) -> Report | None:
         if self._time_limit.exceeded:
             return None
-        everything = Selection(skip=self._skip)
-        report = self._testbed.test(self._trees.after, everything, self._time_limit.seconds)
+        report = self._testbed.test(self._trees.after, self._everything, self._time_limit.seconds)
         if report.finished:
-            return _ReferenceRun(everything, report)
+            return report
         if report.limit == "time":
             self._time_limit.exceeded = True
             log.warning(

@@ -20,6 +20,7 @@ _STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # an exception that no
 class ReproductionGrader(EditGrader):
     def __init__(self, task: MinedTask, trees: Trees, testbed: Testbed) -> None:
         super().__init__(task, trees, testbed)
+        self.reference = Attempt(take(trees.before, task.origin.tests))
         self._unfixed = old = trees.untested
         fix = {p: inline.with_tests_of(p, blob, old.get(p)) for p, blob in trees.fix.items()}
         self._fixed = overlay(old, fix)
@@ -29,10 +30,6 @@ class ReproductionGrader(EditGrader):
         if verdict.outcome != "passed":
             raise StaleTask(f"the true test gets `{verdict.failure_mode}`: {verdict.detail}")
         self._timeout = testbed.timeout_for(self._slowest)
-
-    @property
-    def reference(self) -> Attempt:
-        return Attempt(take(self._trees.before, self._task.origin.tests))
 
     def feedback(self, changes: Changes) -> str | None:
         edits = self._allowed(changes)

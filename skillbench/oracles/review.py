@@ -2,8 +2,7 @@
 
 import re
 
-from miners.tree import Changes
-from skillbench.oracles.base import Undecided, Verdict, require_content
+from skillbench.oracles.base import Grader, Undecided, Verdict, require_content
 from skillbench.tasks.task import Fault, MinedTask
 from skillbench.tasks.trace import Attempt, Transcript
 from skillbench.text import one_line
@@ -15,19 +14,13 @@ _PLACE = re.compile(
 )
 
 
-class ReviewGrader:
+class ReviewGrader(Grader):
     """It runs no test, so it never finds its task stale."""
 
     def __init__(self, task: MinedTask) -> None:
         self._faults = task.review.faults
-
-    @property
-    def reference(self) -> Attempt:
         places = (f"{fault.path}:{fault.first}" for fault in self._faults)
-        return Attempt(transcript=Transcript(reply=f"FAULT: {next(places, 'none')}"))
-
-    def feedback(self, changes: Changes) -> str | None:
-        return None
+        self.reference = Attempt(transcript=Transcript(reply=f"FAULT: {next(places, 'none')}"))
 
     def grade(self, attempt: Attempt) -> Verdict:
         try:

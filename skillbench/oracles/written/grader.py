@@ -6,8 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from miners.tree import Changes
-from skillbench.oracles.base import StaleTask, Submission, Undecided, Verdict
+from skillbench.oracles.base import Grader, StaleTask, Submission, Undecided, Verdict
 from skillbench.oracles.written.artifact import check_artifacts
 from skillbench.oracles.written.judge import Judge, check_rubric
 from skillbench.oracles.written.script import check_script
@@ -23,10 +22,10 @@ class _OracleType(NamedTuple):
     failure_mode: str  # for the CSV, if one of its checks fails
 
 
-class WrittenGrader:
+class WrittenGrader(Grader):
     def __init__(self, task: WrittenTask, testbed: Testbed, judge: Judge | None) -> None:
         self._task, self._testbed = task, testbed
-        self._oracles_work = False
+        self.reference, self._oracles_work = Attempt(task.solution), False
         # Every type of oracle, by its `type` in a task's file.
         self._types = {
             "tests": _OracleType(TaskTests(task, testbed).check, "tests failed"),
@@ -34,13 +33,6 @@ class WrittenGrader:
             "script": _OracleType(check_script, "script failed"),
             "judge": _OracleType(partial(check_rubric, judge), "judge said no"),
         }
-
-    @property
-    def reference(self) -> Attempt:
-        return Attempt(self._task.solution)
-
-    def feedback(self, changes: Changes) -> str | None:
-        return None
 
     def prove(self, reference: Attempt) -> None:
         """Raise `StaleTask` unless the solution passes, so that a broken oracle blames no agent."""

@@ -106,14 +106,14 @@ class Judge:
         messages = [Message("system", SYSTEM), Message("user", "\n\n".join(filter(None, parts)))]
         completion = self._chat.complete(messages, 1, TIMEOUT, GRAMMAR)
         if completion.stop == "context":  # cutting the work could cut what decides the answer
-            raise Undecided("too long to judge", "Pin the judge with a larger --context.")
+            raise Undecided("Pin the judge with a larger --context.", "too long to judge")
         reply = completion.turn.reply
         try:
             verdict = parse_json(reply, strict=False)
             passed = {"yes": True, "no": False}[verdict["answer"].strip().lower()]
             evidence = encodable(verdict["evidence"])
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise Undecided("unreadable verdict", f"On {line!r}, it said {reply!r}.") from error
+            raise Undecided(f"On {line!r}, it said {reply!r}.", "unreadable verdict") from error
         return Check(name=one_line(line), passed=passed, evidence=evidence)
 
 

@@ -27,9 +27,9 @@ def check_script(oracle: ScriptOracle, submission: Submission) -> list[Check]:
     # Once a script is known to work, any failure is the agent's.
     if not submission.oracles_work and (missing := _MISSING_PROGRAM.search(finished.output)):
         raise Undecided(
-            "script can't start",
             f"{missing[1] or missing[4]} can't be run. Check the script, and that a program "
             "outside /usr has its folder in `tests.read`.",
+            "script can't start",
         )
     ending = f"{finished.limit} limit" if finished.limit else f"exit code {finished.exit_code}"
     output = clip(printable(finished.output).strip(), MAX_EVIDENCE)

@@ -85,21 +85,26 @@ class TaskTests:
             _require_a_runner(report)
             lost = [test for test in selection.only - report.seen if not report.failure(test)]
             if lost and report.finished:
-                raise Undecided("no such test", f"`ids` names {min(lost)}, which is not there.")
+                raise Undecided(f"`ids` names {min(lost)}, which is not there.", "no such test")
             self._at_start[selection] = report
         return self._at_start[selection]
 
 
 def ignored_edits(submission: Submission) -> list[str]:
     """The edited paths that the task's tests are run without."""
-    task = submission.task
-    source = SourceFilter.of_written(task, task.with_hidden, submission.testbed)
+    source = _source_filter(submission.task.with_hidden, submission)
     return [path for path in sorted(submission.changes) if not source.allows(path)]
 
 
 def _with_source_edits(start: Tree, submission: Submission) -> Tree:
-    source = SourceFilter.of_written(submission.task, start, submission.testbed)
+    source = _source_filter(start, submission)
     return source.graded_tree(source.allowed(submission.changes))
+
+
+def _source_filter(start: Tree, submission: Submission) -> SourceFilter:
+    task, testbed = submission.task, submission.testbed
+    known = task.workspace.keys() | task.solution.keys()
+    return SourceFilter(start, start, task.hidden, known, Layout(task.with_hidden), testbed)
 
 
 def _require_a_runner(report: Report) -> None:
