@@ -15,6 +15,7 @@ from skillbench.workspace.testbed import Testbed
 
 TIMED_OUT = Setback("limit", "agent timed out", "Raise `agent.timeout` in the config.")
 TOO_LONG = Setback("limit", "prompt too long", "Raise --context, or shorten the skill.")
+OUT_OF_TOKENS = Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,15 @@ class Assignment:
     feedback: Callable[[Changes], str | None]  # says what is wrong with an edit, if anything is
     solution: Attempt  # the true one, which only `reference` may use
 
-    @property
-    def max_steps(self) -> int | None:
-        """The task's own limit, if it has one."""
-        return self.task.file.max_steps if isinstance(self.task, WrittenTask) else None
+    def step_limit(self, most: int) -> int:
+        """`most`, or the task's own limit if that is lower."""
+        own = self.task.file.max_steps if isinstance(self.task, WrittenTask) else None
+        return min(most, own or most)
 
 
 class Agent(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def sha256(self) -> str:
-        """Changes whenever the agent might behave differently. See `identity.py`."""
+    name: str
+    sha256: str  # changes whenever the agent might behave differently; see `identity.py`
 
     def attempt(self, assignment: Assignment) -> Attempt:
         """Do the task.

@@ -4,13 +4,11 @@ import shlex
 from dataclasses import replace
 
 from miners.languages import language_of
-from miners.tree import Blob, Tree
 from skillbench import identity
 from skillbench.agents.base import Assignment
 from skillbench.agents.workdir import Workdir, workdir_for
 from skillbench.config import Access, AgentSettings
 from skillbench.skills import catalog
-from skillbench.skills.sets import SkillSet
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Setback, Transcript, Turn
 from skillbench.text import clip, duration, one_line, printable
@@ -40,7 +38,8 @@ class CommandAgent:
         forced = skill_set.up_front if skill_set.forced else []
         statement = assignment.style.frame(assignment.task.statement)
         prompt = "\n\n".join([*map(catalog.content, forced), statement])
-        skills, instructions = _arm_files(skill_set)
+        skills = catalog.installed(skill_set.skills, *SKILL_FOLDERS)
+        instructions = catalog.appended(skill_set.skills, *INSTRUCTION_FILES)
         with workdir_for(assignment.start, assignment.testbed, skills, instructions) as workdir:
             reply, finished = self._run(workdir, prompt, assignment.seed_for(0))
             try:
@@ -72,15 +71,6 @@ class CommandAgent:
         finished = workdir.testbed.run(script, scratch, self._access, env)
         log = clip(plain_file(scratch.host / log_file).decode(errors="replace"), KEPT_BYTES)
         return finished.output, replace(finished, output=finished.output + log)
-
-
-def _arm_files(skill_set: SkillSet) -> tuple[Tree, Tree]:
-    """The skills' files, and the text to append to each file of instructions."""
-    files: dict[str, Blob] = {}
-    for folder in SKILL_FOLDERS:
-        files |= catalog.installed(skill_set.skills, folder)
-    text = "".join(f"\n{skill.body}\n" for skill in skill_set.skills if skill.is_instructions)
-    return files, dict.fromkeys(INSTRUCTION_FILES if text else [], Blob.of(text.encode()))
 
 
 def _setback(finished: Finished, edited: bool) -> Setback | None:

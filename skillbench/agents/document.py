@@ -20,8 +20,9 @@ class Document:
             text = data.decode(self._encoding)
         except (SyntaxError, UnicodeError, LookupError):
             self._encoding, text = "latin-1", data.decode("latin-1")  # any bytes survive this
-        self._endings = re.findall(r"\r\n|\r|\n", text)
-        self._newline = Counter(self._endings or ["\n"]).most_common(1)[0][0]
+        endings = re.findall(r"\r\n|\r|\n", text)
+        self._endings: dict[int | None, str] = dict(enumerate(endings))  # by original line
+        self._newline = Counter(endings or ["\n"]).most_common(1)[0][0]
         self._lacks_final_newline = bool(text) and not text.endswith(("\n", "\r"))
         self.lines = split_lines(text)
         # Each line's number in the original, or None for a new line.
@@ -56,12 +57,7 @@ class Document:
         self.replace(range(index, index), lines)
 
     def encode(self) -> bytes:
-        endings = [
-            self._newline
-            if origin is None or origin >= len(self._endings)
-            else self._endings[origin]
-            for origin in self.origins
-        ]
+        endings = [self._endings.get(origin, self._newline) for origin in self.origins]
         if self._lacks_final_newline and endings:
             endings[-1] = ""
         text = "".join(line + ending for line, ending in zip(self.lines, endings, strict=True))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from miners.tree import Tree
+from miners.tree import Blob, Tree
 from skillbench.skills.sets import SkillSet
 from skillbench.skills.skill import SKILL_MD, Skill
 
@@ -16,14 +16,21 @@ USAGE = (
 )
 
 
-def installed(skills: Sequence[Skill], folder: str = FOLDER) -> Tree:
-    """The skills' files, at the paths where an agent finds them."""
+def installed(skills: Sequence[Skill], *folders: str) -> Tree:
+    """The skills' files, at the paths where an agent finds them: in each of `folders`, or ours."""
     return {
         f"{folder}/{skill.name}/{path}": blob
+        for folder in folders or [FOLDER]
         for skill in skills
         if not skill.is_instructions
         for path, blob in skill.files.items()
     }
+
+
+def appended(skills: Sequence[Skill], *files: str) -> Tree:
+    """The instructions among `skills`, as text to add to the end of each of `files`."""
+    text = "".join(f"\n{skill.body}\n" for skill in skills if skill.is_instructions)
+    return dict.fromkeys(files, Blob.of(text.encode())) if text else {}
 
 
 def location(skill: Skill) -> str:

@@ -1,7 +1,6 @@
 """The `edit` agent: show the model the task and the code, and apply its reply."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 
 from miners.tree import Changes
@@ -15,7 +14,7 @@ from skillbench.models.chat import Chat, Completion
 from skillbench.models.template import Message
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Attempt, Setback, Transcript, Turn
+from skillbench.tasks.trace import Attempt, Setback, Transcript
 
 _SETBACK_BY_STOP = {
     "context": TOO_LONG,
@@ -26,19 +25,6 @@ _SETBACK_BY_STOP = {
 _CODE_DID_NOT_FIT = Setback(
     "limit", "code did not fit", "The change spans more code than was shown."
 )
-
-
-@dataclass(frozen=True)
-class _Applied:
-    """What came of the model's replies so far."""
-
-    turns: list[Turn]
-    changes: Changes
-    setback: Setback | None
-
-    @property
-    def has_crashed(self) -> bool:
-        return self.setback is not None and self.setback.outcome == "error"
 
 
 class EditAgent:
@@ -57,27 +43,20 @@ class EditAgent:
         prompt = build_prompt(task, trees, self._panel)
         messages = prompt.messages(self._chat, skills, assignment.style)
         completion = self._ask(prompt, messages, assignment.seed_for(0), self._timeout)
-        applied = _apply(prompt, [completion])
+        attempt = _apply(prompt, [completion])
 
         has_replied = completion.stop not in ("context", "time")
-        if self._repair and has_replied and task.kind != "review" and not applied.has_crashed:
-            applied = self._repaired(applied, completion, prompt, messages, assignment)
+        if self._repair and has_replied and task.kind != "review" and not _has_crashed(attempt):
+            attempt = self._repaired(attempt, completion, prompt, messages, assignment)
 
-        setback = applied.setback
         lacked_code = not prompt.excerpt.complete and task.kind != "test"
-        has_run = completion.stop != "context" and setback != TIMED_OUT
-        if lacked_code and has_run and not applied.has_crashed:
-            setback = _CODE_DID_NOT_FIT
-        reply = completion.turn.reply
+        has_run = completion.stop != "context" and attempt.transcript.setback != TIMED_OUT
+        if lacked_code and has_run and not _has_crashed(attempt):
+            attempt = attempt.with_transcript(setback=_CODE_DID_NOT_FIT)
+        if not skills:
+            return attempt
         skill_in = self._chat.settings.skill_in if self._chat.has_system_role else "user"
-        transcript = Transcript(
-            turns=applied.turns,
-            reply=reply if task.kind == "review" and reply.strip() else "",
-            skills_loaded=[skill.name for skill in skills],
-            skill_in=skill_in if skills else "",
-            setback=setback,
-        )
-        return Attempt(applied.changes, transcript)
+        return attempt.with_transcript(skill_in=skill_in, skills_loaded=[s.name for s in skills])
 
     def _ask(
         self, prompt: EditPrompt, messages: list[Message], seed: int, timeout: float
@@ -87,19 +66,20 @@ class EditAgent:
 
     def _repaired(
         self,
-        applied: _Applied,
+        attempt: Attempt,
         first: Completion,
         prompt: EditPrompt,
         messages: list[Message],
         assignment: Assignment,
-    ) -> _Applied:
+    ) -> Attempt:
         """If anything is wrong with the first reply, tell the model and let it try once more."""
-        if applied.changes:
-            problem = assignment.feedback(applied.changes)
+        if attempt.changes:
+            problem = assignment.feedback(attempt.changes)
         else:
-            problem = applied.setback.detail if applied.setback else "The reply changes nothing."
+            setback = attempt.transcript.setback
+            problem = setback.detail if setback else "The reply changes nothing."
         if problem is None:
-            return applied
+            return attempt
 
         follow_up = [
             Message("assistant", first.turn.reply),
@@ -108,27 +88,29 @@ class EditAgent:
         seconds_left = self._timeout - first.turn.seconds
         second = self._ask(prompt, messages + follow_up, assignment.seed_for(1), seconds_left)
         if second.stop == "context":
-            return replace(applied, setback=TOO_LONG)
+            return attempt.with_transcript(setback=TOO_LONG)
         # The second reply may build on the first, or start again from the code that was shown.
-        again = _apply(prompt, [first, second]) if applied.changes else None
-        if again is None or not again.changes:
+        again = _apply(prompt, [first, second] if attempt.changes else [second])
+        if not again.changes:
             again = _apply(prompt, [second])
-        return _Applied([first.turn, second.turn], again.changes or applied.changes, again.setback)
+        transcript = Transcript(turns=[first.turn, second.turn], setback=again.transcript.setback)
+        return Attempt(again.changes or attempt.changes, transcript)
 
 
-def _apply(prompt: EditPrompt, completions: list[Completion]) -> _Applied:
+def _apply(prompt: EditPrompt, completions: list[Completion]) -> Attempt:
     """Apply these replies, one on top of the other. The last decides how the attempt ended."""
-    last = completions[-1]
-    setback = _SETBACK_BY_STOP.get(last.stop)
+    turns, setback = [each.turn for each in completions], _SETBACK_BY_STOP.get(completions[-1].stop)
+    reply = turns[-1].reply if turns[-1].reply.strip() else ""
+    if not reply or prompt.task.kind == "review":
+        return Attempt({}, Transcript(turns=turns, reply=reply, setback=setback))
     changes: Changes = {}
     try:
-        if last.turn.reply.strip() and prompt.task.kind != "review":
-            changes = _changes_from(prompt, completions)
+        changes = _changes_from(prompt, completions)
     except EditError as error:
         setback = setback or Setback("failed", error.failure_mode, str(error))
     except Exception as error:  # a reply is arbitrary text, and our bug must not end a long run
         setback = Setback("error", "reply crashed our parser", repr(error))
-    return _Applied([completion.turn for completion in completions], changes, setback)
+    return Attempt(changes, Transcript(turns=turns, setback=setback))
 
 
 def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> Changes:
@@ -138,3 +120,7 @@ def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> Changes:
         edits = parse_reply(completion.turn.reply, excerpt.paths, cut_off=completion.stop != "end")
         changes = as_test_file(edits, task, trees) if task.kind == "test" else patcher.apply(edits)
     return changes
+
+
+def _has_crashed(attempt: Attempt) -> bool:
+    return attempt.transcript.setback is not None and attempt.transcript.setback.outcome == "error"

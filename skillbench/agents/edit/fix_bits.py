@@ -26,8 +26,6 @@ MAX_REPLY = 1500  # bytes
 MAX_REMOVED = 8  # removed lines that one block quotes
 MAX_CONTEXT = 3  # unchanged lines that it quotes above them
 
-_END = b"\n>>>>>>> REPLACE"
-
 
 @dataclass(frozen=True)
 class TrueReply:
@@ -51,27 +49,6 @@ class TrueReply:
                 total += bits * inside / (inside + len(outside.strip()))
             start += len(piece)
         return total / len(counted)
-
-
-@dataclass(frozen=True)
-class _SearchBlock:
-    """One SEARCH/REPLACE block. Unchanged lines `above` or `below` the change say where it goes."""
-
-    path: str
-    above: list[str]
-    removed: list[str]
-    added: list[str]
-    below: list[str]
-
-    @property
-    def head(self) -> bytes:
-        """All that comes before the added lines."""
-        search = [*self.above, *self.removed, *self.below]
-        return _lines([self.path, "<<<<<<< SEARCH", *search, "=======", *self.above, ""])
-
-    @property
-    def tail(self) -> bytes:
-        return _lines(["", *self.below]) + _END
 
 
 def fix_bits(
@@ -103,21 +80,24 @@ def true_reply(task: MinedTask, trees: Trees) -> TrueReply:
     Changes that only remove lines are left out, since they have no bytes to count.
     """
     text, added = b"", []
-    for block in _blocks(task, trees):
-        head = text + b"\n\n" + block.head if text else block.head
-        whole = _lines(block.added)
-        room = max(MAX_REPLY - len(head) - len(block.tail), 0)
+    for head, whole, tail in _blocks(task, trees):
+        head = text + b"\n\n" + head if text else head
+        room = max(MAX_REPLY - len(head) - len(tail), 0)
         new = whole if len(whole) <= room else whole[: room + 1].rpartition(b"\n")[0]
         if new.strip():
             blanks = len(new) - len(new.lstrip(b"\n"))
             added.append(range(len(head) + blanks, len(head) + len(new.rstrip(b"\n"))))
-            text = head + new + block.tail
+            text = head + new + tail
         if added and new != whole:  # the reply is full
             break
     return TrueReply(text, added)
 
 
-def _blocks(task: MinedTask, trees: Trees) -> Iterator[_SearchBlock]:
+def _blocks(task: MinedTask, trees: Trees) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Each SEARCH/REPLACE block, in three parts, of which the second is the added lines.
+
+    Unchanged lines above or below the change say where it goes.
+    """
     for path in task.origin.source:
         before, after = trees.visible.get(path), trees.fix.get(path)
         if not (after and is_text(after)) or (before and not is_text(before)):
@@ -131,7 +111,8 @@ def _blocks(task: MinedTask, trees: Trees) -> Iterator[_SearchBlock]:
                 above = _context_above(old, unchanged, removed)
                 is_placed = any(map(str.strip, [*above, *removed]))
                 below = [] if is_placed else old[stop : stop + 1]
-                yield _SearchBlock(path, above, removed, new[first:last], below)
+                head = [path, "<<<<<<< SEARCH", *above, *removed, *below, "=======", *above, ""]
+                yield _lines(head), _lines(new[first:last]), _lines(["", *below, ">>>>>>> REPLACE"])
             unchanged = old[start:stop] if tag == "equal" else []
 
 

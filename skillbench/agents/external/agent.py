@@ -58,8 +58,12 @@ class ExternalAgent:
 
     def attempt(self, assignment: Assignment) -> Attempt:
         settings, start, seed = self._settings, assignment.start, assignment.seed_for(0)
-        max_steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
-        briefing = self._briefing(assignment)
+        max_steps = assignment.step_limit(settings.max_steps)
+        skill_set = assignment.skill_set
+        if self._adapter.skills == "prompt":
+            skill_set = replace(skill_set, forced=True)
+        request = assignment.style.frame(assignment.task.statement.strip())
+        briefing = HarnessInput(self._adapter, self._custom, skill_set, request)
         skill_files = briefing.skill_files
         is_ignored = partial(self._is_ignored, start, _skill_folders(skill_files))
 
@@ -67,9 +71,7 @@ class ExternalAgent:
             with self._provider.open(seed, settings.timeout) as server:
                 tracker = FileChangeTracker(workdir.scratch.host / "tree", start, is_ignored)
                 monitor = RequestMonitor(server, tracker, max_steps, settings.max_output_tokens)
-                process = run_harness(
-                    self._program, self._adapter, briefing, workdir, settings, monitor
-                )
+                process = run_harness(self._program, briefing, workdir, settings, monitor)
                 root = str(workdir.scratch.inside / "tree")
                 transcript = self._transcript(process, briefing, root, seed)
             try:
@@ -81,13 +83,6 @@ class ExternalAgent:
                 return Attempt({}, transcript).with_transcript(setback=setback)
         work = {path: blob for path, blob in changes.items() if not is_ignored(path)}
         return Attempt(work, transcript)
-
-    def _briefing(self, assignment: Assignment) -> HarnessInput:
-        skill_set = assignment.skill_set
-        if self._adapter.skills == "prompt":
-            skill_set = replace(skill_set, forced=True)
-        request = assignment.style.frame(assignment.task.statement.strip())
-        return HarnessInput(self._adapter, self._custom, skill_set, request)
 
     def _is_ignored(self, start: Tree, skill_folders: tuple[str, ...], path: str) -> bool:
         """The arm's skills and the harness's working files are no part of the agent's work."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from miners.tree import Blob, Tree
+from miners.tree import Tree
 from skillbench import identity
 from skillbench.agents.external.adapter import SkillSupport
 from skillbench.agents.external.custom import CustomAgent
@@ -44,8 +44,9 @@ class HarnessInput:
         parts = []
         if self.custom and not self.harness.custom_agent:
             parts.append(self.custom.body)
-        in_file = self._in_instructions_file
-        parts += [catalog.content(s) for s in self.skill_set.up_front if s not in in_file]
+        for skill in self.skill_set.up_front:
+            if not (skill.is_instructions and self.harness.instructions_file):
+                parts.append(catalog.content(skill))
         if self.harness.skills == "catalog" and self.skill_set.on_demand:
             parts.append(f"{_USAGE}\n{catalog.listing(self.skill_set.on_demand)}")
         text = "\n\n".join([*parts, self.statement])
@@ -64,8 +65,7 @@ class HarnessInput:
     def instructions(self) -> Tree:
         """Text to append to the file that the harness always reads."""
         file = self.harness.instructions_file
-        text = "".join(f"\n{skill.body}\n" for skill in self._in_instructions_file)
-        return {file: Blob.of(text.encode())} if file and text else {}
+        return catalog.appended(self.skill_set.skills, file) if file else {}
 
     def custom_file(self, name: str) -> dict[str, str]:
         """The custom agent's path and text. Its `model` is left out, or it would override ours."""
@@ -119,12 +119,6 @@ class HarnessInput:
             if any(is_named(skill, prompt) for prompt in prompts)
             and not any(is_described(skill, prompt) for prompt in prompts)
         }
-
-    @property
-    def _in_instructions_file(self) -> list[Skill]:
-        if not self.harness.instructions_file:
-            return []
-        return [skill for skill in self.skill_set.skills if skill.is_instructions]
 
 
 # Finding our text in a prompt. Harnesses number its lines, and wrap, escape and shorten it, so

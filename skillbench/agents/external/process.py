@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Condition, Event
 
-from skillbench.agents.external.adapter import Adapter, HarnessOutput, fill
+from skillbench.agents.base import OUT_OF_TOKENS
+from skillbench.agents.external.adapter import HarnessOutput, fill
 from skillbench.agents.external.briefing import HarnessInput
 from skillbench.agents.external.program import InstalledHarness
 from skillbench.agents.workdir import Workdir
@@ -63,22 +64,21 @@ class HarnessProcess:
 
 def run_harness(
     program: InstalledHarness,
-    adapter: Adapter,
     briefing: HarnessInput,
     workdir: Workdir,
     access: Access,
     monitor: "RequestMonitor",
 ) -> HarnessProcess:
-    scratch, upstream = workdir.scratch, monitor.server.upstream
+    adapter, scratch, upstream = program.adapter, workdir.scratch, monitor.server.upstream
     # The proxy puts the real name back, so this one need only be safe in any config file.
     model = re.sub(r"[^\w.:/@+-]", "-", upstream.model, flags=re.ASCII)
     with Proxy() as proxy, proxy.serving(upstream, monitor, {"id": model, "object": "model"}):
         values = _placeholder_values(briefing, scratch, proxy) | {"model": model}
-        _write_files(program, adapter, briefing, scratch, values)
+        _write_files(program, briefing, scratch, values)
         env = {name: fill(text, values) for name, text in adapter.env.items()}
         # An edit can leave a file's size and date the same, and stale bytecode would then run.
         env["PYTHONDONTWRITEBYTECODE"] = "1"
-        script = _shell_script(program, adapter, briefing, scratch, values)
+        script = _shell_script(program, briefing, scratch, values)
         access = access.model_copy(update={"ports": [*access.ports, proxy.port]})
         finished = workdir.testbed.run(
             script, scratch, access, env, read=program.read, until=monitor.stopped
@@ -86,9 +86,8 @@ def run_harness(
         if finished.limit is None:
             monitor.wait_for_answers(CLOSING_SECONDS)
         elif monitor.server.llama is None:  # only an answer tells a slow endpoint from a dead one
-            monitor.wait_for_answers(
-                (client.RETRIES + 2) * max(client.REQUEST_SECONDS, access.timeout)
-            )
+            per_try = max(client.REQUEST_SECONDS, access.timeout)
+            monitor.wait_for_answers((client.RETRIES + 2) * per_try)
         end = monitor.finish()
 
     def read(name: str) -> str:
@@ -123,14 +122,10 @@ def _placeholder_values(briefing: HarnessInput, scratch: Scratch, proxy: Proxy) 
 
 
 def _write_files(
-    program: InstalledHarness,
-    adapter: Adapter,
-    briefing: HarnessInput,
-    scratch: Scratch,
-    values: dict[str, str],
+    program: InstalledHarness, briefing: HarnessInput, scratch: Scratch, values: dict[str, str]
 ) -> None:
     write_bytes(scratch.host / "support/prompt.md", briefing.prompt.encode())
-    files = {path: fill(text, values) for path, text in adapter.files.items()}
+    files = {path: fill(text, values) for path, text in program.adapter.files.items()}
     for path, text in (files | briefing.custom_file(CUSTOM_AGENT_NAME)).items():
         write_bytes(scratch.host / "home" / fill(path, values), text.encode())
     (scratch.host / "support/helpers").mkdir()
@@ -139,13 +134,9 @@ def _write_files(
 
 
 def _shell_script(
-    program: InstalledHarness,
-    adapter: Adapter,
-    briefing: HarnessInput,
-    scratch: Scratch,
-    values: dict[str, str],
+    program: InstalledHarness, briefing: HarnessInput, scratch: Scratch, values: dict[str, str]
 ) -> str:
-    arguments = list(adapter.arguments)
+    adapter, arguments = program.adapter, list(program.adapter.arguments)
     if briefing.custom and adapter.custom_agent:
         arguments += adapter.custom_agent.arguments
     arguments += adapter.extra_arguments
@@ -205,7 +196,7 @@ class RequestMonitor:
         if sum(exchange.ending != "abandoned" for exchange in exchanges) >= self._max_steps:
             return Setback("limit", "out of steps", f"It had {self._max_steps}.")
         if sum(exchange.answer.output_tokens or 0 for exchange in exchanges) >= self._max_tokens:
-            return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
+            return OUT_OF_TOKENS
         return None
 
     def _setback_for(self, failed: Exchange) -> Setback:

@@ -24,6 +24,7 @@ _ENV_SHEBANG = re.compile(r"#! ?/usr/bin/env +(?:-S +)?([\w.-]+) *(.*)")
 
 @dataclass(frozen=True)
 class InstalledHarness:
+    adapter: Adapter
     argv: list[str]
     read: list[Path]  # what the sandbox must show for it to run
     helpers: dict[str, Path]  # other programs to put on its PATH
@@ -67,7 +68,7 @@ class InstalledHarness:
                 f"{found} did not give its version ({said}). If it is a shim, or needs other "
                 f"files, set `program` or `read` under {table}."
             )
-        return cls(argv, read, helpers, version[0][:60])
+        return cls(adapter, argv, read, helpers, version[0][:60])
 
 
 def _command_and_files(program: Path, root: Path) -> tuple[list[str], list[Path]]:

@@ -1,9 +1,9 @@
 """The `tools` agent: ask the model for a call, carry it out, and go on until it finishes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from skillbench import identity
-from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
+from skillbench.agents.base import OUT_OF_TOKENS, TIMED_OUT, TOO_LONG, Assignment
 from skillbench.agents.tools import protocol
 from skillbench.agents.tools.settings import ToolsSettings
 from skillbench.agents.tools.toolbox import Toolbox
@@ -83,13 +83,13 @@ class ToolsAgent:
         request = assignment.style.frame(assignment.task.statement.strip())
         window = ContextWindow(chat, system, request)
         grammar = protocol.grammar(offered, [skill.name for skill in skill_set.on_demand])
-        steps = min(settings.max_steps, assignment.max_steps or settings.max_steps)
+        steps = assignment.step_limit(settings.max_steps)
 
         for step in range(steps):
             if (left := toolbox.seconds_left) <= 0:
                 return TIMED_OUT
             if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
-                return Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
+                return OUT_OF_TOKENS
             reply = chat.complete(window.messages(), assignment.seed_for(step), left, grammar)
             turns.append(reply.turn)
             toolbox.seconds_left -= reply.turn.seconds
@@ -126,7 +126,7 @@ def _repeats(calls: list[Call]) -> int:
     return most
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Step:
     reply: str
     result: str
@@ -149,15 +149,24 @@ class ContextWindow:
         self._steps.append(_Step(reply, result, is_skill))
 
     def messages(self) -> list[Message]:
-        """To make them fit, old steps are shortened, then dropped, and then the newest is cut."""
         room = self._chat.settings.prompt_room
-        if self._size() > room:
-            goal = room - SLACK * max(0, room - self._chat.measure(self._opening))
-            while self._shorten_an_old_step() and self._size() > goal:
-                pass
-            while self._size() > room and (self._drop_an_old_step() or self._cut_the_last_step()):
-                pass
+        if self._steps and self._size() > room:
+            self._shrink_to(room)
         return self._all()
+
+    def _shrink_to(self, room: int) -> None:
+        """Old steps are shortened, then dropped, and then the newest is cut."""
+        *older, last = self._steps
+        goal = room - SLACK * max(0, room - self._chat.measure(self._opening))
+        for step in older:
+            if step.can_shorten and self._size() > goal:
+                step.reply, step.result = clip(step.reply, 200), _DROPPED
+        for step in older:
+            if not step.is_skill and self._size() > room:
+                self._steps.remove(step)
+        while last.can_shorten and self._size() > room:
+            size = max(len(last.reply), len(last.result)) * 3 // 4
+            last.reply, last.result = clip(last.reply, size), clip(last.result, size)
 
     def _size(self) -> int:
         return self._chat.measure(self._all())
@@ -167,27 +176,3 @@ class ContextWindow:
         for step in self._steps:
             messages += [Message("assistant", step.reply), Message("user", step.result)]
         return messages
-
-    def _shorten_an_old_step(self) -> bool:
-        for index, step in enumerate(self._steps[:-1]):
-            if step.can_shorten:
-                self._steps[index] = replace(step, reply=clip(step.reply, 200), result=_DROPPED)
-                return True
-        return False
-
-    def _drop_an_old_step(self) -> bool:
-        for index, step in enumerate(self._steps[:-1]):
-            if not step.is_skill:
-                del self._steps[index]
-                return True
-        return False
-
-    def _cut_the_last_step(self) -> bool:
-        if not (self._steps and self._steps[-1].can_shorten):
-            return False
-        last = self._steps[-1]
-        size = max(len(last.reply), len(last.result)) * 3 // 4
-        self._steps[-1] = replace(
-            last, reply=clip(last.reply, size), result=clip(last.result, size)
-        )
-        return True

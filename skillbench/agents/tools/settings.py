@@ -73,9 +73,8 @@ def load_tools_settings(path: Path) -> tuple[str, ToolsSettings]:
     agent = CustomAgent.load(path)
     if "tools" not in agent.fields:
         return agent.name, ToolsSettings(instructions=agent.body)
-    return agent.name, ToolsSettings(
-        instructions=agent.body, tools=_tools(agent.fields["tools"], path)
-    )
+    tools = _tools(agent.fields["tools"], path)
+    return agent.name, ToolsSettings(instructions=agent.body, tools=tools)
 
 
 def _tools(listed: object, path: Path) -> list[ToolName]:
