@@ -246,6 +246,8 @@ PATCH_A = Call(tool="edit", arguments={"input": "*** Update File: a.py\n*** End 
     [
         ([EDIT_A, run("rm a.py"), EDIT_A], [0, 2]),
         ([run("python fix.py"), PATCH_A], [1]),
+        ([run("python fix.py"), Call(tool="mcp_format", arguments={"file": "a.py"})], [1]),
+        ([run("python fix.py"), Call(tool="task", arguments={"prompt": "Mend:\na.py"})], [1]),
         ([run("python a.py"), run("grep -l x * | xargs sed -i s/x/y/")], [1]),
         ([run("cat a.py"), run("pytest")], [1]),
         ([Call(tool="sql", arguments={"query": "SELECT 1"}), run("pytest")], [1]),

@@ -90,10 +90,12 @@ def credit_observed(calls: Sequence[Call], paths: Sequence[str]) -> list[Call]:
         return [*calls, *(Call(tool="edit", arguments={"path": p}, changed=[p]) for p in paths)]
 
     def likelihood(number: int, path: str) -> tuple[bool, bool, Evidence]:
-        call = calls[number]
+        call, evidence = calls[number], writers[number].evidence(path)
+        if call.tool != "run" and any(mentions(str(v), path) for v in call.arguments.values()):
+            evidence = max(evidence, Evidence.MENTIONS)
         is_about_another_file = "path" in call.arguments
-        is_relevant = call.tool in (*EDIT_TOOLS, "run") or mentions(str(call.arguments), path)
-        return not is_about_another_file, is_relevant, writers[number].evidence(path)
+        is_relevant = call.tool in (*EDIT_TOOLS, "run") or evidence >= Evidence.MENTIONS
+        return not is_about_another_file, is_relevant, evidence
 
     def authors_of(path: str) -> list[int]:
         editors = [n for n in writers if calls[n].ok and calls[n].arguments.get("path") == path]
