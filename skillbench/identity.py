@@ -3,7 +3,7 @@
 CSVs, baselines and judges' checks say which agent, judge and pin made them. Those hashes must
 change when behaviour does, and only then, so no source file is ever part of one. When you change
 behaviour in a way that no prompt shows, raise that part's `VERSION`. `tests/test_identity.py`
-fails if you forget.
+runs each part on fixed inputs, to notice such a change. Add any new part to it.
 """
 
 import json
@@ -22,7 +22,7 @@ def behaviour(name: str, version: int, *prompts: object) -> object:
     """What to hash for a part of skillbench, such as an agent or the judge."""
     own = digest(name, version, prompts)
     stored = _FORMAT_1["behaviours"].get(name)
-    return stored["was"] if stored and stored["is"] == own else own
+    return stored["stored_as"] if stored and stored["when"] == own else own
 
 
 def settings(name: str, record: BaseModel, exclude: Collection[str] = ()) -> dict[str, object]:
@@ -31,7 +31,7 @@ def settings(name: str, record: BaseModel, exclude: Collection[str] = ()) -> dic
     A setting that format 1 did not have counts only when it is not at its default. So give a new
     setting a default that keeps the old behaviour, and no stored hash changes.
     """
-    original = _FORMAT_1["settings"][name]
+    original = _FORMAT_1["settings"].get(name, ())
     values = record.model_dump()
     found = {}
     for key, field in type(record).model_fields.items():

@@ -111,18 +111,18 @@ def mine(
     memory = SkippedCommits(project, options)
     triaged = [item for c in chosen for item in triage(c, history, project, options, memory)]
     todo = [item for item in triaged if isinstance(item, CommitJob)]
-    outcomes = [item for item in triaged if not isinstance(item, CommitJob)]
+    results = [item for item in triaged if not isinstance(item, CommitJob)]
     log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(todo))
 
     if todo:
         # A cluster's refusals are not remembered, since one worker may lack what another has.
         queue = MiningQueue(todo, project.suite, None if scheduler else memory, options.retry)
         with _executor(project, history, todo, scheduler) as executor:
-            outcomes += queue.work_through(executor)
+            results += queue.work_through(executor)
 
     age = {commit.id: index for index, commit in enumerate(chosen)}
-    tasks = [item for item in outcomes if isinstance(item, MinedTask)]
-    skipped = [item for item in outcomes if isinstance(item, Skipped)]
+    tasks = [item for item in results if isinstance(item, MinedTask)]
+    skipped = [item for item in results if isinstance(item, Skipped)]
     tasks.sort(key=lambda task: (age[task.origin.commit], task.id))
     skipped.sort(key=lambda item: (age[item.commit], item.kind))
     return Mined(project.suite.folder, tasks, skipped, "" if tasks else _advice(history, skipped))

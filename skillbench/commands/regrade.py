@@ -9,7 +9,7 @@ from skillbench.project import Project
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results, TrialResult, folder_of, manifest_of
 from skillbench.runs.run import Run
-from skillbench.runs.trial import replay, run_trial
+from skillbench.runs.trial import from_saved, run_trial
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace
 from skillbench.text import StrPath
@@ -72,5 +72,5 @@ def _regrade_task(
     for arm in arms:
         for old in saved:
             if (old.trace.arm, old.trace.agent) == (arm["arm"], arm["agent"]):
-                trial, solve = replay(task, old)
+                trial, solve = from_saved(task, old)
                 run_trial(trial, setup, solve, partial(record, arm, old.trace))

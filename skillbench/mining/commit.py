@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from miners.registry import MINERS
 from miners.candidates import Candidate, Skipped
 from skillbench.errors import once
 from skillbench.mining import kinds
@@ -72,7 +73,7 @@ def _origin_of(job: CommitJob) -> Origin:
         repository=job.repository,
         commit=job.commit,
         parent=candidate.commit.parents[0],
-        base=None if job.miner == "replay" else candidate.base.id,
+        base=candidate.base.id if MINERS[job.miner].starts_from_head else None,
         source=candidate.source,
         docs=candidate.docs,
         renamed=candidate.renamed,

@@ -8,7 +8,7 @@ from miners.candidates import Skipped
 from skillbench.executor import Executor
 from skillbench.mining.commit import CommitJob, Refusal
 from skillbench.mining.kinds import task_ids
-from skillbench.mining.triage import Outcome, SkippedCommits
+from skillbench.mining.triage import MiningResult, SkippedCommits
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.text import count, one_line
@@ -34,27 +34,27 @@ class MiningQueue:
         spread = {round(i * (len(jobs) - 1) / (PROBES - 1)) for i in range(PROBES)}
         self._probes = [jobs[index] for index in sorted(spread)]
         self._jobs = [*self._probes, *(job for i, job in enumerate(jobs) if i not in spread)]
-        self._found: dict[str, list[Outcome]] = {}  # by commit
+        self._found: dict[str, list[MiningResult]] = {}  # by commit
         self._remedies: set[str] = set()  # those already shown
         self._is_hopeless = False
 
-    def work_through(self, executor: CommitExecutor) -> list[Outcome]:
+    def work_through(self, executor: CommitExecutor) -> list[MiningResult]:
         for job in self._jobs:
             if self._is_hopeless:
                 break
             executor.submit(job, partial(self._record, job))
         executor.wait()
         return [
-            outcome
+            result
             for job in self._jobs
-            for outcome in self._found.get(job.commit, [Skipped(job.commit, NOT_TRIED)])
+            for result in self._found.get(job.commit, [Skipped(job.commit, NOT_TRIED)])
         ]
 
     def _record(self, job: CommitJob, found: list[MinedTask | Refusal]) -> None:
-        self._found[job.commit] = outcomes = [self._keep(job, item) for item in found]
+        self._found[job.commit] = results = [self._keep(job, item) for item in found]
         progress = f"[{len(self._found)}/{len(self._jobs)}] {job.commit[:10]}"
-        log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, outcomes))))
-        for remedy in _remedies(outcomes):
+        log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
+        for remedy in _remedies(results):
             if remedy not in self._remedies:
                 self._remedies.add(remedy)
                 log.warning("%s", remedy)
@@ -62,7 +62,7 @@ class MiningQueue:
         if has_probed and not self._try_all:
             self._is_hopeless = all(map(_blames_the_setup, self._found.values()))
 
-    def _keep(self, job: CommitJob, item: MinedTask | Refusal) -> Outcome:
+    def _keep(self, job: CommitJob, item: MinedTask | Refusal) -> MiningResult:
         if isinstance(item, MinedTask):
             self._suite.save(item)
             return item
@@ -74,19 +74,19 @@ class MiningQueue:
         return item.skipped
 
 
-def _remedies(outcomes: list[Outcome]) -> list[str]:
-    return [item.remedy for item in outcomes if isinstance(item, Skipped) and item.remedy]
+def _remedies(results: list[MiningResult]) -> list[str]:
+    return [item.remedy for item in results if isinstance(item, Skipped) and item.remedy]
 
 
-def _blames_the_setup(outcomes: list[Outcome]) -> bool:
+def _blames_the_setup(results: list[MiningResult]) -> bool:
     """Only a fault of the set-up comes with a remedy."""
-    return bool(_remedies(outcomes)) and not any(isinstance(item, MinedTask) for item in outcomes)
+    return bool(_remedies(results)) and not any(isinstance(item, MinedTask) for item in results)
 
 
-def _describe(outcome: Outcome) -> str:
-    if isinstance(outcome, Skipped):
-        detail = f" ({outcome.detail})" if outcome.detail else ""
-        return one_line(f"skipped: {outcome.reason}{detail}", 300)
-    if outcome.kind == "fix":
-        return f"fix task, with {count(len(outcome.tests.fail_to_pass), 'target test')}"
-    return f"{outcome.kind} task"
+def _describe(result: MiningResult) -> str:
+    if isinstance(result, Skipped):
+        detail = f" ({result.detail})" if result.detail else ""
+        return one_line(f"skipped: {result.reason}{detail}", 300)
+    if result.kind == "fix":
+        return f"fix task, with {count(len(result.tests.fail_to_pass), 'target test')}"
+    return f"{result.kind} task"

@@ -63,7 +63,7 @@ def diffs_for(trees: Trees, source: Sequence[str], seed: str) -> tuple[Diff, Dif
 
 
 def _sides(trees: Trees, source: Sequence[str]) -> tuple[Files, Files]:
-    """The files with and without the fix, less the prose that only one side has."""
+    """The files with and without the fix, less any comment or docstring that only one has."""
     fixed, unfixed = {}, {}
     for path in source:
         if not (path.endswith(".py") and path in trees.before and path in trees.after):
@@ -71,7 +71,7 @@ def _sides(trees: Trees, source: Sequence[str]) -> tuple[Files, Files]:
         old, new = trees.before[path].text(), trees.after[path].text()
         if not (parse(old) and parse(new)):
             raise Rejected("our Python can't parse the source", path)
-        fixed[path], unfixed[path] = _without_news(new, old), _without_news(old, new)
+        fixed[path], unfixed[path] = _without_unshared_prose(new, old), _without_unshared_prose(old, new)
     return fixed, unfixed
 
 
@@ -88,7 +88,7 @@ def _prose(text: str) -> Iterator[tuple[str, range, int]]:
                 yield token.string, range(token.start[0] - 1, token.start[0]), token.start[1]
 
 
-def _without_news(text: str, other: str) -> list[str]:
+def _without_unshared_prose(text: str, other: str) -> list[str]:
     mine, known = list(_prose(text)), Counter(words for words, _, _ in _prose(other))
     own = Counter(words for words, _, _ in mine)
     lines = dict(enumerate(split_lines(text)))
@@ -127,7 +127,7 @@ def _functions(lines: list[str]) -> list[Definition]:
 def _decoys(fixed: Files, sites: dict[str, list[range]], chance: random.Random) -> list[_Decoy]:
     """At most one in a function, each far enough from the rest to get a hunk of its own."""
     found = []
-    for path, lines in fixed.items():  # the fix's own files first, or the odd one out would show
+    for path, lines in fixed.items():  # the fix's files first, so that they don't stand out
         taken, functions = list(sites.get(path, [])), _functions(lines)
         names = Counter(function.name for function in functions)
         free = [
@@ -138,7 +138,7 @@ def _decoys(fixed: Files, sites: dict[str, list[range]], chance: random.Random) 
         ]
         by_way = zip(*([(f, rewrites) for rewrites in ways] for f, ways in free), strict=True)
         queues = [[option for option in way if option[1]] for way in by_way]
-        # The ways take turns, since many rewrites of one kind would set the fault apart.
+        # Mix the kinds of rewrite, or the fault would be the one change that looks different.
         for function, rewrites in filter(None, chain(*zip_longest(*queues))):
             rewrite = chance.choice(rewrites)
             room = range(rewrite.span.start - CONTEXT - 1, rewrite.span.stop + CONTEXT + 1)

@@ -26,7 +26,7 @@ from skillbench.text import listed
 DEFAULT_LAST, MAX_LAST = 100, 10**9
 FILTERED = "left out by --tag or --path"
 
-Outcome = MinedTask | Skipped
+MiningResult = MinedTask | Skipped
 
 
 def _known_miner(name: str) -> str:
@@ -115,8 +115,8 @@ def triage(
     project: Project,
     options: MiningOptions,
     skipped_before: SkippedCommits,
-) -> Iterator[Outcome | CommitJob]:
-    """The outcome for each kind of task that is known already, and a job for the other kinds."""
+) -> Iterator[MiningResult | CommitJob]:
+    """The result for each kind of task that is known already, and a job for the other kinds."""
     miner, suite = MINERS[options.miner], project.suite
     candidate = miner.find(history, commit)
     if isinstance(candidate, Skipped):
@@ -125,7 +125,7 @@ def triage(
     wanted, to_validate = TaskFilter(options.tags, options.paths), list[Kind]()
     for kind in dict.fromkeys(options.kinds):
         old = [suite.get(name) for name in task_ids(commit.id, kind, options.miner)]
-        needs_tests = miner.needs_test_change and kind != "refactor"
+        needs_tests = not miner.starts_from_head and kind != "refactor"
         if needs_tests and not candidate.tests:
             yield Skipped(commit.id, "no test change", kind=kind)
         elif needs_tests and not candidate.selections and not project.config.tests.command:

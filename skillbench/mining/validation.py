@@ -33,8 +33,8 @@ def validate_change(
     trees: Trees, source: list[str], testbed: Testbed, selection: Selection, after: Report
 ) -> Validated:
     """`after` is how `selection` did with the change to the files in `source`."""
-    if steering := list(filter(testbed.is_test_script, source)):
-        raise Rejected("the change is to the test command itself", steering[0])
+    if scripts := list(filter(testbed.is_test_script, source)):
+        raise Rejected("the change is to the test command itself", scripts[0])
     if testbed.spec.build:
         _refuse_compiled_code(testbed, source)
     try:
@@ -88,8 +88,8 @@ def _find_targets(testbed: Testbed, trees: Trees, selection: Selection, after: R
         blocked=_blocked(testbed, trees, targets, before),
         unstable=sorted(unstable),
     )
-    telling = sorted(targets.difference(oracle.blocked))
-    failures = {t: agreed([run.failure(t) or "" for run in failing]) for t in telling}
+    scored = sorted(targets.difference(oracle.blocked))
+    failures = {t: agreed([run.failure(t) or "" for run in failing]) for t in scored}
     return Validated(oracle, failures)
 
 
@@ -151,7 +151,7 @@ def _blocked(testbed: Testbed, trees: Trees, targets: set[str], before: Report) 
         return sorted(blocked)
     if testbed.spec.runner == "pytest":
         raise Rejected("only an import fails without the fix", min(targets))
-    # Some target must be a changed test, so take those in changed files to be the ones.
+    # They can't all be old. Assume that those in changed files are new, and the rest blocked.
     changed = changes_between(trees.parent, trees.after)
     blocked = {test for test in targets if test.partition("::")[0] not in changed}
     return sorted(blocked) if blocked != targets else []

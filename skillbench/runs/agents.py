@@ -1,7 +1,8 @@
 """From the names given to `--agent` to agents that are ready to work.
 
 To add a built-in agent, implement `agents.base.Agent`, write a function here that builds its
-`Solver`, and list that in `WITH_MODEL` or `WITHOUT_MODEL`.
+`Solver`, and list that in `WITH_MODEL` or `WITHOUT_MODEL`. Name it in `--agent`'s help too, in
+`cli/runs.py`.
 """
 
 import logging
@@ -57,23 +58,22 @@ class Solver:
 
 def _edit(run: Run, model: RunModel) -> Solver:
     repair, timeout = run.options.repair, run.project.config.agent.timeout
-    agent = EditAgent(model.chat, [other.chat for other in run.panel], repair, timeout)
+    agent = EditAgent(model.chat, [other.chat for other in run.agent_models], repair, timeout)
     reuse = Reuse.SAME_ENVIRONMENT if repair else Reuse.SAME_PROMPT  # a repair sees tests' output
     reuse = reuse if model.pinned else Reuse.NEVER
-    return Solver(agent, reuse, model, (MinedTask,), run.panel, forces_skills=True)
+    return Solver(agent, reuse, model, (MinedTask,), run.agent_models, forces_skills=True)
 
 
 def _tools(
-    run: Run, model: RunModel, name: str = "tools", own: ToolsSettings | None = None
+    run: Run, model: RunModel, name: str = "tools", custom: ToolsSettings | None = None
 ) -> Solver:
-    """`own` holds a custom agent's settings."""
-    harness = own or ToolsSettings()
+    settings = custom or ToolsSettings()
     if run.options.max_steps:
-        harness = harness.model_copy(update={"max_steps": run.options.max_steps})
+        settings = settings.model_copy(update={"max_steps": run.options.max_steps})
     if not run.project.allows_shell:
-        tools = [tool for tool in harness.tools if tool != "run"]
-        harness = harness.model_copy(update={"tools": tools})
-    agent = ToolsAgent(name, harness, model.chat, run.project.config.agent)
+        tools = [tool for tool in settings.tools if tool != "run"]
+        settings = settings.model_copy(update={"tools": tools})
+    agent = ToolsAgent(name, settings, model.chat, run.project.config.agent)
     takes = (MinedTask, WrittenTask) if run.options.names_agents else (WrittenTask,)
     return Solver(agent, Reuse.SAME_ENVIRONMENT if model.pinned else Reuse.NEVER, model, takes)
 
@@ -152,7 +152,7 @@ class ChosenAgents:
             )
             for name, one in self.external.items()
         }
-        models = run.panel if self.need_a_model else []
+        models = run.agent_models if self.need_a_model else []
         _check_models(run.options, models)
         solvers = []
         for model in models:
@@ -222,11 +222,11 @@ def _custom_agents(
                 f"Unknown agent {path.name!r}. Give one of {', '.join([*BUILT_IN, *external])}, "
                 "or the path of an *.agent.md or a TOML file."
             )
-        name, harness = load_tools_settings(path)
+        name, settings = load_tools_settings(path)
         if (name := one_line(name)) in (*found, *BUILT_IN, *external, "command", "none", ""):
             place = len(found) + has_tools  # so that two files with the same settings differ
-            name += f"@{digest(identity.settings('harness', harness), place)[:6]}"
-        found[name] = harness
+            name += f"@{digest(identity.settings('harness', settings), place)[:6]}"
+        found[name] = settings
     return found
 
 

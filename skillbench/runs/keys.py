@@ -77,7 +77,7 @@ def installation_sha256() -> str:
     return digest(hashes, _libraries())
 
 
-def is_lasting(result: TrialResult) -> bool:
+def is_cacheable(result: TrialResult) -> bool:
     """An error or a time-out may not happen again, so neither is cached."""
     trace = result.trace
     modes = {trace.failure_mode, trace.setback and trace.setback.failure_mode}
@@ -145,7 +145,7 @@ class CacheValidity:
     ) -> CacheEntry | None:
         """What to keep of a trial. The flags say what ran out of time without ending it."""
         work_key, reuse = self._work_key(arm), arm.solver.reuse
-        if not (work_key and is_lasting(result)):
+        if not (work_key and is_cacheable(result)):
             return None
         if command_timed_out and reuse is not Reuse.SAME_PROMPT:
             return None

@@ -19,13 +19,13 @@ from skillbench.runs.keys import (
     CacheValidity,
     EnvironmentHasher,
     fix_bits_key,
-    is_lasting,
+    is_cacheable,
     trial_key,
 )
 from skillbench.runs.prepare import PreparedTask
 from skillbench.runs.results import TrialResult
 from skillbench.runs.run import Run
-from skillbench.runs.trial import Solve, Step, Trial, replay, result_of, run_trial
+from skillbench.runs.trial import Solve, Step, Trial, from_saved, result_of, run_trial
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -102,11 +102,11 @@ class LocalExecutor:
             bits = None
             if self._options.wants_fix_bits and arm.has_fix_bits_on(job.task):
                 bits = self._fix_bits(trial, arm, current, job.cached)
-            send = partial(self._send, deliver, trial, arm, bits)
+            deliver_row = partial(self._deliver_row, deliver, trial, arm, bits)
             if bits and self._options.fix_bits_only:
-                self._later(partial(send, bits))
+                self._later(partial(deliver_row, bits))
             else:
-                self._run_or_reuse(trial, arm, current, job.cached, send)
+                self._run_or_reuse(trial, arm, current, job.cached, deliver_row)
 
     def wait(self) -> None:
         if self._grading:
@@ -132,16 +132,16 @@ class LocalExecutor:
         arm: Arm,
         current: _CurrentTask,
         cached: Mapping[str, CacheEntry],
-        send: Deliver,
+        deliver: Deliver,
     ) -> None:
         options, validity = self._options, current.validity
         key = trial_key(trial.task, arm, options.style_of(trial.repeat), options.seed, trial.repeat)
         solve: Solve = partial(self._attempt, trial, arm, current)
         if (entry := cached.get(key)) and validity.has_work(entry, arm):
             if validity.has_verdict(entry):
-                self._later(partial(send, _copy_of(entry)))
+                self._later(partial(deliver, _copy_of(entry)))
                 return
-            trial, solve = replay(trial.task, entry.result)
+            trial, solve = from_saved(trial.task, entry.result)
 
         def record(result: TrialResult) -> None:
             new = validity.entry_for(
@@ -151,7 +151,7 @@ class LocalExecutor:
                 tests_timed_out=self._run.sandbox.timeouts > current.earlier_timeouts,
             )
             # --no-cache drops the old entry even if there is no new one to keep.
-            send(FinishedTrial(result, to_cache={key: new} if new or options.no_cache else {}))
+            deliver(FinishedTrial(result, to_cache={key: new} if new or options.no_cache else {}))
 
         run_trial(trial, current.setup, solve, record, self._later)
 
@@ -170,7 +170,7 @@ class LocalExecutor:
         else:
             step()
 
-    def _send(
+    def _deliver_row(
         self,
         deliver: Deliver,
         trial: Trial,
@@ -198,7 +198,7 @@ class LocalExecutor:
         if key not in current.fix_bits:
             current.fix_bits[key] = self._measure_fix_bits(trial, arm, current.trees)
         result = current.fix_bits[key]
-        new = CacheEntry(result, work_key, None) if is_lasting(result) else None
+        new = CacheEntry(result, work_key, None) if is_cacheable(result) else None
         return FinishedTrial(result, to_cache={key: new})
 
     def _measure_fix_bits(self, trial: Trial, arm: Arm, trees: Trees) -> TrialResult:

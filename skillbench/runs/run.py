@@ -52,8 +52,7 @@ class Run(AbstractContextManager["Run"]):
         self.models.close()
 
     @cached_property
-    def panel(self) -> list[RunModel]:
-        """The models that the agents use."""
+    def agent_models(self) -> list[RunModel]:
         return self.models.load(self.options.models, self.options.settings)
 
     @cached_property

@@ -35,7 +35,7 @@ class Trial:
     trial_id: str = field(default_factory=lambda: secrets.token_hex(8))
     cached: bool = False  # whether the attempt is a copy of an earlier trial's
     attempt: Attempt = field(default_factory=Attempt)
-    given_sha256: str = ""  # of what the agent was given; empty if it never finished
+    given_sha256: str = ""  # of the statement and starting files; empty if there is no attempt
 
 
 def run_trial(
@@ -45,7 +45,7 @@ def run_trial(
     record: Callable[[TrialResult], None],
     later: Callable[[Step], None] = lambda step: step(),
 ) -> None:
-    """Prepare, attempt, grade, record. Every way of making a row goes through here.
+    """Prepare, attempt, grade, record. All grading goes through here, on any machine.
 
     `solve` is the agent: a live one for `score`, saved work for `regrade`, or another tool's work
     for `import`. `later` may put off the last two steps, so that the next attempt can begin.
@@ -71,7 +71,7 @@ def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
     return result.amended(grade_seconds=time.monotonic() - started)
 
 
-def replay(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:
+def from_saved(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:
     """An earlier trial, and an agent that hands in the same work again."""
     trace = saved.trace
     trial = Trial(
@@ -138,7 +138,7 @@ def _with_setback(verdict: Verdict, trial: Trial) -> Verdict:
         # Otherwise it would earn points from every check that forbids something.
         verdict = replace(verdict, score=0.0, checks=[])
     elif verdict.outcome == "passed" and setback.outcome != "error":
-        # An error stands even on a pass: leaving out only the failures would raise the score.
+        # An error is kept even on a pass. Leaving out only failed trials would raise the score.
         return verdict
     return replace(
         verdict,

@@ -37,7 +37,7 @@ class Call(Record):
     changed: list[str] = []  # paths
     loaded: list[str] = []  # skills
     seconds: float = 0.0
-    turn: int | None = None  # the index of the turn that asked for it; None if it is the call's own
+    turn: int | None = None  # the index of the turn that asked for it; None if the same as its own
 
 
 class Check(Record):
@@ -106,7 +106,7 @@ class Trace(Transcript):
     started_at: str
     trial_id: str  # given when the work was done, and kept by each copy of it
     cached: bool  # whether this is such a copy
-    given_sha256: str  # of what the agent was given; empty if it never finished
+    given_sha256: str  # of the statement and starting files; empty if there was no attempt
     outcome: Outcome
     score: float | None
     failure_mode: str

@@ -134,7 +134,7 @@ class _ScoringSetup:
     tasks: Sequence[Task]
     plan: ArmPlan
     manifest: Manifest
-    panel: list[str]  # the agents' models, as `--model` takes them
+    agent_models: list[str]  # the agents' models, as `--model` takes them
     pinned: list[Model]  # the judge's too
     lock: Lock
 
@@ -155,7 +155,7 @@ class _ScoringSetup:
             tasks=run.tasks,
             plan=plan,
             manifest=run.manifest([arm.columns() for arm in arms]),
-            panel=[model.reference for model in run.panel] if plan.agents.need_a_model else [],
+            agent_models=[model.reference for model in run.agent_models] if plan.agents.need_a_model else [],
             pinned=run.models.pinned,
             lock=Lock.load(project.root) if run.models.pinned else Lock(),
         )
@@ -168,7 +168,7 @@ class _ScoringSetup:
         project = self.project.open(_SentSuite(folder, histories))
         pins = {model.name: self._pin(model, folder, n) for n, model in enumerate(self.pinned)}
         Lock(models=pins).write(folder / LOCK)
-        options = self.manifest.options.model_copy(update={"models": self.panel})
+        options = self.manifest.options.model_copy(update={"models": self.agent_models})
 
         with Run(project, options, self.tasks, earlier=self.manifest, models=Models(folder)) as run:
             arms = self.plan.build(run)
