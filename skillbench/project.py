@@ -24,6 +24,7 @@ class Project:
     suite: Suite
     out: Path  # where CSVs go
     hidden: Sequence[Path] = ()  # other folders that sandboxed code must not see
+    forbids_shell: bool = False  # on a cluster's worker, if the client could allow none
     _hosts: dict[Path, Host] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -56,7 +57,8 @@ class Project:
     @property
     def allows_shell(self) -> bool:
         """Whether an agent may run commands: in the sandbox, or with the user's consent."""
-        return self.sandbox.name != "none" or self.config.sandbox.unsandboxed_shell
+        is_safe = self.sandbox.name != "none" or self.config.sandbox.unsandboxed_shell
+        return is_safe and not self.forbids_shell
 
     def in_threads(
         self, work: Callable[[Job], Result]

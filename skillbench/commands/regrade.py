@@ -63,14 +63,13 @@ def _regrade_task(
     task: Task, paths: list[Path], arms: list[dict[str, str]], recorder: Recorder
 ) -> None:
     setup = recorder.run.setup(task)
-    saved = [TrialResult.read(Trace.read(path), path) for path in paths]
-    saved.sort(key=lambda result: result.trace.repeat)
+    traces = sorted(((Trace.read(path), path) for path in paths), key=lambda each: each[0].repeat)
 
     def record(arm: dict[str, str], old: Trace, new: TrialResult) -> None:
         recorder.add(task, arm, new.with_fix_bits_of(old))
 
     for arm in arms:
-        for old in saved:
-            if (old.trace.arm, old.trace.agent) == (arm["arm"], arm["agent"]):
-                trial, solve = from_saved(task, old)
-                run_trial(trial, setup, solve, partial(record, arm, old.trace))
+        for old, path in traces:
+            if (old.arm, old.agent) == (arm["arm"], arm["agent"]):
+                trial, solve = from_saved(task, TrialResult.read(old, path))
+                run_trial(trial, setup, solve, partial(record, arm, old))

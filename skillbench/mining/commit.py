@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from miners.registry import MINERS
 from miners.candidates import Candidate, Skipped
+from miners.registry import MINERS
 from skillbench.errors import once
 from skillbench.mining import kinds
 from skillbench.mining.environment import EnvironmentFinder

@@ -71,7 +71,10 @@ def _sides(trees: Trees, source: Sequence[str]) -> tuple[Files, Files]:
         old, new = trees.before[path].text(), trees.after[path].text()
         if not (parse(old) and parse(new)):
             raise Rejected("our Python can't parse the source", path)
-        fixed[path], unfixed[path] = _without_unshared_prose(new, old), _without_unshared_prose(old, new)
+        fixed[path], unfixed[path] = (
+            _without_unshared_prose(new, old),
+            _without_unshared_prose(old, new),
+        )
     return fixed, unfixed
 
 

@@ -74,12 +74,6 @@ class _CurrentTask:
     def validity(self) -> CacheValidity:
         return CacheValidity.of(self.setup, self._run, self._hasher)
 
-    @cached_property
-    def trees(self) -> Trees:
-        """For `fix_bits`, which needs no test environment."""
-        assert isinstance(self.task, MinedTask)
-        return Trees.of(self._run.project.suite.history_of(self.task), self.task)
-
 
 class LocalExecutor:
     """An `Executor`. With `grading`, a trial is graded while the model works on the next."""
@@ -192,11 +186,15 @@ class LocalExecutor:
     ) -> FinishedTrial:
         """An `ungraded` result that holds the arm's `fix_bits`, or an `error`."""
         key = fix_bits_key(trial.task, arm, self._options.style_of(trial.repeat))
-        work_key = digest(arm.engine_build, contents(current.trees.visible))
+        try:
+            trees = current.setup.trees()
+        except TrialError as error:
+            return FinishedTrial(result_of(trial, Verdict.of_error(error)))
+        work_key = digest(arm.engine_build, contents(trees.visible))
         if (entry := cached.get(key)) and entry.work_key == work_key:
             return _copy_of(entry)
         if key not in current.fix_bits:
-            current.fix_bits[key] = self._measure_fix_bits(trial, arm, current.trees)
+            current.fix_bits[key] = self._measure_fix_bits(trial, arm, trees)
         result = current.fix_bits[key]
         new = CacheEntry(result, work_key, None) if is_cacheable(result) else None
         return FinishedTrial(result, to_cache={key: new})

@@ -49,8 +49,9 @@ class PreparedTask(OpenedTask):
 class TaskSetup:
     """One task on this machine, set up only as far as its trials need.
 
-    `open()` is quick, and `prepare()` runs tests. Each does its work once, and then gives the same
-    answer, or raises the same `TrialError`, for every trial.
+    `trees()` rebuilds a mined task's files, `open()` adds the test environment, and `prepare()`
+    runs tests. Each does its work once, and then gives the same answer, or raises the same
+    `TrialError`, for every trial.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class TaskSetup:
         self.task, self._project, self._judge = task, project, judge
         self._time_limit = time_limit or SuiteTimeLimit(project.config.tests.timeout)
         self._has_whole_suite = False
+        self.trees = once(self._trees, TrialError)
         self.open = once(self._open, TrialError)
         self.prepare = once(self._prepare, TrialError)
 
@@ -73,18 +75,25 @@ class TaskSetup:
             self._time_limit = SuiteTimeLimit(max(self._time_limit.seconds, MAX_SUITE_SECONDS))
             self.prepare = once(self._prepare, TrialError)
 
+    def _trees(self) -> Trees:
+        task = self.task
+        assert isinstance(task, MinedTask)
+        history = self._project.suite.history_of(task)
+        trees = Trees.of(history, task)
+        if task.start_sha256 and task.start_sha256 != start_sha256(history, task, trees.visible):
+            raise self._stale(
+                task,
+                "its starting files are not those that it was made with. Mine or import it again "
+                "with --force, and record a new baseline",
+            )
+        return trees
+
     def _open(self) -> OpenedTask:
         task, project = self.task, self._project
         if isinstance(task, WrittenTask):
             testbed = testbed_for(task, project.host(project.root.resolve()))
             return OpenedTask(task, task.workspace, testbed, None)
-        history = project.suite.history_of(task)
-        trees = Trees.of(history, task)
-        if task.start_sha256 not in (None, start_sha256(history, task, trees.visible)):
-            raise StaleTask(
-                "its starting files are not those that it was mined with. Mine it again with "
-                "--force, and record a new baseline"
-            )
+        trees, history = self.trees(), project.suite.history_of(task)
         testbed = Testbed.open(task.environment, trees.after, project.host(history.root))
         return OpenedTask(task, trees.visible, testbed, trees)
 
@@ -107,13 +116,12 @@ class TaskSetup:
         try:
             return grader_for(task, trees, testbed, self._time_limit)
         except StaleTask as error:
-            # Then the machine is at fault, and `check` must not mark the task.
-            if missing := self._missing_here(task):
-                raise SetupError(f"{missing[0]} is missing here, and {error}") from error
-            raise
+            raise self._stale(task, str(error)) from error
 
-    def _missing_here(self, task: MinedTask) -> list[str]:
+    def _stale(self, task: MinedTask, why: str) -> TrialError:
+        """If this machine lacks something, the task may be sound, and `check` must not mark it."""
         variables = self._project.config.tests.pass_env
         submodules = self._project.suite.history_of(task).missing_submodules
-        unset = [f"${name}" for name in variables if name not in os.environ]
-        return [*unset, *(f"the submodule {path}" for path in submodules)]
+        missing = [f"${name}" for name in variables if name not in os.environ]
+        missing += (f"the submodule {path}" for path in submodules)
+        return SetupError(f"{missing[0]} is missing here, and {why}") if missing else StaleTask(why)

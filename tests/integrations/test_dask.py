@@ -10,7 +10,7 @@ from miners.bundle import RepoBundle
 from miners.history import History
 from skillbench import SkillbenchError
 
-from helpers import Repo, column, git, rows, skill, task, wait_until, write
+from helpers import Repo, cli, column, git, rows, skill, task, traces, wait_until, write
 
 OWN_TO_A_RUN = {"run_id", "started_at", "trial_id", "seconds", "grade_seconds"}
 
@@ -110,3 +110,16 @@ def test_a_bundle_holds_what_its_commits_need(tmp_path, clone):
     assert files["vendor/inner/lib.py"] == b"inner = 1"
     assert copy.nearest_tag(wanted) == "v1.0"
     assert copy.git.read("HEAD:later.py") is None
+
+
+def test_a_client_with_no_sandbox_gives_a_worker_no_shell(tiny, cluster, tmp_path, sandbox):
+    cluster.add_worker()
+    task(tmp_path, max_steps=1)
+    (programs := tmp_path / "bin").mkdir()  # without bubblewrap
+    (programs / "git").symlink_to(shutil.which("git"))
+    score = ["score", "--model", tiny.name, "--max-tokens", "2", "--scheduler", cluster.address]
+    done = cli(tmp_path, *score, env={"PATH": str(programs)})
+    assert column(rows(done), "sandbox") == [("bubblewrap",)]
+    (trace,) = traces(next(tmp_path.glob("results/*.csv")))
+    assert "- read:" in trace["turns"][0]["prompt"]
+    assert "- run:" not in trace["turns"][0]["prompt"]

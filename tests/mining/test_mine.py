@@ -290,7 +290,7 @@ def test_bad_flags(calc, arguments, message):
     assert message in cli(calc.path, "mine", *arguments, code=2).stderr
 
 
-def test_a_task_whose_starting_files_have_changed_is_stale(calc):
+def test_a_task_whose_starting_files_have_changed_is_stale(calc, tiny):
     given = {"root": calc.path, "tasks": [calc.add], "agents": ["reference"]}
     (before,) = rows(skillbench.score(**given))
     assert before["outcome"] == "passed"
@@ -300,6 +300,8 @@ def test_a_task_whose_starting_files_have_changed_is_stale(calc):
     (after,) = rows(skillbench.score(**given))
     assert (after["outcome"], after["failure_mode"]) == ("error", "stale task")
     assert "starting files" in after["detail"]
+    given |= {"agents": [], "models": [tiny.name], "fix_bits_only": True}
+    assert [row["failure_mode"] for row in rows(skillbench.score(**given))] == ["stale task"]
 
 
 def test_a_task_works_in_a_clone_without_its_submodules(repo, tmp_path):

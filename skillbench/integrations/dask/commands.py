@@ -4,9 +4,11 @@ A worker then runs the same code as this machine would: `tasks_from_commit`, or 
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from miners.bundle import RepoBundle
@@ -15,6 +17,7 @@ from miners.history import History
 from miners.tree import Tree
 from skillbench.config import Config
 from skillbench.errors import SkillbenchError
+from skillbench.executor import Executor
 from skillbench.integrations.dask.executor import connected
 from skillbench.mining.commit import CommitJob, Refusal, tasks_from_commit
 from skillbench.mining.environment import EnvironmentFinder
@@ -23,7 +26,7 @@ from skillbench.models.lock import LOCK, Lock, Pin
 from skillbench.models.pinning import Model
 from skillbench.project import Project
 from skillbench.runs.arms import Arm, ArmPlan
-from skillbench.runs.local import FinishedTrial, LocalExecutor, TaskJob
+from skillbench.runs.local import Deliver, FinishedTrial, LocalExecutor, TaskJob
 from skillbench.runs.models import Models
 from skillbench.runs.options import Manifest
 from skillbench.runs.run import Run
@@ -54,7 +57,11 @@ def scoring_executor(
 ) -> Iterator[TrialExecutor]:
     setup, limit = _ScoringSetup.of(run, plan, arms), run.project.config.tests.most_at_once
     with connected(address, setup, alone=True, limit=limit) as executor:
-        yield _OneBackend(executor)
+        in_order = _InOrder(executor)
+        try:
+            yield in_order
+        finally:
+            in_order.deliver_the_rest()
 
 
 @dataclass(frozen=True)
@@ -62,18 +69,19 @@ class _SentProject:
     root: Path
     config: Config
     hidden: list[Path]  # a worker may share a disk with this machine
+    forbids_shell: bool
 
     @classmethod
     def of(cls, project: Project, histories: Collection[History]) -> "_SentProject":
         """If this machine has a sandbox, every worker must have one."""
         config = project.config.with_sandbox(require=project.sandbox.name != "none")
         hidden = [project.suite.folder, project.out.resolve(), *(h.root for h in histories)]
-        return cls(project.root.resolve(), config, hidden)
+        return cls(project.root.resolve(), config, hidden, not project.allows_shell)
 
     def open(self, suite: Suite) -> Project:
         # Paths in the config mean what they do on the client, if this machine has its folder.
         root = self.root if self.root.is_dir() else suite.folder
-        return Project(root, self.config, suite, suite.folder, self.hidden)
+        return Project(root, self.config, suite, suite.folder, self.hidden, self.forbids_shell)
 
 
 @dataclass(frozen=True)
@@ -104,14 +112,12 @@ class _MiningSetup:
     repository: _SentRepository
 
     @contextmanager
-    def open(
-        self, folder: Path
-    ) -> Iterator[Callable[[CommitJob], list[list[MinedTask | Refusal]]]]:
+    def open(self, folder: Path) -> Iterator[Callable[[CommitJob], list[MinedTask | Refusal]]]:
         history = self.repository.unpack(folder / "repository")
         project = self.project.open(Suite(folder))
         require_alive(project.config.tests, project.root)
         finder = EnvironmentFinder(history, project.host(history.root))
-        yield lambda job: [tasks_from_commit(finder, job)]
+        yield partial(tasks_from_commit, finder)
 
 
 class _SentSuite(Suite):
@@ -155,7 +161,9 @@ class _ScoringSetup:
             tasks=run.tasks,
             plan=plan,
             manifest=run.manifest([arm.columns() for arm in arms]),
-            agent_models=[model.reference for model in run.agent_models] if plan.agents.need_a_model else [],
+            agent_models=[model.reference for model in run.agent_models]
+            if plan.agents.need_a_model
+            else [],
             pinned=run.models.pinned,
             lock=Lock.load(project.root) if run.models.pinned else Lock(),
         )
@@ -212,24 +220,45 @@ class _ScoringSetup:
             raise SkillbenchError("Its judge would differ. Install there what is installed here.")
 
 
-@dataclass(frozen=True)
-class _OneBackend:
-    """Refuses an arm's rows from a second back end, which `compare` would take for another arm."""
+@dataclass
+class _PendingJob:
+    deliver: Deliver
+    trials: list[FinishedTrial] | None = None  # until they arrive
 
-    executor: TrialExecutor
-    _backends: dict[str, str] = field(default_factory=dict)  # by arm
 
-    def submit(self, job: TaskJob, deliver: Callable[[FinishedTrial], None]) -> None:
-        def check_and_deliver(finished: FinishedTrial) -> None:
-            backend = finished.machine["backend"]
-            if (first := self._backends.setdefault(finished.result.trace.arm, backend)) != backend:
+class _InOrder:
+    """Delivers trials in the order of a local run, whichever worker finishes first."""
+
+    def __init__(self, executor: Executor[TaskJob, list[FinishedTrial]]) -> None:
+        self._executor = executor
+        self._pending = deque[_PendingJob]()
+        self._backends: dict[str, str] = {}  # by arm
+
+    def submit(self, job: TaskJob, deliver: Deliver) -> None:
+        self._pending.append(_PendingJob(deliver))
+        self._executor.submit(job, partial(self._arrived, self._pending[-1]))
+
+    def wait(self) -> None:
+        self._executor.wait()
+
+    def deliver_the_rest(self) -> None:
+        """Those that were waiting behind a job that will now never end."""
+        while self._pending:
+            self._deliver_next()
+
+    def _arrived(self, job: _PendingJob, trials: list[FinishedTrial]) -> None:
+        for trial in trials:  # `compare` would take rows from two back ends for two arms
+            backend = trial.machine["backend"]
+            if (first := self._backends.setdefault(trial.result.trace.arm, backend)) != backend:
                 raise SkillbenchError(
                     f"One worker runs the model on {first}, and another on {backend}. "
                     "Give the scheduler workers of one kind."
                 )
-            deliver(finished)
+        job.trials = trials
+        while self._pending and self._pending[0].trials is not None:
+            self._deliver_next()
 
-        self.executor.submit(job, check_and_deliver)
-
-    def wait(self) -> None:
-        self.executor.wait()
+    def _deliver_next(self) -> None:
+        job = self._pending.popleft()
+        for trial in job.trials or []:
+            job.deliver(trial)

@@ -6,8 +6,8 @@ import secrets
 import threading
 import time
 import warnings
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -32,15 +32,14 @@ WAIT_SECONDS = 600  # with no worker at all; a batch queue may take a while to s
 MAX_SETUP_BYTES = 1024 * MB
 
 
-@dataclass
+@dataclass(frozen=True)
 class _SentJob:
     worker: str
     deliver: Callable[[Any], None]
-    results: Sequence[Any] | None = None  # until they arrive
 
 
 class DaskExecutor(Generic[Job, Result]):
-    """An `Executor` that delivers in the order of submission, whichever worker finishes first.
+    """An `Executor`. Results are delivered in this thread, as they arrive.
 
     A worker gets a job for each of its threads, or with `alone`, just one. `limit` caps the total.
     """
@@ -50,7 +49,6 @@ class DaskExecutor(Generic[Job, Result]):
     ) -> None:
         self._client, self._alone, self._limit = client, alone, limit
         self._name = f"skillbench-{secrets.token_hex(6)}"
-        self._undelivered = deque[_SentJob]()
         self._running: dict[Future[WorkerReply], _SentJob] = {}
         self._finished = SimpleQueue[Future[WorkerReply]]()
         self._workers: dict[str, int] = {}
@@ -83,15 +81,10 @@ class DaskExecutor(Generic[Job, Result]):
                 self._slots()  # which raises if the scheduler or every worker is gone
 
     def close(self) -> None:
-        """Results that were waiting behind a job that will now never end are still delivered."""
-        try:
-            while self._undelivered:
-                self._deliver_next()
-        finally:
-            if self._client.status == "running":
-                with suppress(Exception):  # whatever ended the run may have been the scheduler
-                    self._client.cancel([*self._running, self._setup])
-                    self._client.run(leave, self._name, on_error="ignore")
+        if self._client.status == "running":
+            with suppress(Exception):  # whatever ended the run may have been the scheduler
+                self._client.cancel([*self._running, self._setup])
+                self._client.run(leave, self._name, on_error="ignore")
 
     def _free_worker(self) -> str:
         """Wait until a worker is free, and return its address."""
@@ -109,7 +102,6 @@ class DaskExecutor(Generic[Job, Result]):
             serve, *arguments, key=key, workers=[worker], allow_other_workers=True
         )
         self._running[future] = _SentJob(worker, deliver)
-        self._undelivered.append(self._running[future])
         future.add_done_callback(self._finished.put)
 
     def _collect(self) -> None:
@@ -132,14 +124,7 @@ class DaskExecutor(Generic[Job, Result]):
             if warning not in self._warned:
                 self._warned.add(warning)
                 log.warning("%s", warning)
-        self._running.pop(future).results = reply.results
-        while self._undelivered and self._undelivered[0].results is not None:
-            self._deliver_next()
-
-    def _deliver_next(self) -> None:
-        sent = self._undelivered.popleft()
-        for result in sent.results or []:
-            sent.deliver(result)
+        self._running.pop(future).deliver(reply.result)
 
     def _slots(self) -> dict[str, int]:
         """How many jobs each worker takes at once. Waits for one, if there is none."""

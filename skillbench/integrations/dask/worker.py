@@ -6,7 +6,7 @@ import pickle
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,13 +24,13 @@ IDLE_SECONDS = 60  # after which another command may have the memory
 class WorkerSetup(Protocol[Job, Result]):
     """All that one command's jobs share. It is pickled, and sent to each worker."""
 
-    def open(self, folder: Path) -> AbstractContextManager[Callable[[Job], Sequence[Result]]]:
+    def open(self, folder: Path) -> AbstractContextManager[Callable[[Job], Result]]:
         """Set up in an empty `folder` on the worker, and give the function that does a job."""
 
 
 @dataclass(frozen=True)
 class WorkerReply:
-    results: Sequence[Any]
+    result: Any
     warnings: list[str]
 
 
@@ -39,7 +39,7 @@ class _Session:
     """One command's models and files on this worker."""
 
     stack: ExitStack = field(default_factory=ExitStack)
-    work: Callable[[Any], Sequence[Any]] | None = None
+    work: Callable[[Any], Any] | None = None
     opening: threading.Lock = field(default_factory=threading.Lock)
     working: threading.Lock = field(default_factory=threading.Lock)  # held by a job that runs alone
     users: int = 0
@@ -71,7 +71,7 @@ def serve(
         with explained(), _using(name) as session:
             work = _opened(session, setup, worker.local_directory)
             with session.working if alone else nullcontext(), _warnings() as warnings:
-                return WorkerReply(work(pickle.loads(job)) if job else [], warnings)
+                return WorkerReply(work(pickle.loads(job)) if job else None, warnings)
     except SkillbenchError as error:
         raise SkillbenchError(f"The worker at {worker.address}: {error}") from None
 
@@ -84,7 +84,7 @@ def leave(name: str) -> None:
     _close_unused()
 
 
-def _opened(session: _Session, setup: bytes, scratch: str) -> Callable[[Any], Sequence[Any]]:
+def _opened(session: _Session, setup: bytes, scratch: str) -> Callable[[Any], Any]:
     with session.opening:
         if session.work is None:
             folder = tempfile.TemporaryDirectory(prefix="skillbench-", dir=scratch)
