@@ -105,6 +105,8 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
             return f"add the missing key `{key}.type`"
         case "union_tag_invalid":
             return f"`{key}.type` must be one of {problem['ctx']['expected_tags']}"
+        case "model_type" | "model_attributes_type":  # pydantic's own words name our classes
+            return f"`{key}` must be a table of keys" if key else "it must be a table of keys"
         case "extra_forbidden":
             close = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
             hint = f"did you mean `{close[0]}`?" if close else f"known keys: {', '.join(known)}"
@@ -147,16 +149,14 @@ def _tags_of(model: type[BaseModel]) -> tuple[object, ...]:
 
 
 def read_text(path: Path, limit: int) -> str:
-    with open_text(path, limit) as file:
-        text = file.read()
+    text = open_text(path, limit).read()
     if "\0" in text:
         raise _not_text(path)
     return text
 
 
-@contextmanager
-def open_text(path: Path, limit: int, errors: str = "strict") -> Iterator[TextIO]:
-    """Open a file of at most `limit` bytes, with its line ends made `\\n`.
+def open_text(path: Path, limit: int, errors: str = "strict") -> TextIO:
+    """Read a file of at most `limit` bytes into a stream, with its line ends made `\\n`.
 
     It must be UTF-8 or have a byte-order mark. A guess at any other encoding could be wrong
     without anyone noticing.
@@ -175,7 +175,7 @@ def open_text(path: Path, limit: int, errors: str = "strict") -> Iterator[TextIO
             raise SkillbenchError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from error
     if b"\0" in data[:1024]:
         raise _not_text(path)
-    yield io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
 
 
 def _not_text(path: Path) -> SkillbenchError:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.quick
         ("[colour]", "unknown key `colour`"),
         ("[tests]\ntimeout = 'soon'", "`tests.timeout`: 'soon' is not a duration"),
         ("[agent]\nread = 'a'", "`agent.read`: Input should be a valid list"),
-        ("tests = 3", "`tests`: Input should be a valid dictionary"),
+        ("tests = 3", "`tests` must be a table of keys"),
         ("\n# café".encode("cp1252"), "line 2: not UTF-8"),
         ("[tests]".encode("utf-16-le"), "is not a text file"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is not a text file"),

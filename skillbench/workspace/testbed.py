@@ -95,7 +95,11 @@ class Testbed:
 
     @contextmanager
     def prepared(self, tree: Tree) -> Iterator[Scratch]:
-        """A scratch folder with a new copy of `tree`, so that no state survives between runs."""
+        """A scratch folder with a new copy of `tree`, so that no state survives between runs.
+
+        Each run starts a new interpreter too. Runs forked from a warm one would share a memory
+        layout, which would hide the flakiness of a test that depends on it.
+        """
         with self.host.sandbox.scratch() as scratch:
             write_tree(self.built(tree), scratch.host / "tree")
             self.environment.populate(scratch)

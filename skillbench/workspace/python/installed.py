@@ -1,4 +1,8 @@
-"""Make a tree look installed. Really installing it would be slow, and old builds often fail."""
+"""Make a tree look installed.
+
+The project under test is never installed, so it doesn't matter whether an old commit's build back
+end still works, and no run waits for it. A wheel is built only if the tests miss what it makes.
+"""
 
 import posixpath
 import re
