@@ -111,7 +111,7 @@ def test_each_option_is_explained_once_within_80_columns(path):
 @pytest.mark.parametrize("path", COMMANDS)
 def test_no_list_of_options_is_long(path):
     for section in help_of(path).split("\n\n"):
-        assert section.count("\n  -") <= 10, "Split it with `option_groups`."
+        assert section.count("\n  -") <= 10, "Split it with a `Heading`."
 
 
 def test_json_takes_the_place_of_the_text(tmp_path, monkeypatch):

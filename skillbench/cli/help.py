@@ -10,8 +10,12 @@ Examples = Mapping[str, str]  # what it is for -> the command line
 OptionGroups = Mapping[str, Sequence[click.Option]]  # by title
 
 
+class Heading(str):
+    """Among a command's parameters, the title of the options that follow it."""
+
+
 class DocumentedCommand(click.Command):
-    """A command with examples. It takes the options in `option_groups` as well as its `params`."""
+    """A command with examples. Those of its options that are in `option_groups` come first."""
 
     def __init__(
         self, *args: Any, examples: Examples, option_groups: OptionGroups | None = None, **rest: Any
@@ -19,8 +23,6 @@ class DocumentedCommand(click.Command):
         super().__init__(*args, **rest)
         self.examples = examples
         self.option_groups = option_groups or {}
-        for group in self.option_groups.values():
-            self.params.extend(group)
 
     @property
     def summary(self) -> str:
@@ -68,12 +70,17 @@ class DocumentedGroup(DocumentedCommand, click.Group):
 
 
 def command(
-    name: str,
-    *params: click.Parameter,
-    option_groups: OptionGroups | None = None,
-    examples: Examples,
+    name: str, *items: click.Parameter | Heading, examples: Examples
 ) -> Callable[[Callable[..., None]], DocumentedCommand]:
     """Make a command of a function, whose docstring is its help."""
+    groups: dict[str, list[click.Option]] = {}
+    group: list[click.Option] = []  # those before any heading have no title
+    for item in items:
+        if isinstance(item, Heading):
+            group = groups[item] = []
+        elif isinstance(item, click.Option):
+            group.append(item)
+    params = [item for item in items if isinstance(item, click.Parameter)]
     return click.command(
-        name, DocumentedCommand, params=list(params), option_groups=option_groups, examples=examples
+        name, DocumentedCommand, params=params, option_groups=groups, examples=examples
     )

@@ -9,34 +9,23 @@ import click
 
 import skillbench
 from skillbench.cli import options
-from skillbench.cli.help import DocumentedGroup, command
-from skillbench.cli.options import option
+from skillbench.cli.help import DocumentedGroup, Heading, command
+from skillbench.cli.options import flag, option, repeatable
 from skillbench.cli.tasks import print_new_tasks
 from skillbench.errors import explained
 from skillbench.text import count, printable
 
-_to_file = option(
-    "--out", required=True, metavar="FILE", help="The file to write, ending in .jsonl or .json."
-)
-_to_folder = option(
-    "--out",
-    required=True,
-    metavar="DIR",
-    help="The folder to write, with one inside for each task.",
-)
+_to_file = option("--out FILE", "The file to write, ending in .jsonl or .json.", required=True)
+_to_folder = option("--out DIR", "The folder to write, with one for each task.", required=True)
 
 
 @command(
     "swebench",
     _to_file,
-    option("--images", metavar="DIR", help="Also write each image's Docker build context here."),
+    option("--images DIR", "Also write each image's Docker build context here."),
     options.suite,
     options.tasks,
-    examples={
-        "Write the tasks, and what builds their images": (
-            "skillbench export swebench --out tasks.jsonl --images images"
-        )
-    },
+    examples={"With their images": "skillbench export swebench --out tasks.jsonl --images images"},
 )
 def export_swebench(**arguments: Any) -> None:
     """Write the suite's `fix` tasks as SWE-bench instances.
@@ -62,21 +51,10 @@ def export_harbor(**arguments: Any) -> None:
     "predictions",
     click.Argument(["csv"]),
     _to_file,
-    option("--arm", metavar="ARM", help="The arm to export. Needed if the run has several."),
-    option(
-        "--repeat",
-        type=int,
-        default=1,
-        show_default=True,
-        metavar="N",
-        help="The repeat to export.",
-    ),
+    option("--arm ARM", "The arm to export. Needed if the run has several."),
+    option("--repeat N", "The repeat to export.", default=1),
     options.suite_of_run,
-    examples={
-        "Write one arm's patches": (
-            "skillbench export predictions results/RUN.csv --arm tdd --out tdd.jsonl"
-        )
-    },
+    examples={"One arm": "skillbench export predictions results/RUN.csv --arm tdd --out tdd.jsonl"},
 )
 def export_predictions(**arguments: Any) -> None:
     """Write a run's patches as SWE-bench predictions."""
@@ -87,7 +65,7 @@ def export_predictions(**arguments: Any) -> None:
     "atif",
     click.Argument(["csv"]),
     _to_folder,
-    option("--arm", metavar="ARM", help="Export only this arm.  [default: all]"),
+    option("--arm ARM", "Export only this arm."),
     examples={"Write a file for each trial": "skillbench export atif results/RUN.csv --out atif"},
 )
 def export_atif(**arguments: Any) -> None:
@@ -111,39 +89,25 @@ def export() -> None:
 @command(
     "import",
     click.Argument(["file"], type=Path),
-    option_groups={
-        "For any file": [options.suite, options.tasks, options.python, options.require_sandbox],
-        "For instances": [
-            option(
-                "--repo",
-                metavar="REPO",
-                help="The path or URL of the instances' repository.  [default: the current folder]",
-            ),
-            options.test_cmd,
-            option("--force", is_flag=True, help="Replace the tasks that were imported before."),
-        ],
-        "For predictions or a trace": [options.out],
-        "For a trace": [
-            option("--workspace", metavar="DIR", help="The folder as the agent left it."),
-            option("--skill", metavar="DIR", help="The skill that the agent was given, if any."),
-            option(
-                "--arm", metavar="NAME", help="The row's arm.  [default: the skill's name, or none]"
-            ),
-            option("--into", metavar="CSV", help="Add the row to an earlier import's CSV."),
-            option(
-                "--conversation",
-                metavar="ID",
-                help="The conversation to grade, if the file holds several.  "
-                "[default: the one that was given the task's statement]",
-            ),
-            option(
-                "--endpoint",
-                metavar="URL",
-                help="The running `skillbench serve` that answered, so that its pin is recorded.",
-            ),
-            options.judge,
-        ],
-    },
+    Heading("For any file"),
+    options.suite,
+    options.tasks,
+    options.python,
+    options.require_sandbox,
+    Heading("For instances"),
+    option("--repo REPO", "Their repository's path or URL.", otherwise="the current folder"),
+    options.test_cmd,
+    flag("--force", "Replace the tasks that were imported before."),
+    Heading("For predictions or a trace"),
+    options.out,
+    Heading("For a trace"),
+    option("--workspace DIR", "The folder as the agent left it."),
+    option("--skill DIR", "The skill that the agent was given, if any."),
+    option("--arm NAME", "The row's arm.", otherwise="the skill's name, or none"),
+    option("--into CSV", "Add the row to an earlier import's CSV."),
+    option("--conversation ID", "The one to grade.", otherwise="the one that was given the task"),
+    option("--endpoint URL", "The running `skillbench serve` that answered, to record its pin."),
+    options.judge,
     examples={
         "Make tasks of instances": "skillbench import instances.jsonl --repo path/to/clone",
         "Grade another tool's patches": "skillbench import predictions.jsonl",
@@ -204,22 +168,17 @@ _IMPORTS = {
 
 @command(
     "serve",
-    option_groups={
-        "Everyday options": [
-            options.model,
-            option(
-                "--port",
-                type=click.IntRange(0, 65535),
-                default=8765,
-                show_default=True,
-                metavar="PORT",
-                help="The port to listen on; 0 takes any that is free.",
-            ),
-            option("--log", metavar="FILE", help="Add a line of JSON here for each request."),
-            options.seed,
-        ],
-        "Model settings": options.sampling,
-    },
+    Heading("Everyday options"),
+    options.model,
+    option(
+        "--port PORT",
+        "The port; 0 takes any that is free.",
+        type=click.IntRange(0, 65535),
+        default=8765,
+    ),
+    option("--log FILE", "Add a line of JSON here for each request."),
+    options.seed,
+    *options.sampling,
     examples={"Serve it with room for long prompts": "skillbench serve --context 32768"},
 )
 def serve(**arguments: Any) -> None:
@@ -245,55 +204,22 @@ When the agent stops, the CSV gets its row, and the verdict is under "Warning fr
 
 @command(
     "vscode",
-    option_groups={
-        "Everyday options": [
-            options.tasks,
-            option(
-                "--skill",
-                "skills",
-                multiple=True,
-                metavar="DIR",
-                help="Add an arm with this skill or folder of skills. Repeatable.",
-            ),
-            option(
-                "--agent",
-                metavar="FILE",
-                help="Use the instructions and tools of this .agent.md file, in place of ours.",
-            ),
-            option(
-                "--repeats",
-                type=int,
-                metavar="K",
-                help="How many trials of each task in each arm.  [default: 1]",
-            ),
-            option(
-                "--endpoint",
-                metavar="URL",
-                help="The URL of a running `skillbench serve`.  [default: the one on port 8765]",
-            ),
-            option(
-                "--again",
-                metavar="DIR",
-                help="Only reset the trial in this folder, to start it again. Close its window "
-                "first.",
-            ),
-        ],
-        "Folders": [
-            options.suite,
-            option(
-                "--folder",
-                metavar="DIR",
-                help="A new folder for the trials, outside your project.  [default: in the cache]",
-            ),
-            options.out,
-        ],
-        "Grading": [options.judge, options.python, options.require_sandbox],
-    },
-    examples={
-        "Set up one task, with and without a skill": (
-            "skillbench vscode --task plan-first --skill skills/planning"
-        )
-    },
+    Heading("Everyday options"),
+    options.tasks,
+    repeatable("--skill DIR", "Add an arm with this skill or folder of skills."),
+    option("--agent FILE", "Use this .agent.md file's instructions and tools, in place of ours."),
+    option("--repeats K", "Trials of each task in each arm.", type=int, otherwise=1),
+    option("--endpoint URL", "A running `skillbench serve`.", otherwise="the one on port 8765"),
+    option("--again DIR", "Only reset the trial in this folder. Close its window first."),
+    Heading("Folders"),
+    options.suite,
+    option("--folder DIR", "A new one for trials, outside your project.", otherwise="in the cache"),
+    options.out,
+    Heading("Grading"),
+    options.judge,
+    options.python,
+    options.require_sandbox,
+    examples={"Set up one task": "skillbench vscode --task plan-first --skill skills/planning"},
 )
 def vscode(**arguments: Any) -> None:
     """Set up trials to run by hand in VS Code's chat.

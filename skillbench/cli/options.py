@@ -1,25 +1,42 @@
-"""The options that several commands share, and what --json does.
-
-Most options are None when left out, so that the library's default applies, or that of the run
-being resumed. Their help then spells the default out.
-"""
+"""Short ways to declare an option, the options that commands share, and what --json does."""
 
 import json
 from collections.abc import Callable
+from functools import partial
 from operator import methodcaller
 from typing import Any, TypeVar
 
 import click
 
+from skillbench.cli.help import Heading
+
 Result = TypeVar("Result")
 
 
-def option(*names: str, **settings: Any) -> click.Option:
-    """Like `click.option`, but gives the option itself, to be put in a list."""
-    return click.Option(names, **settings)
+def option(
+    usage: str, help: str, *, name: str | None = None, otherwise: object = None, **settings: Any
+) -> click.Option:
+    """`usage` is the flag and its placeholder, as in "--out DIR". `settings` go to click.
+
+    Most options have no `default`, so that the library's applies, or that of the run being
+    resumed. `otherwise` tells the reader what that is. `name` is the argument's, if not the flag's.
+    """
+    word, _, placeholder = usage.partition(" ")
+    if otherwise is not None:
+        help += f"  [default: {otherwise}]"
+    settings |= {"metavar": placeholder or None, "show_default": otherwise is None}
+    return click.Option([word, name] if name else [word], help=help, **settings)
 
 
-as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def repeatable(usage: str, help: str, **settings: Any) -> click.Option:
+    """The command gets its values under the plural name: --task gives `tasks`."""
+    plural = usage.split()[0].removeprefix("--") + "s"
+    return option(usage, f"{help} Repeatable.", name=plural, multiple=True, **settings)
+
+
+flag = partial(option, is_flag=True)
+
+as_json = flag("--json", "Print the result as JSON.", name="as_json")
 
 
 def print_result(
@@ -35,158 +52,73 @@ def print_result(
         print_text(result)
 
 
+out = option("--out DIR", "The folder for the CSV and traces.", otherwise="results")
+
 # Choosing tasks
 
-suite = option("--suite", metavar="DIR", help="The folder of tasks.  [default: .bench/tasks]")
-suite_of_run = option(
-    "--suite", metavar="DIR", help="The folder of tasks.  [default: the one that the run used]"
-)
-tasks = option("--task", "tasks", multiple=True, metavar="ID", help="Only this task. Repeatable.")
-tags = option(
-    "--tag",
-    "tags",
-    multiple=True,
-    metavar="TAG",
-    help="Only tasks with this tag. Mining gives sizes (small, medium, large) and types (bug-fix, "
-    "feature, refactor, migration). Repeatable.",
-)
-paths = option(
-    "--path",
-    "paths",
-    multiple=True,
-    metavar="PATH",
-    help="Only tasks that change source under this folder or glob, from the repository's root. "
-    "Repeatable.",
-)
 MINED_KINDS = ["fix", "test", "review", "refactor"]
+suite = option("--suite DIR", "The folder of tasks.", otherwise=".bench/tasks")
+suite_of_run = option("--suite DIR", "The folder of tasks.", otherwise="the run's")
+tasks = repeatable("--task ID", "Only this task.")
+tags = repeatable("--tag TAG", "Only tasks with this tag, such as small, large or bug-fix.")
+paths = repeatable(
+    "--path PATH", "Only tasks that change source under this folder or glob, from the root."
+)
 
 # Models and agents
 
 MODEL_NAMES = "a short name such as qwen3.5-4b, a GGUF's path, owner/repo/file.gguf or NAME@URL"
-model = option(
-    "--model", metavar="MODEL", help=f"The model: {MODEL_NAMES}.  [default: the pinned one]"
-)
-judge = option(
-    "--judge",
-    metavar="MODEL",
-    help="The model that grades tasks' rubrics.  [default: the pinned one]",
-)
+model = option("--model MODEL", f"The model: {MODEL_NAMES}.", otherwise="the pinned one")
+judge = option("--judge MODEL", "The model that grades rubrics.", otherwise="the pinned one")
+seed = option("--seed N", "Every call's seed is derived from this.", type=int, otherwise=0)
 agent_cmd = option(
-    "--agent-cmd",
-    metavar="CMD",
-    help="Use this shell command as the agent. It starts among the task's files, and finds the "
-    "statement in the file `$SKILLBENCH_PROMPT_FILE`.",
+    "--agent-cmd CMD", "A shell command as the agent. It reads the file `$SKILLBENCH_PROMPT_FILE`."
 )
-seed = option(
-    "--seed", type=int, metavar="N", help="Every call's seed is derived from this.  [default: 0]"
-)
-sampling = [
-    option(
-        "--temperature",
-        type=float,
-        metavar="T",
-        help="How freely to sample; 0 takes the likeliest token.  [default: as pinned, or 0]",
-    ),
-    option(
-        "--context",
-        type=int,
-        metavar="N",
-        help="Tokens for the prompt, thinking and reply together.  [default: as pinned, or 8192]",
-    ),
-    option(
-        "--max-tokens",
-        type=int,
-        metavar="N",
-        help="The most tokens in one reply.  [default: as pinned, or 1024]",
-    ),
-    option(
-        "--thinking/--no-thinking",
-        default=None,
-        help="Let a reasoning model think before it replies.  [default: as pinned, or off]",
-    ),
-    option(
-        "--thinking-tokens",
-        type=int,
-        metavar="N",
-        help="The most tokens of thinking before a reply.  [default: as pinned, or 1024]",
-    ),
-    option(
-        "--top-k",
-        type=int,
-        metavar="K",
-        help="Sample among the K likeliest tokens.  [default: as pinned, or 40]",
-    ),
-    option(
-        "--top-p",
-        type=float,
-        metavar="P",
-        help="Sample among the likeliest tokens whose chances add up to P.  "
-        "[default: as pinned, or 0.95]",
-    ),
-    option(
-        "--min-p",
-        type=float,
-        metavar="P",
-        help="Never sample a token under P times as likely as the best.  "
-        "[default: as pinned, or 0.05]",
-    ),
+
+
+def _setting(usage: str, help: str, unpinned: object, **settings: Any) -> click.Option:
+    """A setting that a pin can hold. Its type is by default that of its value without a pin."""
+    settings.setdefault("type", type(unpinned))
+    return option(usage, help, otherwise=f"as pinned, or {unpinned}", **settings)
+
+
+def _toggle(name: str, help: str, unpinned: str) -> click.Option:
+    return _setting(f"--{name}/--no-{name}", help, unpinned, type=bool, default=None)
+
+
+sampling: list[click.Option | Heading] = [
+    Heading("Model settings"),
+    _setting("--temperature T", "How freely to sample; 0 takes the likeliest token.", 0.0),
+    _setting("--context N", "Tokens for the prompt, thinking and reply together.", 8192),
+    _setting("--max-tokens N", "The most tokens in one reply.", 1024),
+    _toggle("thinking", "Let a reasoning model think before it replies.", "off"),
+    _setting("--thinking-tokens N", "The most tokens of thinking before a reply.", 1024),
+    _setting("--top-k K", "Sample among the K likeliest tokens.", 40),
+    _setting("--top-p P", "Sample among the likeliest tokens whose chances add up to P.", 0.95),
+    _setting("--min-p P", "Never sample a token under P times as likely as the best.", 0.05),
 ]
-_in_process = [
-    option(
-        "--skill-in",
-        type=click.Choice(["user", "system"]),
-        help="Where the `edit` agent puts a skill: in the user's message, after the code, or in "
-        "the system message.  [default: as pinned, or user]",
-    ),
-    option(
-        "--stop-early/--no-stop-early",
-        default=None,
-        help="End the `edit` agent's reply once its edit is whole, or it is in a loop.  "
-        "[default: as pinned, or on]",
-    ),
-    option(
-        "--chunk-tokens",
-        type=int,
-        metavar="N",
-        help="Read prompts in chunks of N tokens, from 16 to 2048. Only whole chunks are reused "
-        "between prompts.  [default: as pinned, or 64]",
-    ),
-    option(
-        "--draft-tokens",
-        type=int,
-        metavar="N",
-        help="Speed replies up by guessing up to N tokens ahead, from 0 (off) to 31.  "
-        "[default: as pinned, or 31]",
-    ),
+_ROLES = click.Choice(["user", "system"])
+model_settings = [
+    *sampling,
+    Heading("Advanced model settings"),
+    _setting("--skill-in", "The message in which `edit` is given a skill.", "user", type=_ROLES),
+    _toggle("stop-early", "End the reply of `edit` once its edit is whole, or it loops.", "on"),
+    _setting("--chunk-tokens N", "Read and reuse prompts in chunks of N tokens, 16 to 2048.", 64),
+    _setting("--draft-tokens N", "For speed, guess up to N tokens ahead, 0 (off) to 31.", 31),
 ]
-model_settings = {"Model settings": sampling, "Advanced model settings": _in_process}
 
 # Running tests
 
 python = option(
-    "--python",
-    metavar="VERSION|PATH",
-    help="The Python for tests: a version to build environments with, such as 3.12, or a virtual "
-    "environment to use as it is.  [default: chosen for each task]",
+    "--python VERSION|PATH",
+    "The Python for tests: a version such as 3.12, or a virtual environment to use as it is.",
+    otherwise="chosen for each task",
 )
 test_cmd = option(
-    "--test-cmd",
-    metavar="CMD",
-    help="How to run the tests: a command that starts a known runner, or any that writes JUnit XML "
-    "to `{junit}`.  [default: detected]",
+    "--test-cmd CMD",
+    "The test command: one that starts a known runner, or writes JUnit XML to `{junit}`.",
+    otherwise="detected",
 )
-scheduler = option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Do the work on this Dask scheduler's workers, and not on this machine.",
-)
-require_sandbox = option(
-    "--require-sandbox", is_flag=True, help="Stop, rather than warn, if there is no sandbox."
-)
-unsandboxed_shell = option(
-    "--unsandboxed-shell", is_flag=True, help="Let agents run commands even if there is no sandbox."
-)
-
-# Output
-
-out = option("--out", metavar="DIR", help="The folder for the CSV and traces.  [default: results]")
+scheduler = option("--scheduler ADDRESS", "Do the work on this Dask scheduler's workers.")
+require_sandbox = flag("--require-sandbox", "Stop, rather than warn, if there is no sandbox.")
+unsandboxed_shell = flag("--unsandboxed-shell", "Let agents run commands even with no sandbox.")

@@ -8,8 +8,8 @@ import click
 
 import skillbench
 from skillbench.cli import options
-from skillbench.cli.help import command
-from skillbench.cli.options import option, print_result
+from skillbench.cli.help import Heading, command
+from skillbench.cli.options import flag, option, print_result, repeatable
 
 
 def _parse_prices(
@@ -31,26 +31,15 @@ _COMPARING = [
         ["csvs"], nargs=-1, metavar="[CSV]...", callback=lambda _, __, given: given or "results"
     ),
     option(
-        "--against",
-        metavar="ARM",
-        help="The arm, model or CSV to compare the others with.  "
-        "[default: for each skill, the same model and agent without it]",
+        "--against ARM",
+        "The arm, model or CSV to compare the others with.",
+        otherwise="for each skill, the same model and agent without it",
     ),
-    option(
-        "--k",
-        type=int,
-        metavar="K",
-        help="The k of pass@k, the chance that any of k tries passes.  "
-        "[default: the usual number of repeats]",
-    ),
-    option(
-        "--price",
-        "prices",
-        multiple=True,
-        metavar="[MODEL=]IN,OUT",
+    option("--k K", "The k of pass@k.", type=int, otherwise="the usual number of repeats"),
+    repeatable(
+        "--price [MODEL=]IN,OUT",
+        "The price of a million input and output tokens, to show what a solved task costs.",
         callback=_parse_prices,
-        help="The price of a million input and output tokens, to show what a solved task costs. "
-        "Repeat it for each model.",
     ),
 ]
 
@@ -80,15 +69,8 @@ def compare(as_json: bool, **arguments: Any) -> None:
 @command(
     "report",
     *_COMPARING,
-    option(
-        "--traces/--no-traces",
-        default=True,
-        help="Include each trial's prompts, replies and patch, which quote your code.  "
-        "[default: on]",
-    ),
-    option(
-        "--out", default="report.html", show_default=True, metavar="FILE", help="The page to write."
-    ),
+    flag("--traces/--no-traces", "Include traces, which quote code.", default=True, otherwise="on"),
+    option("--out FILE", "The page to write.", default="report.html"),
     examples={
         "Report on all runs": "skillbench report",
         "Make a page to share": "skillbench report results/RUN.csv --no-traces --out share.html",
@@ -106,9 +88,9 @@ def report(**arguments: Any) -> None:
 @command(
     "show",
     click.Argument(["names"], nargs=-1, metavar="[CSV] [TASK]"),
-    option("--task", metavar="ID", help="The task to show, in place of TASK."),
-    option("--arm", metavar="ARM", help="Only this arm's trials. Needs a CSV."),
-    option("--repeat", type=int, metavar="K", help="Only this repeat, from 1. Needs a CSV."),
+    option("--task ID", "The task to show, in place of TASK."),
+    option("--arm ARM", "Only this arm's trials. Needs a CSV."),
+    option("--repeat K", "Only this repeat, from 1. Needs a CSV.", type=int),
     options.suite,
     examples={
         "List the tasks": "skillbench show",
@@ -132,20 +114,8 @@ def show(names: tuple[str, ...], task: str | None, **arguments: Any) -> None:
 
 @command(
     "notebooks",
-    option(
-        "--out",
-        default="notebooks",
-        show_default=True,
-        metavar="DIR",
-        help="The folder to copy them into.",
-    ),
-    option(
-        "--results",
-        default="results",
-        show_default=True,
-        metavar="DIR",
-        help="The folder of CSVs that they should read.",
-    ),
+    option("--out DIR", "The folder to copy them into.", default="notebooks"),
+    option("--results DIR", "The folder of CSVs that they should read.", default="results"),
     examples={"Copy them into analysis/": "skillbench notebooks --out analysis"},
 )
 def notebooks(out: str, results: str) -> None:
@@ -160,8 +130,8 @@ def notebooks(out: str, results: str) -> None:
 @command(
     "baseline",
     click.Argument(["csv"]),
-    option("--arm", metavar="ARM", help="Keep only this arm.  [default: all]"),
-    option("--out", metavar="FILE", help="The file to write.  [default: .bench/baseline.json]"),
+    option("--arm ARM", "Keep only this arm."),
+    option("--out FILE", "The file to write.", otherwise=".bench/baseline.json"),
     examples={"Accept a run of `noise`": "skillbench baseline results/RUN-noise.csv"},
 )
 def baseline(**arguments: Any) -> None:
@@ -173,66 +143,32 @@ def baseline(**arguments: Any) -> None:
     click.echo(skillbench.baseline(**arguments))
 
 
-def _growth_limit(name: str, help: str) -> click.Option:
-    return option(name, type=float, metavar="PERCENT", help=help)
-
-
 @command(
     "gate",
     click.Argument(["csv"]),
-    option_groups={
-        "Everyday options": [
-            option(
-                "--baseline",
-                metavar="FILE",
-                help="The baseline to compare with.  [default: .bench/baseline.json]",
-            ),
-            option(
-                "--arm",
-                metavar="ARM",
-                help="Check only this arm.  [default: all of the baseline's]",
-            ),
-            option(
-                "--threshold",
-                default=3.0,
-                show_default=True,
-                metavar="POINTS",
-                help="Allow a drop in score of up to this many points, out of 100.",
-            ),
-            option(
-                "--confirm",
-                is_flag=True,
-                help="Before failing, run the tasks that dropped again, and go by the new scores.",
-            ),
-        ],
-        "Further limits": [
-            option(
-                "--max-errors",
-                default=10.0,
-                show_default=True,
-                metavar="PERCENT",
-                help="Exit 3 if more than this share of the trials ended in an error.",
-            ),
-            _growth_limit("--max-token-growth", "Fail if total tokens grow by more than this."),
-            _growth_limit("--max-time-growth", "Fail if total time grows by more than this."),
-            _growth_limit("--max-call-growth", "Fail if total tool calls grow by more than this."),
-            _growth_limit(
-                "--max-bits-growth",
-                "Fail if `fix_bits` grows by more than this, and by more than chance explains.",
-            ),
-        ],
-        "Output": [
-            option("--markdown", metavar="FILE", help="Also write a summary for a pull request."),
-            option("--junit", metavar="FILE", help="Also write the result as JUnit XML."),
-            option("--svg", metavar="FILE", help="Also draw the result as a gauge."),
-            options.as_json,
-        ],
-    },
+    Heading("Everyday options"),
+    option("--baseline FILE", "The baseline to compare with.", otherwise=".bench/baseline.json"),
+    option("--arm ARM", "Check only this arm."),
+    option("--threshold POINTS", "Allow the score, out of 100, to drop by this much.", default=3.0),
+    flag("--confirm", "Before failing, run the tasks that dropped again, and use the new scores."),
+    Heading("Further limits"),
+    option("--max-errors PERCENT", "Exit 3 if errors exceed this share of trials.", default=10.0),
+    option("--max-token-growth PERCENT", "The most that total tokens may grow.", type=float),
+    option("--max-time-growth PERCENT", "The most that total time may grow.", type=float),
+    option("--max-call-growth PERCENT", "The most that total tool calls may grow.", type=float),
+    option(
+        "--max-bits-growth PERCENT",
+        "The most that `fix_bits` may grow, unless by chance.",
+        type=float,
+    ),
+    Heading("Output"),
+    option("--markdown FILE", "Also write a summary for a pull request."),
+    option("--junit FILE", "Also write the result as JUnit XML."),
+    option("--svg FILE", "Also draw the result as a gauge."),
+    options.as_json,
     examples={
         "Check a run that `score --baseline` made": "skillbench gate results/RUN.csv",
-        "In CI, look twice and leave a summary": (
-            "skillbench gate results/RUN.csv --confirm --markdown summary.md"
-        ),
+        "In CI, with a summary": "skillbench gate results/RUN.csv --confirm --markdown summary.md",
     },
 )
 def gate(as_json: bool, **arguments: Any) -> None:

@@ -1,160 +1,98 @@
 """The commands that write a run's CSV: `score`, `noise`, `smoke`, `triggers` and `regrade`."""
 
+from functools import partial
 from typing import Any
 
 import click
 
 import skillbench
 from skillbench.cli import options
-from skillbench.cli.help import OptionGroups, command
-from skillbench.cli.options import option, print_result
+from skillbench.cli.help import Heading, command
+from skillbench.cli.options import flag, option, print_result, repeatable
 
-_HARNESSES = "copilot-cli, claude-code, codex, opencode, mini-swe-agent or aider"
 _TOOL_AGENTS = "`tools`, a TOML or .agent.md file that customises it, or a harness such as codex"
 
-
-def _switch(name: str, help: str) -> click.Option:
-    """A flag that is None when left out, so that a resumed run keeps what it had."""
-    return option(name, is_flag=True, default=None, help=help)
+# A flag that is None when left out, so that a resumed run keeps what it had.
+_switch = partial(flag, default=None)
 
 
-def _score_options(*, repeats: int, variants: int, budget: str) -> OptionGroups:
+def _score_options(*, repeats: int, variants: int, budget: str) -> list[click.Option | Heading]:
     """The options of `score`, and with other defaults, of `noise`."""
-    return {
-        "Everyday options": [
-            option(
-                "--skill",
-                "skills",
-                multiple=True,
-                metavar="DIR",
-                help="Add an arm with this skill, folder of skills, or file such as AGENTS.md. "
-                "DIR@REVISION takes it from git. Repeatable.",
-            ),
-            option(
-                "--model",
-                "models",
-                multiple=True,
-                metavar="MODEL",
-                help=f"A model to run: {options.MODEL_NAMES}. Repeatable.  "
-                "[default: the pinned one, or qwen3.5-4b]",
-            ),
-            option(
-                "--agent",
-                "agents",
-                multiple=True,
-                metavar="NAME",
-                help="The agent that attempts the tasks: `edit` (one reply), `tools` (a loop of "
-                "tool calls), `reference` (the true solution), `noop` (does nothing), a TOML or "
-                f".agent.md file that customises `tools`, or a harness: {_HARNESSES}. Repeatable.  "
-                "[default: edit for mined tasks, tools for hand-written ones]",
-            ),
-            option(
-                "--repeats",
-                type=int,
-                metavar="K",
-                help=f"How many times to run each task in each arm.  [default: {repeats}]",
-            ),
-            option(
-                "--budget",
-                default=budget,
-                show_default=True,
-                metavar="TIME",
-                help="Start only the tasks that should fit in this time: 90s, 1h30m or none.",
-            ),
-            option(
-                "--resume",
-                metavar="CSV",
-                help="Finish this earlier run: do the trials that are missing or were errors.",
-            ),
-        ],
-        "Choosing tasks": [
-            option(
-                "--suite",
-                metavar="DIR",
-                help="The folder of tasks, or a skill that has an evals.json.  "
-                "[default: .bench/tasks, or if that has none, the skill's evals]",
-            ),
-            options.tasks,
-            option(
-                "--kind",
-                "kinds",
-                type=click.Choice([*options.MINED_KINDS, "written"]),
-                multiple=True,
-                help="Only tasks of this kind; written means hand-written. Repeatable.",
-            ),
-            options.tags,
-            options.paths,
-            option(
-                "--baseline",
-                metavar="FILE",
-                help="Only this baseline's tasks, for `gate`. `score` also repeats them as often "
-                "as the baseline did.",
-            ),
-        ],
-        "Skills and arms": [
-            _switch("--force-skills", "Put skills in the prompt, so the agent need not load them."),
-            _switch("--placebo", "For each --skill, add an arm with neutral text of its length."),
-            _switch("--ablate", "For each skill in a set, add an arm with all the others."),
-            option(
-                "--arm",
-                "arms",
-                multiple=True,
-                metavar="ARM",
-                help="Run only the arm with this name, such as none or a skill's. Repeatable.",
-            ),
-        ],
-        "Agents": [
-            option(
-                "--max-steps",
-                type=int,
-                metavar="N",
-                help="The most steps that an agent may take in a trial.  [default: 30]",
-            ),
-            _switch("--repair", "After a failure, show `edit` what went wrong and let it retry."),
-            options.agent_cmd,
-        ],
-        "Measuring and grading": [
-            option(
-                "--variants",
-                type=int,
-                metavar="N",
-                help="Add up to 5 more repeats, each with the prompt's words laid out another way."
-                f"  [default: {variants}]",
-            ),
-            options.seed,
-            options.judge,
-            _switch(
-                "--fix-bits",
-                "Also record `fix_bits`: how surprised the model is by the true fix. "
-                "Lower is better.",
-            ),
-            _switch("--fix-bits-only", "Record only `fix_bits`, with no replies and no tests."),
-            _switch("--no-cache", "Run and grade every trial afresh, as `noise` always does."),
-        ],
-        **options.model_settings,
-        "Where trials run": [
-            options.python,
-            options.scheduler,
-            options.require_sandbox,
-            options.unsandboxed_shell,
-        ],
-        "Output": [
-            options.out,
-            option("--label", metavar="TEXT", help="Put this in the CSV's name, after the time."),
-        ],
-    }
+    kinds = click.Choice([*options.MINED_KINDS, "written"])
+    return [
+        Heading("Everyday options"),
+        repeatable(
+            "--skill DIR",
+            "Add an arm with this skill, folder of skills, or file such as AGENTS.md. "
+            "DIR@REVISION takes it from git.",
+        ),
+        repeatable(
+            "--model MODEL",
+            f"A model: {options.MODEL_NAMES}.",
+            otherwise="the pinned one, or qwen3.5-4b",
+        ),
+        repeatable(
+            "--agent NAME",
+            "An agent: `edit` (one reply), `tools` (a loop of tool calls), `reference` (the true "
+            "solution), `noop`, a TOML or .agent.md file that customises `tools`, or a harness: "
+            "copilot-cli, claude-code, codex, opencode, mini-swe-agent or aider.",
+            otherwise="edit for mined tasks, tools for hand-written ones",
+        ),
+        option("--repeats K", "Trials of each task in each arm.", type=int, otherwise=repeats),
+        option("--budget TIME", "Start only what should fit: 90s, 1h or none.", default=budget),
+        option("--resume CSV", "Finish this run: do the trials that are missing or were errors."),
+        Heading("Choosing tasks"),
+        option(
+            "--suite DIR",
+            "The folder of tasks, or a skill that has an evals.json.",
+            otherwise=".bench/tasks, or if that has none, the skill's evals",
+        ),
+        options.tasks,
+        repeatable("--kind", "Only tasks of this kind; written means by hand.", type=kinds),
+        options.tags,
+        options.paths,
+        option("--baseline FILE", "Only this baseline's tasks. `score` takes its repeats too."),
+        Heading("Skills and arms"),
+        _switch("--force-skills", "Put skills in the prompt, so the agent need not load them."),
+        _switch("--placebo", "For each --skill, add an arm with neutral text of its length."),
+        _switch("--ablate", "For each skill in a set, add an arm with all the others."),
+        repeatable("--arm ARM", "Run only this arm, such as none or a skill's name."),
+        Heading("Agents"),
+        option("--max-steps N", "The most steps in a trial.", type=int, otherwise=30),
+        _switch("--repair", "After a failure, show `edit` what went wrong and let it retry."),
+        options.agent_cmd,
+        Heading("Measuring and grading"),
+        option(
+            "--variants N",
+            "Up to 5 more repeats, with reformatted prompts.",
+            type=int,
+            otherwise=variants,
+        ),
+        options.seed,
+        options.judge,
+        _switch("--fix-bits", "Also record `fix_bits`: how much the true fix surprises the model."),
+        _switch("--fix-bits-only", "Record only `fix_bits`, with no replies and no tests."),
+        _switch("--no-cache", "Run and grade every trial afresh, as `noise` always does."),
+        *options.model_settings,
+        Heading("Where trials run"),
+        options.python,
+        options.scheduler,
+        options.require_sandbox,
+        options.unsandboxed_shell,
+        Heading("Output"),
+        options.out,
+        option("--label TEXT", "Put this in the CSV's name, after the time."),
+    ]
 
 
 @command(
     "score",
-    option_groups=_score_options(repeats=1, variants=0, budget="30m"),
+    *_score_options(repeats=1, variants=0, budget="30m"),
     examples={
         "Does this skill help?": "skillbench score --skill skills/tdd",
         "Which model is better?": "skillbench score --model qwen3.5-4b --model qwen3.5-9b",
         "Which skills are dead weight?": "skillbench score --skill skills --ablate",
-        "Are the tasks sound? `reference` should pass all, and `noop` none": (
-            "skillbench score --agent reference --agent noop"
-        ),
+        "Are the tasks sound?": "skillbench score --agent reference --agent noop",
     },
 )
 def score(**arguments: Any) -> None:
@@ -174,7 +112,7 @@ def score(**arguments: Any) -> None:
 @command(
     "noise",
     options.as_json,
-    option_groups=_score_options(repeats=5, variants=5, budget="none"),
+    *_score_options(repeats=5, variants=5, budget="none"),
     examples={"Measure one skill's arm alone": "skillbench noise --skill skills/tdd --arm tdd"},
 )
 def noise(as_json: bool, **arguments: Any) -> None:
@@ -195,32 +133,14 @@ def noise(as_json: bool, **arguments: Any) -> None:
     options.require_sandbox,
     options.unsandboxed_shell,
     options.as_json,
-    option_groups={
-        "Everyday options": [
-            options.model,
-            option(
-                "--agent",
-                metavar="NAME",
-                help=f"The agent that attempts the task: {_TOOL_AGENTS}.  [default: tools]",
-            ),
-            options.agent_cmd,
-            option(
-                "--task",
-                metavar="ID",
-                help="A tiny task of your own, by its id or folder.  [default: write one file]",
-            ),
-            option(
-                "--repeats",
-                type=int,
-                default=5,
-                show_default=True,
-                metavar="K",
-                help="How many times to run the task.",
-            ),
-            options.seed,
-        ],
-        **options.model_settings,
-    },
+    Heading("Everyday options"),
+    options.model,
+    option("--agent NAME", f"The agent: {_TOOL_AGENTS}.", otherwise="tools"),
+    options.agent_cmd,
+    option("--task ID", "A tiny task of your own, by id or folder.", otherwise="write one file"),
+    option("--repeats K", "How many times to run the task.", default=5),
+    options.seed,
+    *options.model_settings,
     examples={
         "Try the pinned model": "skillbench smoke",
         "Try a harness on it": "skillbench smoke --agent codex --context 65536",
@@ -244,54 +164,19 @@ def smoke(as_json: bool, **arguments: Any) -> None:
     options.require_sandbox,
     options.unsandboxed_shell,
     options.as_json,
-    option_groups={
-        "Everyday options": [
-            option(
-                "--queries",
-                metavar="FILE",
-                help="A JSON list of objects, each with a `query` and whether it `should_trigger`."
-                "  [default: those in each skill's evals/ folder]",
-            ),
-            option(
-                "--workspace",
-                metavar="DIR",
-                help="The files that the agent starts with.  [default: none]",
-            ),
-            options.model,
-            option(
-                "--agent",
-                default="tools",
-                show_default=True,
-                metavar="NAME",
-                help=f"The agent that gets the queries: {_TOOL_AGENTS}.",
-            ),
-            option(
-                "--repeats",
-                type=int,
-                default=1,
-                show_default=True,
-                metavar="K",
-                help="How many times to ask each query.",
-            ),
-            option(
-                "--max-steps",
-                type=int,
-                default=3,
-                show_default=True,
-                metavar="N",
-                help="How many steps the agent has in which to load a skill.",
-            ),
-            option(
-                "--seed",
-                type=int,
-                default=0,
-                show_default=True,
-                metavar="N",
-                help="Every call's seed is derived from this.",
-            ),
-        ],
-        **options.model_settings,
-    },
+    Heading("Everyday options"),
+    option(
+        "--queries FILE",
+        "A JSON list of objects, each with a `query` and whether it `should_trigger`.",
+        otherwise="those in each skill's evals/ folder",
+    ),
+    option("--workspace DIR", "The files that the agent starts with.", otherwise="none"),
+    options.model,
+    option("--agent NAME", f"The agent: {_TOOL_AGENTS}.", default="tools"),
+    option("--repeats K", "How many times to ask each query.", default=1),
+    option("--max-steps N", "How many steps the agent has in which to load a skill.", default=3),
+    option("--seed N", "Every call's seed is derived from this.", default=0),
+    *options.model_settings,
     examples={
         "Use the queries that come with a skill": "skillbench triggers skills/tdd",
         "Use your own, on a set of skills": "skillbench triggers skills --queries queries.json",
@@ -312,13 +197,9 @@ def triggers(as_json: bool, **arguments: Any) -> None:
 @command(
     "regrade",
     click.Argument(["csv"]),
-    option(
-        "--judge",
-        metavar="MODEL",
-        help="The model that grades tasks' rubrics.  [default: the one that the run used]",
-    ),
+    option("--judge MODEL", "The model that grades rubrics.", otherwise="the run's"),
     options.suite_of_run,
-    option("--out", metavar="DIR", help="The folder for the new CSV.  [default: beside the old]"),
+    option("--out DIR", "The folder for the new CSV.", otherwise="beside the old"),
     options.require_sandbox,
     examples={"Ask a better judge": "skillbench regrade results/RUN.csv --judge qwen3.5-9b"},
 )

@@ -7,30 +7,18 @@ import click
 
 import skillbench
 from skillbench.cli import options
-from skillbench.cli.help import command
-from skillbench.cli.options import option, print_result
+from skillbench.cli.help import Heading, command
+from skillbench.cli.options import flag, option, print_result
 from skillbench.text import count, one_line, printable
 
 if TYPE_CHECKING:
     from skillbench.commands.doctor import Finding
 
 
-def _new_folder(default: str) -> click.Option:
-    return option(
-        "--out", default=default, show_default=True, metavar="DIR", help="The folder to make."
-    )
-
-
 @command(
     "demo",
-    _new_folder("skillbench-demo"),
-    option(
-        "--model",
-        default="smollm2-360m",
-        show_default=True,
-        metavar="MODEL",
-        help="The model to run, which is downloaded if need be.",
-    ),
+    option("--out DIR", "The folder to make.", default="skillbench-demo"),
+    option("--model MODEL", "The model, which is downloaded if need be.", default="smollm2-360m"),
     examples={"Run it in a new folder, skillbench-demo": "skillbench demo"},
 )
 def demo(out: str, model: str) -> None:
@@ -45,7 +33,7 @@ def demo(out: str, model: str) -> None:
 
 @command(
     "example",
-    _new_folder("skillbench-example"),
+    option("--out DIR", "The folder to make.", default="skillbench-example"),
     examples={"Copy them into playground/": "skillbench example --out playground"},
 )
 def example(out: str) -> None:
@@ -62,11 +50,7 @@ def example(out: str) -> None:
 @command(
     "doctor",
     click.Argument(["repo"], default="."),
-    option(
-        "--commit",
-        metavar="SHA",
-        help="The commit whose tests to run.  [default: the newest that changes tests]",
-    ),
+    option("--commit SHA", "The commit to test.", otherwise="the newest that changes tests"),
     options.python,
     options.test_cmd,
     options.as_json,
@@ -82,7 +66,7 @@ def doctor(as_json: bool, **arguments: Any) -> None:
     task, and exits 2 if it finds a problem.
     """
     findings = skillbench.doctor(**arguments)
-    print_result(findings, as_json, _print_findings, to_json=_findings_to_json)
+    print_result(findings, as_json, _print_findings, to_json=lambda found: list(map(vars, found)))
     if broken := [finding.part for finding in findings if finding.status == "problem"]:
         raise skillbench.SkillbenchError(f"Mend the {' and the '.join(broken)} first.")
 
@@ -92,30 +76,14 @@ def _print_findings(findings: Sequence["Finding"]) -> None:
         click.echo(f"{finding.status:<8} {finding.part:<8} {one_line(finding.text, 2000)}")
 
 
-def _findings_to_json(findings: Sequence["Finding"]) -> object:
-    return [vars(finding) for finding in findings]
-
-
 @command(
     "pin",
     click.Argument(["model"], required=False),
-    option_groups={
-        "Everyday options": [
-            option(
-                "--check",
-                is_flag=True,
-                help="Write nothing, and exit 2 unless the weights, chat template and engine here "
-                "are the pinned ones.",
-            ),
-            option("--update", is_flag=True, help="Move to the newest revision on Hugging Face."),
-            option(
-                "--chat-template",
-                metavar="FILE",
-                help="A Jinja chat template to use in place of the one in the GGUF.",
-            ),
-        ],
-        **options.model_settings,
-    },
+    Heading("Everyday options"),
+    flag("--check", "Write nothing. Exit 2 unless the weights, template and engine are as pinned."),
+    flag("--update", "Move to the newest revision on Hugging Face."),
+    option("--chat-template FILE", "A Jinja chat template to use in place of the GGUF's."),
+    *options.model_settings,
     examples={
         "Download a model and make it the default": "skillbench pin qwen3.5-9b",
         "Pin a file of your own": "skillbench pin ~/models/coder.gguf --context 16384",
@@ -144,11 +112,8 @@ def pin(**arguments: Any) -> None:
 
 @command(
     "cache",
-    option("--clear", is_flag=True, help="Empty the cache. Models and test environments stay."),
-    examples={
-        "See its size and folder": "skillbench cache",
-        "Empty it": "skillbench cache --clear",
-    },
+    flag("--clear", "Empty the cache. Models and test environments stay."),
+    examples={"See its size": "skillbench cache", "Empty it": "skillbench cache --clear"},
 )
 def cache(clear: bool) -> None:
     """Show or clear the cache of finished trials.

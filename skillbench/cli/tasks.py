@@ -8,8 +8,8 @@ import click
 
 import skillbench
 from skillbench.cli import options
-from skillbench.cli.help import command
-from skillbench.cli.options import option, print_result
+from skillbench.cli.help import Heading, command
+from skillbench.cli.options import flag, option, print_result, repeatable
 from skillbench.text import count, one_line, printable
 
 if TYPE_CHECKING:
@@ -24,64 +24,37 @@ if TYPE_CHECKING:
     click.Argument(["repo"], default="."),
     options.suite,
     options.as_json,
-    option_groups={
-        "Which commits": [
-            option(
-                "--last",
-                type=int,
-                metavar="N",
-                help="Try the last N commits, following first parents.  "
-                "[default: 100, or all with --since]",
-            ),
-            option("--since", metavar="DATE", help="Only commits from this date on: 2026-01-31."),
-            option(
-                "--commit",
-                "commits",
-                multiple=True,
-                metavar="SHA",
-                help="Only this commit. Repeatable.",
-            ),
-            options.tags,
-            options.paths,
-            option("--force", is_flag=True, help="Try commits again that were mined before."),
-        ],
-        "What to make of them": [
-            option(
-                "--kind",
-                "kinds",
-                type=click.Choice(options.MINED_KINDS),
-                multiple=True,
-                help="What a task asks for: make failing tests pass, write a test, find the fault "
-                "in a diff, or restructure code. Repeatable.  [default: fix]",
-            ),
-            option(
-                "--statement",
-                type=click.Choice(["tests", "message"]),
-                help="What a `fix` task tells the agent: the commit's message and its failing "
-                "tests, or the message and only the names that the tests need.  [default: tests]",
-            ),
-            option(
-                "--miner",
-                metavar="NAME",
-                default="replay",
-                show_default=True,
-                help="Where a task starts: at the commit's parent (replay), or at today's HEAD "
-                "with the commit undone (revert).",
-            ),
-        ],
-        "Running the tests": [
-            options.python,
-            options.test_cmd,
-            option(
-                "--jobs",
-                type=int,
-                metavar="N",
-                help="How many commits to try at once.  [default: one for each core]",
-            ),
-            options.scheduler,
-            options.require_sandbox,
-        ],
-    },
+    Heading("Which commits"),
+    option("--last N", "The last N, by first parent.", type=int, otherwise="100; all with --since"),
+    option("--since DATE", "Only commits from this date on, such as 2026-01-31."),
+    repeatable("--commit SHA", "Only this commit."),
+    options.tags,
+    options.paths,
+    flag("--force", "Try commits again that were mined before."),
+    Heading("What to make of them"),
+    repeatable(
+        "--kind",
+        "The task: make failing tests pass, write a test, find a diff's fault, or restructure.",
+        type=click.Choice(options.MINED_KINDS),
+        otherwise="fix",
+    ),
+    option(
+        "--statement",
+        "What a `fix` task shows with the message: the failing tests, or only the names they need.",
+        type=click.Choice(["tests", "message"]),
+        otherwise="tests",
+    ),
+    option(
+        "--miner NAME",
+        "Start a task at the commit's parent (replay), or at HEAD with the commit undone (revert).",
+        default="replay",
+    ),
+    Heading("Running the tests"),
+    options.python,
+    options.test_cmd,
+    option("--jobs N", "How many commits to try at once.", type=int, otherwise="one for each core"),
+    options.scheduler,
+    options.require_sandbox,
     examples={
         "Mine this repository's last 100 commits": "skillbench mine",
         "Look further back, at one folder": "skillbench mine --last 500 --path src/parser",
@@ -125,13 +98,7 @@ def print_new_tasks(tasks: Sequence["MinedTask"], source: str, reasons: Iterable
 @command(
     "new",
     click.Argument(["name"]),
-    option(
-        "--skill",
-        "skills",
-        multiple=True,
-        metavar="NAME",
-        help="A skill that the task is meant to exercise. Repeatable.",
-    ),
+    repeatable("--skill NAME", "A skill that the task is meant to exercise."),
     options.suite,
     examples={"Start a task about planning": "skillbench new plan-first --skill planning"},
 )
@@ -148,16 +115,13 @@ def new(**arguments: Any) -> None:
 
 @command(
     "check",
-    option("--prune", is_flag=True, help="Delete the stale tasks, instead of marking them."),
+    flag("--prune", "Delete the stale tasks, instead of marking them."),
     options.suite,
     options.tasks,
     options.python,
     options.require_sandbox,
     options.as_json,
-    examples={
-        "Mark the stale tasks": "skillbench check",
-        "Delete them": "skillbench check --prune",
-    },
+    examples={"Mark stale tasks": "skillbench check", "Delete them": "skillbench check --prune"},
 )
 def check(as_json: bool, **arguments: Any) -> None:
     """Find the mined tasks that no longer work.
