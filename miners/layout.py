@@ -80,12 +80,10 @@ class Layout:
         settings = _pytest_settings_by_folder(tree)
         configured = [_words(found.get("python_files")) for found in settings.values()]
         patterns = [pattern for words in configured for pattern in words]
-        uses_defaults = not configured or not all(configured)
-        if uses_defaults:
-            patterns += _DEFAULT_PATTERNS
         self._module_patterns = [*patterns, "tests.py"]
-        if uses_defaults:
-            self._module_patterns += _UNITTEST_PATTERNS
+        if not configured or not all(configured):  # some project leaves it to pytest
+            patterns += _DEFAULT_PATTERNS
+            self._module_patterns += _DEFAULT_PATTERNS + _UNITTEST_PATTERNS
         # These mark a test even outside a test folder, which a catch-all pattern can't.
         self._specific_patterns = [pattern for pattern in patterns if pattern != "*.py"]
         self._test_folders = self._folders_with_tests() | _test_paths(settings)
@@ -95,7 +93,7 @@ class Layout:
             for folder, name in map(posixpath.split, tree)
             if name.lower() == "skill.md" and f"{folder}/__init__.py" not in tree
         }
-        self._packages = {path.partition("/")[0] for path in tree if _is_top_package(path)}
+        self._packages = {posixpath.dirname(p) for p in tree if p.endswith("/__init__.py")}
         self.test_modules = sorted(filter(self.is_test_module, tree))
 
     def role(self, path: str) -> Role:
@@ -193,10 +191,6 @@ def _test_paths(settings: dict[str, dict[str, Any]]) -> set[str]:
         for name in _words(found.get("testpaths"))
     }
     return {folder for folder in folders if _TEST_WORD.search(posixpath.basename(folder))}
-
-
-def _is_top_package(path: str) -> bool:
-    return path.count("/") == 1 and path.endswith("/__init__.py")
 
 
 def _is_named_for_tests(folder: str, tree: Tree) -> bool:

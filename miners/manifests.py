@@ -14,9 +14,13 @@ from miners.tree import Tree
 MAX_CACHED = 32_000  # characters; a longer file, such as a lock, is parsed each time
 
 
+def text_at(tree: Tree, path: str) -> str:
+    return tree[path].text() if path in tree else ""
+
+
 def toml_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
     """The table under `keys` in a TOML file. It is cached, so don't change it."""
-    text = tree[path].text() if path in tree else ""
+    text = text_at(tree, path)
     parse = _cached_toml if len(text) <= MAX_CACHED else _toml
     return table(parse(text), *keys)
 

@@ -20,14 +20,12 @@ class Conflict(Exception):
 
 
 def find(history: History, commit: Commit) -> Candidate | Skipped:
-    """Propose to undo `commit`'s source change on HEAD."""
-    found = examine(history, commit)
-    return found if isinstance(found, Skipped) else onto(history, found, history.commit())
-
-
-def onto(history: History, candidate: Candidate, head: Commit) -> Candidate | Skipped:
-    """Move `candidate` to `head`, following the files that have been renamed since."""
-    commit, today = candidate.commit, history.tree(head.id)
+    """Propose to undo `commit`'s source change on HEAD, following files that were renamed since."""
+    candidate = examine(history, commit)
+    if isinstance(candidate, Skipped):
+        return candidate
+    head = history.commit()
+    today = history.tree(head.id)
     old, new = history.tree(commit.parents[0]), history.tree(commit.id)
     test_modules = [path for selection in candidate.selections for path in selection]
     paths = [*candidate.source, *candidate.docs, *test_modules]

@@ -102,18 +102,16 @@ def _remedy(report: Report, spec: EnvironmentSpec, host: Host) -> str:
     if spec.runner == "junit" and not report.session and report.loaded and "Error" not in text:
         return "The command wrote no JUnit XML. Make it write that to `{junit}`."
     if spec.language == "python":
-        place = (
-            f"to `tests.requirements` in {CONFIG}" if spec.requirements else "to the environment"
-        )
+        place = f"`tests.requirements` in {CONFIG}" if spec.requirements else "the environment"
         if plugins := missing_plugins(text):
-            return f"Add {' and '.join(plugins)} {place}."
+            return f"Add {' and '.join(plugins)} to {place}."
         if modules := missing_modules(text):
             return (
-                f"Add the package that provides `{modules[0]}` {place}, or if a build step makes "
-                f"it, give that as `tests.setup`. {offer}"
+                f"Add the package that provides `{modules[0]}` to {place}, or if a build step "
+                f"makes it, give that as `tests.setup`. {offer}"
             ).strip()
         if re.search(r"unrecognized arguments|Unknown config option|fixture '\w+' not found", text):
-            return f"A pytest plugin is missing. Add it {place}. {offer}".strip()
+            return f"A pytest plugin is missing. Add it to {place}. {offer}".strip()
     for pattern, advice in _ADVICE.items():
         if re.search(pattern, text, re.MULTILINE):
             return f"{advice} in {CONFIG}."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from skillbench.text import one_line, parse_json, printable
@@ -55,11 +56,9 @@ class Report:
         """Read the events that our own reporters write, one JSON object to a line."""
         report = cls()
         for line in lines:
-            try:
+            with suppress(ValueError, KeyError, TypeError):  # a killed process leaves half a line
                 event = parse_json(line)
                 report._add(event["event"], str(event.get("id")), str(event.get("text", "")))
-            except (ValueError, KeyError, TypeError):
-                continue  # a killed process leaves half a line
         return report
 
     def normalize(self, folder: str, wanted: Callable[[str], bool]) -> None:

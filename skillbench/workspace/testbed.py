@@ -13,7 +13,6 @@ from threading import Event
 from miners.languages import Language
 from miners.tree import Tree, overlay, subtree
 from skillbench.config import Access
-from skillbench.text import one_line
 from skillbench.workspace import services
 from skillbench.workspace.environments.base import BUILD, BuildStep, Environment
 from skillbench.workspace.environments.cache import TIMEOUT, SetupError
@@ -150,7 +149,7 @@ class Testbed:
             script = self._in_project(step.script)
             finished = self.run(script, scratch, self.host.settings, timeout=TIMEOUT)
             if finished.exit_code or (scratch.host / BUILD).is_symlink():
-                complaint = one_line(Report(output=finished.output).complaint())
+                complaint = Report(output=finished.output).complaint()
                 raise SetupError(f"The project's own build fails: {complaint}")
             step.keep(scratch.host / BUILD, folder)
 
@@ -176,19 +175,13 @@ class Testbed:
         self, tree: Tree, selection: Selection, scratch: Scratch, timeout: float | None
     ) -> tuple[Finished, Report]:
         runner, folder = RUNNERS[self.spec.runner], self.spec.folder
-        invocation = Invocation(
-            tree=subtree(tree, folder),
-            selection=selection,
-            command=self.spec.test_cmd,
-            packages=self.environment.packages,
-            scratch=scratch,
-            folder=folder,
-        )
-        script = self._in_project(runner.script(invocation))
+        command, packages = self.spec.test_cmd, self.environment.packages
+        run = Invocation(subtree(tree, folder), selection, command, packages, scratch, folder)
+        script = self._in_project(runner.script(run))
         files = [posixpath.join(folder, file) for file in selection.files]
         with self.environment.caching(scratch, tree, files):
             finished = self.run(script, scratch, self.host.settings, timeout=timeout)
-        return finished, runner.read(invocation, finished)
+        return finished, runner.read(run, finished)
 
     def _scrub(self, report: Report, scratch: Scratch) -> None:
         """Take the user's secrets and this run's paths out of every text in `report`."""

@@ -13,20 +13,18 @@ from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, is_safe
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
 
-MAX_CHANGED_FILES = 2_000
-MAX_CHANGED_BYTES = 64 * MB
+log = logging.getLogger(__name__)
+
+MAX_CHANGED_FILES, MAX_CHANGED_BYTES = 2_000, 64 * MB  # of an edit
+MAX_FILES, MAX_BYTES = 2_000, 64 * MB  # of a folder that is read whole
 MAX_DEPTH = 64
 
 # What tools leave behind. These count as an edit only if the tree already had the name.
 LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
 LITTER |= {".venv", "node_modules", ".coverage"}
+IGNORED = {*LITTER, ".git", ".DS_Store", ".bench"}  # in a folder that is read whole
 
 _FIXED_TIME = 946684800  # 2000-01-01, so that a starting commit's id depends only on its files
-
-log = logging.getLogger(__name__)
-MAX_FOLDER_FILES = 2_000
-MAX_FOLDER_BYTES = 64 * MB
-IGNORED = {*LITTER, ".git", ".DS_Store", ".bench"}
 
 
 class TooManyChanges(Exception):
@@ -143,17 +141,12 @@ def read_folder(folder: Path) -> Tree:
                 log.warning("%s links to no file in %s, and is left out.", path, folder.name)
             elif path.is_file() and is_safe(name):
                 size += path.stat().st_size
-                if size <= MAX_FOLDER_BYTES:
+                if size <= MAX_BYTES:
                     files[name] = read_file(path)
-            if (
-                size > MAX_FOLDER_BYTES
-                or len(files) > MAX_FOLDER_FILES
-                or name.count("/") > MAX_DEPTH
-            ):
+            if size > MAX_BYTES or len(files) > MAX_FILES or name.count("/") > MAX_DEPTH:
                 raise SkillbenchError(
-                    f"{folder} is over the limit of {MAX_FOLDER_FILES:,} files, "
-                    f"{MAX_FOLDER_BYTES // MB} MB or {MAX_DEPTH} levels. "
-                    "Keep in it only what it needs."
+                    f"{folder} is over the limit of {MAX_FILES:,} files, {MAX_BYTES // MB} MB or "
+                    f"{MAX_DEPTH} levels. Keep in it only what it needs."
                 )
     return files
 

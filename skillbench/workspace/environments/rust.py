@@ -57,8 +57,7 @@ def _vendor(tree: Tree, project: str, folder: Path) -> None:
         write_tree(tree, copy)
         vendor = ["cargo", "vendor", "--respect-source-config", str(folder / "vendor")]
         (folder / "config.toml").write_text(run_tool(vendor, copy / project))
-        (folder / "sysroot").write_text(
-            run_tool(["rustc", "--print=sysroot"], copy / project).strip()
-        )
+        sysroot = run_tool(["rustc", "--print=sysroot"], copy / project)
+        (folder / "sysroot").write_text(sysroot.strip())
         locks = files_under(copy, "Cargo.lock")
         write_tree({path: locks[path] for path in locks.keys() - tree.keys()}, folder / "locks")

@@ -90,11 +90,8 @@ class BytecodeCompiler:
             blob = tree.get(module.path)
             contents = blob.id if blob else module.path  # the environment's files don't change
             wanted[self.python, module.is_rewritten, contents] = module, blob
-        missing = {
-            key: item
-            for key, item in wanted.items()
-            if self.store.get(key) is None and _work(*item)
-        }
+        uncached = {key: item for key, item in wanted.items() if self.store.get(key) is None}
+        missing = {key: item for key, item in uncached.items() if _work(*item)}
         if sum(_work(*item) for item in missing.values()) >= MIN_WORK:
             for key, record in zip(missing, self._compile(list(missing.values())), strict=True):
                 self.store.put(key, record)

@@ -14,7 +14,6 @@ from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import installed, interpreters, uv
 from skillbench.workspace.python.bytecode import BytecodeCompiler
-from skillbench.workspace.python.installed import compiled_catalogs
 from skillbench.workspace.python.interpreters import Interpreter
 from skillbench.workspace.python.requirements import LocalPackages
 from skillbench.workspace.sandbox import Scratch
@@ -40,7 +39,7 @@ class PythonEnvironment(Environment):
             self.build_step = installed.wheel_build(local.main, tree, interpreter.python)
 
     def generated(self, tree: Tree) -> Tree:
-        files = dict(compiled_catalogs(tree))
+        files = dict(installed.compiled_catalogs(tree))
         for project in self._projects:
             files |= installed.version_file(project, project.version or self._version)
         if self.build_output:

@@ -107,15 +107,13 @@ def _place(project: PythonProject, name: str, tree: Tree) -> str | None:
 
 def compiled_catalogs(tree: Tree) -> Tree:
     """The gettext .mo files that `tree` lacks, made from its .po files."""
-    sources = {
-        path.removesuffix(".po") + ".mo": blob for path, blob in tree.items() if _is_catalog(path)
-    }
-    compiled = {path: _compile(blob) for path, blob in sources.items() if path not in tree}
-    return {path: blob for path, blob in compiled.items() if blob}
-
-
-def _is_catalog(path: str) -> bool:
-    return path.endswith(".po") and "/LC_MESSAGES/" in path and not path.startswith("doc")
+    found = {}
+    for path, blob in tree.items():
+        if path.endswith(".po") and "/LC_MESSAGES/" in path and not path.startswith("doc"):
+            target = path.removesuffix(".po") + ".mo"
+            if target not in tree and (compiled := _compile(blob)):
+                found[target] = compiled
+    return found
 
 
 @lru_cache(maxsize=1024)

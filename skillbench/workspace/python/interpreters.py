@@ -7,8 +7,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Container
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -16,7 +14,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from skillbench.errors import SkillbenchError
-from skillbench.storage import located
+from skillbench.storage import Record, located
 from skillbench.text import one_line
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.python import uv
@@ -38,11 +36,10 @@ print(json.dumps({
 """
 
 
-@dataclass(frozen=True)
-class Interpreter:
+class Interpreter(Record):
     """A Python, or a virtual environment, as it describes itself."""
 
-    python: Path
+    python: Path  # the real program, since a shim would fail in the sandbox
     version: str
     prefix: Path
     base_prefix: Path
@@ -91,7 +88,7 @@ def best_for(project: PythonProject, day: date) -> Interpreter:
     """The Python to test `project` with, as it was on `day`."""
     *preferred, last = ranked_versions(project, day, _installed())
     for version in preferred:
-        if python := _downloaded(version):
+        if python := uv.get_python(version):
             return describe(python)
     return find(last)
 
@@ -118,7 +115,7 @@ def ranked_versions(project: PythonProject, day: date, installed: Container[str]
 
 def find(request: str) -> Interpreter:
     """An interpreter for a version such as `3.12`, or anything else that uv understands."""
-    if python := _installed().get(request) or _downloaded(request):
+    if python := _installed().get(request) or uv.get_python(request):
         return describe(python)
     raise SetupError(
         f"Python {request} is not installed and could not be downloaded. Install it, "
@@ -146,9 +143,7 @@ def named(choice: str | None, root: Path) -> Interpreter | None:
 @cache
 def _installed() -> dict[str, Path]:
     """By minor version. The running Python is preferred, then pyenv's, then those uv finds."""
-    found: dict[str, Path] = {}
-    with suppress(SetupError):
-        found |= uv.installed_pythons()
+    found = uv.installed_pythons()
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
     for python in sorted(pyenv.glob("3.*/bin/python")):
         if match := re.fullmatch(r"(3\.\d+)\.\d+", python.parts[-3]):
@@ -156,33 +151,17 @@ def _installed() -> dict[str, Path]:
     return found | {f"3.{sys.version_info.minor}": Path(sys.executable).resolve()}
 
 
-@cache
-def _downloaded(request: str) -> Path | None:
-    try:
-        return uv.get_python(request)
-    except SetupError:
-        return None
-
-
 def _describe(python: Path) -> Interpreter:
     done = subprocess.run(
         [python, "-I", "-B", "-c", _DESCRIBE], capture_output=True, text=True, errors="replace"
     )
     try:
-        facts = json.loads(done.stdout.splitlines()[-1])
+        return Interpreter.model_validate(json.loads(done.stdout.splitlines()[-1]))
     except (ValueError, IndexError) as error:
         raise SetupError(
             f"{python} is not a working Python 3 ({one_line(done.stderr) or 'no answer'}). "
             "Name another with --python."
         ) from error
-    return Interpreter(
-        python=Path(facts["python"]),  # the real program, since a shim would fail in the sandbox
-        version=facts["version"],
-        prefix=Path(facts["prefix"]),
-        base_prefix=Path(facts["base_prefix"]),
-        sites=tuple(map(Path, facts["sites"])),
-        modules=frozenset(facts["modules"]),
-    )
 
 
 describe = cache(_describe)

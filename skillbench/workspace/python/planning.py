@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
@@ -74,10 +73,10 @@ def best_testbed(
     more: list[str] = []
     can_build = not host.settings.setup  # a set-up command does its own building
     for _ in range(MAX_ADDITIONS):
-        missing = missing_parts(report, local)
-        if new := [item for item in missing.requirements if item not in more]:
+        requirements, needs_build = _missing_parts(report, local)
+        if new := [item for item in requirements if item not in more]:
             more += new
-        elif can_build and not draft.build and (missing.build or _may_lack_extension(report, tree)):
+        elif can_build and not draft.build and (needs_build or _may_lack_extension(report, tree)):
             draft = draft.model_copy(update={"build": True})
         else:
             break
@@ -126,12 +125,8 @@ def plan(
     full = [*core, *local.declared.tests]
     day = max(day, base.supported_from)
     # The most faithful to the commit comes first. What `core` leaves out can be added later.
-    choices: list[tuple[list[str], list[str], date | None]] = [
-        (full, [], day),
-        (core, [], day),
-        (full, [], None),
-        (core, [], None),
-    ]
+    choices: list[tuple[list[str], list[str], date | None]]
+    choices = [(full, [], day), (core, [], day), (full, [], None), (core, [], None)]
     if local.locked:
         choices.insert(0, (full, local.locked, day))
     errors = []
@@ -162,19 +157,14 @@ def as_recorded(choice: str | None, root: Path) -> str | None:
     return version[0] if version else None
 
 
-@dataclass(frozen=True)
-class MissingParts:
-    """What an environment would need for a run's errors to go away."""
+def _missing_parts(report: Report, local: LocalPackages) -> tuple[list[str], bool]:
+    """The requirements that a run lacked, and whether it lacked what the project's build may make.
 
-    requirements: list[str]
-    build: bool  # one of the project's own modules is missing, and its build may make it
-
-
-def missing_parts(report: Report, local: LocalPackages) -> MissingParts:
-    """Names only packages that the project declares, or well-known test tools. Never a guess."""
+    Only packages that the project declares are named, or well-known test tools. Never a guess.
+    """
     text = report.all_complaints()
     own = {name.partition(".")[0] for project in local.projects for name in project.packages}
-    missing = {name.partition(".")[0] for name in _NO_MODULE.findall(text)}
+    missing = {name.partition(".")[0] for name in missing_modules(text)}
     incomplete = {name.partition(".")[0] for name in _NO_NAME.findall(text)}
     declared = {name_of(item): item for item in [*local.locked, *local.declared.anywhere]}
     declared = {"setuptools": "setuptools<81", "mock": "mock"} | declared  # 81 has no pkg_resources
@@ -187,7 +177,7 @@ def missing_parts(report: Report, local: LocalPackages) -> MissingParts:
     wanted |= {declared.get(plugin, plugin) for plugin in missing_plugins(text)}
     may_be_extension = any(name.startswith("_") for name in missing) and not wanted
     is_own = not own.isdisjoint(missing | incomplete)
-    return MissingParts(sorted(wanted), build=is_own or may_be_extension)
+    return sorted(wanted), is_own or may_be_extension
 
 
 def missing_modules(text: str) -> list[str]:

@@ -3,7 +3,6 @@
 import ast
 import posixpath
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +49,7 @@ class PythonProject:
         python = fields.get("requires-python") or fields.get("python_requires")
         poetry_python = str(table(tool, "poetry", "dependencies").get("python", "*"))
         minors = re.findall(r"Python :: 3\.(\d+)", str(fields.get("classifiers")))
-        roots, version_file = _import_roots(tree, tool), _version_file(tool, setup)
+        roots, version_file = _import_roots(tree, tool, setup), _version_file(tool, setup)
         return cls(
             folder=folder,
             name=str(fields.get("name") or fields.get("dist-name") or fields.get("module") or ""),
@@ -147,26 +146,22 @@ def _entry_points(
     return groups | {"console_scripts": groups.get("console_scripts", {}) | scripts}
 
 
-def _import_roots(tree: Tree, tool: dict[str, Any]) -> list[str]:
+def _import_roots(tree: Tree, tool: dict[str, Any], setup: dict[str, Any]) -> list[str]:
     """The declared source folders that really hold code, and last the project's own folder."""
-
-    def declared() -> Iterator[str]:
-        yield from lines(table(tool, "setuptools", "package-dir").get(""))
-        yield from lines(table(tool, "setuptools", "packages", "find").get("where"))
-        yield from lines(table(setup_arguments(tree), "package_dir").get(""))
-        yield from lines(ini_at(tree, "setup.cfg", "options.packages.find").get("where"))
-        yield from re.findall(
-            r"(?m)^\s*=\s*(\S+)", ini_at(tree, "setup.cfg", "options").get("package_dir", "")
-        )
-        for package in tables(table(tool, "poetry").get("packages")):
-            yield from lines(package.get("from"))
-        wheel = table(tool, "hatch", "build", "targets", "wheel")
-        yield from map(posixpath.dirname, lines(wheel.get("packages")))
-        yield from lines(table(tool, "maturin").get("python-source"))
-        if "src/__init__.py" not in tree:
-            yield "src"
-
-    folders = dict.fromkeys(map(posixpath.normpath, declared()))
+    package_dir = ini_at(tree, "setup.cfg", "options").get("package_dir", "")
+    wheel = table(tool, "hatch", "build", "targets", "wheel")
+    settings = [
+        table(tool, "setuptools", "package-dir").get(""),
+        table(tool, "setuptools", "packages", "find").get("where"),
+        table(setup, "package_dir").get(""),
+        ini_at(tree, "setup.cfg", "options.packages.find").get("where"),
+        re.findall(r"(?m)^\s*=\s*(\S+)", package_dir),
+        *(package.get("from") for package in tables(table(tool, "poetry").get("packages"))),
+        [posixpath.dirname(package) for package in lines(wheel.get("packages"))],
+        table(tool, "maturin").get("python-source"),
+        None if "src/__init__.py" in tree else "src",
+    ]
+    folders = dict.fromkeys(posixpath.normpath(f) for setting in settings for f in lines(setting))
     code = [path for path in tree if path.endswith(".py")]
     return [*(f for f in folders if any(path.startswith(f + "/") for path in code)), "."]
 

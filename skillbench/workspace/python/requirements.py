@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -76,7 +77,7 @@ class LocalPackages:
                     projects.append(others.pop(name))
 
         def external(lists: Iterable[list[str]]) -> list[str]:
-            merged = {item for items in lists for item in items}
+            merged = set(chain.from_iterable(lists))
             return sorted(item for item in merged if name_of(item) not in local_names)
 
         # A workspace keeps its lock and its indexes above its members.
@@ -158,10 +159,8 @@ def _labelled_sets(tree: Tree, pyproject: dict[str, Any]) -> Iterator[tuple[str,
     for label, items in table(tool, "pdm", "dev-dependencies").items():
         yield label, lines(items)
     for label, env in table(tool, "hatch", "envs").items():
-        items = [
-            line for key, value in table(env).items() if "depend" in key for line in lines(value)
-        ]
-        yield label.replace("default", "dev"), items
+        lists = (lines(value) for key, value in table(env).items() if "depend" in key)
+        yield label.replace("default", "dev"), list(chain.from_iterable(lists))
     for path in filter(_REQUIREMENTS_FILE.fullmatch, tree):
         yield re.sub(r"^tests?/requirements.txt$", "test", path), list(_file(tree, path))
     yield "optional", _poetry(table(tool, "poetry", "dependencies"), optional=True)

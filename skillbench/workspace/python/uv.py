@@ -6,16 +6,17 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from miners.manifests import tables, toml_at
+from miners.manifests import tables, text_at, toml_at
 from miners.tree import Tree
 from skillbench.storage import cache_dir
 from skillbench.workspace.environments.cache import SetupError, run_tool
@@ -26,7 +27,10 @@ MAX_EXEMPTIONS = 20  # packages with no upload date; with more, the index has no
 
 def installed_pythons() -> dict[str, Path]:
     """The newest final release of CPython for each minor version, such as `3.12`."""
-    listed = json.loads(_uv("python", "list", "--only-installed", "--output-format=json"))
+    try:
+        listed = json.loads(_uv("python", "list", "--only-installed", "--output-format=json"))
+    except SetupError:
+        return {}
     return {
         "{major}.{minor}".format(**found["version_parts"]): Path(found["path"])
         for found in reversed(listed)
@@ -35,14 +39,16 @@ def installed_pythons() -> dict[str, Path]:
     }
 
 
-def get_python(request: str) -> Path:
-    """An installed Python, or failing that, a downloaded one."""
+@cache
+def get_python(request: str) -> Path | None:
+    """An installed Python, or failing that, a downloaded one. None if neither can be had."""
     find = ["python", "find", "--system", "--no-project", request]
-    try:
+    with suppress(SetupError):
         return Path(_uv(*find).strip())
-    except SetupError:
+    with suppress(SetupError):
         _uv("python", "install", "--no-bin", request)
         return Path(_uv(*find).strip())
+    return None
 
 
 def resolve(
@@ -109,27 +115,24 @@ def _uv(*arguments: str, stdin: str = "", indexes: Sequence[str] = ()) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(folder / "uv")}
     argv = [find_uv_bin(), "--no-progress", "--color=never", *arguments]
-    return run_tool(argv, folder, env | index_variables(indexes), stdin)
+    return run_tool(argv, folder, env | _index_variables(indexes), stdin)
 
 
 def project_indexes(tree: Tree) -> list[str]:
     """The indexes that a project names, as `url`, or as `name=url` so that uv finds its login."""
-
-    def named() -> Iterator[str]:
-        uv = toml_at(tree, "uv.toml") or toml_at(tree, "pyproject.toml", "tool", "uv")
-        poetry = toml_at(tree, "pyproject.toml", "tool", "poetry")
-        for index in [*tables(uv.get("index")), *tables(poetry.get("source"))]:
-            name = re.sub(r"[^\w.-]", "-", str(index.get("name", "")))
-            yield f"{name}={index.get('url')}".removeprefix("=")
-        yield str(uv.get("index-url"))
-        if "requirements.txt" in tree:
-            text = tree["requirements.txt"].text()
-            yield from re.findall(r"(?m)^(?:-i|--(?:extra-)?index-url)[ =]+(\S+)", text)
-
-    return [index for index in named() if re.fullmatch(r"([\w.-]+=)?(https?|file)://\S+", index)]
+    uv = toml_at(tree, "uv.toml") or toml_at(tree, "pyproject.toml", "tool", "uv")
+    poetry = toml_at(tree, "pyproject.toml", "tool", "poetry")
+    found = []
+    for index in [*tables(uv.get("index")), *tables(poetry.get("source"))]:
+        name = re.sub(r"[^\w.-]", "-", str(index.get("name", "")))
+        found.append(f"{name}={index.get('url')}".removeprefix("="))
+    found.append(str(uv.get("index-url")))
+    requirements = text_at(tree, "requirements.txt")
+    found += re.findall(r"(?m)^(?:-i|--(?:extra-)?index-url)[ =]+(\S+)", requirements)
+    return [index for index in found if re.fullmatch(r"([\w.-]+=)?(https?|file)://\S+", index)]
 
 
-def index_variables(indexes: Sequence[str]) -> dict[str, str]:
+def _index_variables(indexes: Sequence[str]) -> dict[str, str]:
     """The variables that give uv `indexes`, and pip's settings unless uv has an index of its own.
 
     Addresses may hold passwords, so they are passed this way and never written down.
@@ -167,9 +170,8 @@ def _pip_settings() -> dict[str, str]:
     for file in _pip_files():
         with suppress(OSError, configparser.Error):
             parser.read_string(read_file(file).text())
-    found = []
-    for section in filter(parser.has_section, ["global", "install"]):
-        found += parser.items(section)
+    sections = filter(parser.has_section, ["global", "install"])
+    found = [item for section in sections for item in parser.items(section)]
     for name, value in os.environ.items():
         if name.startswith("PIP_"):
             found.append((name.removeprefix("PIP_"), value))

@@ -2,9 +2,9 @@
 
 To add one:
 
-1. Write a module here that makes a `base.Runner`. `pytest.py` is the shortest example.
+1. Write a module here with the functions of a `base.Runner`. `pytest.py` is the shortest example.
 2. Add its name to `RunnerName` in `environments/spec.py`, so that a task may record it.
-3. List it in `RUNNERS` in `registry.py`.
+3. Give it a line in `RUNNERS` in `registry.py`.
 
 A tool that can write JUnit XML needs no runner of its own: `junit.py` reads that.
 """

@@ -8,7 +8,6 @@ from pathlib import Path
 from miners.languages import Language, language_of
 from miners.tree import Tree
 from skillbench.storage import MB
-from skillbench.workspace.environments.spec import RunnerName
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
 from skillbench.workspace.sandbox import Scratch
@@ -59,10 +58,6 @@ class Invocation:
     folder: str  # the project's, in the repository
 
     @property
-    def cwd(self) -> Path:
-        return self.scratch.inside / "tree" / self.folder
-
-    @property
     def report_path(self) -> Path:
         return self.scratch.inside / "io" / "report"
 
@@ -79,7 +74,6 @@ class Invocation:
 class Runner:
     """How to start one testing tool, and how to read what it reports."""
 
-    name: RunnerName
     script: Callable[[Invocation], str]  # shell code that runs at least the selected tests
     read: Callable[[Invocation, Finished], Report]  # must not raise, however damaged the report
     language: Language | None = None  # None if it serves any

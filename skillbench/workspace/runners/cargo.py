@@ -9,7 +9,7 @@ import shlex
 from miners.manifests import toml_at
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import MAX_TEXT, Invocation, Runner, has_started
+from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started
 
 DOCTESTS = "doctests"  # takes the place of the file in a doctest's id
 
@@ -20,7 +20,7 @@ _TOTALS = re.compile(r"^test result: \w+\. (\d+) passed; ", re.MULTILINE)
 _DETAILS = re.compile(r"^---- (.+?)(?: \(line \d+\))? stdout ----$", re.MULTILINE)
 
 
-def _script(run: Invocation) -> str:
+def script(run: Invocation) -> str:
     command, _, extra = (run.command or "cargo test").partition(" -- ")
     selection = run.selection
     filters = []
@@ -54,7 +54,7 @@ def _targets(run: Invocation) -> list[str]:
     return list(dict.fromkeys(options))
 
 
-def _read(run: Invocation, finished: Finished) -> Report:
+def read(run: Invocation, finished: Finished) -> Report:
     text = run.report_text()
     building, *parts = _HEADER.split(text)
     report = Report(loaded=has_started(finished), session=bool(parts))
@@ -91,6 +91,3 @@ def _read_target(file: str, text: str, report: Report) -> None:
     totals = _TOTALS.findall(text)
     if totals and int(totals[-1]) == len(passed):
         report.passed.update(passed)
-
-
-CARGO_TEST = Runner("cargo", _script, _read, language="rust", pattern=r"\bcargo( \+\S+)? test\b")

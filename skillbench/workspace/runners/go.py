@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from miners.manifests import table
+from miners.manifests import table, text_at
 from skillbench.text import parse_json
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import HUNG, Report
-from skillbench.workspace.runners.base import MAX_TEXT, Invocation, Runner, has_started
+from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started
 
 MAX_FILTER = 100_000  # characters; Linux allows little more in one argument
 
@@ -20,7 +20,7 @@ _TEST = re.compile(r"^func ((?:Test|Example|Fuzz)\w*)\(", re.MULTILINE)
 _PROGRESS = re.compile(r"\s*(=== [A-Z]+|--- [A-Z]+:) ")
 
 
-def _script(run: Invocation) -> str:
+def script(run: Invocation) -> str:
     selection = run.selection
     if selection.only:  # a subtest is run by running its parent
         wanted = {test.partition("::")[2].partition("/")[0] for test in selection.only}
@@ -40,7 +40,7 @@ def _script(run: Invocation) -> str:
     return f"{command} {shlex.join([*options, *folders])} > {shlex.quote(str(run.report_path))}"
 
 
-def _read(run: Invocation, finished: Finished) -> Report:
+def read(run: Invocation, finished: Finished) -> Report:
     report, tests, module = Report(loaded=has_started(finished)), _tests(run), _module(run)
     printed: dict[str, str] = defaultdict(str)  # by test, or by folder
     running: dict[str, str] = {}  # test -> folder
@@ -105,9 +105,5 @@ def _tests(run: Invocation) -> dict[tuple[str, str], str]:
 
 
 def _module(run: Invocation) -> str:
-    text = run.tree["go.mod"].text() if "go.mod" in run.tree else ""
-    found = re.search(r'^module\s+"?([^\s"]+)', text, re.MULTILINE)
+    found = re.search(r'^module\s+"?([^\s"]+)', text_at(run.tree, "go.mod"), re.MULTILINE)
     return found[1] if found else ""
-
-
-GO_TEST = Runner("go", _script, _read, language="go", pattern=r"\bgo test\b")

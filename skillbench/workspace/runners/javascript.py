@@ -15,18 +15,12 @@ from skillbench.workspace import injected
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import (
-    MAX_TEXT,
-    Invocation,
-    Runner,
-    has_started,
-    read_events,
-)
+from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started
 
 # What starts each tool in a shell command.
-_JEST = r"\bjest(\.js)?(\s|$)|\breact-scripts test\b"
-_VITEST = r"\bvitest(\s|$)"
-_NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
+JEST = r"\bjest(\.js)?(\s|$)|\breact-scripts test\b"
+VITEST = r"\bvitest(\s|$)"
+NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
 _MOCHA = r"\b_?mocha(\s|$)"
 
 _TEST_SCRIPT = re.compile(
@@ -53,7 +47,7 @@ def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
     spec = EnvironmentSpec(language="javascript", runner="node:test", folder=folder)
     if any(re.search(r"""["']node:test["']""", tree[file].text()) for file in files):
         return spec
-    candidates = {"vitest": _VITEST, "jest": _JEST, "node:test": _NODE_TEST}
+    candidates = {"vitest": VITEST, "jest": JEST, "node:test": NODE_TEST}
     for above in [folder, *reversed(parents(folder)), ""]:
         project = subtree(tree, above)
         manifest = json_at(project, "package.json")
@@ -80,8 +74,8 @@ def _scripted(project: Tree, pattern: str) -> str | None:
     return None
 
 
-def _jest_script(run: Invocation) -> str:
-    command = run.command or _scripted(run.tree, _JEST) or "jest"
+def jest_script(run: Invocation) -> str:
+    command = run.command or _scripted(run.tree, JEST) or "jest"
     options = ["--json", f"--outputFile={run.report_path}", "--ci", "--coverage=false", "--bail=0"]
     options += ["--watchman=false", "--passWithNoTests", "--forceExit"]
     if not re.search(r"\s(-i|-w|--runInBand|--maxWorkers)", command):
@@ -91,16 +85,16 @@ def _jest_script(run: Invocation) -> str:
     return f"{command} {shlex.join([*options, *patterns])}"
 
 
-def _vitest_script(run: Invocation) -> str:
-    command = run.command or _scripted(run.tree, _VITEST) or "vitest"
+def vitest_script(run: Invocation) -> str:
+    command = run.command or _scripted(run.tree, VITEST) or "vitest"
     options = ["--reporter=json", f"--outputFile={run.report_path}", "--coverage.enabled=false"]
     if "--run" not in command.split():
         options.append("--run")
     return f"{command} {shlex.join([*run.selection.files, *options])}"
 
 
-def _node_script(run: Invocation) -> str:
-    command = run.command or _scripted(run.tree, _NODE_TEST) or "node --test"
+def node_script(run: Invocation) -> str:
+    command = run.command or _scripted(run.tree, NODE_TEST) or "node --test"
     if run.selection.files:
         command = _without_files(command)
     reporter = run.add_file(_NODE_REPORTER, injected.source(_NODE_REPORTER))
@@ -120,7 +114,7 @@ def _without_files(command: str) -> str:
         command = command[: last.end(1)]
 
 
-def _read_json(run: Invocation, finished: Finished) -> Report:
+def read_json(run: Invocation, finished: Finished) -> Report:
     """Jest's JSON report, whose form Vitest shares."""
     report = Report(loaded=has_started(finished))
     try:
@@ -129,7 +123,7 @@ def _read_json(run: Invocation, finished: Finished) -> Report:
         return report
     report.session = report.finished = True
     for result in tables(results.get("testResults")):
-        file = os.path.relpath(str(result.get("name")), run.cwd)
+        file = os.path.relpath(str(result.get("name")), run.scratch.inside / "tree" / run.folder)
         if not run.selection.files or file in run.selection.files:
             _read_file(file, result, report)
     return report
@@ -149,10 +143,3 @@ def _read_file(file: str, result: dict[str, Any], report: Report) -> None:
             report.passed.add(name)
         else:
             report.skipped[name] = ""
-
-
-JEST = Runner("jest", _jest_script, _read_json, language="javascript", pattern=_JEST)
-VITEST = Runner("vitest", _vitest_script, _read_json, language="javascript", pattern=_VITEST)
-NODE_TEST = Runner(
-    "node:test", _node_script, read_events, language="javascript", pattern=_NODE_TEST
-)

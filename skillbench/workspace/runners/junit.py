@@ -9,10 +9,10 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import MAX_TEXT, Invocation, Runner, has_started, plain_file
+from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started, plain_file
 
 
-def _script(run: Invocation) -> str:
+def script(run: Invocation) -> str:
     path = str(run.report_path)
     files = shlex.join(f"./{file}" for file in run.selection.files if file in run.tree)
     command = (run.command or "").replace("{junit}", shlex.quote(path)).replace("{files}", files)
@@ -21,7 +21,7 @@ def _script(run: Invocation) -> str:
     return f"export {shlex.join(variables)}\n{command}"
 
 
-def _read(run: Invocation, finished: Finished) -> Report:
+def read(run: Invocation, finished: Finished) -> Report:
     report = Report(loaded=has_started(finished))
     at_report_path = list(_documents([run.scratch.host / "io" / "report"]))
     for document in at_report_path or _documents(_new_files(run)):
@@ -71,11 +71,5 @@ def _new_files(run: Invocation) -> list[Path]:
     if project.resolve() != project:
         return []
     found = (Path(folder, name) for folder, _, names in os.walk(project) for name in names)
-    return sorted(
-        path
-        for path in found
-        if path.suffix == ".xml" and path.relative_to(project).as_posix() not in run.tree
-    )
-
-
-JUNIT = Runner("junit", _script, _read)
+    xml_files = sorted(path for path in found if path.suffix == ".xml")
+    return [path for path in xml_files if path.relative_to(project).as_posix() not in run.tree]

@@ -4,14 +4,14 @@ import json
 import shlex
 
 from skillbench.workspace import injected
-from skillbench.workspace.runners.base import Invocation, Runner, read_events
+from skillbench.workspace.runners.base import Invocation
 
 _MODULES = ["_skillbench_plugin.py", "_skillbench_main.py", "_skillbench_bytecode.py"]
 _OPTIONS = ["-p", "_skillbench_plugin", "-p", "no:randomly", "--rootdir=.", "--maxfail=0"]
 _OPTIONS += ["--continue-on-collection-errors", "--tb=short", "--color=no", "-q"]
 
 
-def _script(run: Invocation) -> str:
+def script(run: Invocation) -> str:
     request = {
         "report": str(run.report_path),
         "tree": str(run.scratch.inside / "tree"),
@@ -25,6 +25,3 @@ def _script(run: Invocation) -> str:
     arguments = shlex.join([*_OPTIONS, *(f"./{file}" for file in run.selection.files)])
     command = run.command or '"$SKILLBENCH_PYTHON" -m _skillbench_main'
     return f"export SKILLBENCH_REQUEST={shlex.quote(str(path))}\n{command} {arguments}"
-
-
-PYTEST = Runner("pytest", _script, read_events, language="python", pattern=r"\bpy\.?test(\s|$)")

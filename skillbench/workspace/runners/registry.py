@@ -5,22 +5,20 @@ from collections.abc import Sequence
 
 from miners.languages import Language, language_of, project_folder
 from miners.tree import Tree
-from skillbench.workspace.environments.spec import EnvironmentSpec
-from skillbench.workspace.runners import cargo, go, javascript, junit, pytest
-from skillbench.workspace.runners.base import Runner
+from skillbench.workspace.environments.spec import EnvironmentSpec, RunnerName
+from skillbench.workspace.runners import cargo, go, junit, pytest
+from skillbench.workspace.runners import javascript as js
+from skillbench.workspace.runners.base import Runner, read_events
 
 # A language's first runner is its default, except for JavaScript, where package.json decides.
-RUNNERS = {
-    runner.name: runner
-    for runner in [
-        pytest.PYTEST,
-        go.GO_TEST,
-        cargo.CARGO_TEST,
-        javascript.VITEST,
-        javascript.JEST,
-        javascript.NODE_TEST,
-        junit.JUNIT,
-    ]
+RUNNERS: dict[RunnerName, Runner] = {
+    "pytest": Runner(pytest.script, read_events, "python", r"\bpy\.?test(\s|$)"),
+    "go": Runner(go.script, go.read, "go", r"\bgo test\b"),
+    "cargo": Runner(cargo.script, cargo.read, "rust", r"\bcargo( \+\S+)? test\b"),
+    "vitest": Runner(js.vitest_script, js.read_json, "javascript", js.VITEST),
+    "jest": Runner(js.jest_script, js.read_json, "javascript", js.JEST),
+    "node:test": Runner(js.node_script, read_events, "javascript", js.NODE_TEST),
+    "junit": Runner(junit.script, junit.read),
 }
 
 
@@ -48,35 +46,27 @@ def projects_of(
 
 
 def _from_command(command: str, language: Language, folder: str) -> EnvironmentSpec | None:
-    runner = _started_by(command)
-    if runner is None:  # it runs from the repository's root, where the user would type it
-        return EnvironmentSpec(language=language, runner="junit", test_cmd=command)
-    if runner.language != language:
-        return None
-    return EnvironmentSpec(
-        language=language, runner=runner.name, folder=folder, test_cmd=command.strip()
-    )
-
-
-def _started_by(command: str) -> Runner | None:
-    """Our options go at the end of `command`, so only its last step can start a known runner."""
-    if "junit" in command.lower():
-        return None
+    # Our options go at the end of `command`, so only its last step can start a known runner.
     last_step = re.split(r"&&|\|\||[;|\n]", command.strip())[-1]
-    for runner in RUNNERS.values():
-        if runner.pattern and re.search(runner.pattern, last_step):
-            return runner
-    return None
+    writes_junit = "junit" in command.lower()
+    for name, runner in RUNNERS.items():
+        if runner.pattern and re.search(runner.pattern, last_step) and not writes_junit:
+            spec = EnvironmentSpec(
+                language=language, runner=name, folder=folder, test_cmd=command.strip()
+            )
+            return spec if runner.language == language else None
+    # Any other command runs from the repository's root, where the user would type it.
+    return EnvironmentSpec(language=language, runner="junit", test_cmd=command)
 
 
 def _from_manifests(
     tree: Tree, language: Language, folder: str, files: list[str]
 ) -> EnvironmentSpec | None:
     if language == "javascript":
-        return javascript.detect(tree, folder, files)
+        return js.detect(tree, folder, files)
     if language != "python" and project_folder(files[0], tree) is None:
         return None  # only Python's tests can run with no manifest
-    for runner in RUNNERS.values():
+    for name, runner in RUNNERS.items():
         if runner.language == language:
-            return EnvironmentSpec(language=language, runner=runner.name, folder=folder)
+            return EnvironmentSpec(language=language, runner=name, folder=folder)
     return None
