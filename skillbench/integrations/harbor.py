@@ -7,7 +7,6 @@ from pathlib import Path
 import tomli_w
 
 from miners.tree import EXECUTABLE, Blob, Tree
-from skillbench.config import SUITE, Config
 from skillbench.errors import explained
 from skillbench.integrations.container import (
     VERIFIER,
@@ -17,7 +16,7 @@ from skillbench.integrations.container import (
     why_no_container,
 )
 from skillbench.integrations.exports import fixes_among, staged_into
-from skillbench.tasks.suite import Suite
+from skillbench.project import Project
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count, listed
@@ -45,19 +44,18 @@ def export_harbor(
     out: StrPath, *, suite: StrPath | None = None, tasks: Sequence[str] = (), root: StrPath = "."
 ) -> Path:
     """Write a folder in `out` for each `fix` task that pytest grades, and return `out`."""
-    out, config = Path(out), Config.load(Path(root))
-    loaded_suite = Suite(Path(suite or Path(root, SUITE)))
-    chosen = fixes_among(loaded_suite.load(listed(tasks)), why_no_container)
-    warn_of_local_settings(config.tests)
-    with staged_into(out, (task.id for task in chosen)) as draft:
+    project = Project.open(root, suite)
+    chosen = fixes_among(project.suite.load(listed(tasks)), why_no_container)
+    warn_of_local_settings(project.config.tests)
+    with staged_into(Path(out), (task.id for task in chosen)) as draft:
         for task in chosen:
-            trees = Trees.of(loaded_suite.history_of(task), task)
-            write_tree(_task_files(task, trees, config), draft / task.id)
+            write_tree(_task_files(task, project), draft / task.id)
     log.info("Wrote %s.", count(len(chosen), "Harbor task"))
-    return out
+    return Path(out)
 
 
-def _task_files(task: MinedTask, trees: Trees, config: Config) -> Tree:
+def _task_files(task: MinedTask, project: Project) -> Tree:
+    trees, config = Trees.of(project.suite.history_of(task), task), project.config
     container = Container(task, trees, trees.visible, config.tests.timeout)
     settings = {
         "schema_version": "1.4",

@@ -124,9 +124,8 @@ class ImportedChat:
     def _is_users_file(self, path: str, calls: Sequence[Call]) -> bool:
         """Whether the editor wrote it, or a person copied the arm's instructions there."""
         names = [skill.name for skill in self.briefing.skill_set.skills if skill.is_instructions]
-        if names:
-            names.append(AGENTS_MD)
-        if not (posixpath.basename(path) in names or path.endswith(_EDITOR_FILES)):
+        is_instructions = names and posixpath.basename(path) in [*names, AGENTS_MD]
+        if not (is_instructions or path.endswith(_EDITOR_FILES)):
             return False
         return not any(
             path in call.changed or mentions(str(call.arguments.get("command", "")), path)

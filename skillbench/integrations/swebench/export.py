@@ -6,14 +6,13 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from miners import inline
 from miners.git import GitError
 from miners.history import History
 from miners.tree import Changes, Tree, changes_between, overlay
-from skillbench.config import SUITE, Config
 from skillbench.errors import explained
 from skillbench.integrations.container import (
     VERIFIER,
@@ -29,7 +28,7 @@ from skillbench.integrations.exports import (
     staged_into,
     write_records,
 )
-from skillbench.tasks.suite import Suite
+from skillbench.project import Project
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count, listed, some
@@ -65,26 +64,24 @@ def export_swebench(
 
     `images` is a folder for the Docker build context of each image that the instances name.
     """
-    out, settings = new_records_file(Path(out)), Config.load(Path(root)).tests
-    loaded_suite = Suite(Path(suite or Path(root, SUITE)))
-    chosen = fixes_among(loaded_suite.load(listed(tasks)), why_no_instance)
+    out, project = new_records_file(Path(out)), Project.open(root, suite)
+    chosen = fixes_among(project.suite.load(listed(tasks)), why_no_instance)
     with_container = [task.id for task in chosen if not why_no_container(task)]
-    with ExitStack() as stack:
-        draft = stack.enter_context(staged_into(Path(images), with_container)) if images else None
+    with staged_into(Path(images), with_container) if images else nullcontext() as draft:
         instances = []
         for task in chosen:
-            history = loaded_suite.history_of(task)
+            history = project.suite.history_of(task)
             trees = Trees.of(history, task)
             instance = _instance(task, trees, history)
             if task.id in with_container:
-                container = Container(task, trees, trees.parent, settings.timeout)
+                container = Container(task, trees, trees.parent, project.config.tests.timeout)
                 instance |= _container_fields(container)
                 if draft:
                     write_tree(container.context(), draft / task.id)
             instances.append(instance)
         write_records(out, instances)
     if with_container:
-        warn_of_local_settings(settings)
+        warn_of_local_settings(project.config.tests)
     if others := [f"{t.id} ({why_no_container(t)})" for t in chosen if t.id not in with_container]:
         log.warning("With no `image` or `eval_script`, the harness can't run %s.", some(others, 3))
     log.info("Wrote %s.", count(len(instances), "instance"))

@@ -83,13 +83,10 @@ def export_predictions(
         changes = TrialResult.read(trace, path).attempt().changes
         edits = without_tests({p: b for p, b in changes.items() if p not in trace.ignored}, base)
         columns = columns_of(trace, manifest.arms)
-        name_parts = [columns.get(key) for key in ("model", "agent", "skills")]
+        name = "/".join(filter(None, [columns.get(key) for key in ("model", "agent", "skills")]))
+        patch = as_text_patch(base, edits)
         predictions.append(
-            {
-                "instance_id": task.id,
-                "model_name_or_path": "/".join(filter(None, name_parts)),
-                "model_patch": as_text_patch(base, edits),
-            }
+            {"instance_id": task.id, "model_name_or_path": name, "model_patch": patch}
         )
     write_records(out, predictions)
     log.info("Wrote %s, from repeat %d.", count(len(predictions), "prediction"), repeat)

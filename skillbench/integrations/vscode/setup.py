@@ -78,7 +78,7 @@ def vscode(
     options = Options.parse(given, "vscode")
     skill_sets = [SkillSet(), *skill_sets_for(options.skills)]
     custom = CustomAgent.load(Path(agent)) if agent else DEFAULT_AGENT
-    project = Project.open(root, suite, out, python=python, require_sandbox=require_sandbox)
+    project = Project.open(root, options.suite, out, python=python, require_sandbox=require_sandbox)
     chosen = choose_tasks(project.suite, options, None)
     if len(chosen) * len(skill_sets) * options.repeats > MAX_TRIALS:
         raise SkillbenchError(f"That is over {MAX_TRIALS} trials. Choose some with --task.")

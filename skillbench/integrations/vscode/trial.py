@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field, JsonValue
 
@@ -56,8 +57,7 @@ class TrialSpec(Stored):
     require_sandbox: bool
 
 
-@dataclass(frozen=True)
-class TrialPlan:
+class TrialPlan(NamedTuple):
     """The things that a `TrialSpec` names, loaded."""
 
     run: Run
@@ -147,17 +147,13 @@ class TrialFolder:
                 "VS Code has recorded no answer from the model. Check that `skillbench serve` is "
                 "running, and type /task in the chat, with the Local harness."
             )
-        spec, plan = self.spec, self.plan()
-        if conversation.has_content and not conversation.quotes(plan.task.statement):
+        run, task, skill_set, served = self.plan()
+        if conversation.has_content and not conversation.quotes(task.statement):
             raise SkillbenchError("The agent has not been given the task. Type /task in the chat.")
-        briefing, tree = self._briefing(plan.task, plan.skill_set), self.folder / TREE
-        chat = ImportedChat(
-            plan.task, briefing, conversation, tree, has_stopped, we_made_workspace=True
-        )
-        trial = ImportedTrial(
-            chat, plan.skill_set, plan.served, spec.arm, spec.repeat, spec.setup_sha256
-        )
-        return trial.record(plan.run, Path(spec.csv))
+        spec, briefing, tree = self.spec, self._briefing(task, skill_set), self.folder / TREE
+        chat = ImportedChat(task, briefing, conversation, tree, has_stopped, we_made_workspace=True)
+        trial = ImportedTrial(chat, skill_set, served, spec.arm, spec.repeat, spec.setup_sha256)
+        return trial.record(run, Path(spec.csv))
 
     def _briefing(self, task: Task, skill_set: SkillSet) -> HarnessInput:
         custom = CustomAgent(NAME, self.spec.agent_fields, self.spec.agent_body)
