@@ -1,7 +1,8 @@
 """The miners, by the names that `mine --miner` takes.
 
 A miner proposes a task for a commit, without running any test. To add one, write a module beside
-`revert.py` with a function `find(history, commit)`, and give it a line in `MINERS`.
+`revert.py` with a function `find(history, commit)`, and give it a line in `MINERS`. Then describe
+it in the help for `--miner`, in `skillbench/cli/tasks.py`.
 """
 
 from collections.abc import Callable
@@ -15,10 +16,10 @@ from miners.history import Commit, History
 @dataclass(frozen=True)
 class Miner:
     find: Callable[[History, Commit], Candidate | Skipped]
-    needs_test_change: bool  # whether only the tests that the commit changed can catch its undoing
+    starts_from_head: bool  # whether its tasks start from today's code, or from the commit's
 
 
 MINERS: dict[str, Miner] = {
-    "replay": Miner(candidates.examine, needs_test_change=True),
-    "revert": Miner(revert.find, needs_test_change=False),
+    "replay": Miner(candidates.examine, starts_from_head=False),
+    "revert": Miner(revert.find, starts_from_head=True),
 }

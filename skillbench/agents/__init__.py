@@ -10,6 +10,9 @@
     document.py   a text file that is being edited
 
 To add an agent, implement `Agent` from `base.py` and list it in `skillbench/runs/agents.py`.
-`command.py` is a short example. Another harness needs no code, only a file in
-`external/adapters/`.
+`controls.py` is a short example. Name it in the help for `--agent`, in `skillbench/cli/runs.py`,
+and add it to `PARTS` in `tests/test_identity.py`, which notices when its behaviour changes. If it
+can load skills on demand, let `commands/triggers.py` accept it.
+
+Another harness needs no code, only a file in `external/adapters/`.
 """

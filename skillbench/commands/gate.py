@@ -64,7 +64,7 @@ def gate(
     is_blank = csv.is_file() and csv.stat().st_size == 0
     trials = pd.DataFrame(columns=COLUMNS) if is_blank else load_one_run(csv)
     accepted = Baseline.load(baseline_path)
-    if not accepted.variants:  # or other formatting would count against the run alone
+    if not accepted.variants:  # the baseline never ran them, so they have no counterpart
         trials = trials[trials["variant"] == ""]
     check = GateCheck(accepted, trials, limits, arm)
     result = check.decide()

@@ -8,10 +8,13 @@ A `Grader` (`base.py`) is made once for each task, and then grades every attempt
 
 To add a type of oracle for hand-written tasks:
 
-1. Write its record in `tasks/oracles.py`, and add that to `WrittenOracle` there.
+1. In `tasks/oracles.py`, subclass `_BaseOracle` with a `type` of its own, and add the class to
+   `WrittenOracle`.
 2. Write a function that takes the record and a `Submission`, and returns `Check`s.
    `written/script.py` is a short example.
 3. Add a line for it to the table in `WrittenGrader.__init__`, in `written/grader.py`.
 
 To grade a new kind of mined task, write a `Grader` and add a case to `grader_for` in `graders.py`.
+The kind also needs a name in `Kind` (`tasks/task.py`) and in `MINED_KINDS` (`cli/options.py`), and
+a builder in `mining/kinds.py`.
 """

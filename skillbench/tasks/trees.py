@@ -56,7 +56,7 @@ class Trees:
             reviewed = spliced(after, origin.reviewed)
             start = _without(overlay(after, reviewed), layout, Role.TEST, Role.DOCS)
         visible = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
-        # These may be our results, so the agent doesn't get them. The tests do, in case they aren't.
+        # These may be our results, so the agent isn't shown them. The tests might need them.
         visible = {
             p: b for p, b in visible.items() if p in undone or not fnmatch(p, "results/*.csv")
         }

@@ -76,7 +76,7 @@ class Runner:
 
     script: Callable[[Invocation], str]  # shell code that runs at least the selected tests
     read: Callable[[Invocation, Finished], Report]  # must not raise, however damaged the report
-    language: Language | None = None  # None if it serves any
+    language: Language | None = None  # None only for `junit`, which takes any other command
     pattern: str | None = None  # finds the tool in a user's test command
 
 
