@@ -12,6 +12,7 @@ from skillbench.storage import Record, Stored
 
 Outcome = Literal["passed", "failed", "limit", "error", "ungraded"]
 ToolName = Literal["list", "search", "read", "write", "edit", "run", "skill", "finish"]
+SUSPECT = "suspect: "  # starts the `detail` of a pass that seems to game the tests
 
 
 class Turn(Record):
