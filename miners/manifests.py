@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 import tomllib
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,24 @@ from miners.git import Git, GitError
 from miners.tree import Tree
 
 MAX_CACHED = 32_000  # characters; a longer file, such as a lock, is parsed each time
+MAX_KEY_PARTS = 32  # tomllib's time and memory grow with the square of a dotted key's length
+
+_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'''
+    r"""|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+""",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[^.,=\n]*+){{{MAX_KEY_PARTS}}}")
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """For TOML that we did not write. Any fault, or a limit passed, is a `ValueError`."""
+    if _LONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
+        raise ValueError(f"a key has more than {MAX_KEY_PARTS} dotted parts")
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
 
 
 def text_at(tree: Tree, path: str) -> str:
@@ -27,8 +46,8 @@ def toml_at(tree: Tree, path: str, *keys: str) -> dict[str, Any]:
 
 def _toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError):
+        return parse_toml(text)
+    except ValueError:
         return {}
 
 

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-import tomllib
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from miners.encoding import decode
+from miners.manifests import parse_toml
 from skillbench.errors import SkillbenchError
 from skillbench.text import encodable, parse_json
 
@@ -63,6 +64,8 @@ class Stored(Record):
         return cls.parse(read_versioned(path, is_json), path)
 
     def write(self, path: Path) -> None:
+        if path.is_symlink() and not path.exists():  # a clone could aim one anywhere
+            raise SkillbenchError(f"{path} is a link to nothing. Delete it.")
         data = self.model_dump(mode="json", exclude_none=path.suffix != ".json")
         if path.suffix == ".json":
             text = json.dumps(data, indent=1) + "\n"
@@ -75,11 +78,9 @@ def read_data(path: Path, is_json: bool = False) -> object:
     """The data in a TOML file, or in a JSON file if it is named so or `is_json` is set."""
     text = read_text(path, MAX_RECORD_BYTES)
     try:
-        return parse_json(text) if is_json or path.suffix == ".json" else tomllib.loads(text)
+        return parse_json(text) if is_json or path.suffix == ".json" else parse_toml(text)
     except ValueError as error:
         raise SkillbenchError(f"{path} can't be parsed: {error}. Correct it.") from error
-    except RecursionError as error:
-        raise SkillbenchError(f"{path} is nested too deeply. Flatten it.") from error
 
 
 def read_versioned(path: Path, is_json: bool = False) -> dict[str, Any]:
@@ -191,6 +192,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)
         temporary.replace(path)
     except OSError as error:
         if error.filename in (None, str(temporary)):
@@ -201,8 +204,15 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(data)
+    """Replace a file all at once. A link, a pipe or a device stays, and is written through."""
+    # /dev/stdout is a link, and may lead to a file that the shell is writing to.
+    is_stream = path.is_symlink() and path.is_relative_to("/dev")
+    if is_stream or (path.exists() and not path.is_file()):
+        with path.open("ab") as stream:
+            stream.write(data)
+    else:
+        with replacing(path.resolve() if path.is_symlink() else path) as temporary:
+            temporary.write_bytes(data)
 
 
 def cache_dir() -> Path:
