@@ -26,6 +26,7 @@ class Turn(Record):
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     seconds: float = 0.0
+    model: str = ""  # who answered, if a server said
 
 
 class Call(Record):
