@@ -1,5 +1,6 @@
 """A project: the folder that holds `.bench/`, with its settings, its tasks and its sandbox."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from skillbench.tasks.suite import Suite
 from skillbench.text import StrPath
 from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.secrets import Redactor, credentials, secrets_given
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,16 @@ class Project:
         """It is tried out on first use. The tasks and the results are hidden from it."""
         return Sandbox(self.config.sandbox, self.root, [self.suite.folder, self.out, *self.hidden])
 
+    @cached_property
+    def redactor(self) -> Redactor:
+        """For the config's secrets and the user's keys. A `Host` adds those in `tests.files`."""
+        config = self.config
+        found = [*secrets_given(config.tests), *secrets_given(config.agent)]
+        for table in config.harness.values():
+            if isinstance(env := table.get("env"), dict):
+                found += credentials((name, str(value)) for name, value in env.items())
+        return Redactor().including([*found, *credentials(os.environ.items())])
+
     @property
     def allows_shell(self) -> bool:
         """Whether an agent may run commands: in the sandbox, or with the user's consent."""
@@ -71,5 +83,5 @@ class Project:
 
     def host(self, repository: Path) -> Host:
         """What every run of this repository's tests shares."""
-        new = Host(self.config.tests, self.sandbox, self.root, repository)
+        new = Host(self.config.tests, self.sandbox, self.root, repository, known=self.redactor)
         return self._hosts.setdefault(repository, new)

@@ -3,6 +3,8 @@
 import io
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -22,9 +24,8 @@ class _Program(DocumentedGroup):
 
         if isinstance(sys.stdout, io.TextIOWrapper):  # a commit message may not suit the locale
             sys.stdout.reconfigure(errors="backslashreplace")
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as for Ctrl-C
         try:
-            with notices():
+            with _ending_as_for_ctrl_c(), notices():
                 return super().invoke(ctx)
         except SkillbenchError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
@@ -32,8 +33,18 @@ class _Program(DocumentedGroup):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _ending_as_for_ctrl_c() -> Iterator[None]:
+    """Clean up after `kill` or a closed terminal too, unless `nohup` has us ignore that."""
+    endings = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    previous = {ending: signal.signal(ending, signal.default_int_handler) for ending in endings}
+    try:
+        yield
+    finally:
+        for ending, handler in previous.items():
+            signal.signal(ending, handler)
 
 
 @click.group(

@@ -61,7 +61,7 @@ class TaskSetup:
         judge: Judge | None = None,
         time_limit: SuiteTimeLimit | None = None,
     ) -> None:
-        self.task, self._project, self._judge = task, project, judge
+        self.task, self.project, self._judge = task, project, judge
         self._time_limit = time_limit or SuiteTimeLimit(project.config.tests.timeout)
         self._has_whole_suite = False
         self.trees = once(self._trees, TrialError)
@@ -78,7 +78,7 @@ class TaskSetup:
     def _trees(self) -> Trees:
         task = self.task
         assert isinstance(task, MinedTask)
-        history = self._project.suite.history_of(task)
+        history = self.project.suite.history_of(task)
         trees = Trees.of(history, task)
         if task.start_sha256 and task.start_sha256 != start_sha256(history, task, trees.visible):
             raise self._stale(
@@ -89,7 +89,7 @@ class TaskSetup:
         return trees
 
     def _open(self) -> OpenedTask:
-        task, project = self.task, self._project
+        task, project = self.task, self.project
         if isinstance(task, WrittenTask):
             testbed = testbed_for(task, project.host(project.root.resolve()))
             return OpenedTask(task, task.workspace, testbed, None)
@@ -109,7 +109,7 @@ class TaskSetup:
     def _written_grader(self, task: WrittenTask, testbed: Testbed) -> Grader:
         grader = WrittenGrader(task, testbed, self._judge)
         if task.has_solution:
-            grader.prove(run_solution(task, testbed, self._project.config.agent))
+            grader.prove(run_solution(task, testbed, self.project.config.agent))
         return grader
 
     def _mined_grader(self, task: MinedTask, trees: Trees, testbed: Testbed) -> Grader:
@@ -120,8 +120,8 @@ class TaskSetup:
 
     def _stale(self, task: MinedTask, why: str) -> TrialError:
         """If this machine lacks something, the task may be sound, and `check` must not mark it."""
-        variables = self._project.config.tests.pass_env
-        submodules = self._project.suite.history_of(task).missing_submodules
+        variables = self.project.config.tests.pass_env
+        submodules = self.project.suite.history_of(task).missing_submodules
         missing = [f"${name}" for name in variables if name not in os.environ]
         missing += (f"the submodule {path}" for path in submodules)
         return SetupError(f"{missing[0]} is missing here, and {why}") if missing else StaleTask(why)

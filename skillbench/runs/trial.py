@@ -10,6 +10,7 @@ from functools import partial
 from skillbench.errors import TrialError
 from skillbench.oracles.base import Verdict
 from skillbench.runs.prepare import PreparedTask, TaskSetup
+from skillbench.runs.redaction import redacted
 from skillbench.runs.results import TrialResult, pack
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
@@ -54,10 +55,10 @@ def run_trial(
         prepared = setup.prepare()
         attempt = solve(prepared)
     except TrialError as error:
-        later(partial(record, result_of(trial, Verdict.of_error(error))))
+        later(partial(record, redacted(result_of(trial, Verdict.of_error(error)), setup)))
         return
     attempted = replace(trial, attempt=attempt, given_sha256=prepared.given_sha256)
-    later(lambda: record(grade(attempted, prepared)))
+    later(lambda: record(redacted(grade(attempted, prepared), setup)))
 
 
 def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:

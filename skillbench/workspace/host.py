@@ -1,7 +1,6 @@
 """What all the testbeds of one command share: settings, the sandbox, caches and threads."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +13,13 @@ from skillbench.storage import MB
 from skillbench.workspace.environments.cache import EnvironmentCache
 from skillbench.workspace.python.bytecode import BytecodeStore
 from skillbench.workspace.sandbox import Sandbox
+from skillbench.workspace.secrets import Redactor, secrets_given, secrets_in_file
 from skillbench.workspace.trees import read_file
 
 MAX_FILES, MAX_FILE_BYTES = 10_000, 256 * MB  # of `tests.files`, in all
 MAX_SECRETS_FILE = 64_000  # bytes
-MIN_SECRET = 8  # characters; a shorter value is too common a word to hide
 
 _LFS_POINTER = b"version https://git-lfs"
-_SETTING = re.compile(r"""(\w+)["']? *[=:] *["']?([^\s"',]+)""")  # as in `KEY=value`
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,7 @@ class Host:
     repository: Path
     environments: EnvironmentCache = field(default_factory=EnvironmentCache)
     bytecode: BytecodeStore = field(default_factory=BytecodeStore)
+    known: Redactor = field(default_factory=Redactor)  # for the secrets from outside `settings`
 
     def check_files(self) -> None:
         """Refuse a wrong `tests.files` now, and not after minutes of work."""
@@ -49,14 +48,13 @@ class Host:
         return overlay(tree, added) if added else tree
 
     @cached_property
-    def secrets(self) -> dict[str, str]:
-        """Each secret value and its placeholder. Test output ends up in committed statements."""
-        named = [(name, os.environ.get(name, "")) for name in self.settings.pass_env]
+    def redactor(self) -> Redactor:
+        """For all that tests and agents print, which ends up in statements and traces."""
+        found = list(secrets_given(self.settings))
         for path, blob in self.files.items():
             if path not in self.tracked and len(blob.read()) < MAX_SECRETS_FILE:
-                named += _SETTING.findall(blob.text())
-        longest_first = sorted(named, key=lambda item: -len(item[1]))
-        return {value: f"${name}" for name, value in longest_first if len(value) >= MIN_SECRET}
+                found += secrets_in_file(blob.text())
+        return self.known.including(found)
 
     @cached_property
     def tracked(self) -> set[str]:

@@ -5,7 +5,6 @@ import logging
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from skillbench.storage import MB, cache_dir, located, trials_dir
 from skillbench.text import one_line
 from skillbench.workspace import confinement, process
 from skillbench.workspace.services import forwarding
+from skillbench.workspace.temporary import remove_abandoned, temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ class Sandbox:
     """
 
     def __init__(self, settings: SandboxSettings, root: Path, private: Sequence[Path] = ()) -> None:
+        remove_abandoned()
         self.settings, self._root = settings, root
         self._private = [Path.home(), cache_dir(), trials_dir(), root.resolve()]
         self._private += [path.resolve() for path in private]
@@ -91,8 +92,7 @@ class Sandbox:
 
     @contextmanager
     def scratch(self) -> Iterator[Scratch]:
-        with tempfile.TemporaryDirectory(prefix="skillbench-", ignore_cleanup_errors=True) as name:
-            host = Path(name).resolve()
+        with temporary_folder() as host:
             for folder in (*confinement.WRITABLE, "support", "tmp", "shm"):
                 (host / folder).mkdir()
             yield Scratch(host, confinement.INSIDE if self.name == "bubblewrap" else host)

@@ -118,6 +118,7 @@ class Testbed:
         timeout: float | None = None,
         *,
         read: Sequence[Path] = (),
+        hidden: Sequence[Path] = (),
         until: Event | None = None,
     ) -> Finished:
         """Run shell code at the tree's root. Raises `ServiceError` if a server is or goes down."""
@@ -133,7 +134,7 @@ class Testbed:
             access,
             env=variables | dict(env or {}),
             read=[*environment.read, *read],
-            private=[host.repository, *environment.hidden],
+            private=[host.repository, *environment.hidden, *hidden],
             timeout=timeout,
             until=until,
         )
@@ -185,11 +186,14 @@ class Testbed:
 
     def _scrub(self, report: Report, scratch: Scratch) -> None:
         """Take the user's secrets and this run's paths out of every text in `report`."""
-        names = dict(self.host.secrets)
-        names |= {f"file://{scratch.inside}/tree/": "", f"{scratch.inside}/tree/": ""}
+        names = {f"file://{scratch.inside}/tree/": "", f"{scratch.inside}/tree/": ""}
         names |= {f"{scratch.inside}/tmp": "/tmp", f"{scratch.inside}/tree": "."}
         names |= {str(scratch.inside): "/sandbox"}
+
+        def scrubbed(text: str) -> str:
+            return repeatable(self.host.redactor.redact(text), names)
+
         for texts in (report.failed, report.uncollected, report.skipped):
-            texts.update({name: repeatable(text, names) for name, text in texts.items()})
-        report.output = repeatable(report.output, names)
-        report.absent = report.absent and repeatable(report.absent, names)
+            texts.update({name: scrubbed(text) for name, text in texts.items()})
+        report.output = scrubbed(report.output)
+        report.absent = report.absent and scrubbed(report.absent)
