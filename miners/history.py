@@ -23,6 +23,7 @@ class Commit:
     parents: tuple[str, ...]
     date: datetime
     message: str
+    author: str = ""  # the name, the address and the date
 
 
 class History:
@@ -79,6 +80,14 @@ class History:
         while commit.parents and commit.parents[0] in self:
             commit = self.commit(commit.parents[0])
             yield commit
+
+    def have_diverged(self, one: str, other: str) -> bool:
+        """Whether neither commit descends from the other."""
+        counts = self.git.line("rev-list", "--left-right", "--count", f"{one}...{other}", "--")
+        return "0" not in counts.split()
+
+    def is_in_head(self, commit_id: str) -> bool:
+        return not self.git.line("rev-list", "--max-count=1", commit_id, "^HEAD", "--")
 
     def branch_messages(self, merge: Commit) -> list[str]:
         """The messages of the ordinary commits that `merge` brought in, oldest first."""
@@ -231,4 +240,4 @@ def _parse_commit(commit_id: str, data: bytes) -> Commit:
         date = datetime.fromtimestamp(int(named["committer"].rpartition(">")[2].split()[0]), UTC)
     except (LookupError, ValueError, OverflowError, OSError):
         date = datetime.fromtimestamp(0, UTC)
-    return Commit(commit_id, parents, date, message)
+    return Commit(commit_id, parents, date, message, named.get("author", ""))

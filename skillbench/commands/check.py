@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from skillbench.config import TestSettings
 from skillbench.errors import SkillbenchError, explained
 from skillbench.oracles.base import StaleTask
 from skillbench.project import Project
@@ -25,7 +26,9 @@ class Checked:
 
     sound: list[str]
     stale: dict[str, str]
-    unchecked: dict[str, str]  # the machine is at fault, so these were left as they were
+    unchecked: dict[
+        str, str
+    ]  # the machine or the file is at fault, so these were left as they were
     pruned: list[str]
 
 
@@ -48,7 +51,8 @@ def check(
         log.info("%s read without a problem. %s", count(written, "hand-written task"), hint)
     interpreters.named(project.config.tests.python, project.root)  # raises if it is missing
     require_alive(project.config.tests, project.root)
-    checked = Checked([], {}, {}, [])
+    unreadable = {} if tasks else project.suite.unreadable
+    checked = Checked([], {}, {name: str(error) for name, error in unreadable.items()}, [])
 
     def record(task: MinedTask, problem: SkillbenchError | None) -> None:
         if problem and not isinstance(problem, StaleTask):
@@ -57,7 +61,7 @@ def check(
         why = one_line(str(problem), 400) if problem else None
         log.info("%s: %s", task.id, f"stale ({why})" if why else "sound")
         if why != task.stale:
-            project.suite.save(task.model_copy(update={"stale": why}))
+            project.suite.mark_stale(task, why)
         if why:
             checked.stale[task.id] = why
         else:
@@ -84,4 +88,16 @@ def _problem_with(project: Project, task: MinedTask) -> SkillbenchError | None:
             problem = error
         else:
             return None
+    if isinstance(problem, StaleTask) and (cause := _other_cause(project.config.tests, task)):
+        return SkillbenchError(f"{problem}. The cause may be {cause}, and not the task.")
     return problem
+
+
+def _other_cause(tests: TestSettings, task: MinedTask) -> str | None:
+    """Something that the task's tests use, that we didn't build, and that can break by itself."""
+    python = task.environment.python or ""
+    if tests.python not in (None, python) or "/" in python:
+        return f"the Python environment {tests.python or python}"
+    if tests.reaches_out or tests.read or tests.files or tests.pass_env:
+        return "a file, a server or a variable that the config gives the tests"
+    return None

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
@@ -15,11 +15,21 @@ from miners.layout import Layout
 from skillbench.errors import explained
 from skillbench.integrations.dask import require_dask
 from skillbench.mining.commit import CommitJob, tasks_from_commit
+from skillbench.mining.deleted import FILE, deleted_tasks, list_mined_tasks
 from skillbench.mining.environment import EnvironmentFinder
+from skillbench.mining.kinds import task_ids
 from skillbench.mining.queue import NOT_TRIED, CommitExecutor, MiningQueue
-from skillbench.mining.triage import FILTERED, MiningOptions, SkippedCommits, choose_commits, triage
+from skillbench.mining.triage import (
+    DELETED,
+    FILTERED,
+    MiningOptions,
+    MiningResult,
+    SkippedCommits,
+    choose_commits,
+    triage,
+)
 from skillbench.project import Project
-from skillbench.tasks.suite import open_history
+from skillbench.tasks.suite import Suite, open_history
 from skillbench.tasks.task import Kind, MinedTask, Mode
 from skillbench.text import StrPath, count, listed
 from skillbench.workspace.python.planning import as_recorded
@@ -83,6 +93,7 @@ def mine(
     `repo` is a path or a URL. `kinds` defaults to "fix". `statement` is "tests", the default, or
     "message". `root` is the folder that holds `.bench/`. A commit that was mined before is passed
     over, unless `force` is set or `statement`, `python` or `test_cmd` asks for something else.
+    Edits to its task are kept even then. A task that was deleted comes back only by `commits`.
     `scheduler` is the address of a Dask scheduler, whose workers then run the tests.
     """
     if scheduler:
@@ -108,17 +119,26 @@ def mine(
     history = open_history(repo)
     chosen = choose_commits(history, last, since, commits)
     history.fill({name for c in chosen for name in (c.id, *c.parents[:1]) if name in history})
-    memory = SkippedCommits(project, options)
-    triaged = [item for c in chosen for item in triage(c, history, project, options, memory)]
+    memory, deleted = SkippedCommits(project, options), deleted_tasks(project.suite)
+    if commits:
+        deleted -= {n for c in chosen for k in options.kinds for n in task_ids(c.id, k, miner)}
+    triaged = [x for c in chosen for x in triage(c, history, project, options, memory, deleted)]
     todo = [item for item in triaged if isinstance(item, CommitJob)]
     results = [item for item in triaged if not isinstance(item, CommitJob)]
     log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(todo))
 
-    if todo:
-        # A cluster's refusals are not remembered, since one worker may lack what another has.
-        queue = MiningQueue(todo, project.suite, None if scheduler else memory, options.retry)
-        with _executor(project, history, todo, scheduler) as executor:
-            results += queue.work_through(executor)
+    try:
+        if todo:
+            earlier = project.suite.mined()
+            # A cluster's refusals are not remembered, since one worker may lack what another has.
+            remembered = None if scheduler else memory
+            queue = MiningQueue(todo, project.suite, remembered, options.retry, deleted)
+            with _executor(project, history, todo, scheduler) as executor:
+                results += _one_for_each_change(
+                    queue.work_through(executor), earlier, project.suite
+                )
+    finally:
+        list_mined_tasks(project.suite, deleted)
 
     age = {commit.id: index for index, commit in enumerate(chosen)}
     tasks = [item for item in results if isinstance(item, MinedTask)]
@@ -141,6 +161,28 @@ def _executor(
     return project.in_threads(partial(tasks_from_commit, EnvironmentFinder(history, host)))
 
 
+def _one_for_each_change(
+    results: list[MiningResult], earlier: list[MinedTask], suite: Suite
+) -> Iterator[MiningResult]:
+    """Of two tasks with one change, the earlier stays, unless a rebase left its commit behind."""
+    kept = {task.id: task for task in earlier}
+    for task in reversed(results):
+        if isinstance(task, Skipped) or task.id in kept:
+            yield task
+        elif not (twin := suite.same_change(task, kept.values())):
+            yield kept.setdefault(task.id, task)
+        elif _is_in_head(task, suite) and not _is_in_head(twin, suite):
+            log.info("%s takes the place of %s, which is the same change.", task.id, twin.id)
+            yield kept.setdefault(task.id, suite.move(kept.pop(twin.id), task))
+        else:
+            suite.remove(task)
+            yield Skipped(task.commit, "the same change as another task", twin.id, kind=task.kind)
+
+
+def _is_in_head(task: MinedTask, suite: Suite) -> bool:
+    return suite.history_of(task).is_in_head(task.commit)
+
+
 def _advice(history: History, skipped: list[Skipped]) -> str:
     """What to do when no task was found."""
     if not skipped:
@@ -156,6 +198,10 @@ def _advice(history: History, skipped: list[Skipped]) -> str:
         rest = " The rest were not tried; --force tries them all." if NOT_TRIED in reasons else ""
         where = count(number, "commit")
         return f"No task was found. In {where}, {reason}{detail}. {example.remedy}{rest}"
+    if DELETED in reasons:
+        return (
+            f"These commits' tasks were deleted. To mine them all again, delete the suite's {FILE}."
+        )
     if FILTERED in reasons:
         return "No task has that --tag and --path. Loosen them, or look further back with --last."
     if not Layout(history.tree(history.commit().id)).test_modules:

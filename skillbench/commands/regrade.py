@@ -1,5 +1,6 @@
 """`regrade`: grade a finished run's saved work with today's oracles."""
 
+import logging
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,9 @@ from skillbench.runs.run import Run
 from skillbench.runs.trial import from_saved, run_trial
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace
-from skillbench.text import StrPath
+from skillbench.text import StrPath, count, some
+
+log = logging.getLogger(__name__)
 
 
 @explained()
@@ -44,11 +47,13 @@ def regrade(
         python=options.python,
         require_sandbox=require_sandbox,
     )
-    tasks = [task for task in project.suite.load() if task.id in traces]
-    if gone := sorted(traces.keys() - {task.id for task in tasks}):
-        raise SkillbenchError(
-            f"{project.suite.folder} has no task {gone[0]}. Restore it, or give --suite."
-        )
+    found = [task.id for task in project.suite.load() if task.id in traces]
+    if gone := sorted(traces.keys() - set(found)):
+        problem = f"{project.suite.folder} has no task {some(gone)}. Restore it, or give --suite."
+        if not found:
+            raise SkillbenchError(problem)
+        log.warning("Leaving out %s. %s", count(len(gone), "task"), problem)
+    tasks = project.suite.runnable(found)
     label = f"regraded-{csv.stem.partition('-')[2] or csv.stem}"
     with (
         Run(project, options, tasks, earlier=earlier) as run,

@@ -45,7 +45,7 @@ def export_harbor(
 ) -> Path:
     """Write a folder in `out` for each `fix` task that pytest grades, and return `out`."""
     project = Project.open(root, suite)
-    chosen = fixes_among(project.suite.load(listed(tasks)), why_no_container)
+    chosen = fixes_among(project.suite.runnable(listed(tasks)), why_no_container)
     warn_of_local_settings(project.config.tests)
     with staged_into(Path(out), (task.id for task in chosen)) as draft:
         for task in chosen:

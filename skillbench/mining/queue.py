@@ -1,7 +1,7 @@
 """Validate many commits at once, save their tasks, and stop early if the set-up is broken."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import partial
 
 from miners.candidates import Skipped
@@ -25,12 +25,19 @@ class MiningQueue:
     """Whichever machine validates a commit, its tasks are saved on this one.
 
     `skipped` remembers the commits that give no task. With `try_all`, it never stops early.
+    The tasks named in `deleted` are not saved.
     """
 
     def __init__(
-        self, jobs: Sequence[CommitJob], suite: Suite, skipped: SkippedCommits | None, try_all: bool
+        self,
+        jobs: Sequence[CommitJob],
+        suite: Suite,
+        skipped: SkippedCommits | None,
+        try_all: bool,
+        deleted: Set[str],
     ) -> None:
         self._suite, self._skipped, self._try_all = suite, skipped, try_all
+        self._in_order, self._deleted = jobs, deleted
         spread = {round(i * (len(jobs) - 1) / (PROBES - 1)) for i in range(PROBES)}
         self._probes = [jobs[index] for index in sorted(spread)]
         self._jobs = [*self._probes, *(job for i, job in enumerate(jobs) if i not in spread)]
@@ -46,11 +53,12 @@ class MiningQueue:
         executor.wait()
         return [
             result
-            for job in self._jobs
+            for job in self._in_order
             for result in self._found.get(job.commit, [Skipped(job.commit, NOT_TRIED)])
         ]
 
     def _record(self, job: CommitJob, found: list[MinedTask | Refusal]) -> None:
+        found = [x for x in found if not (isinstance(x, MinedTask) and x.id in self._deleted)]
         self._found[job.commit] = results = [self._keep(job, item) for item in found]
         progress = f"[{len(self._found)}/{len(self._jobs)}] {job.commit[:10]}"
         log.info("%s %s", progress, "; ".join(dict.fromkeys(map(_describe, results))))
@@ -64,8 +72,7 @@ class MiningQueue:
 
     def _keep(self, job: CommitJob, item: MinedTask | Refusal) -> MiningResult:
         if isinstance(item, MinedTask):
-            self._suite.save(item)
-            return item
+            return self._suite.save(item)
         if self._skipped and not item.is_transient:
             self._skipped.remember(job.candidate, item.skipped)
         old = self._suite.folder / task_ids(job.commit, item.kind, job.miner)[0]

@@ -1,7 +1,8 @@
 """Choose the commits to mine, and settle all that can be settled without running a test."""
 
 import json
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from itertools import islice
@@ -23,8 +24,11 @@ from skillbench.tasks.filters import TaskFilter
 from skillbench.tasks.task import Kind, MinedTask, Mode
 from skillbench.text import listed
 
+log = logging.getLogger(__name__)
+
 DEFAULT_LAST, MAX_LAST = 100, 10**9
 FILTERED = "left out by --tag or --path"
+DELETED = "its task was deleted, and only --commit brings it back"
 
 MiningResult = MinedTask | Skipped
 
@@ -115,6 +119,7 @@ def triage(
     project: Project,
     options: MiningOptions,
     skipped_before: SkippedCommits,
+    deleted: Set[str],
 ) -> Iterator[MiningResult | CommitJob]:
     """The result for each kind of task that is known already, and a job for the other kinds."""
     miner, suite = MINERS[options.miner], project.suite
@@ -123,10 +128,19 @@ def triage(
         yield candidate
         return
     wanted, to_validate = TaskFilter(options.tags, options.paths), list[Kind]()
+    mode = options.mode
     for kind in dict.fromkeys(options.kinds):
-        old = [suite.get(name) for name in task_ids(commit.id, kind, options.miner)]
+        ids = [name for name in task_ids(commit.id, kind, options.miner) if name not in deleted]
+        try:
+            old = [suite.get(name) for name in ids]
+        except SkillbenchError as error:
+            yield Skipped(commit.id, "its task can't be read", str(error), "Correct it.", kind)
+            log.warning("%s", error)
+            continue
         needs_tests = not miner.starts_from_head and kind != "refactor"
-        if needs_tests and not candidate.tests:
+        if not ids:
+            yield Skipped(commit.id, DELETED, kind=kind)
+        elif needs_tests and not candidate.tests:
             yield Skipped(commit.id, "no test change", kind=kind)
         elif needs_tests and not candidate.selections and not project.config.tests.command:
             yield Skipped(commit.id, "no test left to run", kind=kind)
@@ -138,5 +152,7 @@ def triage(
             yield skipped
         else:
             to_validate.append(kind)
+            if kind == "fix" and old[0] and not options.statement:
+                mode = old[0].mode
     if to_validate:
-        yield CommitJob(candidate, to_validate, suite.link_to(history), options.miner, options.mode)
+        yield CommitJob(candidate, to_validate, suite.link_to(history), options.miner, mode)

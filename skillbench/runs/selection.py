@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 
 def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> list[Task]:
     if earlier and options.tasks == earlier.options.tasks:
-        loaded = suite.load(list(earlier.tasks))
+        loaded = suite.runnable(list(earlier.tasks))
     else:
-        loaded = suite.load(options.tasks)
+        loaded = suite.runnable(options.tasks)
     wanted = TaskFilter(options.tags, options.paths)
     tasks = [
         task

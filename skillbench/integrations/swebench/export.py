@@ -65,7 +65,7 @@ def export_swebench(
     `images` is a folder for the Docker build context of each image that the instances name.
     """
     out, project = new_records_file(Path(out)), Project.open(root, suite)
-    chosen = fixes_among(project.suite.load(listed(tasks)), why_no_instance)
+    chosen = fixes_among(project.suite.runnable(listed(tasks)), why_no_instance)
     with_container = [task.id for task in chosen if not why_no_container(task)]
     with staged_into(Path(images), with_container) if images else nullcontext() as draft:
         instances = []

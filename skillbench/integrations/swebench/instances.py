@@ -159,8 +159,7 @@ class _InstanceImporter:
         published = {"id": instance.instance_id, "mode": "message", "statement": statement}
         task = task.model_copy(update=published | {"flags": flags, "origin": origin})
         task = with_start_sha256(self.history, task)  # anew, since the agent won't see the tests
-        self.suite.save(task)
-        return task
+        return self.suite.save(task)
 
     def _candidate(self, instance: Instance) -> tuple[Candidate, set[str], set[str]]:
         """The instance as a commit to mine, and the paths in its `patch` and its `test_patch`."""

@@ -77,7 +77,7 @@ def export_predictions(
 
     loaded_suite = Suite(Path(suite or manifest.options.suite))
     predictions = []
-    for task in fixes_among(loaded_suite.load(list(paths)), why_unusable):
+    for task in fixes_among(loaded_suite.runnable(list(paths)), why_unusable):
         path = paths[task.id]
         trace, base = traces[path], Trees.of(loaded_suite.history_of(task), task).parent
         changes = TrialResult.read(trace, path).attempt().changes
@@ -110,7 +110,7 @@ def import_predictions(
     """
     project = Project.open(root, suite, out, python=python, require_sandbox=require_sandbox)
     patches = _read(Path(file))
-    chosen = fixes_among(project.suite.load(listed(tasks)), why_no_instance)
+    chosen = fixes_among(project.suite.runnable(listed(tasks)), why_no_instance)
     _check_coverage(patches, {task.id for task in chosen}, is_narrowed=bool(tasks))
     options = Options(suite=str(project.suite.folder), tasks=listed(tasks), python=python)
     # The patches are part of an arm's identity, so a changed file doesn't count as more repeats.
