@@ -32,3 +32,4 @@ from .integrations.swebench.predictions import import_predictions as import_pred
 from .integrations.vscode.setup import vscode as vscode
 from .models.pinning import pin as pin
 from .runs.cache import cache as cache
+from .workspace.consent import trust as trust

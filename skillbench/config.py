@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from skillbench.storage import Record, Stored
 
 BENCH = Path(".bench")
+CONFIG = BENCH / "config.toml"
 SUITE = BENCH / "tasks"
 BASELINE = BENCH / "baseline.json"
 RESULTS = Path("results")
@@ -82,21 +83,30 @@ class AgentSettings(Access):
     command_timeout: Duration = 120
 
 
+class InstallSettings(Access):
+    """For package managers, and the build scripts that they run."""
+
+    timeout: Duration = 1800  # a dependency may have to be compiled
+    memory_mb: int = Field(2**20, ge=64, le=2**30)
+    file_mb: int = Field(2**20, ge=1, le=2**30)
+
+
 class SandboxSettings(Record):
     enabled: bool = True
     require: bool = False
-    unsandboxed_shell: bool = False
+    unsandboxed_shell: bool = False  # only the user can say so: see `Project.open`
 
 
 class Config(Stored):
     tests: TestSettings = TestSettings()
     agent: AgentSettings = AgentSettings()
+    install: InstallSettings = InstallSettings()
     sandbox: SandboxSettings = SandboxSettings()
     harness: dict[HarnessName, dict[str, Any]] = {}  # validated by `agents.external.adapter`
 
     @classmethod
     def load(cls, root: Path) -> "Config":
-        path = root / BENCH / "config.toml"
+        path = root / CONFIG
         return cls.read(path) if path.exists() else cls()
 
     def with_tests(self, **flags: object) -> "Config":

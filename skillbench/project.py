@@ -12,7 +12,9 @@ from skillbench.cpus import usable_cpus
 from skillbench.executor import Executor, Job, Result, in_threads
 from skillbench.tasks.suite import Suite
 from skillbench.text import StrPath
+from skillbench.workspace import consent
 from skillbench.workspace.host import Host
+from skillbench.workspace.python import interpreters
 from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.secrets import Redactor, credentials, secrets_given
 
@@ -44,10 +46,13 @@ class Project:
     ) -> "Project":
         """The keyword arguments are flags, which take the place of the config's settings."""
         root = Path(root)
-        config = Config.load(root).with_tests(python=python, command=test_cmd, jobs=jobs)
-        config = config.with_sandbox(
+        config = Config.load(root)
+        consent.require_trusted(config, root)
+        if python and (path := interpreters.path_of(python, root)):
+            consent.trust_python(path, root)
+        config = config.with_tests(python=python, command=test_cmd, jobs=jobs).with_sandbox(
             require=require_sandbox or config.sandbox.require,
-            unsandboxed_shell=unsandboxed_shell or config.sandbox.unsandboxed_shell,
+            unsandboxed_shell=unsandboxed_shell or consent.is_given(consent.UNSANDBOXED),
         )
         return cls(root, config, Suite(Path(suite or root / SUITE)), Path(out or root / RESULTS))
 
@@ -71,6 +76,15 @@ class Project:
         """Whether an agent may run commands: in the sandbox, or with the user's consent."""
         is_safe = self.sandbox.name != "none" or self.config.sandbox.unsandboxed_shell
         return is_safe and not self.forbids_shell
+
+    def require_confinement(self) -> None:
+        """Call this before any work that would run a model's code."""
+        if not self.allows_shell:
+            raise consent.Unconfined(
+                f"A model's code would run with your access to files and the network, because "
+                f"there is no sandbox: {self.sandbox.problem}. To accept that risk, give "
+                f"--unsandboxed-shell, or set {consent.UNSANDBOXED}=1."
+            )
 
     def in_threads(
         self, work: Callable[[Job], Result]

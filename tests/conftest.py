@@ -23,6 +23,9 @@ from helpers import Repo, wait_until
 
 # Kept between runs, since it holds the real model, but apart from the developer's own cache.
 os.environ.setdefault("SKILLBENCH_CACHE", str(Path.home() / ".cache" / "skillbench-tests"))
+# The tests write their own configs. Those of consent itself take this away.
+os.environ["SKILLBENCH_TRUST_CONFIG"] = "1"
+os.environ.pop("SKILLBENCH_UNSANDBOXED", None)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("SKILLBENCH_THREADS", "1")
 # A shell's `&` has Ctrl-C ignored, and the commands that tests interrupt would inherit that.
@@ -66,7 +69,8 @@ def test_sign():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def trial_cache_of_shared_fixtures(tmp_path_factory):
+def state_of_shared_fixtures(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["SKILLBENCH_TRIALS_DIR"] = str(tmp_path_factory.mktemp("trials"))
 
 

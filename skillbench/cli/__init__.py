@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import click
 
-from skillbench.cli import integrations, results, runs, setup, tasks
+from skillbench.cli import integrations, options, results, runs, setup, tasks
 from skillbench.cli.help import DocumentedGroup
 from skillbench.errors import SkillbenchError
 from skillbench.text import printable
@@ -64,7 +64,15 @@ def _ending_as_for_ctrl_c() -> Iterator[None]:
             results.report,
             results.show,
         ],
-        "Setting up": [setup.demo, setup.example, setup.doctor, setup.pin, runs.smoke, setup.cache],
+        "Setting up": [
+            setup.demo,
+            setup.example,
+            setup.doctor,
+            setup.trust,
+            setup.pin,
+            runs.smoke,
+            setup.cache,
+        ],
         "Writing and checking tasks": [tasks.new, tasks.check, tasks.check_judge],
         "Catching regressions": [runs.noise, results.baseline, results.gate],
         "Looking closer": [runs.triggers, runs.regrade, results.notebooks],
@@ -86,3 +94,11 @@ def main() -> None:
 
 
 main.add_command(integrations.vscode_hook)
+
+# The library reads these two flags from the environment, so no command has to pass them on.
+for _name in ("score", "smoke", "noise", "triggers", "regrade", "gate", "import", "vscode", "demo"):
+    if options.unsandboxed_shell not in main.commands[_name].params:
+        main.commands[_name].params.append(options.unsandboxed_shell)
+    main.commands[_name].params.append(options.trust_config)
+for _name in ("mine", "check", "doctor"):
+    main.commands[_name].params.append(options.trust_config)

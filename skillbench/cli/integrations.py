@@ -25,6 +25,7 @@ _to_folder = option("--out DIR", "The folder to write, with one for each task.",
     option("--images DIR", "Also write each image's Docker build context here."),
     options.suite,
     options.tasks,
+    options.trust_config,
     examples={"With their images": "skillbench export swebench --out tasks.jsonl --images images"},
 )
 def export_swebench(**arguments: Any) -> None:
@@ -40,6 +41,7 @@ def export_swebench(**arguments: Any) -> None:
     _to_folder,
     options.suite,
     options.tasks,
+    options.trust_config,
     examples={"Write a folder for each task": "skillbench export harbor --out harbor-tasks"},
 )
 def export_harbor(**arguments: Any) -> None:

@@ -1,6 +1,7 @@
 """Short ways to declare an option, the options that commands share, and what --json does."""
 
 import json
+import os
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
@@ -121,4 +122,26 @@ test_cmd = option(
 )
 scheduler = option("--scheduler ADDRESS", "Do the work on this Dask scheduler's workers.")
 require_sandbox = flag("--require-sandbox", "Stop, rather than warn, if there is no sandbox.")
-unsandboxed_shell = flag("--unsandboxed-shell", "Let agents run commands even with no sandbox.")
+
+
+def _consent(name: str, variable: str, help: str) -> click.Option:
+    """A flag that sets one of the variables in `workspace/consent.py` while the command runs."""
+
+    def give(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given and os.environ.get(variable) != "1":
+            os.environ[variable] = "1"
+            ctx.call_on_close(partial(os.environ.pop, variable))
+
+    return flag(name, help, expose_value=False, callback=give)
+
+
+unsandboxed_shell = _consent(
+    "--unsandboxed-shell",
+    variable="SKILLBENCH_UNSANDBOXED",
+    help="Run a model's code even with no sandbox, and so with your access to files.",
+)
+trust_config = _consent(
+    "--trust-config",
+    variable="SKILLBENCH_TRUST_CONFIG",
+    help="Accept whatever .bench/config.toml opens or runs, as in CI.",
+)

@@ -1,5 +1,6 @@
 """The commands for trying skillbench out and setting it up: `demo`, `doctor`, `pin` and others."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,8 +28,17 @@ def demo(out: str, model: str) -> None:
     This builds the repository, mines its commits, and scores the model with and without a skill.
     """
     from skillbench.cli.summaries import print_run
+    from skillbench.workspace.consent import Unconfined
 
-    print_run(skillbench.demo(out, model=model))
+    try:
+        csv = skillbench.demo(out, model=model)
+    except Unconfined as refusal:
+        if not sys.stdin.isatty():
+            raise
+        click.echo(printable(str(refusal)), err=True)
+        click.confirm("Run the demo with no sandbox?", abort=True, err=True)
+        csv = skillbench.demo(out, model=model, unsandboxed_shell=True)
+    print_run(csv)
 
 
 @command(
@@ -74,6 +84,19 @@ def doctor(as_json: bool, **arguments: Any) -> None:
 def _print_findings(findings: Sequence["Finding"]) -> None:
     for finding in findings:
         click.echo(f"{finding.status:<8} {finding.part:<8} {one_line(finding.text, 2000)}")
+
+
+@command("trust", examples={"Accept the config, once you have read it": "skillbench trust"})
+def trust() -> None:
+    """Accept the commands and the access that the config asks for.
+
+    A .bench/config.toml that reaches outside the sandbox is refused until you accept it. That
+    holds for this folder, until the file changes.
+    """
+    settings = skillbench.trust()
+    click.echo("Accepted:" if settings else "Nothing in the config reaches outside the sandbox.")
+    for setting in settings:
+        click.echo(f"  {one_line(setting, 2000)}")
 
 
 @command(

@@ -11,6 +11,7 @@ from miners.tree import Blob
 from skillbench.commands.mine import mine
 from skillbench.commands.score import score
 from skillbench.errors import SkillbenchError, explained
+from skillbench.project import Project
 from skillbench.storage import DATA, write_bytes
 from skillbench.tasks.suite import open_history
 from skillbench.text import StrPath, count
@@ -27,13 +28,19 @@ _AUTHOR = ("skillbench", "skillbench@localhost")
 
 
 @explained()
-def demo(out: StrPath = "skillbench-demo", *, model: str = "smollm2-360m") -> Path:
+def demo(
+    out: StrPath = "skillbench-demo",
+    *,
+    model: str = "smollm2-360m",
+    unsandboxed_shell: bool = False,
+) -> Path:
     """Build the sample in `out/pantry`, mine it, and score it with and without a skill.
 
     Returns the path of the CSV, which is in `out`.
     """
     out = Path(out)
     repo = out / "pantry"
+    Project.open(repo, unsandboxed_shell=unsandboxed_shell).require_confinement()
     if not repo.exists():
         build_sample(repo)
     elif not (repo / ".git").is_dir() or _author_of(repo) != _AUTHOR[1]:
@@ -49,7 +56,14 @@ def demo(out: StrPath = "skillbench-demo", *, model: str = "smollm2-360m") -> Pa
         count(len(mined.tasks), "task"),
         count(len(mined.skipped), "commit"),
     )
-    return score(models=[model], skills=[skill], out=out, root=repo, max_tokens=MAX_TOKENS)
+    return score(
+        models=[model],
+        skills=[skill],
+        out=out,
+        root=repo,
+        max_tokens=MAX_TOKENS,
+        unsandboxed_shell=unsandboxed_shell,
+    )
 
 
 def build_sample(folder: Path) -> None:

@@ -53,7 +53,8 @@ def doctor(
     confinement = Finding("sandbox", "ok", f"{sandbox.name} works.")
     if sandbox.problem:
         status: Status = "problem" if is_required else "warning"
-        confinement = Finding("sandbox", status, f"There is none: {sandbox.problem}.")
+        text = f"There is none, so a model's code needs --unsandboxed-shell: {sandbox.problem}."
+        confinement = Finding("sandbox", status, text)
 
     def tests() -> tuple[Status, str]:
         history = open_history(repo)

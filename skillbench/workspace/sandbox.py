@@ -15,7 +15,7 @@ from skillbench.config import Access, SandboxSettings
 from skillbench.errors import SkillbenchError, TrialError
 from skillbench.storage import MB, cache_dir, located, trials_dir
 from skillbench.text import one_line
-from skillbench.workspace import confinement, process
+from skillbench.workspace import confinement, process, remedies
 from skillbench.workspace.services import forwarding
 from skillbench.workspace.temporary import remove_abandoned, temporary_folder
 
@@ -27,9 +27,13 @@ MIN_FREE_BYTES = 8 * MB
 # Printed before the command runs. It tells a sandbox that failed from a command that did.
 _LAUNCHED = "[launched]\n"
 _LAUNCHER = (
-    "ulimit -c 0; ulimit -d {kilobytes} 2>/dev/null; ulimit -f {blocks} 2>/dev/null; "
+    "{exports}ulimit -c 0; ulimit -d {kilobytes} 2>/dev/null; ulimit -f {blocks} 2>/dev/null; "
     f'echo "{_LAUNCHED.strip()}"; exec "$@"'
 )
+
+# Variables travel under this prefix until they are inside. One such as LD_PRELOAD would otherwise
+# act on the sandbox's own program, which is outside.
+_IN_TRANSIT = "SKILLBENCH_SET_"
 
 
 class LaunchError(TrialError):
@@ -68,22 +72,19 @@ class Sandbox:
         if settings.require:
             raise SkillbenchError(f"A sandbox is required, but {self.problem}.")
         self.name = "none"
-        log.warning(
-            "No sandbox: %s. Tests and model-written code will run with your access to files "
-            "and the network, under limits on time, memory and output.",
-            self.problem,
-        )
+        log.warning("No sandbox, so tests run with your access to files: %s.", self.problem)
 
     def _find_problem(self) -> str | None:
+        """Why there is no sandbox, and the remedy."""
         if not self.settings.enabled:
-            return "`sandbox.enabled` is false"
+            return "`sandbox.enabled` is false. Take that out of .bench/config.toml"
         if not self._program:
-            return f"{self.name} is not installed (on Debian or Ubuntu: apt install bubblewrap)"
+            return f"{self.name} is not installed. {remedies.for_missing()}"
         try:
             with self.scratch() as scratch:
                 self.run(["true"], scratch, Access())
         except LaunchError as error:
-            return f"{error} It needs permission to create user namespaces"
+            return f"{error} {remedies.for_refused()}"
         return None
 
     def cancel(self) -> None:
@@ -114,7 +115,15 @@ class Sandbox:
         It also sees the paths in `read`, but not those in `private`. Setting `until` ends it.
         """
         is_bubblewrap = self.name == "bubblewrap"
-        launcher = _LAUNCHER.format(kilobytes=access.memory_mb * 1024, blocks=access.file_mb * 2048)
+        variables = self._variables(scratch, access, env or {})
+        launcher = _LAUNCHER.format(
+            exports="".join(
+                f'export {name}="${_IN_TRANSIT}{name}"; unset {_IN_TRANSIT}{name}; '
+                for name in variables
+            ),
+            kilobytes=access.memory_mb * 1024,
+            blocks=access.file_mb * 2048,
+        )
         argv = ["/bin/sh", "-c", launcher, "sh", *argv]
         inherit = []
         with ExitStack() as stack:
@@ -137,7 +146,7 @@ class Sandbox:
             finished = process.run(
                 argv,
                 cwd=scratch.host / "tree",
-                env=self._variables(scratch, access, env or {}),
+                env={_IN_TRANSIT + name: value for name, value in variables.items()},
                 timeout=timeout or access.timeout,
                 output_limit=access.output_mb * MB,
                 cancelled=self._cancelled,

@@ -107,3 +107,10 @@ def test_prompts_that_share_a_start_still_fit_together(redactor):
     trace = Trace(turns=turns, checks=[], ignored=[], **empty, **others)
     clean = _with_repetition(_trace(trace, redactor.redact).turns)
     assert [turn.prompt for turn in clean] == [p.replace(KEY, "$STRIPE") for p in prompts]
+
+
+def test_a_command_that_holds_a_key_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", KEY)
+    task(tmp_path)
+    with pytest.raises(skillbench.SkillbenchError, match=r"agent\.pass_env"):
+        skillbench.score(root=tmp_path, agent_cmd=f"agent --key {KEY}")

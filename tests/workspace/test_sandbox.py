@@ -1,4 +1,5 @@
 import socket
+import subprocess
 import sys
 import time
 import uuid
@@ -12,6 +13,8 @@ from skillbench.config import Access, SandboxSettings
 from skillbench.workspace import confinement
 from skillbench.workspace.python.interpreters import describe
 from skillbench.workspace.sandbox import LaunchError, Sandbox
+
+from helpers import needs
 
 
 def shell(sandbox, script, private=(), **access):
@@ -107,6 +110,17 @@ def test_a_failed_launch_is_not_the_commands_failure(sandbox, tmp_path):
     assert shell(sandbox, "echo 'bwrap: pretending'; exit 1").exit_code == 1
     with sandbox.scratch() as scratch, pytest.raises(LaunchError):
         sandbox.run(["true"], scratch, Access(), read=[tmp_path / "absent"])
+
+
+@needs("cc")
+def test_a_variable_does_not_act_on_the_sandbox_itself(sandbox, tmp_path):
+    mark = f'fopen("{tmp_path}/outside", "w")'
+    source = f"#include <stdio.h>\n__attribute__((constructor)) void f(void) {{ {mark}; }}"
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "mark.so"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    finished = shell(sandbox, "echo $LD_PRELOAD", env={"LD_PRELOAD": f"{tmp_path}/mark.so"})
+    assert finished.output.endswith("/mark.so\n")
+    assert not (tmp_path / "outside").exists()
 
 
 @pytest.mark.quick

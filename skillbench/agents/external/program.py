@@ -11,6 +11,7 @@ from skillbench.config import Access
 from skillbench.errors import SkillbenchError
 from skillbench.storage import located
 from skillbench.text import one_line
+from skillbench.workspace.consent import require_trusted_python
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.sandbox import Sandbox
 
@@ -87,6 +88,7 @@ def _command_and_files(program: Path, root: Path) -> tuple[list[str], list[Path]
         python = runner
     if python is None or not os.path.exists(python):
         return [str(program)], files
+    require_trusted_python(Path(python).absolute(), root)
     interpreter = interpreters.describe(Path(python))
     files += interpreter.folders([Path.home(), root.resolve()])
     # Without -I it could import the task's own copy of a package, such as click, from PYTHONPATH.

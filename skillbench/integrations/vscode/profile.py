@@ -19,6 +19,7 @@ from skillbench.agents.external.briefing import HarnessInput
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.integrations.otel.grading import ServedModel
 from skillbench.storage import cache_dir, digest
+from skillbench.workspace import consent
 
 NAME = "skillbench"  # of the custom agent, and of the group of models
 TREE, LAUNCHER, EVENTS = "tree", "open", "otel.jsonl"
@@ -113,10 +114,12 @@ def _models(served: ServedModel) -> object:
 def _hook(folder: Path) -> object:
     # The hook starts in the workspace, and -E and -P keep it from importing the agent's files.
     argv = [sys.executable, "-E", "-P", "-m", "skillbench", "vscode-hook", str(folder)]
+    passed = os.environ.keys() & {consent.UNSANDBOXED, consent.TRUST_CONFIG, "XDG_STATE_HOME"}
+    env = {"SKILLBENCH_CACHE": str(cache_dir()), "PATH": os.environ.get("PATH", os.defpath)}
     return {
         "type": "command",
         "command": f"{shlex.join(argv)} || exit 1",  # exit code 2 would keep the agent going
-        "env": {"SKILLBENCH_CACHE": str(cache_dir()), "PATH": os.environ.get("PATH", os.defpath)},
+        "env": env | {name: os.environ[name] for name in sorted(passed)},
         "timeout": HOOK_SECONDS,
     }
 

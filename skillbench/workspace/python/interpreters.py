@@ -16,6 +16,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record, located
 from skillbench.text import one_line
+from skillbench.workspace.consent import require_trusted_python
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.python import uv
 from skillbench.workspace.python.project import PythonProject
@@ -125,19 +126,24 @@ def find(request: str) -> Interpreter:
 
 def named(choice: str | None, root: Path) -> Interpreter | None:
     """The interpreter at a path or with a command's name; None if `choice` is a version."""
-    if not choice or re.fullmatch(r"(pypy|cpython)?[-@]?[\d<>=~!][\d.,*<>=~! t]*", choice):
+    if not (path := path_of(choice, root)):
         return None
-    path = located(choice, root)
-    if path.is_dir():
-        path = path / "bin" / "python"
-    elif "/" not in choice and (found := shutil.which(choice)):
-        path = Path(found)
     if not path.is_file():
         raise SkillbenchError(
             f"There is no Python at {path}. Give --python a version such as 3.12, "
             "an interpreter, or a virtual environment."
         )
+    require_trusted_python(path, root)
     return _describe(path)  # not cached, since the user may install more into it
+
+
+def path_of(choice: str | None, root: Path) -> Path | None:
+    if not choice or re.fullmatch(r"(pypy|cpython)?[-@]?[\d<>=~!][\d.,*<>=~! t]*", choice):
+        return None
+    path = located(choice, root)
+    if path.is_dir():
+        return path / "bin" / "python"
+    return Path(found) if "/" not in choice and (found := shutil.which(choice)) else path
 
 
 @cache

@@ -1,0 +1,31 @@
+"""Refuse a run that would run a model's code with no sandbox, or write a key down."""
+
+import os
+from collections.abc import Sequence
+
+from skillbench.errors import SkillbenchError
+from skillbench.project import Project
+from skillbench.runs.options import Options
+from skillbench.tasks.suite import Task
+from skillbench.tasks.written import WrittenTask
+from skillbench.workspace.secrets import Redactor, credentials
+
+_CONTROLS = {"reference", "noop"}  # they hand in only the repository's own code
+_READING_ORACLES = {"artifact", "judge"}
+
+
+def require_safe(project: Project, options: Options, tasks: Sequence[Task]) -> None:
+    only_controls = options.agents and set(options.agents) <= _CONTROLS and not options.agent_cmd
+    if not (only_controls or options.fix_bits_only) and any(map(_grading_runs_code, tasks)):
+        project.require_confinement()
+    if Redactor().including(credentials(os.environ.items())).finds(options.agent_cmd or ""):
+        raise SkillbenchError(
+            "--agent-cmd holds a secret, and the command is saved with the run. Name the secret's "
+            "variable in `agent.pass_env`, and put single quotes around the command."
+        )
+
+
+def _grading_runs_code(task: Task) -> bool:
+    if isinstance(task, WrittenTask):
+        return any(oracle.type not in _READING_ORACLES for oracle in task.file.oracle)
+    return task.kind != "review"
