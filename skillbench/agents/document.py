@@ -5,8 +5,8 @@ import re
 import tokenize
 from collections import Counter
 from collections.abc import Collection, Sequence
-from difflib import SequenceMatcher
 
+from skillbench.diffs import opcodes
 from skillbench.outline import split_lines
 
 
@@ -48,8 +48,9 @@ class Document:
     def replace(self, span: range, lines: Sequence[str]) -> None:
         origins: list[int | None] = [None] * len(lines)
         old = self.lines[span.start : span.stop]
-        for at, to, size in SequenceMatcher(None, old, lines).get_matching_blocks():
-            origins[to : to + size] = self.origins[span.start + at : span.start + at + size]
+        for tag, start, stop, first, last in opcodes(old, lines):
+            if tag == "equal":
+                origins[first:last] = self.origins[span.start + start : span.start + stop]
         self.lines[span.start : span.stop] = lines
         self.origins[span.start : span.stop] = origins
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import groupby
 
 from miners.tree import SYMLINK, Blob, Tree
 from skillbench.agents.document import Document
+from skillbench.diffs import opcodes
 from skillbench.outline import Definition, definitions
 from skillbench.text import fenced
 
@@ -35,13 +35,13 @@ class _ChangedFile:
         self.path = path
         self.lines = Document(before.read()).lines
         self.outline = self._outline_of(self.lines)
+        self._function_at = {n: f for f in self.outline if not f.is_class for n in f.lines}
         self.shown: set[int] = set()
         fixed = Document(after.read()).lines if after else []
-        opcodes = SequenceMatcher(None, self.lines, fixed).get_opcodes()
         self.sites = [  # where it changes
             # An insertion has no lines of its own, so the line above stands for it.
             range(start, stop) if stop > start else range(max(start - 1, 0), max(start, 1))
-            for tag, start, stop, _, _ in opcodes
+            for tag, start, stop, _, _ in opcodes(self.lines, fixed)
             if tag != "equal"
         ]
         known = {found.name for found in self.outline}
@@ -55,13 +55,7 @@ class _ChangedFile:
 
     def functions_at(self, site: range) -> list[Definition]:
         """The functions that hold changed lines."""
-        return [
-            found
-            for found in self.outline
-            if not found.is_class
-            and found.lines.start < site.stop
-            and site.start < found.lines.stop
-        ]
+        return list(dict.fromkeys(filter(None, map(self._function_at.get, site))))
 
     def around(self, site: range, margin: int) -> range:
         """`site` and a margin, without straying into a neighbouring function."""
@@ -118,7 +112,7 @@ def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -
     # In order of need: the changed lines, their functions, more context, and small files whole.
     sites = [(file, site) for file in files for site in file.sites]
     complete = show([(file, file.around(site, NEAR)) for file, site in sites])
-    functions = [(file, found) for file, site in sites for found in file.functions_at(site)]
+    functions = {(file, found): None for file, site in sites for found in file.functions_at(site)}
     functions_fit = show([(file, found.lines) for file, found in functions])
     to_widen = [(f, site) for f, site in sites if f.functions_at(site) or not is_python(f.path)]
     show([(file, file.around(site, WIDE)) for file, site in to_widen])

@@ -5,13 +5,13 @@ The fix is written out as a reply, which the model reads. Only the added lines a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 from miners import inline
 from skillbench import identity
 from skillbench.agents.document import Document
 from skillbench.agents.edit.excerpt import is_text
 from skillbench.agents.edit.prompt import BEHAVIOUR, build_prompt
+from skillbench.diffs import opcodes
 from skillbench.models.chat import Chat
 from skillbench.skills.skill import Skill
 from skillbench.skills.styles import Style
@@ -105,7 +105,7 @@ def _blocks(task: MinedTask, trees: Trees) -> Iterator[tuple[bytes, bytes, bytes
         after = inline.with_tests_of(path, after, before) or after
         old, new = (Document(blob.read() if blob else b"").lines for blob in (before, after))
         unchanged: list[str] = []
-        for tag, start, stop, first, last in SequenceMatcher(None, old, new).get_opcodes():
+        for tag, start, stop, first, last in opcodes(old, new):
             if tag in ("replace", "insert"):
                 removed = old[start:stop][:MAX_REMOVED]
                 above = _context_above(old, unchanged, removed)

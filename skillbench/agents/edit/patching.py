@@ -8,13 +8,13 @@ import builtins
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
 from miners.tree import FILE, SYMLINK, Blob, Changes, Tree, is_safe, parents
 from skillbench.agents.document import Document, indent_of, reindent
 from skillbench.agents.edit.excerpt import Excerpt, is_python
 from skillbench.agents.edit.replies import CodeBlock, Deletion, Edit, EditError, Replacement
 from skillbench.agents.edit.splicing import Import, Splicer
+from skillbench.diffs import opcodes
 from skillbench.outline import body_of, bound_names, undefined_names
 
 MAX_PATH = 200  # bytes in a new file's path
@@ -209,14 +209,14 @@ def _indented(old: list[str], new: list[str], found: list[str]) -> list[str]:
     Models often lose the indent of the first line only, or one space from a hunk's context. So
     unchanged lines are taken from the file, and the rest are shifted as the last changed line is.
     """
-    opcodes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    steps = opcodes(old, new, autojunk=False)
     shifts = [(indent_of(a), indent_of(b)) for a, b in zip(old, found, strict=True)]
-    changed = [i for tag, a, b, _, _ in opcodes if tag != "equal" for i in range(a, b)]
+    changed = [i for tag, a, b, _, _ in steps if tag != "equal" for i in range(a, b)]
     shift = shifts[max((i for i in changed if old[i].strip()), default=-1)]
     if not changed and len(shift[1]) - len(shift[0]) == 1:  # only the context lost its space
         shift = ("", "")
     lines: list[str] = []
-    for tag, old_start, old_stop, new_start, new_stop in opcodes:
+    for tag, old_start, old_stop, new_start, new_stop in steps:
         if tag == "equal":
             lines += found[old_start:old_stop]
             continue
