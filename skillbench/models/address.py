@@ -5,7 +5,10 @@ Every run parses its models' names, so this is kept apart from the client, which
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
@@ -43,13 +46,28 @@ class Address:
         return urlsplit(self.url).hostname or ""
 
     @property
+    def is_encrypted(self) -> bool:
+        return self.url.startswith("https://")
+
+    @property
+    def is_loopback(self) -> bool:
+        """Whether it is this machine. Servers print 0.0.0.0 as their address, which is too."""
+        with suppress(ValueError):
+            return ip_address(self.host).is_loopback or ip_address(self.host).is_unspecified
+        return self.host == "localhost"
+
+    @property
     def is_openai(self) -> bool:
-        return self.url.startswith("https://") and self.host == "api.openai.com"
+        return self.is_encrypted and self.host == "api.openai.com"
+
+    @property
+    def own_variable(self) -> str:
+        return f"{KEY_VARIABLE}_{re.sub(r'[^A-Z0-9]', '_', self.host.upper())}"
 
     @property
     def key_variable(self) -> str:
         """The variable to read. A host's own comes first, so that hosts needn't share a key."""
-        names = [f"{KEY_VARIABLE}_{re.sub(r'[^A-Z0-9]', '_', self.host.upper())}"]
+        names = [self.own_variable]
         if self.is_openai:
             names.append("OPENAI_API_KEY")
         return next((name for name in names if name in os.environ), KEY_VARIABLE)
@@ -58,7 +76,26 @@ class Address:
         key = os.environ.get(self.key_variable, "").strip()
         if not re.fullmatch(r"[!-~]*", key):
             raise SkillbenchError(f"{self.key_variable} holds a character that no key has.")
+        if key and not (self.is_encrypted or self.is_loopback):
+            raise SkillbenchError(
+                f"The key in {self.key_variable} would go to {self.host} unencrypted. Use https, "
+                f"or a tunnel to 127.0.0.1. To send no key, set {self.own_variable} to nothing."
+            )
         return key
+
+
+def require_one_host_a_key(models: Iterable[str]) -> None:
+    """Refuses if the endpoints among `models` would send one variable's key to two hosts."""
+    first_users: dict[str, Address] = {}
+    for address in filter(None, map(Address.parse, models)):
+        if address.key():
+            first = first_users.setdefault(address.key_variable, address)
+            if first.host != address.host:
+                raise SkillbenchError(
+                    f"The key in {address.key_variable} would go to both {first.host} and "
+                    f"{address.host}. Put each host's own in {first.own_variable} and "
+                    f"{address.own_variable}, or set one to nothing if it needs no key."
+                )
 
 
 def _is_plain(url: str) -> bool:

@@ -7,11 +7,12 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
-from skillbench.text import encodable, parse_json
+from skillbench.text import encodable, one_line, parse_json
 
 Json = dict[str, Any]
 Ending = Literal[
@@ -22,6 +23,7 @@ Ending = Literal[
     "abandoned",  # the harness hung up
 ]
 
+MAX_COUNT = 10**8  # tokens, which is more than any context holds
 SYSTEM_ROLES = ("system", "developer")
 # What this module raises on JSON of the wrong shape, or too deeply nested to write out again.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -79,6 +81,7 @@ class Answer:
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     stop: Literal["end", "length", None] = None
+    model: str = ""  # who answered, if the server says
 
     @property
     def is_usable(self) -> bool:
@@ -154,7 +157,7 @@ class ChatCompletionsApi(Api):
             yield Part(_text(message["role"]), text, str(message.get("tool_call_id") or ""))
 
     def add(self, answer: Answer, data: Json) -> None:
-        _add_usage(answer, data.get("usage"), ["prompt_tokens"], "completion_tokens")
+        _add_facts(answer, data, ["prompt_tokens"], "completion_tokens")
         if not data.get("choices"):
             return
         choice = data["choices"][0]
@@ -208,7 +211,7 @@ class ResponsesApi(Api):
             return
         answer.text = ""
         answer.stop = "end" if status == "completed" else "length"
-        _add_usage(answer, response.get("usage"), ["input_tokens"], "output_tokens")
+        _add_facts(answer, response, ["input_tokens"], "output_tokens")
         for index, item in enumerate(response["output"]):
             if item["type"] == "message":
                 answer.text += _text(item["content"])
@@ -249,7 +252,7 @@ class MessagesApi(Api):
     def add(self, answer: Answer, data: Json) -> None:
         message, delta = data.get("message", data), data.get("delta") or {}
         input_keys = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]
-        _add_usage(answer, message.get("usage"), input_keys, "output_tokens")
+        _add_facts(answer, message, input_keys, "output_tokens")
         blocks = list(enumerate(message.get("content") or []))
         if "index" in data:  # an event that starts or continues one block
             blocks.append((data["index"], data.get("content_block") or delta))
@@ -311,9 +314,20 @@ def _tools(group: Json) -> Iterator[Json]:
         }
 
 
-def _add_usage(answer: Answer, usage: Json | None, input_keys: list[str], output_key: str) -> None:
-    usage = usage or {}
-    if usage.get(input_keys[0]) is not None:
-        answer.prompt_tokens = sum(int(usage.get(key) or 0) for key in input_keys)
-    if usage.get(output_key) is not None:
-        answer.output_tokens = int(usage[output_key])
+def _add_facts(answer: Answer, response: Json, input_keys: list[str], output_key: str) -> None:
+    """Who answered, and the counts of tokens. They go in the CSV, so nonsense is left out."""
+    if isinstance(model := response.get("model"), str):
+        answer.model = one_line(model) or answer.model
+    usage = response.get("usage")
+    counts = {key: _count(n) for key, n in usage.items()} if isinstance(usage, dict) else {}
+    if counts.get(input_keys[0]) is not None:
+        answer.prompt_tokens = sum(counts.get(key) or 0 for key in input_keys)
+    if counts.get(output_key) is not None:
+        answer.output_tokens = counts[output_key]
+
+
+def _count(value: Any) -> int | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= int(value) <= MAX_COUNT:
+            return int(value)
+    return None

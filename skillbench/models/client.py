@@ -4,6 +4,7 @@ Our agents' requests and a harness's all go through `Upstream.ask`.
 """
 
 import json
+import logging
 import os
 import re
 import time
@@ -15,6 +16,7 @@ from typing import Any
 import openai
 
 from skillbench.models.address import Address
+from skillbench.models.answers import WrongModel, is_same_model, require_output, require_room
 from skillbench.models.apis import (
     MESSAGES,
     Api,
@@ -29,6 +31,8 @@ from skillbench.models.lock import Settings
 from skillbench.storage import MB
 from skillbench.text import one_line, parse_json
 
+log = logging.getLogger(__name__)
+
 RETRIES = 3  # each after the server's Retry-After, or else a growing pause
 CONNECT_SECONDS = 10
 # A try may last this long even if the agent's time is up. Only a late answer tells a slow model,
@@ -36,6 +40,7 @@ CONNECT_SECONDS = 10
 REQUEST_SECONDS = 600
 MIN_SECRET_LENGTH = 16  # a shorter key, such as `EMPTY`, may also be a word of a right answer
 MAX_ANSWER = 64 * MB
+MISDIRECTED = 421  # the HTTP status for a request that reached the wrong model or address
 
 # How servers say that a prompt doesn't fit, and llama-server that a tool call is malformed.
 OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.IGNORECASE)
@@ -45,27 +50,48 @@ GARBLED = re.compile(r"Failed to parse (input|tool call)|does not match the expe
 class ApiClient:
     """Holds the server's key, and keeps it out of messages and answers.
 
-    A server that we started (`is_ours`) is never retried, nor reached through an HTTP proxy.
+    A server that we started (`is_ours`) is never retried, and its answers need no checks.
     """
 
     def __init__(self, address: Address, key: str, is_ours: bool = False) -> None:
         self.address, self.key, self.is_ours = address, key, is_ours
         self.headers = {} if address.is_openai else dict.fromkeys(_openai_headers(), openai.omit)
         self.length_keys: dict[str, str] = {}  # by path, where the server refused the usual key
+        self.listed: list[str] = []  # the server's models
+        self._aliases: dict[str, str] = {}  # the model that first answered to each name
         self.sdk = openai.OpenAI(
             base_url=address.url,
             api_key=key or "none",
             max_retries=0 if is_ours else RETRIES,
-            http_client=openai.DefaultHttpxClient(trust_env=False) if is_ours else None,
+            # A redirect would take the prompt elsewhere, and a proxy could read plain HTTP.
+            http_client=openai.DefaultHttpxClient(
+                follow_redirects=False, trust_env=address.is_encrypted or not address.is_loopback
+            ),
         )
 
-    def list_models(self) -> Any:
-        """The entries of the server's `/models`."""
+    def list_models(self) -> None:
+        """Fill in `listed`, from the server's `/models`."""
         client = self.sdk.with_options(max_retries=0 if self.is_ours else 1)
         listing = client.models.with_raw_response.list(
             timeout=CONNECT_SECONDS, extra_headers=self.headers
         )
-        return parse_json(listing.content)["data"]
+        names = (str(model["id"]) for model in parse_json(listing.content)["data"])
+        self.listed = [
+            self.redact_answer(name) for name in names if name and name == one_line(name)
+        ]
+
+    def require_model(self, asked: str, answered: str) -> None:
+        """A name that the server lists may be an alias of one that it doesn't, but of only one."""
+        if not answered or is_same_model(asked, answered):
+            return
+        is_alias = asked in self.listed and answered not in self.listed
+        if is_alias and asked not in self._aliases:
+            self._aliases[asked] = answered
+            log.warning("%s answers to %s with the model %s.", self.address.url, asked, answered)
+        if self._aliases.get(asked) != answered:
+            raise WrongModel(
+                f"{answered} answered in place of {asked}. Load that model, or name this one"
+            )
 
     def post(
         self, path: str, body: object, headers: dict[str, str], timeout: float, buffered: bool
@@ -96,6 +122,8 @@ class ApiClient:
         # The client's message stops at the status if the body isn't in OpenAI's form.
         if isinstance(error, openai.APIStatusError) and text.endswith(f": {error.status_code}"):
             text += f" - {error.body}" if error.body else ""
+        if isinstance(error, openai.APIStatusError) and error.response.is_redirect:
+            text = f"it redirects to {error.response.headers.get('location')}. Give the final URL"
         return self.redact(text)
 
     def redact(self, text: str) -> str:
@@ -155,6 +183,8 @@ class Upstream:
                     if data.get("error") or str(data.get("type")).endswith("error"):
                         raise ServerFault(json.dumps(data.get("error") or data))
                     api.add(answer, data)
+                    if answer.stop and not self.client.is_ours:
+                        self._check(exchange, self._max_tokens(api, body))
                     if forward and not _is_unwanted_usage(body, data):
                         forward(text)
             if answer.stop is None:
@@ -182,6 +212,13 @@ class Upstream:
         except openai.OpenAIError as error:
             raise RequestError(404, self.client.describe(error)) from None
         return self.client.redact_answer(response.text)
+
+    def _check(self, exchange: Exchange, max_tokens: int) -> None:
+        answer = exchange.answer
+        self.client.require_model(self.model, answer.model)
+        if answer.output_tokens is not None:  # in a stream, the counts come after the end
+            require_output(answer)
+        require_room(exchange.prompt, answer, max_tokens)
 
     def _max_tokens(self, api: Api, body: Json) -> int:
         """The cap on the reply: ours, or the request's if that is lower."""
@@ -251,6 +288,7 @@ class Upstream:
 
     def _record_failure(self, error: Exception, exchange: Exchange) -> RequestError:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 502
+        status = MISDIRECTED if isinstance(error, WrongModel) or status < 400 else status
         text = self.client.error_text(error)
         exchange.status, exchange.detail = status, self.client.describe(error)
         # A rate limit's message may speak of tokens and context too.

@@ -8,6 +8,7 @@ import openai
 
 from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
+from skillbench.models.answers import is_same_model, require_output
 from skillbench.models.apis import (
     MALFORMED,
     Answer,
@@ -17,17 +18,16 @@ from skillbench.models.apis import (
     ServerFault,
 )
 from skillbench.models.chat import Completion, EngineError, Enough
-from skillbench.models.client import ApiClient, RequestError, Upstream
+from skillbench.models.client import MISDIRECTED, ApiClient, RequestError, Upstream
 from skillbench.models.lock import Settings
 from skillbench.models.template import Message
+from skillbench.models.thinking import split_thinking
 from skillbench.tasks.trace import Turn
 from skillbench.text import encodable, some
 
 MAX_FAILURES = 5  # in a row; each can take many minutes, so the run then stops
 CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than this makes
 
-# Some templates open the block themselves, so only its end is sure to be in the reply.
-_THINKING = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)^</think>$", re.DOTALL | re.M)
 _JSON_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
 
 
@@ -37,9 +37,9 @@ class _WholeAnswerApi(ChatCompletionsApi):
     def add(self, answer: Answer, data: Json) -> None:
         super().add(answer, data)
         message = data["choices"][0].get("message") if data.get("choices") else None
-        shows_work = answer.thinking or answer.uses or answer.output_tokens
-        if message is None or (message.get("content") is None and not shows_work):
+        if message is None:
             raise ServerFault("the answer is empty")
+        require_output(answer)
         answer.stop = answer.stop or "end"
 
 
@@ -89,7 +89,8 @@ class Endpoint:
         self._has_answered, self._failures_in_a_row = True, 0
 
         answer = exchange.answer
-        thinking, reply = _split_thinking(answer)
+        thinking, reply = split_thinking(encodable(answer.text), prompt, not answer.thinking)
+        thinking = f"{encodable(answer.thinking)}\n{thinking}".strip()
         if grammar and (found := _JSON_OBJECT.search(reply)):
             reply = found[0]
         turn = Turn(
@@ -101,6 +102,7 @@ class Endpoint:
             prompt_tokens=answer.prompt_tokens,
             output_tokens=answer.output_tokens,
             seconds=exchange.seconds - exchange.retry_seconds,
+            model=self.client.redact_answer(answer.model),
         )
         return Completion(turn, "time" if turn.seconds > timeout else answer.stop or "end")
 
@@ -119,7 +121,7 @@ class Endpoint:
     def _choose_model(self) -> str:
         client, address = self.client, self.client.address
         try:
-            names = [str(model["id"]) for model in client.list_models()]
+            client.list_models()
         except openai.APIConnectionError as error:
             raise SkillbenchError(
                 f"{client.describe(error)}. Start it, or check the URL."
@@ -127,16 +129,23 @@ class Endpoint:
         except openai.AuthenticationError as error:
             raise self._wrong_key(client.describe(error)) from None
         except (openai.OpenAIError, *MALFORMED):
-            names = []  # not every server lists its models
-        if address.model:
-            return address.model
-        if len(names) == 1:
-            return client.redact(names[0])
+            pass  # not every server lists its models
+        names = client.listed
+        # A server with one model tends to answer to any name. A longer list may leave some out.
+        if address.model and len(names) == 1 and not is_same_model(address.model, names[0]):
+            raise SkillbenchError(
+                f"{address.url} has only {names[0]}, and not {address.model}. "
+                f"Load that model, or give {names[0]}@{address.url}."
+            )
+        if address.model or len(names) == 1:
+            return address.model or names[0]
         has = client.redact(f"has {some(names)}") if names else "lists no models"
         raise SkillbenchError(f"{address.url} {has}. Name one, as in --model NAME@{address.url}.")
 
     def _error_for(self, failed: Exchange) -> SkillbenchError:
         """An `EngineError` costs one trial. Any other error stops the run."""
+        if failed.status == MISDIRECTED:
+            return SkillbenchError(f"{failed.detail}.")
         if not self._has_answered:  # once it has, a refusal may be of this prompt alone
             if failed.status in (401, 403):
                 return self._wrong_key(failed.detail)
@@ -156,12 +165,3 @@ class Endpoint:
 
 def _body(messages: Sequence[Message]) -> Json:
     return {"messages": [vars(message) for message in messages]}
-
-
-def _split_thinking(answer: Answer) -> tuple[str, str]:
-    """The thinking and the reply, whether or not the server has told them apart."""
-    thinking, reply = encodable(answer.thinking), encodable(answer.text)
-    if not thinking and (found := _THINKING.match(reply)):
-        thinking = found[1] or found[2] or ""
-        reply = reply[found.end() :].lstrip("\n")
-    return thinking.strip(), reply

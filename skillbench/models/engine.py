@@ -11,7 +11,8 @@ from skillbench.models.context import MAX_OUTPUTS, MAX_SNAPSHOT_BYTES, CallTimer
 from skillbench.models.decoding import Decoder, Logits, Sampler, decode
 from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
-from skillbench.models.template import Message, ReplyBuffer
+from skillbench.models.template import Message
+from skillbench.models.thinking import ReplyBuffer, split_thinking
 from skillbench.models.vocabulary import Vocabulary
 from skillbench.tasks.trace import Turn
 
@@ -78,10 +79,12 @@ class Engine:
                     stop = "time"
                     cache.forget()  # or what delayed this call would be charged to the next
                 seconds = timer.seconds
+        # A model may also end thinking that nothing opened, or put markers around its answer.
+        more, answer = split_thinking(reply.answer, "".join(each.content for each in messages))
         turn = Turn(
             prompt=prompt.text,
-            reply=reply.answer,
-            thinking=reply.thinking,
+            reply=answer,
+            thinking=f"{reply.thinking}\n{more}".strip(),
             seed=seed,
             prompt_tokens=len(prompt.tokens),
             output_tokens=reply.thinking_tokens + reply.answer_tokens,

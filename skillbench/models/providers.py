@@ -8,7 +8,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -28,6 +27,7 @@ from skillbench.models.endpoint import Endpoint
 from skillbench.models.pinning import Model
 from skillbench.models.proxy import HOST
 from skillbench.text import one_line
+from skillbench.workspace.temporary import temporary_folder
 
 PROGRAM_VARIABLE = "SKILLBENCH_LLAMA_SERVER"
 START_SECONDS = 600
@@ -132,8 +132,8 @@ def _start_server(llama: LlamaInstallation, model: Model, seed: int) -> Iterator
     with socket.create_server((HOST, 0)) as free:
         port = free.getsockname()[1]
     key = secrets.token_hex(16)  # so that only the proxy can call it
-    with tempfile.TemporaryDirectory(prefix="skillbench-") as home:
-        template, log = Path(home, "template.jinja"), Path(home, "log")
+    with temporary_folder() as home:
+        template, log = home / "template.jinja", home / "log"
         template.write_bytes(model.chat_template.encode())
         flags = _flags(model, seed, llama.backend)
         flags |= {"host": HOST, "port": port, "chat-template-file": template}
@@ -141,7 +141,7 @@ def _start_server(llama: LlamaInstallation, model: Model, seed: int) -> Iterator
         for name, value in flags.items():
             argv += [f"--{name}", str(value)]
         env = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(model_threads()))
-        env |= {"HOME": home, "XDG_CONFIG_HOME": home, "LLAMA_API_KEY": key}
+        env |= {"HOME": str(home), "XDG_CONFIG_HOME": str(home), "LLAMA_API_KEY": key}
         address = Address(f"http://{HOST}:{port}/v1", None)
         with (
             closing(ApiClient(address, key, is_ours=True)) as client,

@@ -1,4 +1,4 @@
-"""A model's chat format: render messages as a prompt, and tell its thinking from its answer."""
+"""A model's chat format, which renders messages as a prompt."""
 
 import json
 from collections.abc import Sequence
@@ -17,9 +17,6 @@ from skillbench.text import one_line
 
 # Some templates print today's date, which would change every prompt daily.
 FROZEN_DATE = datetime(2026, 1, 1)
-
-THINK_OPEN, THINK_CLOSE = b"<think>", b"</think>"
-FORCED_CLOSE = "\n</think>\n\n"  # fed to the model when its thinking reaches the cap
 
 
 @dataclass(frozen=True)
@@ -85,57 +82,6 @@ class ChatTemplate:
             if message.role != "assistant" and "".join(message.content.split()) not in squeezed:
                 raise _unusable(f"it drops or alters the {message.role} message")
         return prompt
-
-
-def opens_thinking(prompt: str) -> bool:
-    return prompt.rstrip().endswith(THINK_OPEN.decode())
-
-
-class ReplyBuffer:
-    """Collects a reply token by token, sorts it into thinking and answer, and caps the thinking."""
-
-    def __init__(self, prompt: str, thinking_cap: int) -> None:
-        self._cap = thinking_cap
-        # Either the template opens the thinking, or the model may do so as its first words.
-        self._is_thinking = opens_thinking(prompt)
-        self._may_open = not self._is_thinking
-        self._thinking = self._answer = b""
-        self.thinking_tokens = self.answer_tokens = 0
-
-    @property
-    def thinking(self) -> str:
-        return self._thinking.decode(errors="replace").strip()
-
-    @property
-    def answer(self) -> str:
-        return self._answer.decode(errors="replace")
-
-    def is_answer(self, piece: bytes) -> bool:
-        """Whether a token, if it came next, would be part of the answer."""
-        can_start_thinking = self._cap > 0 and self._may_open and not self._answer
-        starts_thinking = can_start_thinking and piece.strip() == THINK_OPEN
-        return not (self._is_thinking or starts_thinking)
-
-    def add(self, piece: bytes) -> str | None:
-        """Take a token's bytes. Returns the text to feed the model if it must stop thinking now."""
-        if self._is_thinking:
-            self.thinking_tokens += 1
-            self._add_thinking(piece)
-        else:
-            self.answer_tokens += 1
-            self._answer += piece
-            if self._may_open and self._answer.lstrip().startswith(THINK_OPEN):
-                self._may_open = False
-                self.thinking_tokens, self.answer_tokens = self.answer_tokens, 0
-                self._add_thinking(self._answer.partition(THINK_OPEN)[2])
-        if self._is_thinking and self.thinking_tokens >= self._cap:
-            self._is_thinking = False
-            return FORCED_CLOSE
-        return None
-
-    def _add_thinking(self, piece: bytes) -> None:
-        self._thinking, closed, self._answer = (self._thinking + piece).partition(THINK_CLOSE)
-        self._is_thinking = not closed
 
 
 def _unusable(cause: object) -> SkillbenchError:

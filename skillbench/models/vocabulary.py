@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import llama_cpp
 
 from skillbench.models.pinning import Model
-from skillbench.models.template import FORCED_CLOSE, ChatTemplate, Message, opens_thinking
+from skillbench.models.template import ChatTemplate, Message
+from skillbench.models.thinking import opened_by
 
 # A private-use character. We put it inside each control token that a message quotes, and tokenize
 # the two sides apart, so that the quote stays plain text.
@@ -61,7 +62,8 @@ class Vocabulary:
     ) -> tuple[list[int], list[int]]:
         """The tokens of the prompt, with any thinking already closed, and those of `reply`."""
         prompt = self.prompt(messages, may_think=False)
-        closing = self.encode(FORCED_CLOSE) if opens_thinking(prompt.text) else []
+        markers = opened_by(prompt.text)
+        closing = self.encode(markers.forced_close("")) if markers else []
         answer = self._llama.tokenize(reply.encode(errors="replace"), add_bos=False, special=False)
         return prompt.tokens + closing, answer
 

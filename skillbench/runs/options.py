@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from skillbench.config import MAX_STEPS
+from skillbench.models.address import Address
 from skillbench.models.lock import Settings
 from skillbench.skills.styles import PLAIN, VARIANTS, Style
 from skillbench.storage import Record, Stored
@@ -58,6 +59,15 @@ class Options(Record):
         return bool(self.agents or self.agent_cmd)
 
     @property
+    def model_names(self) -> list[str]:
+        """The agents' and the judge's."""
+        return [*self.models, *filter(None, [self.judge])]
+
+    @property
+    def endpoints(self) -> set[str]:
+        return {address.url for address in map(Address.parse, self.model_names) if address}
+
+    @property
     def wants_fix_bits(self) -> bool:
         return self.fix_bits or self.fix_bits_only
 
@@ -94,6 +104,8 @@ class Manifest(Stored):
                 return f"the arm {old['arm']} now has another {' and '.join(changed)}"
         if self.judge != other.judge:
             return "the judge is not what it was"
+        if self.options.endpoints != other.options.endpoints:
+            return f"its models were at {' and '.join(sorted(self.options.endpoints))}"
         return None if self.test_settings == other.test_settings else "`[tests]` has changed"
 
 

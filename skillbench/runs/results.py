@@ -33,12 +33,14 @@ COLUMNS = (
     *("targets", "targets_passed", "regression_scope", "output_sha256", "cached", "fix_bits"),
     *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
     *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
-    *("fix_bits_sha256", "pinned", "agent_version"),
+    *("fix_bits_sha256", "pinned", "agent_version", "answered_by"),
 )
+_FIRST_COLUMNS = COLUMNS[: COLUMNS.index("answered_by")]  # those that every run has
 
 MANIFEST = "run.json"
 CHANGES = ".tgz"
 _MODE = "SKILLBENCH.mode"  # a header in that archive: git's mode, or 0 for a deletion
+_REPEAT = re.compile(r"\d{1,9}")
 MAX_DETAIL, MAX_CELL = 500, 100_000  # characters
 
 TrialKey = tuple[str, str, int]  # task, arm and repeat
@@ -125,21 +127,24 @@ class Results:
         """The cells of each whole line, as they are written."""
         data = self.path.read_bytes()
         text = data[: data.rfind(b"\n") + 1].decode("utf-8-sig", "replace")
-        header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
-        is_ours = tuple(header) == COLUMNS and len({tuple(row[:3]) for row in rows}) == len(rows)
-        if not is_ours or any(len(row) != len(header) or not row[2].isdecimal() for row in rows):
-            raise SkillbenchError(
-                f"{self.path} has been edited since it was written, so it can't be resumed. "
-                "Restore it, or start a new run."
-            )
+        try:
+            header, *rows = [row for row in csv.reader(io.StringIO(text)) if row] or [[]]
+        except csv.Error as error:
+            raise self._edited(f" ({error})") from error
+        is_ours = tuple(header) == COLUMNS[: max(len(header), len(_FIRST_COLUMNS))]
+        is_ours &= len({tuple(row[:3]) for row in rows}) == len(rows)
+        if not is_ours or any(
+            len(row) != len(header) or not _REPEAT.fullmatch(row[2]) for row in rows
+        ):
+            raise self._edited()
         return {
             (row[0], row[1].removeprefix("'"), int(row[2])): dict(zip(header, row, strict=True))
             for row in rows
         }
 
     def keep(self, rows: Iterable[Mapping[str, str]]) -> None:
-        """Leave only these of `rows()`."""
-        data = _encode([COLUMNS, *([row[column] for column in COLUMNS] for row in rows)])
+        """Leave only these of `rows()`, and add any columns that they lack."""
+        data = _encode([COLUMNS, *([row.get(column, "") for column in COLUMNS] for row in rows)])
         if data != self.path.read_bytes():
             write_bytes(self.path, data)
 
@@ -151,7 +156,8 @@ class Results:
         write_bytes(path.with_suffix(CHANGES), result.archive)
         write_bytes(path.with_suffix(".patch"), result.patch)
         trace.write(path)
-        row = {**row, "detail": one_line(trace.detail, MAX_DETAIL)}
+        answered_by = ";".join(dict.fromkeys(turn.model for turn in trace.turns if turn.model))
+        row = {**row, "detail": one_line(trace.detail, MAX_DETAIL), "answered_by": answered_by}
         line = _encode([[_cell(row.get(column)) for column in COLUMNS]])
         with self.path.open("ab", buffering=0) as file:
             size = file.tell()
@@ -166,6 +172,12 @@ class Results:
 
     def close(self) -> None:
         self._lock.release()
+
+    def _edited(self, sign: str = "") -> SkillbenchError:
+        return SkillbenchError(
+            f"{self.path} has been edited since it was written{sign}, so it can't be resumed. "
+            "Restore it, or start a new run."
+        )
 
 
 def pack(changes: Changes) -> bytes:

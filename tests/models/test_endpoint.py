@@ -13,6 +13,7 @@ from skillbench import SkillbenchError
 from skillbench.models.address import Address
 
 from helpers import FINISH, call, column, rows, skill, task, traces, write
+from scripted import says, scripted
 
 KEY = "sk-very-secret"
 FIX = "```python\ndef add(a, b):\n    return a + b\n```"
@@ -96,7 +97,7 @@ def test_tools_and_the_judge(server, tmp_path, sandbox):
     steps = [call("write", path="done.txt", content="Yes."), FINISH]
     steps += [{"evidence": "done.txt", "answer": "yes"}]
     server.replies = [said(f"Here:\n```json\n{json.dumps(step)}\n```") for step in steps]
-    model = f"org/other:7b@{server.url}"
+    model, server.models = f"org/other:7b@{server.url}", ["coder", "org/other:7b"]
     path = skillbench.score(root=tmp_path, models=[model], judge=model)
     assert column(rows(path), "outcome", "tool_sequence", "judge") == [
         ("passed", "write finish", model)
@@ -223,3 +224,163 @@ def test_an_address_is_refused_or_reads_back_the_same(text):
     except SkillbenchError:
         return
     assert Address.parse(f"{found.model}@{found.url}") == found
+
+
+# A server's faults that look like answers
+
+
+def answer(content=FINISH, reason="stop", read=11, written=7, **more):
+    status, body = said(content if isinstance(content, str) else json.dumps(content), reason)
+    return status, body | {"usage": {"prompt_tokens": read, "completion_tokens": written}} | more
+
+
+PROSE = "Check each operator against the test that fails, and then change one line. " * 260
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        (answer(read=2050), "error"),
+        (answer(read=1500), "error"),
+        (answer(read=3072), "error"),
+        (answer("{", "length", read=4000, written=96), "error"),
+        (answer(read=3900), "failed"),
+        (answer(read=4096), "failed"),
+        (answer(read=0), "failed"),  # some servers leave out what they had cached
+        (answer("{", "length", read=4096, written=1024), "limit"),
+    ],
+)
+def test_a_server_whose_context_is_too_small(server, tmp_path, reply, outcome):
+    task(tmp_path, statement=PROSE, max_steps=1)  # about 3,900 tokens
+    server.replies = [reply]
+    (row,) = rows(skillbench.score(root=tmp_path, models=[server.url], context=16384))
+    assert (row["outcome"], "OLLAMA_CONTEXT_LENGTH" in row["detail"]) == (
+        outcome,
+        outcome == "error",
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        (answer("", written=0), "error"),
+        (answer("\n", "length", written=0), "error"),
+        (answer("", usage=None), "error"),
+        (answer("", written=1), "limit"),
+        (answer(written=0), "failed"),
+    ],
+)
+def test_an_empty_answer_is_the_models_only_if_it_wrote_a_token(server, tmp_path, reply, outcome):
+    task(tmp_path, max_steps=1)
+    server.replies = [reply]
+    assert rows(skillbench.score(root=tmp_path, models=[server.url]))[0]["outcome"] == outcome
+
+
+@pytest.mark.parametrize("count", [-5, 10**30, float("inf"), float("nan"), "many", [1]])
+def test_nonsense_from_a_server_leaves_the_csv_readable(server, tmp_path, count):
+    task(tmp_path)
+    server.replies = [answer(read=count, written=count, model="=a,\n\ud800" * 50_000)]
+    (row,) = skillbench.load(skillbench.score(root=tmp_path, models=[server.url])).itertuples()
+    assert (row.outcome, str(row.prompt_tokens), str(row.output_tokens)) == ("failed", "nan", "nan")
+
+
+@pytest.mark.parametrize(
+    ("listed", "asked", "answered", "complaint"),
+    [
+        (["small"], "big", "big", "has only small, and not big"),
+        (["small", "big"], "big", "small", "small answered in place of big"),
+        ([], "gpt-4o", "gpt-4o-mini", "gpt-4o-mini answered in place of gpt-4o"),
+        ([], "qwen3:8b", "qwen3:4b", "in place of"),
+        ([], "coder-q8_0", "coder-q4_k_m", "in place of"),
+        ([], "sonnet-4", "sonnet-4-5", "in place of"),
+    ],
+)
+def test_the_wrong_model_is_refused(server, tmp_path, listed, asked, answered, complaint):
+    task(tmp_path)
+    server.models, server.replies = listed, [answer(model=answered)]
+    with pytest.raises(SkillbenchError, match=complaint):
+        skillbench.score(root=tmp_path, models=[f"{asked}@{server.url}"])
+    assert not any(map(rows, tmp_path.glob("results/*.csv")))
+
+
+@pytest.mark.parametrize(
+    ("listed", "asked", "answered"),
+    [
+        (["gpt-4o", "gpt-4o-2024-08-06"], "gpt-4o", "gpt-4o-2024-08-06"),
+        (["qwen3:latest"], "qwen3", "qwen3:latest"),
+        (["/models/Coder-7B-Q4_K_M.gguf"], "coder:7b", "Coder-7B-Q4_K_M.gguf"),
+        (["coder", "other"], "coder", "coder:2"),
+        (["team-default", "other"], "team-default", "coder"),
+    ],
+)
+def test_rows_say_who_answered(server, tmp_path, listed, asked, answered):
+    task(tmp_path)
+    server.models, server.replies = listed, [answer(model=answered)]
+    path = skillbench.score(root=tmp_path, models=[f"{asked}@{server.url}"])
+    assert column(rows(path), "model", "answered_by") == [(asked, answered)]
+
+
+def test_an_alias_that_changes_its_model_stops_the_run(server, tmp_path):
+    task(tmp_path)
+    server.replies = [answer(model="big"), answer(model="small")]
+    with pytest.raises(SkillbenchError, match="small answered in place of coder"):
+        skillbench.score(root=tmp_path, models=[server.url], repeats=2)
+
+
+def test_a_run_is_not_resumed_on_another_server(server, tmp_path):
+    task(tmp_path)
+    server.replies = [(400, {"error": "No."})]
+    path = skillbench.score(root=tmp_path, models=[server.url])
+    with scripted() as other, pytest.raises(SkillbenchError, match=f"were at {server.url}"):
+        skillbench.score(root=tmp_path, resume=path, models=[other.model])
+    server.replies = [answer()]
+    skillbench.score(root=tmp_path, resume=path, models=[f"coder@{server.url}"])
+    assert column(rows(path), "outcome") == [("failed",)]
+
+
+# Where a key goes
+
+
+@pytest.mark.parametrize("second", ["models", "judge"])
+def test_a_key_goes_to_one_host(server, tmp_path, monkeypatch, second):
+    task(tmp_path, {"type": "judge", "rubric": ["It is done."]})
+    server.replies = [answer()]
+    with scripted() as other:
+        other.replies = [says(json.dumps(FINISH | {"evidence": "", "answer": "no"}))]
+        name = other.model.replace("127.0.0.1", "localhost")
+        given = {
+            "models": [server.url, name] if second == "models" else [server.url],
+            "judge": name,
+        }
+        with pytest.raises(SkillbenchError, match=r"both 127\.0\.0\.1 and localhost"):
+            skillbench.score(root=tmp_path, **given)
+        assert server.heard == other.heard == []
+        monkeypatch.setenv("SKILLBENCH_API_KEY_LOCALHOST", "")
+        skillbench.score(root=tmp_path, **given)
+    assert (KEY in str(server.heard[0].headers), KEY in str(other.headers)) == (True, False)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("host", ["gpu.invalid", "192.0.2.1", "127.0.0.1.invalid", "[2001:db8::1]"])
+def test_a_key_is_in_the_clear_only_on_loopback(monkeypatch, host):
+    monkeypatch.setenv("SKILLBENCH_API_KEY", KEY)
+    for url in (f"https://{host}", "http://localhost:1", "http://[::1]", "http://127.0.0.2"):
+        assert Address.parse(url).key() == KEY
+    plain = Address.parse(f"HTTP://{host}:8000")
+    with pytest.raises(SkillbenchError, match="unencrypted"):
+        plain.key()
+    monkeypatch.setenv(plain.own_variable, "")
+    assert plain.key() == ""
+
+
+def test_neither_a_redirect_nor_a_proxy_gets_a_request(server, tmp_path, monkeypatch):
+    task(tmp_path)
+    with scripted() as other:
+        other.replies = [says(json.dumps(FINISH))]
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", other.url.removesuffix("/v1"))
+        server.replies = [(307, {}, [("Location", f"{other.url}/chat/completions")])]
+        with pytest.raises(SkillbenchError, match=f"redirects to {other.url}"):
+            skillbench.score(root=tmp_path, models=[server.url])
+    assert (len(server.heard), other.heard) == (1, [])

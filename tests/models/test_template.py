@@ -1,11 +1,7 @@
-from itertools import pairwise
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from skillbench import SkillbenchError
-from skillbench.models.template import FORCED_CLOSE, ChatTemplate, Message, ReplyBuffer
+from skillbench.models.template import ChatTemplate, Message
 
 pytestmark = pytest.mark.quick
 
@@ -43,16 +39,3 @@ def test_the_date_is_frozen_and_training_tags_render():
 def test_unusable_templates(source):
     with pytest.raises(SkillbenchError, match="chat template can't be used"):
         ChatTemplate(source)
-
-
-@given(st.booleans(), st.sets(st.integers(1, 30)))
-def test_thinking_is_kept_out_of_the_answer_however_it_is_tokenized(model_opens, cuts):
-    text = ("<think>" * model_opens + "hmm é</think>answer é").encode()
-    reply = ReplyBuffer("assistant\n" + "<think>\n" * (not model_opens), thinking_cap=99)
-    edges = [0, *sorted(cuts), 99]
-    forced = [reply.add(text[a:b]) for a, b in pairwise(edges) if text[a:b]]
-    assert (reply.thinking, reply.answer, any(forced)) == ("hmm é", "answer é", False)
-
-
-def test_a_model_that_thinks_when_told_not_to_is_stopped():
-    assert ReplyBuffer("assistant\n", thinking_cap=0).add(b"<think>") == FORCED_CLOSE

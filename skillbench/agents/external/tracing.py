@@ -39,6 +39,7 @@ def turns_of(process: HarnessProcess, seed: int) -> list[Turn]:
             prompt_tokens=answer.prompt_tokens,
             output_tokens=answer.output_tokens,
             seconds=exchange.seconds or max(0, process.end.time - request.time),
+            model=answer.model,
         )
         turns.append(turn)
     return without_repetition(turns)

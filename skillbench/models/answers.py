@@ -1,0 +1,73 @@
+"""Checks that a server gave the whole prompt to the model that was asked for.
+
+A server that does otherwise still says that all went well, and the model would get the blame.
+"""
+
+import re
+
+from skillbench.models.apis import Answer, Prompt
+
+MIN_CONTEXT = 256  # tokens. A lower count is of the part of a prompt that wasn't cached
+CONTEXT_STEP, LEEWAY = 512, 8  # a context is a multiple of the first, give or take the second
+
+# No tokenizer in use makes fewer tokens of a text than it has of these.
+_PIECE = re.compile(r"[^\W\d_]{1,10}|\d{1,3}|[^\w\s]{1,8}")
+_RAISE_CONTEXT = (
+    "Raise the server's context length to that of --context: OLLAMA_CONTEXT_LENGTH for Ollama, "
+    "--ctx-size for llama-server, or the model's Context Length in LM Studio"
+)
+# What a server may add to a model's name: a date, a revision, a file's format or a price tier.
+_DETAIL = re.compile(r"\d{2,}|gguf|mlx|i?q\d|[01kmsl]|x[sl]|b?fp?(8|16|32)|\dbit|free|nitro|floor")
+
+
+class UnfairAnswer(Exception):
+    """The server answered, but the answer says nothing about the model."""
+
+
+class WrongModel(UnfairAnswer):
+    """Another model answered."""
+
+
+def require_output(answer: Answer) -> None:
+    """A model that chooses to say nothing still writes a token, the one that ends its reply."""
+    if not (answer.output_tokens or answer.text.strip() or answer.thinking or answer.uses):
+        raise UnfairAnswer("the answer is empty, and the model wrote no token")
+
+
+def require_room(prompt: Prompt, answer: Answer, max_tokens: int) -> None:
+    """Raises if the server's context cut the prompt, or the reply before `max_tokens`."""
+    read, written = answer.prompt_tokens or 0, answer.output_tokens or 0
+    if read < MIN_CONTEXT:
+        return
+    fewest = _fewest_tokens(prompt)
+    if read < fewest * (0.95 if _is_a_context_size(read) else 0.7):
+        raise UnfairAnswer(
+            f"the server cut a prompt of over {fewest:,} tokens to {read:,}. {_RAISE_CONTEXT}"
+        )
+    if answer.stop == "length" and 0 < written < max_tokens and _is_a_context_size(read + written):
+        raise UnfairAnswer(
+            f"the server cut the reply off at {read + written:,} tokens in all. {_RAISE_CONTEXT}"
+        )
+
+
+def _fewest_tokens(prompt: Prompt) -> int:
+    """A chat template may leave out old thinking and the tools' syntax, so those don't count."""
+    texts = [part.text for part in prompt.parts if part.role != "assistant"]
+    texts += (tool["description"] for tool in prompt.tools)
+    return sum(min(len(_PIECE.findall(text)), len(text) // 4) for text in texts)
+
+
+def _is_a_context_size(tokens: int) -> bool:
+    return (tokens + LEEWAY) % CONTEXT_STEP <= 2 * LEEWAY
+
+
+def is_same_model(one: str, other: str) -> bool:
+    """Whether two names differ only in spelling, or in details that one of them leaves out."""
+    short, long = sorted(map(_words, (one, other)), key=len)
+    return long[: len(short)] == short and all(map(_DETAIL.fullmatch, long[len(short) :]))
+
+
+def _words(name: str) -> list[str]:
+    """Without the owner or folder, `latest`, and the number that LM Studio gives each copy."""
+    name = re.sub(r"\.gguf$|[-:@]latest$|:\d$", "", re.split(r"[/\\]", name.lower())[-1])
+    return re.findall(r"[^\W_]+(?:\.\d+)*", name)
