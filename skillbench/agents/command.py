@@ -1,17 +1,19 @@
 """Any shell command as an agent, for `--agent-cmd`."""
 
+import re
 import shlex
-from dataclasses import replace
 
 from miners.languages import language_of
 from skillbench import identity
 from skillbench.agents.base import Assignment
+from skillbench.agents.exits import Exit
 from skillbench.agents.workdir import Workdir, workdir_for
 from skillbench.config import Access, AgentSettings
 from skillbench.skills import catalog
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Setback, Transcript, Turn
-from skillbench.text import clip, duration, one_line, printable
+from skillbench.tasks.written import WrittenTask
+from skillbench.text import clip, printable
 from skillbench.workspace.process import KEPT_BYTES, Finished
 from skillbench.workspace.runners.base import plain_file
 from skillbench.workspace.trees import TooManyChanges
@@ -41,26 +43,27 @@ class CommandAgent:
         skills = catalog.installed(skill_set.skills, *SKILL_FOLDERS)
         instructions = catalog.appended(skill_set.skills, *INSTRUCTION_FILES)
         with workdir_for(assignment.start, assignment.testbed, skills, instructions) as workdir:
-            reply, finished = self._run(workdir, prompt, assignment.seed_for(0))
+            finished, stderr = self._run(workdir, prompt, assignment.seed_for(0))
             try:
                 changes = workdir.changes()
-                # A log or the like, left behind by a crash, is not an edit.
-                edited = any(p in assignment.start or language_of(p) != "other" for p in changes)
-                setback = _setback(finished, edited)
+                edited = any(_is_work(path, assignment) for path in changes)
+                ended = Exit(self._command, prompt, skill_set.skills, finished, stderr, edited)
+                setback = ended.setback()
             except TooManyChanges as error:
                 changes, setback = {}, Setback("limit", "edit too large", str(error))
+        output = printable(finished.output + stderr)
         transcript = Transcript(
-            turns=[Turn(prompt=prompt, reply=printable(finished.output), seconds=finished.seconds)],
+            turns=[Turn(prompt=prompt, reply=output, seconds=finished.seconds)],
             calls=None,
-            reply=printable(reply),
+            reply=printable(finished.output),
             skills_loaded=[skill.name for skill in forced],
             skill_in="user" if forced else "files" if skill_set.skills else "",
             setback=setback,
         )
         return Attempt(changes, transcript)
 
-    def _run(self, workdir: Workdir, prompt: str, seed: int) -> tuple[str, Finished]:
-        """The command's reply, which is its stdout, and how it ended, with stderr as well."""
+    def _run(self, workdir: Workdir, prompt: str, seed: int) -> tuple[Finished, str]:
+        """How the command ended, with its stdout, which is its reply. Then its stderr."""
         scratch, prompt_file, log_file = workdir.scratch, "support/prompt.md", "io/log"
         (scratch.host / prompt_file).write_bytes(prompt.encode())
         env = {
@@ -70,18 +73,11 @@ class CommandAgent:
         script = f"exec 2>{shlex.quote(str(scratch.inside / log_file))}\n{self._command}"
         finished = workdir.testbed.run(script, scratch, self._access, env)
         log = clip(plain_file(scratch.host / log_file).decode(errors="replace"), KEPT_BYTES)
-        return finished.output, replace(finished, output=finished.output + log)
+        return finished, log
 
 
-def _setback(finished: Finished, edited: bool) -> Setback | None:
-    if finished.limit == "time":
-        return Setback("limit", "agent timed out", f"stopped after {duration(finished.seconds)}")
-    if finished.limit == "output":
-        return Setback("limit", "agent printed too much")
-    said = one_line(finished.output.strip().rpartition("\n")[2])
-    if finished.exit_code in (126, 127):
-        remedy = "A program outside /usr needs its folder in `agent.read` in .bench/config.toml"
-        return Setback("error", "agent command not found", f"{said}. {remedy}")
-    if finished.exit_code == 0 or edited:
-        return None
-    return Setback("failed", "agent command failed", f"exit code {finished.exit_code}: {said}")
+def _is_work(path: str, assignment: Assignment) -> bool:
+    """A log that a crash leaves behind is not. A hand-written task may ask for any other file."""
+    if path in assignment.start or language_of(path) != "other":
+        return True
+    return isinstance(assignment.task, WrittenTask) and not re.search(r"\blog\b|^\.", path)
