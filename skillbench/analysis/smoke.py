@@ -42,8 +42,12 @@ class Smoke:
     now: SmokeSummary
     earlier: SmokeSummary | None  # over the earlier runs of this task, model and agent
     earlier_runs: int
-    findings: list[str]  # what has got worse
+    findings: list[str]  # what is wrong, or has got worse
     changed: list[str]  # in the set-up, since the last run
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.now.pass_rate else 1
 
     def to_json(self) -> dict[str, object]:
         return asdict(self) | {"csv": str(self.csv)}
@@ -53,12 +57,14 @@ def review_smoke(csv: Path, others: Sequence[Path]) -> Smoke:
     """`others` are the earlier smoke runs, oldest first."""
     trials = load_trials(csv)
     runs = list(islice(_runs_like(trials, reversed(others)), MAX_EARLIER))
+    now = _summarise(trials)
+    findings = [] if now.pass_rate else ["No trial passed."]
     if not runs:
-        return Smoke(csv, _summarise(trials), None, 0, [], [])
+        return Smoke(csv, now, None, 0, findings, [])
     earlier = pd.concat(runs)
-    findings = list(_findings(trials, earlier))
+    findings += _findings(trials, earlier)
     changed = [name for key, name in _VERSIONS.items() if set(trials[key]) != set(runs[0][key])]
-    return Smoke(csv, _summarise(trials), _summarise(earlier), len(runs), findings, changed)
+    return Smoke(csv, now, _summarise(earlier), len(runs), findings, changed)
 
 
 def _runs_like(trials: pd.DataFrame, paths: Iterable[Path]) -> Iterator[pd.DataFrame]:

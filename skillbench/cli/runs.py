@@ -1,5 +1,6 @@
 """The commands that write a run's CSV: `score`, `noise`, `smoke`, `triggers` and `regrade`."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -150,11 +151,13 @@ def smoke(as_json: bool, **arguments: Any) -> None:
     """Try the model and agent on one tiny task.
 
     Run it after you change either, and before a long `score`. It says what is worse than in
-    earlier smoke runs, and exits 0 whatever it finds.
+    earlier smoke runs, and exits 1 if no trial passes.
     """
     from skillbench.cli.summaries import print_smoke
 
-    print_result(skillbench.smoke(**arguments), as_json, print_smoke)
+    result = skillbench.smoke(**arguments)
+    print_result(result, as_json, print_smoke)
+    sys.exit(result.exit_code)
 
 
 @command(

@@ -1,3 +1,5 @@
+import pytest
+
 import skillbench
 
 from helpers import FINISH, call, cli, rows, task
@@ -41,15 +43,22 @@ def test_a_task_and_an_agent_of_your_own(tmp_path, sandbox):
     folder = task(tmp_path)
     smoke = ["smoke", "--repeats", "1", "--agent-cmd"]
     assert "no earlier run" in cli(tmp_path, *smoke, "touch done.txt", "--task", "job").stdout
-    done = cli(tmp_path, *smoke, "true", "--task", folder)
+    done = cli(tmp_path, *smoke, "true", "--task", folder, code=1)
     assert "New failure mode: no edit, in 1 of 1" in done.stdout
     assert [row["task_id"] for row in rows(done)] == ["job"]
     assert "match 'typo'" in cli(tmp_path, *smoke, "true", "--task", "typo", code=2).stderr
 
 
+@pytest.mark.parametrize("command", ["true", "echo 'Error: 429' >&2; exit 1"])
+def test_it_exits_1_if_no_trial_passes(tmp_path, sandbox, command):
+    done = cli(tmp_path, "smoke", "--repeats", "2", "--agent-cmd", command, code=1)
+    assert "No trial passed." in done.stdout
+
+
 def test_the_real_model_makes_well_formed_calls_that_repeat(tmp_path, tiny):
-    done = cli(tmp_path, "smoke", "--model", tiny.name, "--repeats", "2", "--max-tokens", "80")
-    first, second = rows(done)
+    first, second = rows(
+        skillbench.smoke(root=tmp_path, model=tiny.name, repeats=2, max_tokens=80).csv
+    )
     assert first["outcome"] != "error"
     assert first["tool_sequence"].split()[0] in ("list", "search", "read", "write", "edit", "run")
     assert first["output_sha256"] == second["output_sha256"]
