@@ -25,6 +25,7 @@ from skillbench.errors import SkillbenchError
 from skillbench.runs.models import RunModel
 from skillbench.runs.options import IMPORTED, WITH_CUSTOM_AGENT, Options
 from skillbench.runs.run import Run
+from skillbench.skills.styles import PLAIN
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -54,6 +55,7 @@ class Solver:
     panel: Sequence[RunModel] = ()  # the models that its prompt must fit
     forces_skills: bool = False  # true if it can't load a skill, and so gets them up front
     version: str = ""  # of an outside harness
+    system_prompt: str = ""  # of an agent with tools, without its skills, if we know it
 
 
 def _edit(run: Run, model: RunModel) -> Solver:
@@ -75,7 +77,9 @@ def _tools(
         settings = settings.model_copy(update={"tools": tools})
     agent = ToolsAgent(name, settings, model.chat, run.project.config.agent)
     takes = (MinedTask, WrittenTask) if run.options.names_agents else (WrittenTask,)
-    return Solver(agent, Reuse.SAME_ENVIRONMENT if model.pinned else Reuse.NEVER, model, takes)
+    reuse = Reuse.SAME_ENVIRONMENT if model.pinned else Reuse.NEVER
+    system = settings.prompt(settings.offered(has_catalog=True), [], PLAIN)
+    return Solver(agent, reuse, model, takes, system_prompt=system)
 
 
 def _reference(run: Run) -> Solver:
@@ -174,10 +178,7 @@ class ChosenAgents:
         if run.project.allows_shell:
             return
         if self.external or run.options.agent_cmd:
-            raise SkillbenchError(
-                f"{next(iter(self.external), '--agent-cmd')} would get a shell on this machine "
-                "with no sandbox. Install bubblewrap, or accept that with --unsandboxed-shell."
-            )
+            run.project.require_confinement()
         if "tools" in self.built_in or any("run" in own.tools for own in self.custom.values()):
             log.warning("With no sandbox the agent can't run commands, unless --unsandboxed-shell.")
 

@@ -1,28 +1,24 @@
 """Arms: every model, agent and set of skills of a run, crossed and named."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from skillbench.agents.base import Agent, Assignment
+from skillbench.agents.base import CONTEXT_TOO_SMALL, TOO_LONG, Agent, Assignment
 from skillbench.agents.edit.agent import EditAgent
-from skillbench.agents.edit.prompt import SKILL_RESERVE, opening
-from skillbench.agents.tools.agent import ToolsAgent
+from skillbench.agents.edit.prompt import SKILL_RESERVE
 from skillbench.errors import SkillbenchError
+from skillbench.models.address import require_one_host_a_key
 from skillbench.runs.agents import ChosenAgents, Solver
 from skillbench.runs.options import Options
 from skillbench.runs.prepare import PreparedTask
 from skillbench.runs.run import Run
 from skillbench.runs.trial import derive_seed
-from skillbench.skills import catalog
 from skillbench.skills.placebo import placebo_for
 from skillbench.skills.sets import NONE, PLACEBO, SkillSet, ablations
 from skillbench.tasks.suite import Task
-from skillbench.tasks.trace import Attempt
+from skillbench.tasks.trace import Attempt, Transcript
 from skillbench.tasks.written import WrittenTask
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,23 +47,43 @@ class Arm:
         """It needs `edit`'s prompt, which shows the code to fix, and a model in this process."""
         return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.engine_build)
 
+    def skills_for(self, task: Task) -> SkillSet:
+        is_forced = isinstance(task, WrittenTask) and task.file.force_skills
+        return replace(self.skill_set, forced=True) if is_forced else self.skill_set
+
     def attempt(self, prepared: PreparedTask, options: Options, repeat: int) -> Attempt:
         """Give the task to the agent, with this arm's skills."""
-        task, style, skill_set = prepared.task, options.style_of(repeat), self.skill_set
-        if isinstance(task, WrittenTask) and task.file.force_skills:
-            skill_set = replace(skill_set, forced=True)
+        task, style = prepared.task, options.style_of(repeat)
         assignment = Assignment(
             task=task,
             start=prepared.start,
             trees=prepared.trees,
             testbed=prepared.testbed,
-            skill_set=style.skill_set(skill_set),
+            skill_set=style.skill_set(self.skills_for(task)),
             style=style,
             seed_for=partial(derive_seed, options.seed, task.id, repeat),
             feedback=prepared.grader.feedback,
             solution=prepared.grader.reference,
         )
-        return self.agent.attempt(assignment)
+        attempt = self.agent.attempt(assignment)
+        # `triggers`, the one run with no control, has its answer once a skill is loaded.
+        if options.control and self._lacked_room(attempt.transcript):
+            return attempt.with_transcript(setback=CONTEXT_TOO_SMALL)
+        return attempt
+
+    def _lacked_room(self, transcript: Transcript) -> bool:
+        """Whether the context overflowed with what we put in it, rather than with the model's work.
+
+        Our own agents drop old steps, so only a harness can fill the context with those.
+        """
+        if transcript.setback != TOO_LONG or self.solver.model is None:
+            return False
+        if not self.solver.version:
+            return True
+        model, calls = self.solver.model, transcript.calls or []
+        loaded = [s.text for s in self.skill_set.skills if s.name in transcript.skills_loaded]
+        is_long = sum(map(model.count, loaded)) > model.chat.settings.prompt_room * SKILL_RESERVE
+        return is_long or bool(calls and calls[-1].loaded)
 
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
@@ -94,6 +110,7 @@ class ArmPlan:
         return cls(ChosenAgents.of(run), skill_sets)
 
     def build(self, run: Run) -> list[Arm]:
+        require_one_host_a_key(run.options.model_names)
         return _cross(self.agents.solvers(run), self.skill_sets, run.options)
 
 
@@ -113,9 +130,6 @@ def _cross(
         placebos = _placebos(solver, skill_sets) if options.placebo else []
         for skill_set in [*skill_sets, *placebos, *ablated]:
             arms.append(Arm("/".join([*prefix, skill_set.label]), solver, skill_set))
-        if solver.model and not solver.version:  # an outside harness's prompt is unknown to us
-            for skill_set in skill_sets:
-                _warn_if_too_long(solver, skill_set)
     names = list(dict.fromkeys(arm.name for arm in arms))
     if unknown := [name for name in options.arms if name not in names]:
         raise SkillbenchError(f"There is no arm {unknown[0]!r}. There are: {', '.join(names)}.")
@@ -131,24 +145,3 @@ def _placebos(solver: Solver, skill_sets: Sequence[SkillSet]) -> Iterator[SkillS
         label = f"{PLACEBO}-{skill_set.label}" if skill_sets[1:] else PLACEBO
         as_seen = replace(skill_set, forced=skill_set.forced or solver.forces_skills)
         yield replace(placebo_for(as_seen, label, size), forced=skill_set.forced)
-
-
-def _warn_if_too_long(solver: Solver, skill_set: SkillSet) -> None:
-    assert solver.model is not None
-    chat, count = solver.model.chat, solver.model.count
-    # Rendering raises if the template would lose any of a skill's text.
-    size = chat.measure(opening("?", skill_set.skills)) - chat.measure(opening("?"))
-    share = SKILL_RESERVE
-    if isinstance(solver.agent, ToolsAgent):
-        bodies = (count(catalog.content(s)) for s in skill_set.on_demand)
-        size = count("\n\n".join(catalog.briefing(skill_set)))
-        size, share = size + max(bodies, default=0), 2 * SKILL_RESERVE
-    if size > chat.settings.prompt_room * share:
-        log.warning(
-            "The skill %s takes up to %s of %s's %s tokens for the prompt. Trials that "
-            "overflow will count as `limit`; a larger --context avoids that.",
-            skill_set.label,
-            f"{size:,}",
-            solver.model.name,
-            f"{chat.settings.prompt_room:,}",
-        )

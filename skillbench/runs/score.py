@@ -14,6 +14,7 @@ from skillbench.errors import SkillbenchError
 from skillbench.executor import Executor
 from skillbench.runs.arms import Arm, ArmPlan
 from skillbench.runs.cache import CacheEntry, TrialCache
+from skillbench.runs.fit import require_room_for_skills
 from skillbench.runs.keys import fix_bits_key, trial_key
 from skillbench.runs.local import FinishedTrial, TaskJob, local_executor
 from skillbench.runs.recorder import Recorder
@@ -47,6 +48,7 @@ def score_run(
         raise SkillbenchError(
             f"{resume} can't be resumed: {difference}. Undo that, or start a new run."
         )
+    require_room_for_skills(run, arms)
     with ExitStack() as stack:
         # The executor opens first, so that a cluster that can't work leaves no CSV. It also closes
         # first, since it may still have rows to deliver.
@@ -57,17 +59,43 @@ def score_run(
             results = Results.create(run.project.out, label or _label(arms), manifest)
         with closing(results), stack:
             log_notes(run.tasks, plan.skill_sets)
-            _TrialQueue(run, arms, results, cache).work_through(executor)
+            backends = _Backends(results)
+            if open_executor is local_executor:  # a cluster's shows only with its first row
+                for arm in arms:
+                    backends.require(arm.name, arm.columns().get("backend", ""))
+            _TrialQueue(run, arms, results, cache, backends).work_through(executor)
     return results.path
+
+
+class _Backends:
+    """What each arm's rows ran on. After a run on a cluster, only the CSV knows."""
+
+    def __init__(self, results: Results) -> None:
+        self._path = results.path
+        self._by_arm = {arm: row["backend"] for (_, arm, _), row in results.rows().items()}
+
+    def require(self, arm: str, backend: str) -> None:
+        if (earlier := self._by_arm.get(arm, backend)) != backend:
+            raise SkillbenchError(
+                f"{self._path} can't be resumed: the arm {arm} ran on the back end {earlier}, and "
+                f"this is {backend}. Resume it there, or start a new run."
+            )
 
 
 class _TrialQueue:
     """The trials that a run's CSV doesn't have yet."""
 
-    def __init__(self, run: Run, arms: Sequence[Arm], results: Results, cache: TrialCache) -> None:
+    def __init__(
+        self,
+        run: Run,
+        arms: Sequence[Arm],
+        results: Results,
+        cache: TrialCache,
+        backends: _Backends,
+    ) -> None:
         self._options, self._arms, self._cache = run.options, arms, cache
         self._path, self._recorder = results.path, Recorder(run, results)
-        self._budget = Budget(run.budget)
+        self._budget, self._backends = Budget(run.budget), backends
         self._written = results.recover()
         self._left = Counter(  # trials, by task
             task.id
@@ -134,6 +162,7 @@ class _TrialQueue:
 
     def _record(self, job: TaskJob, finished: FinishedTrial) -> None:
         task, trace = job.task, finished.result.trace
+        self._backends.require(trace.arm, finished.machine["backend"])
         for key, entry in finished.to_cache.items():
             self._cache.put(key, entry)
         arm = next(arm for arm in self._arms if arm.name == trace.arm and arm.takes(task))

@@ -255,16 +255,6 @@ def test_forcing_tells_never_loaded_from_no_help(run, tmp_path, scripted_engine)
     assert forced["skills_sha256"] != ignored["skills_sha256"]
 
 
-def test_a_skill_that_does_not_fit_is_never_left_out(tmp_path, scripted_engine, sandbox):
-    task(tmp_path, {"absent": "mess.txt"})
-    scripted_engine.replies, long = [FINISH], skill(tmp_path, body="Be careful. " * 600)
-    csv = skillbench.score(root=tmp_path, skills=[long], force_skills=True, context=1024)
-    assert [(row["failure_mode"], row["score"]) for row in rows(csv)] == [
-        ("", "100"),
-        ("prompt too long", "0"),
-    ]
-
-
 def test_placebo_and_ablation_are_paired_with_their_set(tmp_path, scripted_engine, sandbox):
     task(tmp_path)
     skill(tmp_path / "set", "vital", "Write done.txt. " * 20)

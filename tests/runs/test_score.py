@@ -66,14 +66,6 @@ def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
     assert column(rows(cli(calc.path, *alone, "--seed", "6")), "output_sha256") != hashes[2:]
 
 
-def test_a_skill_that_overflows_the_context_is_a_limit(calc, tiny, tmp_path):
-    long = skill(tmp_path, body="Be careful. " * 600)
-    score = ["score", "--task", calc.add, "--model", tiny.name, "--skill", long]
-    done = cli(calc.path, *score, "--context", "1024", "--max-tokens", "2")
-    assert column(rows(done), "outcome", "failure_mode")[1] == ("limit", "prompt too long")
-    assert "a larger --context" in done.stderr
-
-
 def test_a_budget_cuts_between_tasks_and_resume_finishes(calc):
     done = cli(calc.path, "score", *CONTROLS, "--budget", "0.01s")
     first, path = rows(done), done.stdout.splitlines()[-1]

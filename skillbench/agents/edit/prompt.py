@@ -63,11 +63,16 @@ class EditPrompt:
         return opening(self.request, skills, style, self.ask, chat.settings.skill_in)
 
 
-def build_prompt(task: MinedTask, trees: Trees, panel: Sequence[Chat]) -> EditPrompt:
-    """Shrink the code and the statement until every model in `panel` has room left for skills."""
+def build_prompt(
+    task: MinedTask, trees: Trees, panel: Sequence[Chat], supposed_room: int = 0
+) -> EditPrompt:
+    """Shrink the code and the statement until every model in `panel` has room left for skills.
+
+    With `supposed_room`, it is the most that models with that much room would be shown.
+    """
     if task.kind == "review":  # the statement holds the diff, and none of it can be cut
         return EditPrompt(task, trees, task.statement.strip(), "", Excerpt("", {}, [], [], True))
-    room: float = min(chat.settings.prompt_room for chat in panel)
+    room: float = supposed_room or min(chat.settings.prompt_room for chat in panel)
     reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
     fixed = _fixed_source(trees)
     while True:
@@ -77,7 +82,7 @@ def build_prompt(task: MinedTask, trees: Trees, panel: Sequence[Chat]) -> EditPr
         ask = _ask(task, trees, excerpt, reply_room)
         bare = opening(request, ask=ask)
         fits = all(c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
-        if fits or room < MIN_ROOM:
+        if fits or supposed_room or room < MIN_ROOM:
             return EditPrompt(task, trees, request, ask, excerpt)
         room *= 0.8
 

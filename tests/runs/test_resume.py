@@ -1,0 +1,49 @@
+"""What `--resume` takes, and what it refuses."""
+
+import json
+
+import pytest
+
+import skillbench
+from skillbench import SkillbenchError
+
+from helpers import FINISH, cli, column, rows, task
+from scripted import says, scripted
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    """A run with one of its two rows."""
+    task(tmp_path)
+    with scripted() as model:
+        model.replies = [says(json.dumps(FINISH))]
+        path = skillbench.score(root=tmp_path, models=[model.model], repeats=2)
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
+        yield path
+
+
+def test_a_run_with_fewer_columns_gains_the_others(unfinished, tmp_path):
+    lines = unfinished.read_text().splitlines()
+    unfinished.write_text("".join(f"{line.rpartition(',')[0]}\n" for line in lines))
+    skillbench.score(root=tmp_path, resume=unfinished)
+    assert column(rows(unfinished), "repeat", "answered_by") == [("1", ""), ("2", "coder")]
+
+
+def test_rows_from_another_back_end_are_not_added_to(unfinished, tmp_path):
+    on_a_cluster = unfinished.read_text().replace(",127.0.0.1,", ",cuda,")
+    unfinished.write_text(on_a_cluster)
+    with pytest.raises(SkillbenchError, match="ran on the back end cuda"):
+        skillbench.score(root=tmp_path, resume=unfinished)
+    assert unfinished.read_text() == on_a_cluster
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("artifact check failed", "x" * 200_000), (",1,", f",{'1' * 5000},")],
+    ids=["text", "number"],
+)
+def test_a_huge_cell_is_refused(unfinished, tmp_path, old, new):
+    edited = unfinished.read_text().replace(old, new, 1)
+    unfinished.write_text(edited)
+    assert "has been edited" in cli(tmp_path, "score", "--resume", unfinished, code=2).stderr
+    assert unfinished.read_text() == edited
