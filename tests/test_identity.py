@@ -27,14 +27,14 @@ from skillbench.config import AgentSettings, SandboxSettings, TestSettings
 from skillbench.integrations.vscode import profile as vscode
 from skillbench.models.chat import Completion
 from skillbench.models.lock import Pin, Settings
+from skillbench.oracles.base import Undecided
 from skillbench.oracles.written import judge
-from skillbench.oracles.written.grader import WrittenGrader
 from skillbench.skills.sets import SkillSet
 from skillbench.skills.skill import Skill
 from skillbench.skills.styles import PLAIN, VARIANTS
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Attempt, Call, Transcript, Turn
+from skillbench.tasks.trace import Attempt, Turn
 from skillbench.tasks.trees import Trees
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.workspace.environments.spec import EnvironmentSpec
@@ -51,7 +51,7 @@ BEHAVIOURS = {
     ("edit", 1): "c5f709175758e3eb",
     ("fix_bits", 1): "579c9e39a33116fd",
     ("tools", 1): "16e3cf875b5d770a",
-    ("judge", 1): "2d6768cfecfc7245",
+    ("judge", 1): "e7da9e45634d735d",
     ("external", 1): "3d11d95b43cb69c8",
     ("vscode", 1): "f7e76be2a1e1e9ed",
 }
@@ -375,30 +375,18 @@ def tools_behaviour(tmp_path):
 
 
 def judge_behaviour(tmp_path):
-    calls = [
-        Call(tool="skill", arguments={"name": "careful"}, loaded=["careful"]),
-        Call(tool="read", arguments={"path": "AGENTS.md"}),
-        Call(tool="read", arguments={"path": "absent"}, ok=False),
-        Call(tool="run", arguments={"command": "sh .agents/skills/careful/scripts/go.sh"}),
-        Call(tool="write", arguments={"path": "app.py"}, changed=["app.py"]),
-        Call(tool="finish", arguments={"reply": "Done."}),
-    ]
-    changes = tree_of({"docs/notes.txt": "a\nb\n", "logo.png": b"\0\1"}) | {"app.py": None}
-    attempts = [
-        Attempt(changes, Transcript(reply="As the skill says, I wrote it.", calls=calls)),
-        Attempt({}, Transcript(reply="Hello.", calls=None)),
-        Attempt(),
-    ]
-    rubric = {"lines": ["It greets.", "It thanks."], "context": "Be strict."}
+    """How it is asked about given evidence. Choosing that evidence is part of grading."""
+    whole = judge.JudgeInput("Do the job.", "I wrote it.", "+a", "write app.py", "docs/a:\n```")
     yes, no = {"evidence": "There.", "answer": " Yes"}, {"evidence": "", "answer": "no"}
     yield judge.SETTINGS
-    for statement, replies in [("Do the job.", [yes, no]), ("Write a skill.", [yes, "Maybe."])]:
-        task = written(statement, type="judge", rubric=rubric, files="docs")
-        for attempt in attempts:
-            chat = FakeChat(replies)
-            grader = WrittenGrader(task, None, judge.Judge("judge", "pin", chat, None))
-            verdict = grader.grade(attempt)
-            yield chat.heard, verdict.score, [(c.passed, c.evidence) for c in verdict.checks]
+    for shown, context in [(whole, "Be strict."), (judge.JudgeInput("Do the job."), "")]:
+        for reply in (yes, no, "Maybe."):
+            chat = FakeChat([reply])
+            try:
+                check = judge.Judge("judge", "pin", chat, None).answer("It greets.", context, shown)
+                yield chat.heard, check.passed, check.evidence
+            except Undecided as error:
+                yield chat.heard, error.failure_mode
 
 
 CRITIC = CustomAgent("critic", {"tools": ["read"], "model": "other"}, "Only look.")

@@ -1,5 +1,6 @@
 """Grading of hand-written tasks.
 
 `grader.py` runs a task's oracles and weighs their checks. Each type of oracle has a module:
-`tests.py`, `artifact.py`, `script.py` and `judge.py`. `calibration.py` tests a judge.
+`tests.py`, `artifact.py`, `script.py` and `judge.py`. `evidence.py` chooses what a judge is
+shown, and `calibration.py` tests a judge.
 """
