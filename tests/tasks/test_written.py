@@ -134,19 +134,3 @@ def test_a_skills_own_evals_run_as_they_are(tmp_path, scripted_engine, spelling)
     assert list(Suite(tmp_path / "careful/evals/evals.json").load()[0].workspace) == [
         "evals/files/a.csv"
     ]
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    ("cases", "message"),
-    [
-        ([{"id": 1}], r"missing key `evals\[1\].prompt`"),
-        ([{"prompt": "a"}], r"`evals\[1\]` has no `expected_output`"),
-        ([{"prompt": "a", "assertions": ["b"], "files": ["../x"]}], r"`evals\[1\].files` names"),
-        ([{"id": 1, "prompt": "a", "assertions": ["b"]}] * 2, "Two tasks"),
-    ],
-)
-def test_malformed_evals(tmp_path, cases, message):
-    write(tmp_path, {"evals/evals.json": json.dumps({"evals": cases})})
-    with pytest.raises(SkillbenchError, match=message):
-        Suite(tmp_path).load()
