@@ -1,7 +1,7 @@
 """A hand-written task: a folder with a `task.toml`, and its starting files in `workspace/`."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -18,14 +18,19 @@ from skillbench.tasks.oracles import (
     ONE_OR_MORE,
     JudgeOracle,
     Rubric,
+    ScriptOracle,
     WrittenOracle,
     WrittenTestsOracle,
 )
 from skillbench.tasks.task import TASK_ID
-from skillbench.workspace.trees import contents, read_folder
+from skillbench.workspace.trees import contents, read_file, read_folder
 
 MAX_ORACLES = 200
 WORKSPACE, HIDDEN, SOLUTION = "workspace", "hidden", "solution"
+
+# The name of a script that checks work. With more to it, it could also be the program to work on.
+_CHECKER = re.compile(r"(?:^|/)(?:check|verify|grader?|run[_-]tests)(?P<more>[_-][\w-]+)?(\.\w+)?$")
+_RUNS = r"(?m)(?:^|[;&|]|\b(?:sh|bash|python3?|node|ruby)\b) *(?:\./)?"
 
 
 class TaskRequirements(Record):
@@ -74,6 +79,7 @@ class WrittenTask:
     hidden: Tree = field(default_factory=dict)  # tests that the agent never sees
     solution: Tree = field(default_factory=dict)
     support: Tree = field(default_factory=dict)  # its other files, for scripts
+    checkers: Tree = field(default_factory=dict)  # scripts in `workspace/` that grade the work
 
     # So that it can be listed and sorted together with mined tasks.
     kind: ClassVar[str] = "written"
@@ -98,6 +104,7 @@ class WrittenTask:
         support = {p: blob for p, blob in tree.items() if p.split("/")[0] not in withheld}
         workspace, hidden, solution = (subtree(tree, part) for part in parts)
         task = cls(name, file, workspace, hidden, solution, support)
+        task = task._with_grading_apart({read_file(path).id, *_rubric_ids(data, path)})
         task._require_its_tests(path)
         return task
 
@@ -116,6 +123,18 @@ class WrittenTask:
     @property
     def rubrics(self) -> list[Rubric]:
         return [oracle.rubric for oracle in self.file.oracle if isinstance(oracle, JudgeOracle)]
+
+    @property
+    def scored_rubrics(self) -> list[Rubric]:
+        return [o.rubric for o in self.file.oracle if isinstance(o, JudgeOracle) and o.counts]
+
+    @property
+    def answers(self) -> set[str]:
+        """The ids of the hidden tests, the solution's files and the scripts that grade it."""
+        scripts = [b for p, b in self.support.items() if p.rpartition("/")[2] in self._commands]
+        blobs = [*self.hidden.values(), *self.solution.values(), *self.checkers.values(), *scripts]
+        given = {blob.id for blob in self.workspace.values()}
+        return {blob.id for blob in blobs if blob.read().strip()} - given
 
     @property
     def with_hidden(self) -> Tree:
@@ -139,6 +158,36 @@ class WrittenTask:
             or (path in modules and any(is_under(path, glob) for glob in oracle.files))
         ]
 
+    @property
+    def _commands(self) -> str:
+        return "\n".join(o.run for o in self.file.oracle if isinstance(o, ScriptOracle))
+
+    def _with_grading_apart(self, own_files: set[str]) -> "WrittenTask":
+        """Take the task's file and rubrics, given by their ids, out of the workspace.
+
+        Its checking scripts go too, unless the agent is told of them, as it is of visible tests.
+        """
+        checkers = {path: blob for path, blob in self.workspace.items() if self._is_checker(path)}
+        rest = {
+            p: b for p, b in self.workspace.items() if p not in checkers and b.id not in own_files
+        }
+        told = [self.statement, *(blob.text() for blob in rest.values() if checkers)]
+        known = {p: b for p, b in checkers.items() if any(Path(p).name in text for text in told)}
+        moved = {f"{WORKSPACE}/{p}": blob for p, blob in checkers.items() if p not in known}
+        support = {**self.support, **moved}  # so that the task's hash still covers them
+        return replace(self, workspace=rest | known, support=support, checkers=checkers)
+
+    def _is_checker(self, path: str) -> bool:
+        """Whether a `script` oracle runs this file of the workspace, and the work is not in it."""
+        name = _CHECKER.search(path)
+        if not name or (name["more"] and not self.has_solution):
+            return False
+        is_run = re.search(rf"{_RUNS}{re.escape(path)}(?![\w./-])", self._commands)
+        steps = self.file.solution.calls if self.file.solution else []
+        is_edited = any(step.get("path") == path and step.get("tool") != "read" for step in steps)
+        is_replaced = self.solution.get(path, self.workspace[path]) != self.workspace[path]
+        return bool(is_run) and not (is_edited or is_replaced)
+
     def _require_its_tests(self, path: Path) -> None:
         """Refuse a `tests` oracle that would have nothing to run."""
         for number, oracle in enumerate(self.file.oracle, start=1):
@@ -150,6 +199,11 @@ class WrittenTask:
                     f"{path}: `oracle[{number}]` finds no test file in {WORKSPACE}/ or {HIDDEN}/. "
                     "Add one, correct `files`, or give `environment.test_cmd`."
                 )
+
+
+def _rubric_ids(data: dict[str, Any], path: Path) -> list[str]:
+    names = (oracle.get("rubric") for oracle in data["oracle"])
+    return [read_file(located(name, path.parent)).id for name in names if isinstance(name, str)]
 
 
 def _with_rubrics(data: dict[str, Any], path: Path) -> dict[str, Any]:

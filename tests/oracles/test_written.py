@@ -95,6 +95,11 @@ def test_a_script_that_cannot_start_is_not_the_agents_fault(tmp_path, script, ou
     assert results(tmp_path, "true", column="outcome") == [outcome]
 
 
+def test_a_program_that_only_the_agent_asked_for_is_its_own_fault(tmp_path):
+    task(tmp_path, {"type": "script", "run": "$(cat command.txt)"})
+    assert results(tmp_path, "echo no-such-program > command.txt", column="outcome") == ["failed"]
+
+
 def test_the_solution_shows_whose_fault_a_failure_is(tmp_path):
     files = {"workspace/lib.sh": "", "solution/lib.sh": "greet() { true; }"}
     task(tmp_path, {"type": "script", "run": ". ./lib.sh; greet"}, files=files)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
@@ -10,6 +9,7 @@ from itertools import pairwise
 
 import yaml
 
+from miners.manifests import parse_toml
 from miners.tree import SYMLINK
 from skillbench.oracles.base import Submission, require_content
 from skillbench.storage import MB
@@ -108,7 +108,7 @@ _AnyTag.add_constructor(None, _AnyTag.untagged)
 
 def _key_problem(path: str, text: str, keys: list[str], wanted: object) -> str | None:
     """Why a JSON, TOML or YAML file fails a `key` check, or None if it passes."""
-    loaders: dict[str, Callable[[str], object]] = {"json": parse_json, "toml": tomllib.loads}
+    loaders: dict[str, Callable[[str], object]] = {"json": parse_json, "toml": parse_toml}
     if len(text) > MAX_DATA:
         return f"{path} is over {MAX_DATA // MB} MB"
     try:

@@ -2,6 +2,7 @@
 
 import re
 
+from miners.tree import overlay
 from skillbench.oracles.base import MAX_EVIDENCE, Submission, Undecided, require_content
 from skillbench.tasks.oracles import ScriptOracle
 from skillbench.tasks.trace import Check
@@ -20,14 +21,14 @@ _MISSING_PROGRAM = re.compile(
 
 
 def check_script(oracle: ScriptOracle, submission: Submission) -> list[Check]:
-    scripts = [oracle.run, *(blob.text() for blob in submission.task.support.values())]
+    own = {**submission.task.support, **submission.task.checkers}
+    scripts = [oracle.run, *(blob.text() for blob in own.values())]
     if any(map(_ASKS_FOR_CONTENT.search, scripts)):
         require_content(submission.transcript)
     finished = _run(oracle.run, submission)
-    # Once a script is known to work, any failure is the agent's.
-    if not submission.oracles_work and (missing := _MISSING_PROGRAM.search(finished.output)):
+    if missing := _missing_program(finished.output, scripts, submission):
         raise Undecided(
-            f"{missing[1] or missing[4]} can't be run. Check the script, and that a program "
+            f"{missing} can't be run. Check the script, and that a program "
             "outside /usr has its folder in `tests.read`.",
             "script can't start",
         )
@@ -38,6 +39,16 @@ def check_script(oracle: ScriptOracle, submission: Submission) -> list[Check]:
     return [Check(name=one_line(f"script {oracle.run}", 80), passed=passed, evidence=evidence)]
 
 
+def _missing_program(output: str, scripts: list[str], submission: Submission) -> str | None:
+    """A program that the task's own scripts call, and that this machine lacks."""
+    found = _MISSING_PROGRAM.search(output)
+    if not found or submission.oracles_work:  # once they have worked, any failure is the agent's
+        return None
+    program = found[1] or found[4]
+    name = re.compile(rf"(?<![\w-]){re.escape(program.rpartition('/')[2])}(?![\w-])")
+    return program if any(map(name.search, scripts)) else None
+
+
 def _run(script: str, submission: Submission) -> Finished:
     """Run it in the finished tree, with variables that name the task's files and the trace."""
     task, transcript, testbed = submission.task, submission.transcript, submission.testbed
@@ -46,7 +57,7 @@ def _run(script: str, submission: Submission) -> Finished:
         "SKILLBENCH_REPLY_FILE": ("reply.md", transcript.reply),
         "SKILLBENCH_TRACE_FILE": ("trace.json", transcript.model_dump_json(indent=1)),
     }
-    with testbed.prepared(submission.tree) as scratch:
+    with testbed.prepared(overlay(submission.tree, task.checkers)) as scratch:
         start_repository(testbed.built(task.workspace), scratch.host / "tree")  # for `git diff`
         support, inside = scratch.host / "support", scratch.inside / "support"
         (support / "task").mkdir()
