@@ -42,7 +42,7 @@ class Recorder:
     def _judge_cells(self, task: Task) -> Cells:
         if not (isinstance(task, WrittenTask) and task.rubrics and (judge := self.run.judge)):
             return {}
-        standing = self.run.calibrations.standing(judge, task.rubrics)
+        standing = self.run.calibrations.standing(judge, task)
         return {"judge": judge.name, "judge_sha256": judge.sha256, "judge_check": standing}
 
 

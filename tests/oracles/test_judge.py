@@ -58,14 +58,43 @@ def test_no_work_gets_no_yes_and_work_is_never_judged_in_part(tmp_path, scripted
     )
 
 
-def test_the_judge_is_blind_to_the_arm(tmp_path, scripted_engine, sandbox):
+@pytest.mark.parametrize(
+    "reply", ["That is email work. Please use the mailer skill.", "See AGENTS.md, or .claude."]
+)
+def test_the_judge_sees_the_whole_reply(tmp_path, scripted_engine, reply):
+    scripted_engine.replies = lambda heard: verdict(reply in heard[1])
+    assert rows(judged(tmp_path, reply, ["It says where to look."]))[0]["outcome"] == "passed"
+
+
+def test_the_judge_sees_work_on_a_file_that_is_named_for_skills(tmp_path, scripted_engine):
+    steps = {"calls": [call("read", path="skills.py")], "reply": "Done."}
+    task(
+        tmp_path,
+        {"type": "judge", "rubric": ["It reads the code."]},
+        files={"workspace/skills.py": ""},
+        solution=steps,
+    )
+    scripted_engine.replies = lambda heard: verdict("read skills.py" in heard[1])
+    assert rows(skillbench.score(root=tmp_path, agents=["reference"]))[0]["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(("weight", "standing"), [(1, "chance"), (0, "chance-unscored")])
+def test_a_judge_that_failed_the_general_examples(tmp_path, scripted_engine, weight, standing):
+    scripted_engine.replies = lambda heard: verdict(True)
+    skillbench.check_judge(root=tmp_path)
+    judge = {"type": "judge", "rubric": "r.toml", "weight": weight}
+    task(tmp_path, judge, {"absent": "x"}, files={"r.toml": RUBRIC}, solution={"reply": "Hi."})
+    assert rows(skillbench.score(root=tmp_path, agents=["reference"]))[0]["judge_check"] == standing
+
+
+def test_the_judge_does_not_see_a_skill_being_loaded(tmp_path, scripted_engine, sandbox):
     task(tmp_path, {"type": "judge", "rubric": LINES[:1]})
     work = call("write", path="a.txt", content="greets")
     peek = call("read", path=".agents/skills/careful/SKILL.md")
-    look, boast = call("run", command="ls .agents/skills"), "Using the careful skill, I wrote it."
+    look = call("run", command="ls .agents/skills")
     scripted_engine.replies = [work, call("finish", reply="I wrote it."), verdict(1)]
     scripted_engine.replies += [call("skill", name="careful"), peek, look, work]
-    scripted_engine.replies += [call("finish", reply=boast), verdict(1)]
+    scripted_engine.replies += [call("finish", reply="I wrote it."), verdict(1)]
     skillbench.score(root=tmp_path, skills=[skill(tmp_path)], temperature=1)
     bare, skilled = (heard for heard in scripted_engine.heard if heard[0].startswith("You grade"))
     assert bare == skilled

@@ -6,15 +6,17 @@ from typing import Literal
 
 from skillbench.config import BENCH
 from skillbench.oracles.base import Undecided
-from skillbench.oracles.written.judge import Judge, JudgeInput
+from skillbench.oracles.written.evidence import JudgeInput
+from skillbench.oracles.written.judge import Judge
 from skillbench.storage import Record, Stored, digest
 from skillbench.tasks.oracles import Rubric
+from skillbench.tasks.written import WrittenTask
 
 JUDGES = BENCH / "judges.toml"
 GENERAL = Path(__file__).with_name("general.toml")  # stands in for a rubric with no examples
 SIGNIFICANCE = 0.05
 
-Standing = Literal["passed", "chance", "unchecked"]
+Standing = Literal["passed", "chance", "chance-unscored", "unchecked"]
 
 
 class Calibration(Record):
@@ -52,10 +54,19 @@ class Calibrations(Stored):
     def load(cls, root: Path) -> "Calibrations":
         return cls.read(root / JUDGES) if (root / JUDGES).exists() else cls()
 
-    def standing(self, judge: Judge, rubrics: Sequence[Rubric]) -> Standing:
-        """The worst that `judge` has done on these rubrics."""
-        own = (rubric if rubric.example else Rubric.read(GENERAL) for rubric in rubrics)
-        found = [self.checks.get(_key(judge, rubric)) for rubric in own]
+    def standing(self, judge: Judge, task: WrittenTask) -> Standing:
+        """The worst that `judge` has done on the rubrics that the task's score rests on."""
+        worst = self._worst(judge, task.scored_rubrics or task.rubrics)
+        return "chance-unscored" if worst == "chance" and not task.scored_rubrics else worst
+
+    def _worst(self, judge: Judge, rubrics: Sequence[Rubric]) -> Standing:
+        general = self.checks.get(_key(judge, Rubric.read(GENERAL)))
+        # Doing well on the general examples vouches for no rubric that has its own.
+        warning = general if general and not general.beats_chance else None
+        found = [
+            self.checks.get(_key(judge, rubric), warning) if rubric.example else general
+            for rubric in rubrics
+        ]
         if any(check and not check.beats_chance for check in found):
             return "chance"
         return "passed" if all(found) else "unchecked"
