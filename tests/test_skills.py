@@ -3,12 +3,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillbench import SkillbenchError
 from skillbench.models.vocabulary import Vocabulary
-from skillbench.skills import catalog
+from skillbench.skills import catalog, frontmatter
 from skillbench.skills.placebo import placebo_for
 from skillbench.skills.sets import ablations, skill_sets_for
 from skillbench.skills.sources import find_skills
@@ -47,7 +47,61 @@ def test_files_as_people_save_them(tmp_path, name, data):
 def test_an_unquoted_colon_is_recovered_with_a_warning(tmp_path, caplog):
     write(tmp_path, {"SKILL.md": CLEAN.replace("Keep cafés tidy", 'Fix\n  bugs: "fast"')})
     assert load_skill(tmp_path).description == 'Fix bugs: "fast"'
-    assert "unquoted colon" in caplog.text
+    assert "`description` is not valid YAML" in caplog.text
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("lines", "description", "warning"),
+    [
+        ("description: Post in #releases now.", "Post in #releases now.", "as 'Post in'"),
+        ("description: Post in\n  #releases now.", "Post in #releases now.", "as 'Post in'"),
+        ("description: Post it. # to do", "Post it.", "ends at the #"),
+        ("description: Write C#.", "Write C#.", ""),
+        ("description: 'Post in #releases.' # why", "Post in #releases.", ""),
+        ("description: !important Post.", "!important Post.", "as 'Post.'"),
+        ("description: [Posting]", "[Posting]", "YAML reads `description`"),
+        ("description: [beta] Post.", "[beta] Post.", "not valid YAML"),
+        ("description: `post` it.", "`post` it.", "not valid YAML"),
+        ("description: 'It's for posts.'", "It's for posts.", "not valid YAML"),
+        ('description: "Post" or "mail" it.', '"Post" or "mail" it.', "not valid YAML"),
+        ("description:\tPost.", "Post.", ""),
+        ("description: >\n\tPost\n\tit.", "Post it.", "not valid YAML"),
+        ("description: Post.\nargument-hint: [pr] [priority]", "Post.", "`argument-hint` is not"),
+        ("description: Post.\nmetadata:\n  use: when: asked\nglobs: *.py", "Post.", "`globs` is"),
+    ],
+)
+def test_front_matter_as_people_type_it(tmp_path, caplog, lines, description, warning):
+    write(tmp_path, {"a/SKILL.md": f"---\nname: a\n{lines}\n---\nBody".encode()})
+    assert load_skill(tmp_path / "a").description == description
+    assert (warning in caplog.text, bool(caplog.text)) == (True, bool(warning))
+
+
+@pytest.mark.quick
+@settings(derandomize=True, max_examples=150)
+@given(st.lists(st.text("ab:#[]{}*&!@`,%-?", min_size=1, max_size=3), max_size=4))
+def test_no_word_of_a_description_is_lost(words):
+    typed = " ".join(["Use", *(word for word in words if word != "#"), "it"])
+    text = frontmatter.with_whole_description(f"---\ndescription: {typed}\nname: a\n---\nB", "")
+    assert frontmatter.split(text, "") == ({"description": typed, "name": "a"}, "B")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("name", "description", "faults"),
+    [
+        ("My Skill--v2", "b" * 1799, ["lower-case", "its folder, x", "over 1,024 characters"]),
+        ("x-", "b", ["single hyphens"]),
+        ("x" * 65, "b", ["over 64"]),
+        ("x", "b" * 1024, []),
+    ],
+    ids=range(4),
+)
+def test_a_skill_that_harnesses_would_drop_is_named(tmp_path, caplog, name, description, faults):
+    write(tmp_path, {"x/SKILL.md": f"---\nname: {name}\ndescription: {description}\n---\nBody"})
+    assert load_skill(tmp_path / "x").name == name
+    assert [fault for fault in faults if fault in caplog.text] == faults
+    assert bool(caplog.text) == bool(faults)
 
 
 @pytest.mark.quick
@@ -55,6 +109,7 @@ def test_an_unquoted_colon_is_recovered_with_a_warning(tmp_path, caplog):
     ("text", "message"),
     [
         ("Just prose.", "no front matter"),
+        ("---\nname: a\ndescription: b\nBody", "never ends"),
         ("---\nname: a\n---\nBody", "add a `description`"),
         ("---\nname: a\ndescription: b\n---\n", "no instructions"),
         ("---\nname: ../a\ndescription: b\n---\nBody", "write `name`"),
@@ -63,7 +118,7 @@ def test_an_unquoted_colon_is_recovered_with_a_warning(tmp_path, caplog):
         (CLEAN.encode("cp1252"), "line 3: not UTF-8"),
         (CLEAN + "x" * 2**20, "over the limit of 1 MB"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_skills_name_the_cause(tmp_path, text, message):
     write(tmp_path, {"SKILL.md": text})

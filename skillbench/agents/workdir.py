@@ -35,9 +35,9 @@ class ArmFiles:
         The arm's own files are left out. They are not the agent's work, and would tell a judge
         which arm this is.
         """
-        skill_folders = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
+        own = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
         found = read_changes(self.tree, folder)
-        changes = {path: blob for path, blob in found.items() if not path.startswith(skill_folders)}
+        changes = {path: blob for path, blob in found.items() if not f"{path}/".startswith(own)}
         for path in changes.keys() & self._appended.keys():
             old, blob = self._start.get(path), changes.pop(path)
             data = blob.read().replace(self._appended[path].read(), b"", 1) if blob else b""

@@ -17,7 +17,7 @@ from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
 from skillbench.runs.score import OpenExecutor, score_run
-from skillbench.runs.selection import choose_tasks, within_baseline
+from skillbench.runs.selection import choose_tasks, within_baseline, without_own_skills
 from skillbench.skills.sets import skill_sets_for
 from skillbench.skills.styles import VARIANTS
 from skillbench.storage import read_versioned
@@ -97,6 +97,8 @@ def score(
         unsandboxed_shell=unsandboxed_shell,
     )
     chosen = choose_tasks(project.suite, options, earlier)
+    if not earlier:
+        chosen = without_own_skills(chosen, skill_sets)
     if baseline:
         chosen = within_baseline(chosen, accepted)
     with Run(project, options, chosen, earlier=earlier, budget=seconds) as run:

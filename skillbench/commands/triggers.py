@@ -1,5 +1,6 @@
 """`triggers`: is each skill loaded for the requests that it is meant for, and only those?"""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,9 +20,12 @@ from skillbench.skills.sets import SkillSet, skill_sets_for
 from skillbench.storage import digest
 from skillbench.tasks.evals import EVALS, QUERIES, Query, read_queries
 from skillbench.tasks.oracles import ArtifactOracle
+from skillbench.tasks.withheld import grading_files, private_files
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.text import StrPath
 from skillbench.workspace.trees import read_folder
+
+log = logging.getLogger(__name__)
 
 STEPS = 3  # an agent may look around before it loads a skill
 
@@ -83,7 +87,7 @@ def triggers(
     if agent in ("edit", "reference", "noop") or (outside and outside[1].skills == "prompt"):
         raise SkillbenchError(f"`{agent}` never chooses a skill. Use `tools`, or an agent's file.")
     (skill_set,) = skill_sets_for([os.path.abspath(skill)])
-    if not skill_set.on_demand:
+    if skill_set.up_front:
         raise SkillbenchError(f"{skill_set.label} is always loaded, so nothing can trigger it.")
     found = _queries(skill_set, Path(queries)) if queries else _own_queries(skill_set)
     asked = {f"query-{digest(query.skill, query.query)[:10]}": query for query in found}
@@ -92,7 +96,7 @@ def triggers(
             f"There are no queries for {skill_set.label}. Write {QUERIES} in the skill's folder, "
             'or give --queries: a JSON list of {"query": "...", "should_trigger": true}.'
         )
-    files = read_folder(Path(workspace)) if workspace else {}
+    files = _workspace(Path(workspace)) if workspace else {}
     tasks = [_task(name, query, files) for name, query in asked.items()]
     given = {
         "suite": "",
@@ -110,18 +114,34 @@ def triggers(
 
 
 def _queries(skill_set: SkillSet, file: Path) -> Iterator[Query]:
-    names = [skill.name for skill in skill_set.on_demand]
+    names = [skill.name for skill in skill_set.skills]
     for number, query in enumerate(read_queries(file), start=1):
         if (name := query.skill or (None if names[1:] else names[0])) not in names:
             raise SkillbenchError(f"{file}: give query {number} a `skill`: {', '.join(names)}.")
         yield query.model_copy(update={"skill": name})
 
 
-def _own_queries(skill_set: SkillSet) -> Iterator[Query]:
-    for skill in skill_set.on_demand:
+def _own_queries(skill_set: SkillSet) -> list[Query]:
+    """A bad file is named and left out, unless there are no other queries."""
+    found, problems = list[Query](), list[SkillbenchError]()
+    for skill in skill_set.skills:
         paths = [skill.folder / name for name in (QUERIES, EVALS) if skill.folder]
         for path in filter(Path.exists, paths):
-            yield from (q.model_copy(update={"skill": skill.name}) for q in read_queries(path))
+            try:
+                found += (q.model_copy(update={"skill": skill.name}) for q in read_queries(path))
+            except SkillbenchError as error:
+                problems.append(error)
+    if problems and not found:
+        raise problems[0]
+    for problem in problems:
+        log.warning("Leaving out %s", problem)
+    return found
+
+
+def _workspace(folder: Path) -> Tree:
+    files = read_folder(folder)
+    withheld = {*grading_files(files), *private_files(folder, files)}
+    return {path: blob for path, blob in files.items() if path not in withheld}
 
 
 def _task(name: str, query: Query, files: Tree) -> WrittenTask:

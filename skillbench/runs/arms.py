@@ -18,7 +18,6 @@ from skillbench.skills.placebo import placebo_for
 from skillbench.skills.sets import NONE, PLACEBO, SkillSet, ablations
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Attempt, Transcript
-from skillbench.tasks.written import WrittenTask
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,6 @@ class Arm:
         """It needs `edit`'s prompt, which shows the code to fix, and a model in this process."""
         return task.kind == "fix" and isinstance(self.agent, EditAgent) and bool(self.engine_build)
 
-    def skills_for(self, task: Task) -> SkillSet:
-        is_forced = isinstance(task, WrittenTask) and task.file.force_skills
-        return replace(self.skill_set, forced=True) if is_forced else self.skill_set
-
     def attempt(self, prepared: PreparedTask, options: Options, repeat: int) -> Attempt:
         """Give the task to the agent, with this arm's skills."""
         task, style = prepared.task, options.style_of(repeat)
@@ -59,7 +54,7 @@ class Arm:
             start=prepared.start,
             trees=prepared.trees,
             testbed=prepared.testbed,
-            skill_set=style.skill_set(self.skills_for(task)),
+            skill_set=style.skill_set(self.skill_set.for_task(task)),
             style=style,
             seed_for=partial(derive_seed, options.seed, task.id, repeat),
             feedback=prepared.grader.feedback,

@@ -77,7 +77,7 @@ def _loop_rooms(arm: Arm, run: Run) -> Iterator[int]:
         return chat.measure([Message("system", system), Message("user", task.statement)]) + longest
 
     for task in filter(arm.takes, run.tasks):
-        bare, full = size(task, SkillSet()), size(task, arm.skills_for(task))
+        bare, full = size(task, SkillSet()), size(task, arm.skill_set.for_task(task))
         # A short skill is not to blame if the task alone leaves no room to work in.
         if bare <= room < (needed := full + min(STEP_TOKENS, full - bare)):
             yield needed

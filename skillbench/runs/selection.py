@@ -7,6 +7,7 @@ from miners.manifests import table, tables
 from skillbench.errors import SkillbenchError
 from skillbench.runs.options import Manifest, Options
 from skillbench.skills.sets import SkillSet
+from skillbench.skills.skill import SKILL_MD
 from skillbench.tasks.filters import TaskFilter
 from skillbench.tasks.suite import Suite, Task
 from skillbench.tasks.task import MinedTask
@@ -44,6 +45,23 @@ def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> li
     return sound
 
 
+def without_own_skills(tasks: list[Task], skill_sets: Sequence[SkillSet]) -> list[Task]:
+    """Leave out the tasks whose workspace holds a skill under test: every arm would have it."""
+    ends = tuple(f"/{s.name}/{SKILL_MD}".lower() for each in skill_sets for s in each.skills)
+    holders = [
+        task.id
+        for task in tasks
+        if isinstance(task, WrittenTask)
+        if any(f"/{path}".lower().endswith(ends) for path in task.workspace)
+    ]
+    problem = f"{some(holders)}, whose workspace holds a skill under test. Remove that copy."
+    if holders and len(holders) == len(tasks):
+        raise SkillbenchError(f"Every arm would have the skill in {problem}")
+    if holders:
+        log.warning("Leaving out %s", problem)
+    return [task for task in tasks if task.id not in holders]
+
+
 def within_baseline(tasks: list[Task], baseline: dict[str, object]) -> list[Task]:
     """The tasks that the baseline has. If the suite lacks one of them, the gate will say so."""
     arms = tables(baseline.get("arms"))
@@ -66,13 +84,5 @@ def log_notes(tasks: Sequence[Task], skill_sets: Sequence[SkillSet]) -> None:
         log.info("Flagged in %s: %s.", count(flags.count(flag), "task"), flag)
     named = {name for task in tasks if isinstance(task, WrittenTask) for name in task.file.skills}
     given = {skill.name for skill_set in skill_sets for skill in skill_set.skills}
-    for task in tasks:
-        paths = task.workspace if isinstance(task, WrittenTask) else []
-        if any(
-            path.lower().endswith(f"{name}/skill.md".lower()) for path in paths for name in given
-        ):
-            log.warning(
-                "The workspace of %s holds a skill under test, so every arm has it.", task.id
-            )
     if lacking := named - given:
         log.info("No arm has these skills, which tasks exercise: %s.", ", ".join(sorted(lacking)))

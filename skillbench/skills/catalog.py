@@ -1,5 +1,6 @@
 """How skills are shown to an agent with tools: a list in its prompt, and a body on request."""
 
+import posixpath
 from collections.abc import Sequence
 from html import escape
 
@@ -19,7 +20,7 @@ USAGE = (
 def installed(skills: Sequence[Skill], *folders: str) -> Tree:
     """The skills' files, at the paths where an agent finds them: in each of `folders`, or ours."""
     return {
-        f"{folder}/{skill.name}/{path}": blob
+        posixpath.normpath(f"{folder}/{skill.name}/{path}"): blob
         for folder in folders or [FOLDER]
         for skill in skills
         if not skill.is_instructions

@@ -50,5 +50,6 @@ def _filled(skill: Skill, target: int, size: Callable[[str], int], seed: int) ->
     if skill.is_instructions:
         return Skill(skill.name, "", body, {skill.name: Blob.of(f"{body}\n".encode())})
     header = f"name: {json.dumps(skill.name)}\ndescription: {json.dumps(skill.description)}"
+    header += "\ndisable-model-invocation: true" if skill.user_only else ""
     file = Blob.of(f"---\n{header}\n---\n{body}\n".encode())
-    return Skill(skill.name, skill.description, body, {SKILL_MD: file})
+    return Skill(skill.name, skill.description, body, {SKILL_MD: file}, user_only=skill.user_only)

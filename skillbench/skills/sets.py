@@ -1,14 +1,19 @@
 """The skills of one arm, and the arms that `--skill` and `--ablate` ask for."""
 
+import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skillbench.errors import SkillbenchError
 from skillbench.skills.skill import Skill
 from skillbench.skills.sources import SkillSource, find_skills
 from skillbench.storage import digest
-from skillbench.text import one_line
+from skillbench.tasks.suite import Task
+from skillbench.tasks.written import WrittenTask
+from skillbench.text import one_line, some
+
+log = logging.getLogger(__name__)
 
 NONE, PLACEBO, ALL = "none", "placebo", "all"
 
@@ -20,14 +25,28 @@ class SkillSet:
     forced: bool = False  # put in the prompt, instead of left for the agent to load
     variant_of: str = ""  # for a placebo or an ablation, the label of the original set
     ablated: str = ""  # the skill that was left out
+    invoked: str = ""  # the skill that the request calls for by name
 
     @property
     def up_front(self) -> list[Skill]:
-        return [skill for skill in self.skills if self.forced or skill.is_instructions]
+        return [
+            s for s in self.skills if self.forced or s.is_instructions or s.name == self.invoked
+        ]
 
     @property
     def on_demand(self) -> list[Skill]:
-        return [skill for skill in self.skills if not (self.forced or skill.is_instructions)]
+        """The skills that the model is told of, and may load."""
+        return [s for s in self.skills if not (self.forced or s.is_instructions or s.user_only)]
+
+    def for_task(self, task: Task) -> "SkillSet":
+        """The set as an agent has it on this task."""
+        first_word = task.statement.split(maxsplit=1)[:1]
+        invoked = (s.name for s in self.skills if s.user_only and first_word == [f"/{s.name}"])
+        given = replace(self, invoked=next(invoked, ""))
+        if not isinstance(task, WrittenTask):
+            return given
+        skills = tuple(_without_copies(skill, task.answers) for skill in self.skills)
+        return replace(given, skills=skills, forced=self.forced or task.file.force_skills)
 
     def columns(self) -> dict[str, str]:
         """The cells that describe this set in a run's CSV."""
@@ -42,6 +61,12 @@ class SkillSet:
         }
 
 
+def _without_copies(skill: Skill, answers: set[str]) -> Skill:
+    """A file that the instructions name stays: a task may well expect the skill's own template."""
+    files = {p: b for p, b in skill.files.items() if b.id not in answers or skill.mentions(p)}
+    return skill if skill.is_instructions else replace(skill, files=files)
+
+
 def skill_sets_for(sources: Sequence[str], forced: bool = False) -> list[SkillSet]:
     """A set for each source, labelled by its name, plus its folder or a hash if names clash."""
     found = list({(item.name, item.place): item for item in map(find_skills, sources)}.values())
@@ -51,6 +76,14 @@ def skill_sets_for(sources: Sequence[str], forced: bool = False) -> list[SkillSe
         if label in (NONE, PLACEBO, ALL) or label in skill_sets:
             label += f"@{digest([skill.sha256 for skill in item.skills], str(item.place))[:6]}"
         skill_sets[label] = SkillSet(label, item.skills, forced)
+    hidden = sorted({skill.name for item in found for skill in item.skills if skill.user_only})
+    if hidden and not forced:
+        log.warning(
+            "`disable-model-invocation` hides %s from a model that chooses its skills. Start a "
+            "request with /%s to load it, or score it with --force-skills.",
+            some(hidden),
+            hidden[0],
+        )
     return list(skill_sets.values())
 
 

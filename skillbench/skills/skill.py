@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +11,15 @@ from miners.tree import Blob, Tree
 from skillbench.errors import SkillbenchError
 from skillbench.skills import frontmatter
 from skillbench.storage import MB, digest, read_text
-from skillbench.tasks.evals import EVALS, QUERIES
-from skillbench.text import encodable
+from skillbench.tasks.withheld import grading_files, private_files, without
+from skillbench.text import encodable, some
 from skillbench.workspace.trees import contents, read_folder
 
 log = logging.getLogger(__name__)
 
 SKILL_MD = "SKILL.md"
 MAX_SKILL_MD = MB
+MAX_NAME, MAX_DESCRIPTION = 64, 1024  # characters, in the Agent Skills specification
 
 _NAME = re.compile(r"\w[\w .:-]{0,99}")
 
@@ -29,11 +31,17 @@ class Skill:
     body: str
     files: Tree  # read once, so that editing the skill during a run can't mix two versions
     folder: Path | None = None  # if it is on disk
+    user_only: bool = False  # its `disable-model-invocation` hides it from the model
 
     @property
     def is_instructions(self) -> bool:
         """Whether this is a file such as AGENTS.md, which is always in the prompt."""
         return not self.description
+
+    def mentions(self, path: str) -> bool:
+        """Whether the instructions name this file of the skill, or its folder."""
+        folder, _, name = path.rpartition("/")
+        return path == SKILL_MD or name in self.body or bool(folder and f"{folder}/" in self.body)
 
     @property
     def sha256(self) -> str:
@@ -55,7 +63,7 @@ def skill_md_in(folder: Path) -> Path | None:
 def load_skill(file: Path, shown: object = None) -> Skill:
     """Load the skill that a SKILL.md belongs to. Messages call that file `shown`."""
     shown, folder = shown or file, file.absolute().parent.resolve()
-    text = read_text(file, MAX_SKILL_MD)
+    text = frontmatter.with_whole_description(read_text(file, MAX_SKILL_MD), shown)
     fields, body = frontmatter.split(text, shown)
     name, description = fields.get("name") or folder.name, fields.get("description")
     name = " ".join(name.split()) if isinstance(name, str) else ""
@@ -68,16 +76,38 @@ def load_skill(file: Path, shown: object = None) -> Skill:
     if not fields.get("name"):
         log.warning("%s has no `name`, so it goes by its folder's: %s.", shown, name)
         text = text.lstrip().replace("\n", f"\nname: {json.dumps(name)}\n", 1)
-    bundled = read_folder(folder)
-    # A skill's evals hold the answers, so the agent must not see them.
-    has_evals = EVALS in bundled or QUERIES in bundled
-    files = {
-        path: blob
-        for path, blob in bundled.items()
-        if path != file.name and not (has_evals and path.startswith("evals/"))
-    }
-    files[SKILL_MD] = Blob.of(text.lstrip().encode())
-    return Skill(name, encodable(description.strip()), body, files, folder)
+    description = encodable(description.strip())
+    if faults := list(_faults(name, description, folder.name)):
+        log.warning("%s: some harnesses drop a skill whose %s.", shown, ", or whose ".join(faults))
+    files = {**_bundled(folder, file.name, name), SKILL_MD: Blob.of(text.lstrip().encode())}
+    user_only = str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
+    return Skill(name, description, body, files, folder, user_only)
+
+
+def _faults(name: str, description: str, folder: str) -> Iterator[str]:
+    """How a skill departs from the Agent Skills specification."""
+    if name != name.lower() or not all(map(str.isalnum, name.split("-"))):
+        yield "`name` is not lower-case letters and digits, with single hyphens between them"
+    if len(name) > MAX_NAME:
+        yield f"`name` is over {MAX_NAME} characters"
+    if name != folder:
+        yield f"`name` is not that of its folder, {folder}"
+    if len(description) > MAX_DESCRIPTION:
+        yield f"`description` is over {MAX_DESCRIPTION:,} characters ({len(description):,})"
+
+
+def _bundled(folder: Path, skill_md: str, name: str) -> Tree:
+    """The skill's other files, but for those that an agent must not have."""
+    files = {path: blob for path, blob in read_folder(folder).items() if path != skill_md}
+    grading = grading_files(files)
+    private = (
+        [path for path in private_files(folder, files) if path not in grading] if files else []
+    )
+    if unexpected := [path for path in grading if not path.startswith("evals/")]:
+        log.info("Withheld from %s, since they could grade it: %s.", name, some(unexpected))
+    if private:
+        log.info("Left out of %s, as secret or ignored by git: %s.", name, some(private))
+    return {path: blob for path, blob in without(files, private).items() if path not in grading}
 
 
 def load_instructions(file: Path, shown: object = None) -> Skill:

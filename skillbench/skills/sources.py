@@ -5,16 +5,17 @@ Each may be on disk or, written as `path@revision`, in git's history.
 
 import os
 import posixpath
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from miners.tree import SYMLINK, Blob, Tree
 from skillbench.errors import SkillbenchError, explained
+from skillbench.skills.links import with_linked_files
 from skillbench.skills.skill import SKILL_MD, Skill, load_instructions, load_skill, skill_md_in
 from skillbench.tasks.suite import open_history
-from skillbench.workspace.trees import IGNORED, write_tree
+from skillbench.workspace.temporary import temporary_folder
+from skillbench.workspace.trees import IGNORED, start_repository, write_tree
 
 MAX_DEPTH, MAX_FOLDERS = 6, 2_000  # how far a folder is searched for skills
 INSTRUCTION_SUFFIXES = (".md", ".mdc", ".txt", ".markdown", "")
@@ -64,7 +65,9 @@ def _on_disk(path: Path, show: Callable[[Path], str]) -> SkillSource:
                 "Rename one, or give each as a --skill of its own."
             )
     name = next(iter(skills)) if files[0].parent == path else path.resolve().name
-    return SkillSource(name, path.resolve(), tuple(skills[key] for key in sorted(skills)))
+    top, folders = path.resolve(), {file.parent.resolve() for file in files}
+    linked = (with_linked_files(skills[key], top, folders) for key in sorted(skills))
+    return SkillSource(name, top, tuple(linked))
 
 
 def _skill_files(top: Path, show: Callable[[Path], str]) -> Iterator[Path]:
@@ -98,12 +101,14 @@ def _at_revision(path: Path, revision: str) -> SkillSource:
     name = resolved.relative_to(history.root).as_posix()
     tree = history.tree(history.commit(revision).id)
     is_skill_md = path.name.lower() == SKILL_MD.lower()
-    files = _files_under(tree, posixpath.dirname(name) if is_skill_md else name)
-    with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
-        root = Path(folder).resolve() / history.root.name
+    start = posixpath.dirname(name) if is_skill_md else name
+    files = {**_markdown_beside(tree, start), **_files_under(tree, start)}
+    with temporary_folder() as folder:
+        root = folder.resolve() / history.root.name
         write_tree(files, root)
         if not os.path.lexists(root / name):
             raise SkillbenchError(f"There is no {name} at the revision {revision}. Check both.")
+        start_repository(files, root)  # so that each file counts as committed
         try:
             found = _on_disk(root / name, lambda inner: f"{inner.relative_to(root)}@{revision}")
         except SkillbenchError as error:
@@ -111,6 +116,14 @@ def _at_revision(path: Path, revision: str) -> SkillSource:
     return SkillSource(
         found.name, path, tuple(replace(skill, folder=None) for skill in found.skills)
     )
+
+
+def _markdown_beside(tree: Tree, folder: str) -> Tree:
+    """What the skill in `folder` may link to."""
+    if not any(path.lower() == f"{folder}/{SKILL_MD}".lower() for path in tree):
+        return {}
+    above = posixpath.join(posixpath.dirname(folder), "")
+    return {p: blob for p, blob in tree.items() if p.startswith(above) and p.endswith(".md")}
 
 
 def _files_under(tree: Tree, start: str) -> Tree:

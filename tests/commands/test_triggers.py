@@ -5,7 +5,7 @@ import pytest
 import skillbench
 from skillbench.models.chat import EngineError
 
-from helpers import FINISH, call, cli, skill, write
+from helpers import FINISH, call, cli, rows, skill, task, write
 
 LOAD = call("skill", name="careful")
 
@@ -29,6 +29,30 @@ def test_precision_and_recall(tmp_path, scripted_engine):
     (found,) = skillbench.triggers(tmp_path / "set", root=tmp_path).skills
     assert (found.precision, found.recall, found.quiet, found.undecided) == (2 / 3, 1 / 2, 1, 1)
     assert (found.missed, found.wrongly_loaded) == (["never", "also never"], ["eager"])
+
+
+def test_a_skill_that_only_users_may_invoke_is_hidden(tmp_path, scripted_engine, caplog):
+    header = "name: careful\ndescription: Fix bugs.\ndisable-model-invocation: true"
+    queries = [{"query": query, "should_trigger": True} for query in ("Fix it.", "/careful now")]
+    files = {
+        "SKILL.md": f"---\n{header}\n---\nZebra.",
+        "evals/eval_queries.json": json.dumps(queries),
+    }
+    write(tmp_path / "careful", files)
+    scripted_engine.replies = lambda heard: FINISH if heard[2:] else LOAD
+
+    (found,) = skillbench.triggers(tmp_path / "careful", root=tmp_path).skills
+    assert (found.hits, found.missed) == (1, ["Fix it."])
+    assert "`disable-model-invocation` hides careful" in caplog.text
+
+    task(tmp_path)
+    for forced in (False, True):
+        scripted_engine.heard.clear()
+        options = {"skills": [tmp_path / "careful"], "force_skills": forced, "arms": ["careful"]}
+        (row,) = rows(skillbench.score(root=tmp_path, **options))
+        assert (bool(row["skills_loaded"]), "careful" in scripted_engine.heard[0][0]) == (
+            forced,
+        ) * 2
 
 
 @pytest.mark.parametrize(

@@ -64,10 +64,11 @@ class ToolsAgent:
             except TooManyChanges as error:
                 setback = Setback("limit", "edit too large", str(error))
         up_front = "system" if self._chat.has_system_role else "user"
+        skill_in = up_front if skill_set.up_front else "files" if skill_set.skills else ""
         transcript = Transcript(
             turns=without_repetition(turns),
             setback=setback,
-            skill_in="catalog" if skill_set.on_demand else up_front if skill_set.skills else "",
+            skill_in="catalog" if skill_set.on_demand else skill_in,
             reply="" if setback else str(toolbox.calls[-1].arguments["reply"]),
             calls=toolbox.calls,
             skills_loaded=toolbox.loaded,
