@@ -65,7 +65,7 @@ class Project:
     def redactor(self) -> Redactor:
         """For the config's secrets and the user's keys. A `Host` adds those in `tests.files`."""
         config = self.config
-        found = [*secrets_given(config.tests), *secrets_given(config.agent)]
+        found = [s for t in (config.tests, config.agent, config.install) for s in secrets_given(t)]
         for table in config.harness.values():
             if isinstance(env := table.get("env"), dict):
                 found += credentials((name, str(value)) for name, value in env.items())
@@ -97,5 +97,6 @@ class Project:
 
     def host(self, repository: Path) -> Host:
         """What every run of this repository's tests shares."""
-        new = Host(self.config.tests, self.sandbox, self.root, repository, known=self.redactor)
+        tests, install = self.config.tests, self.config.install
+        new = Host(tests, self.sandbox, self.root, repository, known=self.redactor, install=install)
         return self._hosts.setdefault(repository, new)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from miners.git import Git
 from miners.tree import Blob, Tree, is_safe, overlay
-from skillbench.config import TestSettings
+from skillbench.config import InstallSettings, TestSettings
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
 from skillbench.workspace.environments.cache import EnvironmentCache
+from skillbench.workspace.environments.installer import Installer
 from skillbench.workspace.python.bytecode import BytecodeStore
 from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.secrets import Redactor, secrets_given, secrets_in_file
@@ -33,6 +34,11 @@ class Host:
     environments: EnvironmentCache = field(default_factory=EnvironmentCache)
     bytecode: BytecodeStore = field(default_factory=BytecodeStore)
     known: Redactor = field(default_factory=Redactor)  # for the secrets from outside `settings`
+    install: InstallSettings = field(default_factory=InstallSettings)
+
+    @property
+    def installer(self) -> Installer:
+        return Installer(self.sandbox, self.install, self.redactor)
 
     def check_files(self) -> None:
         """Refuse a wrong `tests.files` now, and not after minutes of work."""

@@ -16,6 +16,7 @@ import skillbench
 from miners.tree import EXECUTABLE, FILE, Blob, changes_between, overlay
 from skillbench import SkillbenchError
 from skillbench.integrations.records import contents_of, records_in
+from skillbench.project import Project
 from skillbench.tasks.suite import Suite
 from skillbench.workspace.environments.cache import EnvironmentCache
 from skillbench.workspace.patches import BadPatch, as_text_patch, changes_of
@@ -117,7 +118,7 @@ class StandIn:
         self.root, self.workdir = root, "/"
         base = interpreters.find(spec.python)
         pins = (context / "requirements.txt").read_text().split()
-        python = build(base, pins, spec.as_of, [], EnvironmentCache()).python
+        python = build(base, pins, spec.as_of, [], Project.open(context).host(context)).python
         self.pythons = [python.parent.parent, python.resolve().parent.parent]
         self.env = {"PATH": f"{python.parent}:{os.defpath}:/usr/local/bin"}
         for name in ("testbed", "opt/skillbench", "tests", "solution", "logs/verifier"):

@@ -40,7 +40,7 @@ def run(sandbox, repo, request):
     python = Path(sys.executable).resolve()
     wanted = [getattr(request, "param", "pytest")]  # the newest, since its insides change
     pins = resolve(wanted, python=python, as_of=None, locked=[], omit=[], indexes=[])
-    built = build(describe(python), pins, None, [], host.environments)
+    built = build(describe(python), pins, None, [], host)
     testbed = Testbed.open(EnvironmentSpec(python=str(built.python)), {}, host)
     padding = b"\n#" + b"-" * bytecode.MIN_WORK + b"\n"
 

@@ -95,8 +95,9 @@ def test_what_tests_miss_is_added_only_if_the_project_declares_it(repo):
 
 def test_a_private_index_from_pips_settings_is_used_and_not_stored(repo, tmp_path):
     wheel = "skillbench_sample_dep-1.0-py3-none-any.whl"
-    write(tmp_path, {"s3cret/skillbench-sample-dep/index.html": f'<a href="{wheel}">{wheel}</a>'})
-    with zipfile.ZipFile(tmp_path / "s3cret/skillbench-sample-dep" / wheel, "w") as archive:
+    page = f'<a href="../../files/{wheel}">{wheel}</a>'
+    write(tmp_path, {"s3cret/skillbench-sample-dep/index.html": page, f"files/{wheel}": ""})
+    with zipfile.ZipFile(tmp_path / "files" / wheel, "w") as archive:
         info = "skillbench_sample_dep-1.0.dist-info"
         archive.writestr("sample_dep.py", "")
         archive.writestr(

@@ -1,6 +1,7 @@
 """What a project's tests need around them: a toolchain and dependencies, but never the project.
 
-An environment is built once, outside the sandbox, and shared by all commits that need the same.
+An environment is built once, and shared by all commits that need the same. Any step that may run
+a package's code goes through `installer.Installer`, which confines it.
 
 To add a language:
 

@@ -1,4 +1,4 @@
-"""The cache of built environments, and the one way to call the tools that build them."""
+"""The cache of built environments, and how to call a tool that runs no package's code."""
 
 import errno
 import os
@@ -58,17 +58,18 @@ class EnvironmentCache:
         return folder
 
 
-def run_tool(
-    argv: Sequence[str], folder: Path, env: Mapping[str, str] | None = None, stdin: str = ""
-) -> str:
-    """Run a package manager as the user would, outside the sandbox, and return its output."""
+def run_tool(argv: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> str:
+    """Run a tool as the user would, outside the sandbox, and return its output.
+
+    It is only for asking and for downloading. Whatever may run a script goes through `Installer`.
+    """
     name = Path(argv[0]).name
     if not shutil.which(argv[0]):
         raise SetupError(f"{name} is not on the PATH. Install it.")
     try:
         done = subprocess.run(
             argv,
-            input=stdin,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -82,8 +83,13 @@ def run_tool(
         return done.stdout
     if done.returncode == -signal.SIGINT:  # as a SetupError, it would cache a fallback
         raise KeyboardInterrupt
-    said = without_credentials(done.stderr.strip() or done.stdout)
+    raise failure(name, done.stderr.strip() or done.stdout, folder)
+
+
+def failure(tool: str, output: str, folder: Path, remedy: str = "") -> Exception:
+    said = without_credentials(output)
     if "no space left on device" in said.lower():
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
     start = re.search(r"error:|npm error|npm ERR!|ERR_PNPM", said)
-    raise SetupError(f"{name} says: {one_line(said[start.start() if start else 0 :], 500)}", said)
+    cause = one_line(said[start.start() if start else 0 :], 500)
+    return SetupError(f"{tool} says: {cause}{remedy}", said)

@@ -4,15 +4,19 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 from miners.languages import project_folder
 from miners.manifests import json_at
 from miners.tree import Blob, Tree, parents, subtree
+from skillbench.storage import cache_dir
 from skillbench.workspace.environments.base import Environment
 from skillbench.workspace.environments.cache import SetupError, run_tool
+from skillbench.workspace.environments.installer import Installer, users_file
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.sandbox import Scratch
@@ -44,10 +48,11 @@ class JavaScriptEnvironment(Environment):
         is_locked = files.keys() & {*_NPM_LOCKS, _PNPM_LOCK}
         month = f"{spec.as_of:%Y-%m}" if spec.as_of and not is_locked else None
         key = ["javascript", version, {path: blob.id for path, blob in files.items()}, month]
-        self._installed = host.environments.folder(
-            key, lambda folder: _install(files, spec.as_of, folder)
-        )
         self.programs = [Path(path).parent]
+        npm = partial(_run_npm, host.installer, self.programs)
+        self._installed = host.environments.folder(
+            key, lambda folder: _install(files, spec.as_of, folder, npm)
+        )
         self.read = [self._installed, *self.programs, *Path(path).parents[1].glob("lib")]
 
     def populate(self, scratch: Scratch) -> None:
@@ -108,7 +113,24 @@ def _is_member(path: str, tree: Tree) -> bool:
     return name == "package.json" and project_folder(f"{folder}/index.js", tree) == folder
 
 
-def _install(files: Tree, as_of: date | None, folder: Path) -> None:
+def _run_npm(installer: Installer, node: list[Path], folder: Path, argv: list[str]) -> None:
+    """Even with --ignore-scripts, a git dependency or the project's `.npmrc` can run a command."""
+    chosen = (os.environ.get(name) for name in ("NPM_CONFIG_USERCONFIG", "npm_config_userconfig"))
+    settings = users_file(*chosen, Path.home() / ".npmrc")
+    tokens = os.environ.keys() & re.findall(r"(?a)\$\{([A-Za-z_]\w*)", settings)
+    env = {name: os.environ[name] for name in tokens} | {"npm_config_cache": str(_downloads())}
+    home = {".npmrc": settings}
+    installer.run(argv, folder, env=env, home=home, write=[_downloads()], first_on_path=node)
+
+
+def _downloads() -> Path:
+    """Never the user's own cache, since a script could write to it."""
+    return cache_dir() / "npm"
+
+
+def _install(
+    files: Tree, as_of: date | None, folder: Path, run: Callable[[Path, list[str]], None]
+) -> None:
     """Install from the lock file, or else the versions of the commit's date, or else today's."""
     if "package.json" not in files:
         return
@@ -119,7 +141,8 @@ def _install(files: Tree, as_of: date | None, folder: Path) -> None:
     elif _PNPM_LOCK in files:
         lock = re.search(r"lockfileVersion: '?(\d+)", files[_PNPM_LOCK].text())
         pnpm = f"pnpm@{_PNPM_FOR_LOCK.get(lock[1] if lock else '', '10')}"
-        attempts.append(["npx", "--yes", pnpm, "install", "--frozen-lockfile", "--ignore-scripts"])
+        options = ["--frozen-lockfile", "--ignore-scripts", f"--store-dir={_downloads()}/pnpm"]
+        attempts.append(["npx", "--yes", pnpm, "install", *options])
     if as_of:
         # The month's first day serves all of its commits, unless one needs something newer.
         for day in (as_of.replace(day=1), as_of + timedelta(1)):
@@ -127,8 +150,8 @@ def _install(files: Tree, as_of: date | None, folder: Path) -> None:
     try:
         for attempt in attempts:
             with suppress(SetupError):
-                run_tool(attempt, folder)
+                run(folder, attempt)
                 return
-        run_tool(["npm", "install", *_NPM_OPTIONS], folder)
+        run(folder, ["npm", "install", *_NPM_OPTIONS])
     finally:
         (folder / ".npmrc").unlink(missing_ok=True)  # it may hold a token

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from miners.tree import Tree
 from skillbench.workspace.environments.base import Environment, files_under
-from skillbench.workspace.environments.cache import EnvironmentCache, SetupError
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import installed, interpreters, uv
@@ -90,19 +90,19 @@ def _interpreter_for(spec: EnvironmentSpec, local: LocalPackages, host: Host) ->
             "Name that environment with --python, or run `skillbench mine --force`."
         )
     base = base or interpreters.find(request)
-    return build(base, spec.requirements, spec.as_of, local.indexes, host.environments)
+    return build(base, spec.requirements, spec.as_of, local.indexes, host)
 
 
 def build(
-    base: Interpreter,
-    pins: list[str],
-    as_of: date | None,
-    indexes: Sequence[str],
-    environments: EnvironmentCache,
+    base: Interpreter, pins: list[str], as_of: date | None, indexes: Sequence[str], host: Host
 ) -> Interpreter:
     """A virtual environment on `base` with exactly `pins`, from the cache if it is there."""
-    folder = environments.folder(
+    folder = host.environments.folder(
         ["python", str(base.python.resolve()), pins],
-        lambda folder: uv.create_environment(folder, base.python, pins, as_of, indexes),
+        lambda folder: uv_for(base, indexes, host).create_environment(folder, pins, as_of),
     )
-    return interpreters.describe(folder / "bin" / "python")
+    return base.with_environment(folder)
+
+
+def uv_for(base: Interpreter, indexes: Sequence[str], host: Host) -> uv.Uv:
+    return uv.Uv(host.installer, base.python, base.folders([Path.home(), host.repository]), indexes)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -56,6 +57,15 @@ class Interpreter(Record):
     def supported_from(self) -> date:
         """The date by which most packages supported this version. Older ones rarely run on it."""
         return date(_YEAR_OF_3_0 + int(self.version.split(".")[1]), 12, 31)
+
+    def with_environment(self, folder: Path) -> "Interpreter":
+        """A virtual environment on this Python. It isn't asked, or its `.pth` files would run."""
+        sites = list(folder.glob("lib/*/site-packages"))
+        standard = self.base_prefix.glob(f"lib*/*{self.version}")
+        places = [*sites, *(place / part for place in standard for part in ("", "lib-dynload"))]
+        modules = frozenset(module.name for module in pkgutil.iter_modules(map(str, places)))
+        own = {"python": folder / "bin/python", "prefix": folder, "sites": (*sites, *self.sites)}
+        return self.model_copy(update=own | {"modules": modules})
 
     def folders(self, private: list[Path]) -> list[Path]:
         """The folders that it needs to run. Of one that holds a `private` path, only its parts."""

@@ -12,8 +12,8 @@ from skillbench.storage import portable
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
-from skillbench.workspace.python import interpreters, uv
-from skillbench.workspace.python.environment import build
+from skillbench.workspace.python import interpreters
+from skillbench.workspace.python.environment import build, uv_for
 from skillbench.workspace.python.requirements import LocalPackages, name_of
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
@@ -129,18 +129,11 @@ def plan(
     choices = [(full, [], day), (core, [], day), (full, [], None), (core, [], None)]
     if local.locked:
         choices.insert(0, (full, local.locked, day))
-    errors = []
+    uv, errors = uv_for(base, local.indexes, host), []
     for wanted, locked, as_of in choices:
         try:
-            pins = uv.resolve(
-                wanted,
-                python=base.python,
-                as_of=as_of,
-                locked=locked,
-                omit=own,
-                indexes=local.indexes,
-            )
-            build(base, pins, as_of, local.indexes, host.environments)
+            pins = uv.resolve(wanted, as_of=as_of, locked=locked, omit=own)
+            build(base, pins, as_of, local.indexes, host)
         except SetupError as error:
             errors.append(error)
         else:

@@ -5,13 +5,14 @@ import json
 import os
 import re
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
@@ -20,9 +21,15 @@ from miners.manifests import tables, text_at, toml_at
 from miners.tree import Tree
 from skillbench.storage import cache_dir
 from skillbench.workspace.environments.cache import SetupError, run_tool
+from skillbench.workspace.environments.installer import Installer, paths_in, users_file
+from skillbench.workspace.temporary import temporary_folder
 from skillbench.workspace.trees import read_file
 
 MAX_EXEMPTIONS = 20  # packages with no upload date; with more, the index has no dates at all
+SAMPLED_PAGES = 20  # of an index on disk; a whole mirror has too many to read
+
+_PLAIN = ("--no-progress", "--color=never")
+_LOGINS = "uv/credentials/credentials.toml"
 
 
 def installed_pythons() -> dict[str, Path]:
@@ -51,32 +58,107 @@ def get_python(request: str) -> Path | None:
     return None
 
 
-def resolve(
-    requirements: Sequence[str],
-    *,
-    python: Path,
-    as_of: date | None,
-    locked: Sequence[str],
-    omit: Sequence[str],
-    indexes: Sequence[str],
-) -> list[str]:
-    """Exact versions: the `locked` ones, and otherwise the newest on the day `as_of`."""
-    arguments = ["pip", "compile", "-", "--python", str(python), "--no-header", "--no-annotate"]
-    arguments += [f"--no-emit-package={name}" for name in omit]
-    exempt: set[str] = set()
-    with tempfile.NamedTemporaryFile("w", prefix="skillbench-", suffix=".txt") as constraints:
-        Path(constraints.name).write_text("\n".join(locked))
-        arguments += ["--constraints", constraints.name]
-        while True:
-            try:
-                cutoff = _cutoff(as_of, exempt)
-                output = _uv(*arguments, *cutoff, stdin="\n".join(requirements), indexes=indexes)
-                return [line for line in output.splitlines() if line and not line.startswith("#")]
-            except SetupError as error:
-                blocking = _blocked_by_cutoff(error.output)
-                if blocking <= exempt or len(exempt) > MAX_EXEMPTIONS:
-                    raise
-                exempt |= blocking
+@dataclass(frozen=True)
+class Uv:
+    """uv in the sandbox. Even to resolve, it may have to run a source package's build script."""
+
+    installer: Installer
+    python: Path
+    python_folders: Sequence[Path]
+    indexes: Sequence[str]  # the project's
+
+    def resolve(
+        self,
+        requirements: Sequence[str],
+        *,
+        as_of: date | None,
+        locked: Sequence[str],
+        omit: Sequence[str],
+    ) -> list[str]:
+        """Exact versions: the `locked` ones, and otherwise the newest on the day `as_of`."""
+        arguments = ["pip", "compile", "-", "--python", str(self.python), "--no-header"]
+        arguments += ["--no-annotate", "--constraints=locked.txt"]
+        arguments += [f"--no-emit-package={name}" for name in omit]
+        exempt: set[str] = set()
+        with temporary_folder() as folder:
+            (folder / "locked.txt").write_text("\n".join(locked))
+            while True:
+                try:
+                    output = self._run([*arguments, *_cutoff(as_of, exempt)], folder, requirements)
+                    return [line for line in output.splitlines() if line and line[0] != "#"]
+                except SetupError as error:
+                    blocking = _blocked_by_cutoff(error.output)
+                    if blocking <= exempt or len(exempt) > MAX_EXEMPTIONS:
+                        raise
+                    exempt |= blocking
+
+    def create_environment(self, folder: Path, pins: Sequence[str], as_of: date | None) -> None:
+        _uv("venv", "--no-project", "--clear", "--python", str(self.python), str(folder))
+        link = os.readlink(folder / "bin/python")
+        # Compiled now, since the sandbox mounts it read-only and every test run would pay again.
+        install = ["pip", "install", "--no-deps", "--compile-bytecode", "-p", str(folder), "-r-"]
+        try:
+            self._run(install, folder, pins)
+        except SetupError as error:
+            if as_of is None or "Failed to build" not in error.output:
+                raise
+            # An old source package may build only with the back end of its day.
+            self._run([*install, *_cutoff(as_of, set())], folder, pins)
+        # The folders that it links to are opened to the tests.
+        if (folder / "bin/python").resolve() != Path(link).resolve():
+            raise SetupError("A package replaced the test environment's Python.")
+
+    def _run(self, arguments: Sequence[str], folder: Path, requirements: Sequence[str]) -> str:
+        program, downloads = Path(find_uv_bin()), cache_dir() / "uv"
+        # The cache is never the user's own, since a build script can write to it.
+        env = {"UV_CACHE_DIR": str(downloads), "UV_LINK_MODE": "copy"}
+        env |= _index_variables(self.indexes)
+        home = _settings_files(env)
+        own = [value for name, value in os.environ.items() if re.match("UV_.*(INDEX|LINKS)", name)]
+        named = list(paths_in(" ".join([*own, *_index_variables([]).values(), *home.values()])))
+        users = [*named, *(store for path in named for store in _stores_of(path))]
+        projects = filter(_holds_packages, paths_in(" ".join([*self.indexes, *requirements])))
+        return self.installer.run(
+            [str(program), *_PLAIN, *arguments],
+            folder,
+            env=env,
+            home=home,
+            stdin="\n".join(requirements),
+            read=[program, *self.python_folders, *users, *projects],
+            write=[downloads],
+        )
+
+
+def _stores_of(index: Path) -> Iterator[Path]:
+    """The folders beside an index on disk that its pages lead to, such as a mirror's `packages`."""
+    for page in islice(index.glob("*/index.html"), SAMPLED_PAGES):
+        for link in re.findall(r"""href=["']([^"'#]+)""", users_file(page))[:1]:
+            target = next(paths_in(urljoin(page.as_uri(), link)), index)
+            yield from [p for p in reversed(target.parents) if not index.is_relative_to(p)][:1]
+
+
+def _holds_packages(path: Path) -> bool:
+    """Whether a path that a repository names can be opened to its build scripts unasked."""
+    if path.resolve().is_relative_to(Path.home().resolve()):
+        return path.resolve().suffix == ".whl"
+    signs = ("*.whl", "*.tar.gz", "*/*.whl", "*/*.tar.gz", "pyproject.toml", "setup.py")
+    return path.suffix in (".whl", ".gz", ".zip") or any(any(path.glob(sign)) for sign in signs)
+
+
+def _settings_files(env: Mapping[str, str]) -> dict[str, str]:
+    """uv's settings, and the logins for the indexes in use, as files for a home folder."""
+    settings = users_file(os.environ.get("UV_CONFIG_FILE"), _config_home() / "uv/uv.toml")
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    variables = (value for name, value in os.environ.items() if name.startswith("UV_"))
+    indexes = " ".join([settings, users_file("/etc/uv/uv.toml"), *variables, *env.values()])
+    hosts = set(re.findall(r"://(?:[^/\s]*@)?([\w.-]+)", indexes))
+    netrc = users_file(os.environ.get("NETRC"), Path.home() / ".netrc")
+    logins = re.findall(r"(?s)\b(machine\s+(\S+).*?)(?=\s(?:machine|default)\s|\Z)", netrc)
+    return {
+        ".config/uv/uv.toml": settings,
+        f".local/share/{_LOGINS}": users_file(data / _LOGINS),
+        ".netrc": "".join(f"{login}\n" for login, host in logins if host in hosts),
+    }
 
 
 def _cutoff(as_of: date | None, exempt: set[str]) -> list[str]:
@@ -95,27 +177,12 @@ def _blocked_by_cutoff(complaint: str) -> set[str]:
     return blamed | ({"setuptools"} if "`setuptools>=40.8.0`" in failure else set())
 
 
-def create_environment(
-    folder: Path, python: Path, pins: Sequence[str], as_of: date | None, indexes: Sequence[str]
-) -> None:
-    _uv("venv", "--no-project", "--clear", "--python", str(python), str(folder))
-    # Compiled now, since the sandbox mounts it read-only and every test run would pay again.
-    install = ["pip", "install", "--no-deps", "--compile-bytecode", "--python", str(folder), "-r-"]
-    try:
-        _uv(*install, stdin="\n".join(pins), indexes=indexes)
-    except SetupError as error:
-        if as_of is None or "Failed to build" not in error.output:
-            raise
-        # An old source package may build only with the back end of its day.
-        _uv(*install, *_cutoff(as_of, set()), stdin="\n".join(pins), indexes=indexes)
-
-
-def _uv(*arguments: str, stdin: str = "", indexes: Sequence[str] = ()) -> str:
+def _uv(*arguments: str) -> str:
+    """uv outside the sandbox, for work that involves no package."""
     folder = cache_dir()
     folder.mkdir(parents=True, exist_ok=True)
-    env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(folder / "uv")}
-    argv = [find_uv_bin(), "--no-progress", "--color=never", *arguments]
-    return run_tool(argv, folder, env | _index_variables(indexes), stdin)
+    env = {"UV_CACHE_DIR": str(folder / "uv-pythons")} | _index_variables([])
+    return run_tool([find_uv_bin(), *_PLAIN, *arguments], folder, env)
 
 
 def project_indexes(tree: Tree) -> list[str]:
