@@ -20,6 +20,9 @@ inputs:
   comment:
     description: "`true` also posts the summary on the pull request, which needs `pull-requests: write`"
     default: "false"
+  trust-config:
+    description: "`true` accepts a .bench/config.toml that runs commands on the runner or opens the sandbox. A pull request can change that file"
+    default: "false"
   python-version:
     description: The Python that runs skillbench
     default: "3.12"
@@ -67,6 +70,7 @@ runs:
         GATE_ARGS: ${{ inputs.gate-args }}
         MAX_BITS_GROWTH: ${{ inputs.max-bits-growth }}
         BASELINE: ${{ inputs.baseline }}
+        SKILLBENCH_TRUST_CONFIG: ${{ inputs.trust-config == 'true' && '1' || '' }}
         OUT: ${{ runner.temp }}/skillbench
       run: '"$GITHUB_ACTION_PATH/run.sh"'
 

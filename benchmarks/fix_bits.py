@@ -22,7 +22,8 @@ import scipy
 from one_line_bugs import build_bugs
 
 import skillbench
-from skillbench.analysis.statistics import Differences
+from skillbench.analysis.metrics import FIX_BITS
+from skillbench.analysis.statistics import SIGNIFICANCE, Differences
 from skillbench.commands.demo import MAX_TOKENS, SAMPLE, SKILL, build_sample
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
@@ -144,8 +145,10 @@ def print_calibration(trials: pd.DataFrame) -> None:
         shares = []
         for change in changes:
             suites = random.choice(change, (DRAWS, size))
-            ends = (Differences.of(suite, range(size)).interval for suite in suites)
-            shares.append(np.mean([x[0] <= change.mean() <= x[1] for x in ends if x]))
+            drawn = (Differences.of(suite * FIX_BITS.scale, range(size)) for suite in suites)
+            ends = (found.interval(found.p_value < SIGNIFICANCE) for found in drawn)
+            truth = change.mean() * FIX_BITS.scale
+            shares.append(np.mean([x[0] <= truth <= x[1] for x in ends if x]))
         print(f"With {size} tasks, intervals cover {min(shares):.1%} to {max(shares):.1%}.")
 
 

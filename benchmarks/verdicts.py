@@ -3,6 +3,8 @@
 \b
     python benchmarks/verdicts.py gate
     python benchmarks/verdicts.py intervals
+    python benchmarks/verdicts.py errors
+    python benchmarks/verdicts.py bits
     python benchmarks/verdicts.py scale
 
 Everything is seeded. Exits 1 if a target is missed.
@@ -13,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
@@ -27,8 +30,8 @@ from skillbench.analysis.arms import group_arms
 from skillbench.analysis.gate.baseline import ArmRecord, Baseline
 from skillbench.analysis.gate.check import MIN_RERUNS, GateCheck, GateLimits, rerun_scores, suspects
 from skillbench.analysis.load import load_trials
-from skillbench.analysis.metrics import SCORE
-from skillbench.analysis.statistics import Differences
+from skillbench.analysis.metrics import SCORE, PairedTasks, compare_pairs
+from skillbench.analysis.statistics import SIGNIFICANCE, Differences
 from skillbench.runs.results import COLUMNS
 
 MAX_FALSE_ALARMS, MIN_POWER, MIN_COVERAGE = 0.05, 0.9, 0.93
@@ -73,96 +76,191 @@ class Design:
     arms: int = 1  # only the first one's score drops
     greedy: bool = False  # then each repeat is another formatting
     confirm: bool = False
+    bad_repeats: float = 0  # the chance that a whole repeat scores zero
+    errors: float = 0  # the chance that a trial of the later run ends in an error
 
     def __str__(self) -> str:
         kind = "formattings" if self.greedy else "repeats"
         text = f"{self.tasks} tasks x {self.repeats} {kind}"
         if self.arms > 1:
             text += f", {self.arms} arms"
+        if self.bad_repeats:
+            text += f", {self.bad_repeats:.0%} of repeats all zero"
+        if self.errors:
+            text += f", {self.errors:.0%} errors"
         return f"{text}, confirmed" if self.confirm else text
 
 
-def failure_rate(runs: int, design: Design, suite: str, drop: float) -> float:
-    """How often the gate fails when each task's chance of passing falls by `drop`."""
-    size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES[suite]
-    random, failures = np.random.default_rng([size, repeats]), 0
+def loaded(rows: pd.DataFrame) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
-        blank = pd.concat(table(np.zeros((size, repeats)), f"a{n}") for n in range(design.arms))
-        if design.greedy:
-            blank = blank.assign(
-                temperature=0, variant=blank["repeat"].astype(str).replace("1", "")
-            )
-        blank.to_csv(path := Path(folder, "run.csv"), index=False)
-        rows = load_trials(path)
+        rows.to_csv(path := Path(folder, "run.csv"), index=False)
+        return load_trials(path)
 
-    def run(*arms: Array) -> pd.DataFrame:
-        found = np.concatenate(
-            [scores(random, chances, repeats, tests).ravel() for chances in arms]
-        )
-        return rows.assign(score=found, outcome=np.where(found == 100, "passed", "failed"))
+
+def with_scores(rows: pd.DataFrame, found: Array) -> pd.DataFrame:
+    """NaN is an error."""
+    outcomes = np.select([found == 100, np.isnan(found)], ["passed", "error"], "failed")
+    return rows.assign(score=found, outcome=outcomes)
+
+
+def gate_rates(runs: int, design: Design, suite: str, drop: float) -> tuple[float, float]:
+    """How often the gate fails, and is undecided, if each chance of passing falls by `drop`."""
+    size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES[suite]
+    random, statuses = np.random.default_rng([size, repeats]), Counter[str]()
+    blank = pd.concat(table(np.zeros((size, repeats)), f"a{n}") for n in range(design.arms))
+    if design.greedy:
+        blank = blank.assign(temperature=0, variant=blank["repeat"].astype(str).replace("1", ""))
+    rows = loaded(blank)
+
+    def run(*arms: Array, errors: float = 0) -> pd.DataFrame:
+        found = np.concatenate([scores(random, chances, repeats, tests) for chances in arms])
+        if design.bad_repeats:
+            found *= random.random(repeats) >= design.bad_repeats
+        if errors:
+            found[random.random(found.shape) < errors] = np.nan
+        return with_scores(rows, found.ravel())
 
     for _ in range(runs):
         after = draw(random, size) * (1 - drop)
         others = [after] * (design.arms - 1)
         arms = group_arms(run(after + drop, *others))
         baseline = Baseline(arms=list(map(ArmRecord.of, arms)))
-        check = GateCheck(baseline, run(after, *others), GateLimits())
+        check = GateCheck(baseline, run(after, *others, errors=design.errors), GateLimits())
         gate = check.decide()
-        assert gate.status != "not comparable"
-        if design.confirm and not gate:
+        if design.confirm and gate.status == "regression":
             base, again = baseline.arms[0], scores(random, after, max(repeats, MIN_RERUNS), tests)
             own = {name: list(again[int(name[1:])]) for name in suspects(base, gate.arms[0])}
             gate = replace(check, reruns={base.arm: rerun_scores(base, own)}).decide()
-        failures += not gate
-    return failures / runs
+        statuses[gate.status] += 1
+    return statuses["regression"] / runs, statuses["not comparable"] / runs
 
 
 @main.command()
 @click.option("--runs", default=400, show_default=True)
 def gate(runs: int) -> None:
     more = [Design(30, 5, arms=2), Design(30, 6, greedy=True), Design(30, 5, confirm=True)]
+    more += [Design(5, 1), Design(30, 5, errors=0.02), Design(30, 5, bad_repeats=0.1)]
     is_met = True
     for design in [*(Design(*size) for size in product([10, 30, 100], [1, 5])), *more]:
         suites = list(SUITES)[:1] if design in more else SUITES
-        rates = {suite: failure_rate(runs, design, suite, 0) for suite in suites}
-        print(f"false alarms, {design}: {_shares(rates)}", flush=True)
-        is_met &= max(rates.values()) <= MAX_FALSE_ALARMS
-    for design in [Design(30, 5), Design(30, 1), Design(10, 5), *more]:
+        rates = {suite: gate_rates(runs, design, suite, 0) for suite in suites}
+        print(f"no change, {design}: {_shares(rates)}", flush=True)
+        is_met &= max(failed for failed, _ in rates.values()) <= MAX_FALSE_ALARMS
+    for design in [Design(30, 5), Design(30, 1), Design(10, 5), Design(10, 1), *more]:
         suites = SUITES if design == Design(30, 5) else list(SUITES)[:1]
-        rates = {suite: failure_rate(runs, design, suite, 0.25) for suite in suites}
-        print(f"a 25-point drop caught, {design}: {_shares(rates)}", flush=True)
-        is_met &= design != Design(30, 5) or min(rates.values()) >= MIN_POWER
+        rates = {suite: gate_rates(runs, design, suite, 0.25) for suite in suites}
+        print(f"a 25-point drop, {design}: {_shares(rates)}", flush=True)
+        is_met &= design != Design(30, 5) or min(x for x, _ in rates.values()) >= MIN_POWER
     sys.exit(0 if is_met else 1)
 
 
-def _shares(rates: dict[str, float]) -> str:
-    return ", ".join(f"{name} {rate:.1%}" for name, rate in rates.items())
+def _shares(rates: dict[str, tuple[float, float]]) -> str:
+    return "; ".join(f"{name} {x:.1%} failed, {y:.1%} undecided" for name, (x, y) in rates.items())
 
 
-def coverage(runs: int, size: int, repeats: int, suite: str, effect: str, cluster: int) -> float:
-    """How often the interval holds the effect over all the tasks that could have been drawn."""
-    random, (draw, tests), covered = np.random.default_rng([size, repeats]), SUITES[suite], 0
+def interval(found: Differences) -> tuple[float, float]:
+    ends = found.interval(found.p_value < SIGNIFICANCE)
+    assert ends is not None
+    return ends
+
+
+def outcomes(ends: list[tuple[float, float]], truth: float) -> tuple[float, float]:
+    """How often the interval holds the truth, and how often it gives a verdict."""
+    low, high = np.transpose(ends)
+    return float(np.mean((low <= truth) & (truth <= high))), float(np.mean((low > 0) | (high < 0)))
+
+
+def score_interval(old: Array, new: Array, commits: NDArray[np.int64]) -> tuple[float, float]:
+    reversal = SCORE.reversal(old.mean(), new.mean())
+    return interval(Differences.of((new - old).mean(axis=1), commits, SCORE.span, reversal))
+
+
+def coverage(
+    runs: int, size: int, repeats: int, suite: str, effect: str, cluster: int
+) -> tuple[float, float]:
+    """The `outcomes`, where the truth is the effect over all the tasks that could be drawn."""
+    random, (draw, tests), ends = np.random.default_rng([size, repeats]), SUITES[suite], []
     share, gain = {"none": (0, 0), "everywhere": (1, 0.2), "in a tenth": (0.1, 1.0)}[effect]
     commits = np.arange(size) // cluster
     for _ in range(runs):
         is_moved = (random.random(size) < share)[commits]
         before = draw(random, size)[commits] * np.where(is_moved, 1 - gain, 1)
         old, new = (scores(random, p, repeats, tests) for p in (before, before + gain * is_moved))
-        interval = Differences.of((new - old).mean(axis=1), commits, SCORE.span).interval
-        assert interval is not None
-        covered += interval[0] <= 100 * share * gain <= interval[1]
-    return covered / runs
+        ends.append(score_interval(old, new, commits))
+    return outcomes(ends, 100 * share * gain)
+
+
+def lopsided(runs: int, size: int, gain: float) -> tuple[float, float]:
+    """Most tasks go from 50 to a little more, and just enough go to zero that nothing is gained."""
+    random, old = np.random.default_rng([size]), np.full((size, 1), 50.0)
+    news = (
+        np.where(random.random(old.shape) < gain / (50 + gain), 0, old + gain) for _ in range(runs)
+    )
+    return outcomes([score_interval(old, new, np.arange(size)) for new in news], 0)
 
 
 @main.command()
-@click.option("--runs", default=2000, show_default=True)
+@click.option("--runs", default=1000, show_default=True)
 def intervals(runs: int) -> None:
     lowest = 1.0
-    for effect, size in product(["none", "everywhere", "in a tenth"], [10, 30, 50, 100]):
-        designs = product([1, 5], SUITES, [1, 3])
-        rates = [coverage(runs, size, r, suite, effect, cluster) for r, suite, cluster in designs]
-        print(f"effect {effect}, {size} tasks: covered {min(rates):.1%} to {max(rates):.1%}")
-        lowest = min(lowest, *rates)
+    for effect, size in product(["none", "everywhere", "in a tenth", "lopsided"], [10, 30, 100]):
+        if effect == "lopsided":
+            rates = [lopsided(runs, size, gain) for gain in (1, 5, 10, 20)]
+        else:
+            designs = product([1, 5], SUITES, [1, 3])
+            rates = [coverage(runs, size, r, suite, effect, c) for r, suite, c in designs]
+        covered, decided = np.transpose(rates)
+        print(
+            f"effect {effect}, {size} tasks: covered {min(covered):.1%} to {max(covered):.1%}, "
+            f"a verdict in {min(decided):.1%} to {max(decided):.1%}",
+            flush=True,
+        )
+        lowest = min(lowest, *covered)
+    for size, repeats in [(10, 5), (30, 1), (30, 5)]:
+        _, power = coverage(runs, size, repeats, "coin tosses", "everywhere", 1)
+        print(f"a 20-point gain shown, {size} tasks x {repeats} repeats: {power:.1%}")
+    sys.exit(0 if lowest >= MIN_COVERAGE else 1)
+
+
+@main.command()
+@click.option("--runs", default=200, show_default=True)
+def errors(runs: int) -> None:
+    """Two equal arms on 30 tasks x 5, where some of one arm's failures end in an error instead."""
+    random, lowest = np.random.default_rng(0), 1.0
+    rows = loaded(pd.concat(table(np.zeros((30, 5)), arm) for arm in ("none", "a")))
+    for share in (0.1, 0.5, 0.9):
+        ends = []
+        for _ in range(runs):
+            old, new = (scores(random, np.full(30, 0.5), 5, 1) for _ in range(2))
+            new[(new == 0) & (random.random(new.shape) < share)] = np.nan
+            base, arm = group_arms(with_scores(rows, np.append(old, new)))
+            (pair,) = compare_pairs([PairedTasks(SCORE, arm, base)])
+            assert pair.low is not None
+            assert pair.high is not None
+            ends.append((pair.low, pair.high))
+        covered, decided = outcomes(ends, 0)
+        print(f"{share:.0%} of failures hidden: covered {covered:.1%}, a verdict in {decided:.1%}")
+        lowest = min(lowest, covered)
+    sys.exit(0 if lowest >= MIN_COVERAGE else 1)
+
+
+@main.command()
+@click.option("--runs", default=1000, show_default=True)
+def bits(runs: int) -> None:
+    """Intervals for a measure with no bounds and a long tail, as `fix_bits` is."""
+    random, lowest = np.random.default_rng(0), 1.0
+    shapes: dict[str, tuple[Callable[[int], Array], float]] = {  # each with its true mean
+        "normal": (lambda n: random.normal(0.5, 1, n), 0.5),
+        "lognormal": (lambda n: random.lognormal(0, 1, n), np.exp(0.5)),
+        "lognormal, with a mean of 0": (lambda n: random.lognormal(0, 1, n) - np.exp(0.5), 0),
+        "lognormal, against its tail": (lambda n: random.lognormal(0, 1, n) - 3, np.exp(0.5) - 3),
+        "large in a tenth": (lambda n: random.normal(0, 1, n) + 10 * (random.random(n) < 0.1), 1),
+    }
+    for (name, (draw, truth)), size in product(shapes.items(), [10, 30]):
+        ends = [interval(Differences.of(draw(size), range(size))) for _ in range(runs)]
+        covered, decided = outcomes(ends, truth)
+        print(f"{name}, {size} tasks: covered {covered:.1%}, a verdict in {decided:.1%}")
+        lowest = min(lowest, covered)
     sys.exit(0 if lowest >= MIN_COVERAGE else 1)
 
 

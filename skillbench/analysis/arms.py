@@ -1,5 +1,6 @@
 """Which rows are one arm, which arm each is compared with, and how their set-ups differ."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from skillbench.analysis.doubts import is_error, is_guessed, is_void
 from skillbench.analysis.load import superseded, trial_numbers
 from skillbench.errors import SkillbenchError
 
@@ -76,6 +78,19 @@ class ArmTrials:
         groups = measured.groupby([*TASK, "variant", "fix_bits_sha256"])
         return groups.agg({"fix_bits": "mean", "commit": "first"})
 
+    @cached_property
+    def unknown(self) -> "pd.Series[bool]":
+        """Which of the `trials` could truly have any score."""
+        return (is_error(self.trials) & ~is_void(self.trials)) | is_guessed(self.trials)
+
+    def assuming(self, score: float, where: "pd.Series[bool]") -> "ArmTrials":
+        """The arm as it would be if these of its `trials` had this score."""
+        if not where.any():
+            return self
+        rows = self.trials.copy()
+        rows.loc[where, ["outcome", "score"]] = ["passed" if score == 100 else "failed", score]
+        return replace(self, rows=rows)
+
     @property
     def is_bits_only(self) -> bool:
         return self.trials.empty
@@ -115,6 +130,18 @@ class ArmTrials:
 
 
 Match = tuple[ArmTrials, ArmTrials]  # an arm, and the base that it is compared with
+
+
+def split_revision(skills: str) -> tuple[str, tuple[bool, int, list[str]]]:
+    """`AGENTS.md@HEAD~2` as the skill's name, and a key that sorts its revisions oldest first.
+
+    Only names can say which is older: the files on disk are newest, and `v9` precedes `v10`.
+    """
+    name, _, revision = skills.partition("@")
+    steps_back = sum(int(steps or 1) for steps in re.findall(r"[~^](\d{0,9})", revision))
+    steps_back += bool(re.search("old|before|prev", revision))  # a folder's name, as in `tdd@old`
+    parts = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", revision)]
+    return name, (revision in ("", "HEAD"), -steps_back + (not revision), parts)
 
 
 def failure_modes(trials: pd.DataFrame) -> dict[str, int]:
@@ -189,18 +216,25 @@ def _clashes(arms: list[ArmTrials]) -> list[list[ArmTrials]]:
     return [same for same in by_label.values() if len(same) > 1]
 
 
+def with_shared_formatting(trials: pd.DataFrame) -> pd.DataFrame:
+    """Formatting can move a score, so its variants are left out unless every arm had the same."""
+    if (trials["variant"] == "").all():
+        return trials
+    arms = [arm for arm in group_arms(trials) if not arm.is_bits_only]
+    is_shared = len({frozenset(arm.trials["variant"]) for arm in arms}) <= 1
+    return trials if is_shared else trials[trials["variant"] == ""]
+
+
 def match_arms(trials: pd.DataFrame, against: str | None) -> tuple[list[ArmTrials], list[Match]]:
     """All the arms, and the pairs to compare. A base is never picked by its place in the file.
 
-    `against` is an arm, a model or a CSV. By default each skill meets the same set-up without it.
+    `against` is an arm, a model or a CSV. By default each skill meets the same set-up without it,
+    and its own older version.
     """
     arms = group_arms(trials)
-    if len({frozenset(arm.trials["variant"]) for arm in arms if not arm.is_bits_only}) > 1:
-        # Formatting can move a score, so it must not be varied in some arms alone.
-        trials = trials[trials["variant"] == ""]
-        arms = group_arms(trials)
     if against is None:
         matches = [match for arm in arms if arm.has_skill for match in _default_matches(arm, arms)]
+        matches += _revision_matches(arms)
     else:
         arms, matches = _matches_against(against, arms, trials)
     return arms, [(arm.as_graded_with(base), base.as_graded_with(arm)) for arm, base in matches]
@@ -217,6 +251,26 @@ def _default_matches(arm: ArmTrials, arms: list[ArmTrials]) -> Iterator[Match]:
         is_original = original and other.setup["skills"] == original
         if is_original and _agree(arm, other, ("model", "agent")) and other.shares_a_run(arm):
             yield (arm, other) if is_ablation else (other, arm)
+
+
+def _revision_matches(arms: list[ArmTrials]) -> Iterator[Match]:
+    """A skill's newest version meets the others in its run, or failing those, the one before it."""
+    versions = defaultdict(list)
+    for arm in arms:
+        if arm.has_skill and not arm.first("variant_of"):
+            rest = [text for column, text in arm.setup.items() if not column.startswith("skills")]
+            versions[_revision_of(arm)[0], arm.rows["skill_in"].max(), *rest].append(arm)
+    for same in versions.values():
+        *older, newest = sorted(same, key=lambda arm: _revision_of(arm)[1])
+        earlier = [arm for arm in older if arm.setup != newest.setup]
+        for other in [arm for arm in older if arm.shares_a_run(newest)] or earlier[-1:]:
+            yield newest, other
+
+
+def _revision_of(arm: ArmTrials) -> tuple[str, tuple[object, ...]]:
+    """Like `split_revision`, but runs break a tie. Their names start with their times."""
+    name, order = split_revision(arm.setup["skills"] or arm.name)
+    return name, (order, arm.rows["run"].max())
 
 
 def _matches_against(

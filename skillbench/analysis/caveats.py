@@ -8,12 +8,20 @@ import pandas as pd
 
 from skillbench.analysis.arms import TASK, ArmTrials, Match, tasks_in, what_differs
 from skillbench.analysis.behaviour import pickups
+from skillbench.analysis.doubts import CONTROLS, is_partly_tested, is_suspect
 from skillbench.analysis.load import GRADED, superseded
-from skillbench.analysis.noise import CONTROLS
 from skillbench.analysis.verdicts import BitsPair, Pair
 from skillbench.text import count, some
 
 MAX_RUNS = 4  # with no pairs, up to this many runs are told what differs between them
+
+
+def omissions(variant_rows: int, twins: Sequence[Sequence[str]]) -> Iterator[str]:
+    if variant_rows:
+        yield f"Left out: {count(variant_rows, 'trial')} in formatting that only some arms had."
+    if twins:
+        names = some([" = ".join(same) for same in twins])
+        yield f"Counted as one piece of evidence, being the same change under several ids: {names}."
 
 
 def caveats(
@@ -40,6 +48,7 @@ def caveats(
     yield from _on_confounds(rows, [*bits, *pairs])
     yield from _on_unloaded_skills(arms)
     yield from _on_grading(trials)
+    yield from _on_suspect_passes(arms)
     if any("edit" in arm.setup["agent"].split("+") and arm.setup["skills"] for arm in arms):
         yield (
             "The `edit` agent has no tools, so it can't show what a skill about process does, "
@@ -84,6 +93,11 @@ def _on_pairing(
 ) -> Iterator[str]:
     if len({frozenset(arm.by_task.index) for arm in arms if not arm.is_bits_only}) > 1:
         yield "The arms were not scored on the same tasks, so compare only their paired results."
+    for arm, base in matches:
+        lone = tasks_in(arm.trials) ^ tasks_in(base.trials)
+        if lone and not (arm.is_bits_only or base.is_bits_only):
+            tasks = count(len({task_id for task_id, *_ in lone}), "task")
+            yield f"Left out of {arm.label} against {base.label}: {tasks} that only one ran."
     if len(tasks_in(trials)) > trials["task_id"].nunique():
         yield "Some tasks, or their judge, changed between runs. Different versions are not paired."
     for arm in arms:
@@ -159,7 +173,19 @@ def _on_grading(trials: pd.DataFrame) -> Iterator[str]:
         judged = trials[trials["outcome"].isin(GRADED) & (trials["judge_check"] == status)]
         for judge, tasks in judged.groupby("judge")["task_id"].nunique().items():
             yield f"The judge, {judge}, {problem} its part in the score of {count(tasks, 'task')}."
-    if related := int((trials["regression_scope"] == "related").sum()):
-        yield f"In {count(related, 'trial')}, only related tests checked for breakage."
+    if related := int(is_partly_tested(trials).sum()):
+        yield (
+            f"In {count(related, 'trial')}, only related tests checked for breakage. "
+            "A larger `tests.suite_timeout` lets the whole suite run."
+        )
     if ((trials["sandbox"] == "none") & (trials["outcome"] != "ungraded")).any():
         yield "Some trials ran with no sandbox."
+
+
+def _on_suspect_passes(arms: list[ArmTrials]) -> Iterator[str]:
+    for arm in arms:
+        if not (suspects := arm.trials[is_suspect(arm.trials)]).empty:
+            yield (
+                f"{arm.label} has suspect passes, which seem to game the tests: {len(suspects):,}, "
+                f"in {some(list(suspects['task_id'].unique()))}. `skillbench show` has the edits."
+            )

@@ -9,9 +9,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from skillbench.analysis.arms import TASK, ArmTrials, failure_modes, match_arms
+from skillbench.analysis.arms import (
+    TASK,
+    ArmTrials,
+    failure_modes,
+    match_arms,
+    with_shared_formatting,
+)
 from skillbench.analysis.behaviour import CheckChange, Pickup, check_changes, pickups
-from skillbench.analysis.caveats import caveats
+from skillbench.analysis.caveats import caveats, omissions
+from skillbench.analysis.doubts import is_suspect
+from skillbench.analysis.identity import join_same_changes
 from skillbench.analysis.load import Source, or_none, trials_of
 from skillbench.analysis.statistics import pass_at_and_hat
 from skillbench.analysis.verdicts import (
@@ -51,6 +59,7 @@ class ArmSummary:
     seconds_per_solved: float | None
     cost_per_solved: float | None
     failure_modes: dict[str, int]
+    suspect_passes: int  # that seem to game the tests
 
 
 TableName = Literal["arms", "pairs", "fix_bits", "ablation", "pickups", "moves"]
@@ -99,13 +108,14 @@ def compare(
     k: int | None = None,
     prices: Prices | Price | None = None,
 ) -> Comparison:
-    """Pair each arm with `against`, or by default each skill with the same set-up without it.
+    """Pair each arm with `against`, or by default each skill with none and with its older self.
 
     `csvs` is CSVs, folders of them, or rows of `load()`. `against` is an arm, or a model or a
     CSV that has a counterpart for each arm. `k` defaults to the usual number of repeats. `prices`
     are for a million tokens in and out, as one pair or by model.
     """
-    rows = trials_of(csvs)
+    given = trials_of(csvs)
+    rows, twins = join_same_changes(with_shared_formatting(given))
     arms, matches = match_arms(rows, None if against is None else str(against))
     if k is None:
         k = min((int(a.by_task["trials"].median()) for a in arms if len(a.by_task)), default=1)
@@ -121,7 +131,10 @@ def compare(
         ablation=rank_skills(graded, pairs),
         pickups=[pickup for arm in arms for pickup in pickups(arm)],
         moves=[change for arm, base in graded for change in check_changes(arm, base)],
-        notes=list(caveats(rows, arms, matches, pairs, bits)),
+        notes=[
+            *omissions(len(given) - len(rows), twins),
+            *caveats(rows, arms, matches, pairs, bits),
+        ],
         _trials=arms,
     )
 
@@ -165,6 +178,7 @@ def _summarise(arm: ArmTrials, k: int, prices: Prices) -> ArmSummary:
         seconds_per_solved=or_none(means["seconds"] / solved),
         cost_per_solved=or_none(cost / solved),
         failure_modes=failure_modes(arm.trials),
+        suspect_passes=int(is_suspect(arm.trials).sum()),
     )
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO, get_args
 
 import pandas as pd
 
+from skillbench.analysis.identity import hashes_of, number_in, with_ids_of
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.results import COLUMNS
 from skillbench.storage import MB, open_text
@@ -35,7 +36,12 @@ _TOKEN_COUNTS = {"prompt_tokens", "output_tokens", "context", "max_tokens", "thi
 _INTEGERS = _TOKEN_COUNTS | {"repeat", "targets", "targets_passed"}
 _NUMBERS = _INTEGERS | {"score", "seconds", "grade_seconds", "temperature", "fix_bits"}
 _NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "-")
-_TRUE = ("true", "1", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro")
+# As spreadsheets write them, in each language that translates them.
+_TRUE = """true 1 yes wahr vrai verdadero vero waar verdadeiro sand sant sann tosi prawda pravda
+    igaz doğru истина істина αληθες"""
+_FALSE = """false 0 no falsch faux falso onwaar falsk falskt usann epätosi fałsz nepravda
+    hamis yanliş ложь хибність ψευδες"""
+_BOOLEANS = dict.fromkeys(_TRUE.split(), "true") | dict.fromkeys(_FALSE.split(), "false")
 _THOUSANDS = re.compile(
     r"[1-9]\d{0,2}(?P<mark>[.,'\u2019])\d{3}(\1\d{3})*(?P<decimals>(?!\1)[.,]\d+)?"
 )
@@ -73,8 +79,20 @@ def load(csvs: Sequence[StrPath] | StrPath = "results") -> pd.DataFrame:
         )
     for path in empty:
         log.warning("%s holds no trials.", path)
-    table = pd.concat([run for run in runs.values() if not run.empty], ignore_index=True)
+    table = pd.concat(
+        _with_same_ids([run for run in runs.values() if not run.empty]), ignore_index=True
+    )
     return table.assign(superseded=superseded(table))
+
+
+def _with_same_ids(runs: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """A task has the id that it first had, even if a spreadsheet changed that in some file."""
+    known: dict[str, str] = {}
+    mended = []
+    for run in runs:
+        mended.append(with_ids_of(known, run))
+        known |= hashes_of(mended[-1])
+    return mended
 
 
 def trials_of(source: Source) -> pd.DataFrame:
@@ -161,14 +179,16 @@ def _csvs_in(given: list[Path]) -> list[Path]:
 
 def _check_trials(trials: pd.DataFrame, path: Path) -> None:
     outcome, score = trials["outcome"], trials["score"]
+    is_number = trials["task_id"].map(cache(number_in)).notna()
+    trial = ["run_id", "task_id", "arm", "repeat"]
     problems = {
         "the score is not a number from 0 to 100": outcome.isin(GRADED) & ~score.between(0, 100),
         "a pass scores 1 or less, but scores go from 0 to 100": (
             (outcome == "passed") & (score.max() <= 1)
         ),
-        "this task, arm and repeat is there twice; keep one of them": (
-            trials.duplicated(["run_id", "task_id", "arm", "repeat"])
-        ),
+        "this task, arm and repeat is there twice, perhaps because a spreadsheet made two ids into "
+        "one number; import `task_id` as text": is_number & trials.duplicated(trial),
+        "this task, arm and repeat is there twice; keep one of them": trials.duplicated(trial),
     }
     for problem, rows in problems.items():
         if rows.any():
@@ -256,8 +276,11 @@ def _read_cell(column: str, cell: str) -> str | float | bool:
         raise ValueError(f"{column} must be filled in")
     if column in _NUMBERS:
         return _read_number(column, text)
-    if column == "cached":
-        return text.lower() in _TRUE
+    if column in ("cached", "pinned"):
+        if text and text.lower() not in _BOOLEANS:
+            raise ValueError(f"{column} is {one_line(cell, 40)!r}; write it as true or false")
+        text = _BOOLEANS.get(text.lower(), "")
+        return text == "true" if column == "cached" else text
     if column == "outcome":
         text, outcomes = text.lower(), get_args(Outcome)
         if text not in outcomes:

@@ -7,7 +7,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from statistics import fmean
@@ -15,7 +15,9 @@ from statistics import fmean
 import pandas as pd
 
 from skillbench.analysis.arms import TASK, ArmTrials
+from skillbench.analysis.identity import cluster_of
 from skillbench.analysis.statistics import (
+    SIGNIFICANCE,
     Differences,
     NullDistribution,
     either_sign,
@@ -24,6 +26,8 @@ from skillbench.analysis.statistics import (
     p_of_sum,
     reshuffled,
 )
+
+MAX_UNPAIRED = 0.25  # the share of tasks that errors may remove: the rest may be the easy ones
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,15 @@ class Metric:
         """A change in the metric, with the sign that makes more better."""
         return change if self.higher_is_better else -change
 
+    def reversal(self, *means: float) -> float:
+        """A task's swing to the lower arm, if one scores its mean and the other all or nothing."""
+        return max(min(means), self.span - max(means))
+
 
 SCORE = Metric("score", higher_is_better=True, span=100.0, tolerance=1e-3)
 FIX_BITS = Metric("fix_bits", table=attrgetter("bits"), scale=10_000)
 TOKENS = Metric("tokens")
 SECONDS = Metric("seconds")
-
-
-def cluster_of(task_id: str, commit: str) -> str:
-    """The tasks of one commit rise and fall together. Any other task is a cluster of its own."""
-    return commit or f" {task_id}"
 
 
 class PairedTasks:
@@ -75,7 +78,30 @@ class PairedTasks:
         """Like `changes`, these are multiplied by the metric's `scale`."""
         task_ids = self.tasks.index.get_level_values("task_id")
         clusters = list(map(cluster_of, task_ids, self.tasks["commit"]))
-        return Differences.of(self.changes, clusters, self.metric.span * self.metric.scale)
+        span, scale = self.metric.span, self.metric.scale
+        reversal = self.metric.reversal(*self.tasks[["was", "now"]].mean())
+        return Differences.of(self.changes, clusters, span * scale, reversal * scale)
+
+    @cached_property
+    def possible(self) -> list[Differences]:
+        """`differences`, and if some scores are unknown, the worst and best that they could be."""
+        arm, base = self.arm, self.base
+        if self.metric is not SCORE or not (arm.unknown.any() or base.unknown.any()):
+            return [self.differences]
+        extremes = (
+            PairedTasks(SCORE, arm.assuming(x, arm.unknown), base.assuming(100 - x, base.unknown))
+            for x in (0, 100)
+        )
+        return [paired.differences for paired in (self, *extremes)]
+
+    @property
+    def p_value(self) -> float:
+        """The least significant that is `possible`, so that errors can't make a winner."""
+        if len({differences.mean > 0 for differences in self.possible}) > 1:
+            return 1.0
+        if len(self) < (1 - MAX_UNPAIRED) * self.possible[-1].sizes.sum():
+            return 1.0
+        return max(differences.p_value for differences in self.possible)
 
     @property
     def growth(self) -> float | None:
@@ -96,7 +122,7 @@ class MetricPair:
     losses: int = 0
     ties: int = 0
     difference: float | None = None
-    low: float | None = None  # of the 95% interval
+    low: float | None = None  # of the 95% interval, which leaves out zero only if p_adjusted does
     high: float | None = None
     p_value: float = 1.0
     p_adjusted: float = 1.0  # for all the pairs that were compared on this metric
@@ -104,17 +130,17 @@ class MetricPair:
 
 def compare_pairs(pairs: Sequence[PairedTasks]) -> list[MetricPair]:
     """Each pair's figures, with its p-value corrected for the number of pairs."""
-    results = list(map(_compare_pair, pairs))
-    adjusted = holm([result.p_value for result in results])
-    return [replace(result, p_adjusted=p) for result, p in zip(results, adjusted, strict=True)]
+    p_values = [paired.p_value if paired else 1.0 for paired in pairs]
+    return list(map(_compare_pair, pairs, p_values, holm(p_values)))
 
 
-def _compare_pair(paired: PairedTasks) -> MetricPair:
+def _compare_pair(paired: PairedTasks, p_value: float, p_adjusted: float) -> MetricPair:
     if not paired:
         return MetricPair(paired.arm.label, paired.base.label)
     metric, differences = paired.metric, paired.differences
     gains = paired.changes.round(6).map(metric.gain)
-    interval = differences.interval
+    intervals = (each.interval(p_adjusted < SIGNIFICANCE) for each in paired.possible)
+    ends = [end / metric.scale for interval in intervals for end in interval or ()]
     return MetricPair(
         arm=paired.arm.label,
         against=paired.base.label,
@@ -124,9 +150,10 @@ def _compare_pair(paired: PairedTasks) -> MetricPair:
         losses=int((gains < 0).sum()),
         ties=int((gains == 0).sum()),
         difference=differences.mean / metric.scale,
-        low=interval[0] / metric.scale if interval else None,
-        high=interval[1] / metric.scale if interval else None,
-        p_value=differences.p_value,
+        low=min(ends, default=None),
+        high=max(ends, default=None),
+        p_value=p_value,
+        p_adjusted=p_adjusted,
     )
 
 

@@ -6,8 +6,7 @@ from statistics import fmean
 import pandas as pd
 
 from skillbench.analysis.arms import ArmTrials
-
-CONTROLS = ("reference", "noop")  # the agents that use no model
+from skillbench.analysis.doubts import CONTROLS
 
 
 @dataclass(frozen=True)

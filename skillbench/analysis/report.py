@@ -3,6 +3,7 @@
 import base64
 import io
 import logging
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -17,6 +18,7 @@ import matplotlib
 from skillbench.analysis import plots
 from skillbench.analysis.arms import ArmTrials
 from skillbench.analysis.compare import Comparison, Price, Prices, compare
+from skillbench.analysis.files import keep_out_of_git, require_ours
 from skillbench.analysis.load import Source, or_none
 from skillbench.analysis.tables import tables_of
 from skillbench.analysis.traces import Section, sections
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 
 MAX_TASKS, MAX_TRIALS = 1_000, 5_000  # that are shown one by one
 MAX_SECTION, MAX_TRACES = 20_000, 30 * MB  # characters
+_REPORT = re.compile("<title>skillbench report</title>")
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -59,9 +62,15 @@ def report(
     traces: bool = True,
     out: StrPath = "report.html",
 ) -> Path:
-    """Takes `compare`'s arguments, and returns the file's path. Traces quote your code."""
-    if Path(out).suffix.lower() not in (".html", ".htm"):
+    """Takes `compare`'s arguments, and returns the file's path.
+
+    Traces quote your code, so git is told to ignore a report that has them.
+    """
+    is_stream = Path(out).is_fifo() or Path(out).is_char_device()
+    # A clone's report.html could be a link to any file.
+    if Path(out).resolve().suffix.lower() not in (".html", ".htm") and not is_stream:
         raise SkillbenchError("The report is a web page. Give --out a name that ends in .html.")
+    require_ours(Path(out), _REPORT, "a report")
     comparison = compare(csvs, against=against, k=k, prices=prices)
     arms, grid = comparison._trials, plots.grid(comparison)
     tasks = list(grid.index[:MAX_TASKS])
@@ -85,9 +94,13 @@ def report(
         setups={arm.label: arm.setup for arm in arms},
         files=list(dict.fromkeys(Path(file).name for arm in arms for file, _ in arm.runs)),
     )
+    if traces:
+        keep_out_of_git(Path(out))
     write_bytes(Path(out), page.encode())
     if any(x.sections for by_arm in trials.values() for shown in by_arm.values() for x in shown):
-        log.info("The report quotes your code. --no-traces makes one that doesn't.")
+        log.info(
+            "The report quotes your code, so git ignores it. --no-traces makes one that doesn't."
+        )
     return Path(out)
 
 

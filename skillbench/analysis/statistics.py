@@ -19,6 +19,9 @@ MAX_BINS = 2**16
 MAX_TERMS = 400  # past this, a sum that is too fine for the bins is taken to be normal
 MAX_SPLITS = 20_000  # past this, the ways to reshuffle a task's values are sampled
 MAX_CLUSTERS = 1_000_000
+# For a measure with no bounds. These keep the coverage of lognormal differences above 93%.
+UNSEEN = 3  # how many times its largest change a small suite may have missed
+SKEW = 8  # the weight of a tail that leans towards zero
 _TIE = 1e-7
 
 
@@ -125,45 +128,69 @@ class Differences:
     sums: NDArray[np.float64]
     sizes: NDArray[np.float64]
     span: float = math.inf  # the largest difference that one task can have
+    reversal: float = math.inf  # how far one task would plausibly go against the rest
 
     @classmethod
-    def of(cls, by_task: ArrayLike, clusters: ArrayLike, span: float = math.inf) -> "Differences":
+    def of(
+        cls,
+        by_task: ArrayLike,
+        clusters: ArrayLike,
+        span: float = math.inf,
+        reversal: float = math.inf,
+    ) -> "Differences":
         _, index = np.unique(clusters, return_inverse=True)
         sums = np.bincount(index, np.asarray(by_task, float)).astype(float)
-        return cls(sums.round(8), np.bincount(index).astype(float), span)
+        return cls(sums.round(8), np.bincount(index).astype(float), span, min(reversal, span))
 
     @property
     def mean(self) -> float:
         return float(self.sums.sum() / self.sizes.sum())
 
-    @property
+    @cached_property
     def p_value(self) -> float:
         """Two-sided: how often the mean would be this far from 0, were each sign a coin toss."""
         sums = (-self.sums if self.mean > 0 else self.sums).tolist()
         return min(1.0, 2 * p_of_sum(list(map(either_sign, sums)), sums))
 
-    @property
-    def interval(self) -> tuple[float, float] | None:
+    def interval(self, is_significant: bool) -> tuple[float, float] | None:
         """A cluster-robust t interval for the mean. None for one cluster with no `span`.
 
-        With a `span`, one cluster that was won outright and one that was lost are added first.
-        They stand for the rare, large changes that a small suite may not hold: without them, ten
-        ties would give an interval of no width.
+        It allows for the rare, large changes that a small suite may not hold: without that, ten
+        ties would give an interval of no width. It leaves out zero only if the test has ruled out
+        chance, and then its end nearer zero has only to allow for a `reversal`.
         """
         if math.isfinite(self.span):
-            size = float(self.sizes @ self.sizes / self.sizes.sum())  # of a typical task's cluster
-            sums = np.append(self.sums, [self.span * size, -self.span * size])
-            padded = Differences(sums, np.append(self.sizes, [size, size]))
-            margin = padded._margin()
-            return max(padded.mean - margin, -self.span), min(padded.mean + margin, self.span)
-        clusters = len(self.sums)
-        if clusters < 2:
+            low, high = self._ends_with(self.span)
+            near_low, near_high = self._ends_with(self.reversal)
+        elif (clusters := len(self.sums)) > 1:
+            low, high = self._ends_with(UNSEEN * np.abs(self.sums / self.sizes).max())
+            margin = self._margin() * math.sqrt(clusters / (clusters - 1))
+            skew = SKEW * (self._residuals.max() + self._residuals.min()) / self.sizes.sum()
+            near_low = self.mean - margin + min(skew, 0)
+            near_high = self.mean + margin + max(skew, 0)
+        else:
             return None
-        margin = self._margin() * math.sqrt(clusters / (clusters - 1))
-        return self.mean - margin, self.mean + margin
+        if not is_significant:
+            low, high = min(low, 0), max(high, 0)
+        elif self.mean > 0:
+            low = near_low
+        else:
+            high = near_high
+        return float(max(low, -self.span)), float(min(high, self.span))
+
+    def _ends_with(self, change: float) -> tuple[float, float]:
+        """The t interval, after adding a cluster that rose by `change` and one that fell by it."""
+        size = float(self.sizes @ self.sizes / self.sizes.sum())  # of a typical task's cluster
+        sums = np.append(self.sums, [change * size, -change * size])
+        padded = Differences(sums, np.append(self.sizes, [size, size]))
+        return padded.mean - padded._margin(), padded.mean + padded._margin()
+
+    @property
+    def _residuals(self) -> NDArray[np.float64]:
+        return self.sums - self.mean * self.sizes
 
     def _margin(self) -> float:
-        error = math.sqrt(np.square(self.sums - self.mean * self.sizes).sum()) / self.sizes.sum()
+        error = math.sqrt(np.square(self._residuals).sum()) / self.sizes.sum()
         return float(scipy.special.stdtrit(len(self.sums) - 1, (1 + CONFIDENCE) / 2) * error)
 
     def detectable(self, alpha: float, clusters: int | None = None) -> float | None:
@@ -172,9 +199,12 @@ class Differences:
         fewest = math.floor(math.log2(2 / alpha)) + 1  # that must differ, all in one direction
         if clusters < fewest:
             return None
-        variance = np.square((self.sums - self.mean * self.sizes) / self.sizes.mean()).mean()
-        standard_errors = scipy.special.ndtri([1 - alpha / 2, POWER]).sum()
-        by_spread = standard_errors * math.sqrt(variance / (clusters - 1))
+        variance = np.square(self._residuals / self.sizes.mean()).mean()
+        error = math.sqrt(variance / (clusters - 1))
+        padded_error = math.sqrt(variance * clusters + 2 * self.reversal**2) / clusters
+        for_test, for_power = scipy.special.ndtri([1 - alpha / 2, POWER])
+        for_interval = scipy.special.stdtrit(clusters + 1, (1 + CONFIDENCE) / 2)
+        by_spread = max(for_test * error, for_interval * padded_error) + for_power * error
         moved = np.abs(self.sums / self.sizes)[self.sums != 0]
         must_move = scipy.special.gammaincinv(fewest, POWER)  # on average, to usually get `fewest`
         by_count = (moved.mean() if moved.size else self.span) * must_move / clusters
@@ -190,6 +220,16 @@ class Differences:
         tasks = bisect_left(range(MAX_CLUSTERS), True, start, key=is_enough) * self.sizes.mean()
         unit = 10 ** max(int(math.log10(tasks)) - 1, 0)
         return int(math.ceil(tasks / unit) * unit)
+
+
+def t_margin(one: Sequence[float], other: Sequence[float]) -> float:
+    """How far apart the means of two samples may lie by chance, by Student's t."""
+    freedom = len(one) + len(other) - 2
+    if freedom < 1:
+        return math.inf
+    variance = sum(np.var(sample) * len(sample) for sample in (one, other)) / freedom
+    error = math.sqrt(variance * (1 / len(one) + 1 / len(other)))
+    return float(scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * error)
 
 
 def pass_at_and_hat(trials: int, passes: int, k: int) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from skillbench.analysis.behaviour import CheckChange, Pickup
 from skillbench.analysis.compare import ArmSummary, Comparison
-from skillbench.analysis.verdicts import BitsPair, Pair, SkillContribution
+from skillbench.analysis.verdicts import BitsPair, Pair, SkillContribution, interval_text
 from skillbench.text import count
 
 MAX_CHECKS = 20
@@ -31,8 +31,8 @@ def tables_of(comparison: Comparison) -> list[Table]:
     detectable = ["nothing" if p.detectable is None else f"{p.detectable:.0f}" for p in pairs]
     tables = [
         _arms(comparison.arms),
-        _pairs("Paired by task", pairs, "+.1f", "+.0f", detectable=detectable),
-        _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+.3f", "+.3f"),
+        _pairs("Paired by task", pairs, "+.1f", 0, detectable=detectable),
+        _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+.3f", 3),
         _ablation(comparison.ablation),
         _costs(comparison.arms),
         _failure_modes(comparison.arms),
@@ -61,16 +61,18 @@ def _arms(arms: list[ArmSummary]) -> Table:
         figures[f"pass^{k}"] = [figure(arm.pass_hat_k, ".0%") for arm in arms]
     if is_graded:
         figures["errors"] = [str(arm.errors) for arm in arms]
+    if any(arm.suspect_passes for arm in arms):
+        figures["suspect passes"] = [str(arm.suspect_passes) for arm in arms]
     return _table("Arms", {"arm": [arm.arm for arm in arms]}, figures)
 
 
 def _pairs(
-    title: str, pairs: Sequence[Pair | BitsPair], style: str, end_style: str, **more: Sequence[str]
+    title: str, pairs: Sequence[Pair | BitsPair], style: str, end_digits: int, **more: Sequence[str]
 ) -> Table:
     labels = {"arm": [p.arm for p in pairs], "against": [p.against for p in pairs]}
     figures = {
         "difference": [figure(p.difference, style) for p in pairs],
-        "95% interval": [_interval(p.low, p.high, end_style) for p in pairs],
+        "95% interval": [interval_text(p.low, p.high, end_digits) for p in pairs],
         "win/loss/tie": [f"{p.wins}/{p.losses}/{p.ties}" for p in pairs],
         "p": [f"{p.p_adjusted:.2g}" for p in pairs],
     }
@@ -78,13 +80,9 @@ def _pairs(
     return _table(title, labels, {**figures, **more}, footnote)
 
 
-def _interval(low: float | None, high: float | None, style: str) -> str:
-    return "-" if low is None else f"{low:{style}} to {high:{style}}"
-
-
 def _ablation(skills: list[SkillContribution]) -> Table:
     rows = [
-        [s.arm, s.skill, s.standing, f"{s.points:+.1f}", _interval(s.low, s.high, "+.0f")]
+        [s.arm, s.skill, s.summary, f"{s.points:+.1f}", interval_text(s.low, s.high, 0)]
         for s in skills
     ]
     title = "What each skill is worth to its set"

@@ -1,11 +1,13 @@
 """What the figures of a pair of arms mean: for the score, for `fix_bits`, and for an ablation."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from skillbench.analysis.arms import Match, tasks_in, what_differs
+from skillbench.analysis.arms import ArmTrials, Match, what_differs
 from skillbench.analysis.behaviour import ToolSequenceChange, pickups, tool_sequence_changes
+from skillbench.analysis.doubts import is_error, is_guessed, is_partly_tested, is_suspect
 from skillbench.analysis.metrics import (
     FIX_BITS,
     SCORE,
@@ -21,7 +23,6 @@ from skillbench.text import count
 NEGLIGIBLE = 5  # points: a smaller difference isn't worth more tasks
 NO_GAIN = 2  # points, for the difference itself
 NO_LARGE_GAIN = 15  # points, for the ends of its interval
-MAX_UNPAIRED = 0.25  # the share of tasks that errors may remove: the rest may be the easy ones
 MORE_TOKENS = 0.1  # the growth from which an arm costs more
 
 Verdict = Literal[
@@ -86,9 +87,42 @@ class SkillContribution:
     high: float
     standing: Standing
 
+    @property
+    def summary(self) -> str:
+        """The standing, and the gain that it rules out, if it claims that there is none."""
+        if self.standing != "dead weight":
+            return self.standing
+        return f"{self.standing} ({_no_gain_above(self.high)})"
+
 
 def score_verdicts(matches: Sequence[Match]) -> list[Pair]:
     """One for each match, in order."""
+    pairs = honest = _score_verdicts(matches)
+    if any(is_suspect(arm.trials).any() for match in matches for arm in match):
+        honest = _score_verdicts([(_honest(arm), _honest(base)) for arm, base in matches])
+    return [
+        replace(pair, summary=" ".join([pair.summary, *_on_passes(match, pair, without)]))
+        for match, pair, without in zip(matches, pairs, honest, strict=True)
+    ]
+
+
+def _honest(arm: ArmTrials) -> ArmTrials:
+    return arm.assuming(0, is_suspect(arm.trials))
+
+
+def _on_passes(match: Match, pair: Pair, honest: Pair) -> Iterator[str]:
+    """`honest` is the pair as it would be if its suspect passes had failed."""
+    if honest.verdict != pair.verdict:
+        suspects = ", ".join(f"{is_suspect(arm.trials).sum()} in {arm.label}" for arm in match)
+        yield (
+            f"This rests on suspect passes, which seem to game the tests ({suspects}). "
+            f'If those failed, it would be "{honest.verdict}".'
+        )
+    if partly := sum(int(is_partly_tested(arm.trials).sum()) for arm in match):
+        yield f"Only related tests checked {partly:,} of the passes, which may have broken others."
+
+
+def _score_verdicts(matches: Sequence[Match]) -> list[Pair]:
     paired = [PairedTasks(SCORE, arm, base) for arm, base in matches]
     return [
         _score_verdict(figures, scores, alpha=SIGNIFICANCE / len(paired))
@@ -113,40 +147,58 @@ def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pa
         verdict="can't tell yet",
     )
     unsure = f"Can't tell yet whether {pair.arm} helps"
-    tried = len(tasks_in(arm.trials) & tasks_in(base.trials))
-    if tried - pair.tasks > MAX_UNPAIRED * tried:
-        why = f"errors left {tried - pair.tasks} of its {tried} tasks unpaired"
-        return replace(pair, summary=f"{unsure}: {why}. Mend them, and resume the run.")
-
-    evidence = _evidence(pair, "{:+.1f} points", "{:+.0f}")
+    evidence = _evidence(pair, digits=1, end_digits=0, unit="points")
     costs_more = (tokens.growth or 0) >= MORE_TOKENS and tokens.differences.p_value < SIGNIFICANCE
     if costs_more:
         evidence += f", with {tokens.growth:.0%} more tokens"
     values = scores.tasks[["was", "now"]].to_numpy()
 
-    if pair.p_adjusted < SIGNIFICANCE:
-        verdict: Verdict = "helps" if difference > 0 else "hurts"
-        summary = f"{pair.arm} {verdict}: {evidence}."
-        if low < 0 < high:
-            summary += " That holds for these tasks. The interval allows for others that differ."
-        return replace(pair, verdict=verdict, summary=summary)
-    if (values == 0).all() or (values == 100).all():
+    if not low <= 0 <= high:
+        verdict: Verdict = "helps" if low > 0 else "hurts"
+        return replace(pair, verdict=verdict, summary=f"{pair.arm} {verdict}: {evidence}.")
+    unknowns = " ".join(_on_unknowns(arm, base))
+    if ((values == 0).all() or (values == 100).all()) and not unknowns:
         both = "passed" if values.any() else "scored zero on"
         advice = f"Both {both} every task, so other tasks are needed."
         return replace(pair, summary=f"{unsure}: {evidence}. {advice}")
     if costs_more and difference <= NO_GAIN and high < NO_LARGE_GAIN:
-        verdict = "costs more for no gain"
-        return replace(pair, verdict=verdict, summary=f"{pair.arm} {verdict}: {evidence}.")
+        summary = f"{pair.arm} costs more for {_no_gain_above(high)}: {evidence}."
+        return replace(pair, verdict="costs more for no gain", summary=summary)
     if max(-low, high) < NEGLIGIBLE:
-        summary = f"{pair.arm} makes no difference: {evidence}."
+        most = count(math.ceil(max(-low, high)), "point")
+        summary = f"{pair.arm} makes no difference above {most}: {evidence}."
         return replace(pair, verdict="no difference", summary=summary)
+    if is_guessed(arm.trials).any() or is_guessed(base.trials).any():
+        return replace(pair, summary=f"{unsure}: {evidence}. {unknowns}")
 
     sought = max(abs(difference), NEGLIGIBLE)
     needed = scores.differences.tasks_needed(sought, alpha)
     advice = f"It would take about {needed:,} tasks to show a true {sought:.0f} points."
-    if not low <= 0 <= high:
-        advice = f"The test, which is stricter, does not rule out chance. {advice}"
-    return replace(pair, tasks_needed=needed, summary=f"{unsure}: {evidence}. {advice}")
+    if pair.p_adjusted < SIGNIFICANCE:
+        advice = (
+            f"That is beyond chance, but one task that went the other way could undo it. {advice}"
+        )
+    if unknowns and scores.differences.p_value < alpha:  # the errors are what stands in the way
+        return replace(pair, summary=f"{unsure}: {evidence}. {unknowns}")
+    summary = f"{unsure}: {evidence}. {advice} {unknowns}".rstrip()
+    return replace(pair, tasks_needed=needed, summary=summary)
+
+
+def _on_unknowns(*arms: ArmTrials) -> Iterator[str]:
+    if errors := sum(int((arm.unknown & is_error(arm.trials)).sum()) for arm in arms):
+        yield (
+            f"That allows for any outcome of {count(errors, 'error')}. "
+            "Mend the cause, and run `skillbench score --resume`."
+        )
+    if guesses := sum(int(is_guessed(arm.trials).sum()) for arm in arms):
+        yield (
+            f"A judge that does no better than chance scored {count(guesses, 'trial')}, "
+            "so those could have any score. Choose another judge, and run `skillbench regrade`."
+        )
+
+
+def _no_gain_above(high: float) -> str:
+    return f"no gain above {count(math.ceil(high), 'point')}"
 
 
 def bits_verdicts(matches: Sequence[Match]) -> list[BitsPair]:
@@ -160,21 +212,30 @@ def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
     was, now = map(float, bits.tasks[["was", "now"]].mean())
     differs_in = what_differs(bits.arm.rows, bits.base.rows)
     pair = BitsPair(**vars(figures), was=was, now=now, differs_in=differs_in)
-    evidence = _evidence(pair, "{:+.3f} bits a byte", "{:+.3f}")
-    if pair.p_adjusted >= SIGNIFICANCE:
+    evidence = _evidence(pair, digits=3, end_digits=3, unit="bits a byte")
+    if pair.low is None or pair.high is None or pair.low <= 0 <= pair.high:
         return replace(pair, summary=f"By the proxy, can't tell yet about {pair.arm}: {evidence}.")
     likely = "more likely" if now < was else "less likely"
     summary = f"By the proxy, {pair.arm} finds the true fix {likely}: {evidence}."
     return replace(pair, direction="lower" if now < was else "higher", summary=summary)
 
 
-def _evidence(pair: Pair | BitsPair, difference: str, end: str) -> str:
-    """The figures in words, given the formats of the difference and of an end of its interval."""
-    text = f"{difference.format(pair.difference)} against {pair.against}"
+def _evidence(pair: Pair | BitsPair, digits: int, end_digits: int, unit: str) -> str:
+    text = f"{pair.difference:+.{digits}f} {unit} against {pair.against}"
     text += f" on {count(pair.tasks, 'task')}"
     if pair.low is not None:
-        text += f" (95% interval {end.format(pair.low)} to {end.format(pair.high)})"
+        text += f" (95% interval {interval_text(pair.low, pair.high, end_digits)})"
     return text
+
+
+def interval_text(low: float | None, high: float | None, digits: int) -> str:
+    """An end is never rounded to zero, since its side of zero decides the verdict."""
+    if low is None or high is None:
+        return "-"
+    ends = (
+        f"{x:+.{digits}f}" if round(x, digits) else f"{x:+.1g}" if x else "0" for x in (low, high)
+    )
+    return " to ".join(ends)
 
 
 def rank_skills(matches: Sequence[Match], pairs: Sequence[Pair]) -> list[SkillContribution]:

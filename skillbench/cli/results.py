@@ -33,7 +33,7 @@ _COMPARING = [
     option(
         "--against ARM",
         "The arm, model or CSV to compare the others with.",
-        otherwise="for each skill, the same model and agent without it",
+        otherwise="for each skill, no skill, and its own older version",
     ),
     option("--k K", "The k of pass@k.", type=int, otherwise="the usual number of repeats"),
     repeatable(
@@ -80,7 +80,7 @@ def report(**arguments: Any) -> None:
     """Write the comparison as a web page, with charts and traces.
 
     Each CSV is a run or a folder of runs, and by default results/ is read. The page is one file,
-    which needs no network.
+    which needs no network. Git is told to ignore it, unless it has no traces.
     """
     click.echo(skillbench.report(**arguments))
 
@@ -130,7 +130,7 @@ def notebooks(out: str, results: str) -> None:
 @command(
     "baseline",
     click.Argument(["csv"]),
-    option("--arm ARM", "Keep only this arm."),
+    option("--arm ARM", "Record only this arm, and keep the file's others."),
     option("--out FILE", "The file to write.", otherwise=".bench/baseline.json"),
     examples={"Accept a run of `noise`": "skillbench baseline results/RUN-noise.csv"},
 )
@@ -178,7 +178,8 @@ def gate(as_json: bool, **arguments: Any) -> None:
     baseline's noise and what chance explains.
 
     This exits 0 if the run passes, 1 if it is worse, 2 on bad input, and 3 if the two can't be
-    compared, as when the model or a task has changed.
+    compared, as when the model or a task has changed, or there are too few trials to judge a large
+    drop.
     """
     from skillbench.analysis.gate.outputs import as_text
 

@@ -7,10 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from skillbench.analysis.arms import ArmTrials, group_arms
+from skillbench.analysis.files import require_ours
 from skillbench.analysis.gate.baseline import Baseline, Scores
 from skillbench.analysis.gate.check import MIN_RERUNS, GateCheck, GateLimits, rerun_scores, suspects
-from skillbench.analysis.gate.outputs import as_junit, as_markdown, as_svg
+from skillbench.analysis.gate.outputs import JUNIT, MARKDOWN, SVG, as_junit, as_markdown, as_svg
 from skillbench.analysis.gate.result import GateResult
+from skillbench.analysis.identity import with_ids_of
 from skillbench.analysis.load import load_one_run
 from skillbench.analysis.noise import spread_of
 from skillbench.commands.score import rerun
@@ -56,17 +58,25 @@ def gate(
         "max_bits_growth": max_bits_growth,
     }
     limits = GateLimits.parse(given, "gate")
-    formats = [(markdown, as_markdown), (junit, as_junit), (svg, as_svg)]
-    outputs = {Path(path): render for path, render in formats if path}
-    if {path.resolve() for path in outputs} & {csv.resolve(), baseline_path.resolve()}:
+    formats = [
+        (markdown, as_markdown, MARKDOWN, "a summary"),
+        (junit, as_junit, JUNIT, "a JUnit file"),
+        (svg, as_svg, SVG, "a gauge"),
+    ]
+    outputs = [(Path(path), render) for path, render, _, _ in formats if path]
+    if {path.resolve() for path, _ in outputs} & {csv.resolve(), baseline_path.resolve()}:
         raise SkillbenchError("An output would replace the run or the baseline. Name another file.")
+    for name, _, mark, what in formats:
+        if name:
+            require_ours(Path(name), mark, what)
 
     is_blank = csv.is_file() and csv.stat().st_size == 0
     trials = pd.DataFrame(columns=COLUMNS) if is_blank else load_one_run(csv)
     accepted = Baseline.load(baseline_path)
-    if not accepted.variants:  # the baseline never ran them, so they have no counterpart
-        trials = trials[trials["variant"] == ""]
-    check = GateCheck(accepted, trials, limits, arm)
+    known = {name: task.sha256 for base in accepted.arms for name, task in base.tasks.items()}
+    trials = with_ids_of(known, trials)
+    has_counterpart = (trials["variant"] == "") | bool(accepted.variants)
+    check = GateCheck(accepted, trials[has_counterpart], limits, arm)
     result = check.decide()
 
     if confirm and result.status == "regression":
@@ -76,7 +86,13 @@ def gate(
             if run and tasks:
                 reruns[base.arm] = rerun_scores(base, _run_again(csv, run, tasks, root))
         result = replace(check, reruns=reruns).decide()
-    for path, render in outputs.items():
+    if left_out := int((~has_counterpart).sum()):
+        failed = trials.loc[~has_counterpart, "outcome"].ne("passed").sum()
+        result.notes.append(
+            f"Left out: {count(left_out, 'trial')} in variants of formatting that the baseline "
+            f"lacks, of which {failed:,} did not pass."
+        )
+    for path, render in outputs:
         write_bytes(path, render(result).encode())
     return result
 

@@ -35,7 +35,7 @@ def gate(tmp_path):
         pytest.param(TEN, ONE_LOST, SAMPLED, [], id="one sampled repeat is no evidence"),
         pytest.param(TEN, ONE_LOST, {}, [], id="nor is an unknown temperature"),
         pytest.param(TEN, [0] * 10, SAMPLED, ["suite"], id="but ten drops are"),
-        pytest.param([STEADY, SHAKY], [0, 100], GREEDY, [], id="noise in another task"),
+        pytest.param([*[STEADY] * 9, SHAKY], ONE_LOST, GREEDY, [], id="noise in another task"),
         pytest.param([SHAKY] * 9, [[0, 100, 0, 100, 0]] * 9, SAMPLED, [], id="within the band"),
         pytest.param(
             [STEADY, *[SHAKY] * 30], [[0] * 5, *[SHAKY] * 30], SAMPLED, ["t0"], id="one collapses"
@@ -60,15 +60,18 @@ def test_identical_greedy_repeats_are_one_piece_of_evidence(gate):
 
 @pytest.mark.quick
 def test_formatting_that_the_baseline_never_had_is_left_out(gate):
-    assert gate(TEN, [[100, 0]] * 10, GREEDY, {"variant": lambda a, t, repeat: "x" * (repeat - 1)})
+    result = gate(TEN, [[100, 0]] * 10, GREEDY, {"variant": lambda a, t, r: "x" * (r - 1)})
+    assert result
+    assert "Left out: 10 trials in variants" in result.notes[0]
+    assert "10 did not pass" in result.notes[0]
 
 
 @pytest.mark.quick
 def test_formatting_that_moves_every_task_widens_the_band(gate):
     variants = {"variant": lambda arm, task, repeat: repeat}
     before = [[100, 100, 100, 100, 50]] * 30
-    assert gate(before, [50] * 30, GREEDY | variants)
-    assert not gate(before, [40] * 30, GREEDY | variants)
+    codes = [gate(before, [now] * 30, GREEDY | variants).exit_code for now in (75, 50, 40)]
+    assert codes == [0, 3, 1]
 
 
 @pytest.mark.quick
@@ -96,7 +99,7 @@ def test_what_cannot_be_compared(gate, after, now, reason):
 
 @pytest.mark.quick
 def test_new_tasks_and_a_few_errors_are_reported_and_do_not_fail(gate):
-    (arm,) = gate(TEN, [None, *TEN[1:], 0]).arms
+    (arm,) = gate([0, *TEN[1:]], [None, *TEN[1:], 0]).arms
     assert (arm.status, arm.new_tasks, arm.notes) == (
         "passed",
         ["t10"],
@@ -210,3 +213,114 @@ def test_exit_codes(tmp_path):
     result = json.loads(cli(tmp_path, "gate", "a.csv", "--json").stdout)
     assert (result["status"], result["arms"][0]["tasks"][0]["task_id"]) == ("passed", "1e3")
     assert "holds no trials" in cli(tmp_path, "gate", "empty.csv", code=3).stdout
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("before", "after", "code"),
+    [
+        pytest.param(TEN[:5], [0] * 5, 3, id="five tasks can't show it"),
+        pytest.param(TEN[:5], ONE_LOST[:5], 3, id="nor any smaller fall"),
+        pytest.param(TEN[:5], TEN[:5], 0, id="but they did not fall"),
+        pytest.param(TEN, [0] * 5 + TEN[:5], 3, id="half are lost"),
+        pytest.param(TEN[:6] + [0] * 24, [100] + [0] * 29, 3, id="most of a low score"),
+        pytest.param([[0, *TEN[:4]]] * 30, [[0] * 5] * 30, 1, id="one bad repeat is no excuse"),
+        pytest.param([[85, *TEN[:4]]] * 30, [[85] * 5] * 30, 1, id="for a lasting fall"),
+        pytest.param([[0, *TEN[:4]]] * 30, [0] * 30, 3, id="one repeat can't show that"),
+        pytest.param([[0, *TEN[:4]]] * 30, [[0, 0, *TEN[:3]]] * 30, 0, id="two bad repeats"),
+        pytest.param([[0, *TEN * 2], *[TEN] * 40], [[0] * 20, *[TEN] * 40], 1, id="in one task"),
+    ],
+)
+def test_a_large_fall_never_passes(gate, before, after, code):
+    result = gate(before, after, SAMPLED)
+    assert result.exit_code == code
+    assert ("skillbench noise" in " ".join(result.arms[0].reasons)) == (code == 3)
+
+
+@pytest.mark.quick
+def test_an_unchanged_greedy_run_passes_though_other_formatting_did_better(gate):
+    variants = GREEDY | {"variant": lambda arm, task, repeat: "x" * (repeat - 1)}
+    before = [[0, 0, 100, 100, 100, 100]] * 8
+    assert all(gate(before, [before[0][:repeats]] * 8, variants) for repeats in (1, 2, 3, 6))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("before", "after", "columns", "code"),
+    [
+        pytest.param(TEN, [None, *TEN[1:]], GREEDY, 3, id="it could hide a drop"),
+        pytest.param(TEN, [None, *ONE_LOST[:9]], GREEDY, 1, id="another task fell"),
+        pytest.param([STEADY] * 10, [[None, *TEN[:4]], *[STEADY] * 9], SAMPLED, 0, id="harmless"),
+        pytest.param(
+            [STEADY] * 9, [[None, None, 0, 0, 0], *[STEADY] * 8], SAMPLED, 3, id="or make one"
+        ),
+    ],
+)
+def test_errors_decide_nothing(gate, before, after, columns, code):
+    assert gate(before, after, columns).exit_code == code
+
+
+@pytest.mark.quick
+def test_a_command_that_always_fails_is_no_regression(gate):
+    result = gate(TEN, [0] * 10, GREEDY, {"failure_mode": "agent command failed", "detail": "429"})
+    assert (result.exit_code, "429" in result.arms[0].reasons[0]) == (3, True)
+
+
+@pytest.mark.quick
+def test_a_judge_no_better_than_chance_decides_nothing(gate, tmp_path):
+    judged = GREEDY | {"judge_check": lambda arm, task, _: "chance" if task == 0 else ""}
+    runs = (ONE_LOST[::-1], ONE_LOST, TEN)
+    codes = [gate(TEN, after, judged, junit=tmp_path / "a.xml").exit_code for after in runs]
+    assert codes == [1, 3, 3]
+    assert ElementTree.parse(tmp_path / "a.xml").getroot().get("errors") == "1"
+    assert gate(TEN, TEN, GREEDY | {"judge_check": "unchecked"})
+
+
+@pytest.mark.quick
+def test_passes_that_prove_less_are_said_aloud(gate):
+    def notes(before, **now):
+        return " ".join(gate(before, TEN, GREEDY, now).arms[0].notes)
+
+    def detail(arm, task, repeat):
+        return "suspect: special-cases 1900" if task == 0 else ""
+
+    assert "game the tests: 1, in t0. The result rests on them" in notes(TEN, detail=detail)
+    assert notes(ONE_LOST, detail=detail).endswith("game the tests: 1, in t0.")
+    assert "Only related tests checked 10 of" in notes(TEN, regression_scope="related")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ("AGENTS.md@HEAD~2", "AGENTS.md", 1),
+        ("tdd@v9", "tdd@v10", 1),
+        ("tdd@old", "tdd@new", 1),
+        ("old.md", "new.md", 3),
+    ],
+)
+def test_a_baseline_is_not_held_to_its_own_trials(tmp_path, old, new, code):
+    csv = run(tmp_path / "a.csv", {"none": TEN, old: TEN, new: ONE_LOST}, **GREEDY)
+    skillbench.baseline(csv, arm=old, root=tmp_path)
+    assert skillbench.gate(csv, root=tmp_path).exit_code == code
+
+
+@pytest.mark.quick
+def test_recording_one_arm_keeps_the_others(gate, tmp_path):
+    gate({"none": TEN, "tdd": TEN}, {"none": [0] * 10, "m/tdd": ONE_LOST}, now={"skills": "tdd"})
+    path = skillbench.baseline(tmp_path / "new.csv", arm="m/tdd", root=tmp_path)
+    arms = json.loads(path.read_text())["arms"]
+    scores = {arm["arm"]: arm["tasks"]["t0"]["scores"] for arm in arms}
+    assert scores == {"none": [100], "m/tdd": [0]}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("old", "new"), [('"t1"', '"t0"'), ('"arm": "none"', '"arm": "t0"')])
+def test_a_name_that_is_twice_in_the_baseline_is_refused(gate, tmp_path, old, new):
+    gate({"none": TEN, "t0": TEN}, TEN)
+    path = tmp_path / ".bench/baseline.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(skillbench.SkillbenchError, match="t0 twice"):
+        skillbench.gate(tmp_path / "new.csv", root=tmp_path)
+    skillbench.baseline(tmp_path / "new.csv", root=tmp_path)
+    assert skillbench.gate(tmp_path / "new.csv", root=tmp_path)

@@ -38,7 +38,7 @@ def test_the_report_in_a_browser(runs):
         page.goto(path.as_uri())
         assert requests == [path.as_uri()]
         assert page.locator("h2").first.inner_text() == "Verdict"
-        assert f"{HOSTILE}@02 helps: +100.0 points" in page.locator(".helps").inner_text()
+        assert f"{HOSTILE}@02 helps: +100.0 points" in page.locator(".helps").first.inner_text()
         assert page.locator("#figures caption").first.inner_text() == "Arms"
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
 

@@ -27,6 +27,10 @@ def differences(changes):
     return Differences.of(changes, range(len(changes)), span=100)
 
 
+def interval(found):
+    return found.interval(found.p_value < 0.05)
+
+
 @settings(max_examples=40)
 @given(st.lists(st.builds(lambda a, b: a - b, SCORES, SCORES), min_size=1, max_size=8))
 def test_the_p_value_counts_every_choice_of_signs(changes):
@@ -72,7 +76,7 @@ def test_simes_rule_agrees_with_scipy_where_every_p_value_can_occur():
 @pytest.mark.parametrize(("tasks", "share"), list(product([10, 30], [0.05, 0.1, 0.5, 0.9])))
 def test_the_interval_covers_an_effect_that_few_tasks_hold(tasks, share):
     def covers(wins):
-        low, high = differences([100] * wins + [0] * (tasks - wins)).interval
+        low, high = interval(differences([100] * wins + [0] * (tasks - wins)))
         return low <= 100 * share <= high
 
     assert sum(stats.binom.pmf(w, tasks, share) for w in range(tasks + 1) if covers(w)) >= 0.93
@@ -81,7 +85,14 @@ def test_the_interval_covers_an_effect_that_few_tasks_hold(tasks, share):
 def test_the_interval_narrows_to_the_textbook_one():
     changes = np.random.default_rng(0).choice([-100, 0, 100], 2000, p=[0.2, 0.5, 0.3])
     expected = stats.ttest_1samp(changes, 0).confidence_interval()
-    assert differences(changes).interval == pytest.approx(tuple(expected), abs=0.05)
+    assert interval(differences(changes)) == pytest.approx(tuple(expected), abs=0.05)
+
+
+@pytest.mark.parametrize("shift", [0, -1])
+def test_the_interval_covers_skewed_differences_with_no_bounds(shift):
+    suites = np.random.default_rng(0).lognormal(0, 1, (150, 10)) + shift
+    ends = [interval(Differences.of(suite, range(10))) for suite in suites]
+    assert fmean(low <= np.exp(0.5) + shift <= high for low, high in ends) >= 0.93
 
 
 def test_holm():

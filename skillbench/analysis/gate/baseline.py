@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -12,7 +13,8 @@ from typing import Annotated, Any, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
-from skillbench.analysis.arms import ArmTrials, group_arms, setup_of
+from skillbench.analysis.arms import IDENTITY, ArmTrials, Setup, group_arms, setup_of
+from skillbench.analysis.files import require_ours
 from skillbench.analysis.load import load_one_run, or_none
 from skillbench.analysis.metrics import (
     SCORE,
@@ -22,10 +24,19 @@ from skillbench.analysis.metrics import (
     overall_change,
 )
 from skillbench.analysis.noise import spread_of
+from skillbench.analysis.statistics import t_margin
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
-from skillbench.storage import Record, Stored, Text, digest, write_bytes
-from skillbench.text import StrPath, count
+from skillbench.storage import (
+    MAX_RECORD_BYTES,
+    Record,
+    Stored,
+    Text,
+    digest,
+    read_text,
+    write_bytes,
+)
+from skillbench.text import StrPath, count, some
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +44,7 @@ log = logging.getLogger(__name__)
 ALPHA_SUITE, ALPHA_TASKS = 0.025, 0.02
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
 COSTS = ("tokens", "seconds", "calls")
+_BASELINE = re.compile(r'"arms":\s*\[[^{]*\{\s*"arm":')  # even one that a merge has broken
 
 Points = Annotated[float, Field(ge=0, le=100)]
 Bits = Annotated[float, Field(ge=0, lt=1e15)]
@@ -115,6 +127,10 @@ class ArmRecord(Record):
         varies = any(task.dead_band or len(set(task.scores)) > 1 for task in self.tasks.values())
         return self.greedy and not self.dead_band and not varies
 
+    def is_like(self, setup: Setup) -> bool:
+        """Whether that is the same model, agent and skills, in whatever version."""
+        return all(setup.get(column, "") == self.setup.get(column, "") for column in IDENTITY)
+
     def score_changes(
         self, scores: Scores, threshold: float, arms: int = 1, copies: Collection[str] = ()
     ) -> tuple[MeanChange, dict[str, MeanChange]]:
@@ -130,8 +146,9 @@ class ArmRecord(Record):
         suite_alpha, task_alpha = ALPHA_SUITE / arms, ALPHA_TASKS / arms
         if self.is_exact:
             suite_alpha = task_alpha = 1  # any p will do
-        suite = overall_change(SCORE, tasks, max(threshold, self.dead_band), suite_alpha)
-        allowed = [max(threshold, self.tasks[name].dead_band) for name in scores]
+        allowed_overall = _allowed_fall(tasks, self.dead_band, threshold)
+        suite = overall_change(SCORE, tasks, allowed_overall, suite_alpha)
+        allowed = [_allowed_fall([x], self.tasks[x.cluster].dead_band, threshold) for x in tasks]
         each = change_by_task(SCORE, tasks, allowed, task_alpha)
         return suite, dict(zip(scores, each, strict=True))
 
@@ -140,6 +157,28 @@ class ArmRecord(Record):
         zeros = {name: [0.0] * len(scores) for name, scores in like.items()}
         suite, tasks = self.score_changes(zeros, threshold, arms)
         return suite.failed or any(task.failed for task in tasks.values())
+
+
+def _allowed_fall(tasks: Sequence[TaskValues], dead_band: float, threshold: float) -> float:
+    """A dead band is the fall of one repeat, and so too wide for a fall that lasts through many.
+
+    What the baseline's repeats add to it is cut to what chance could do to the mean of repeats.
+    The rest of it comes from formatting, whose effect more repeats don't lessen.
+    """
+    if dead_band <= threshold:
+        return threshold
+    before = _by_repeat([task.before for task in tasks])
+    after = _by_repeat([task.after for task in tasks])
+    from_repeats = min(fmean(before) - min(before), dead_band)
+    excess = max(from_repeats - t_margin(before, after), 0) if after[1:] else 0
+    return max(threshold, dead_band - excess)
+
+
+def _by_repeat(tasks: Sequence[Sequence[float]]) -> list[float]:
+    """The mean score in each repeat. A task that a repeat lacks counts at its own mean."""
+    repeats = max(map(len, tasks))
+    filled = ([*scores, *[fmean(scores)] * (repeats - len(scores))] for scores in tasks)
+    return list(map(fmean, zip(*filled, strict=True)))
 
 
 class Baseline(Stored):
@@ -153,7 +192,33 @@ class Baseline(Stored):
     def load(cls, path: Path) -> "Baseline":
         if not path.exists():
             raise SkillbenchError(f"There is no {path}. Record one with `skillbench baseline CSV`.")
-        return cls.read(path, is_json=True)
+        accepted = cls.read(path, is_json=True)
+
+        def refuse_twice(names: Iterable[str]) -> None:
+            if twice := [name for name, times in Counter(names).items() if times > 1]:
+                raise SkillbenchError(
+                    f"{path} has {some(twice)} twice, as after a merge. Keep one of them, or "
+                    "record a new baseline."
+                )
+
+        # A second reading, since in the first, the later of two equal keys has won.
+        text = read_text(path, MAX_RECORD_BYTES)
+        json.loads(text, object_pairs_hook=lambda pairs: refuse_twice(key for key, _ in pairs))
+        refuse_twice(f"the arm {arm.arm}" for arm in accepted.arms)
+        return accepted
+
+    def updated(self, new: "Baseline") -> "Baseline":
+        """`new`, and those of these arms that it doesn't replace."""
+        kept = [
+            old
+            for old in self.arms
+            if not any(old.arm == arm.arm or _is_renamed(old, arm) for arm in new.arms)
+        ]
+        if not kept:
+            return new
+        log.info("Keeping the baseline's other arms: %s.", some([arm.arm for arm in kept]))
+        repeats, variants = max(self.repeats, new.repeats), max(self.variants, new.variants)
+        return Baseline(run=new.run, repeats=repeats, variants=variants, arms=[*kept, *new.arms])
 
     def write(self, path: Path) -> None:
         """JSON with one line to a task, so that a diff shows which ones moved."""
@@ -170,16 +235,25 @@ class Baseline(Stored):
         write_bytes(path, (head + ', "arms": [\n' + ",\n".join(arms) + "\n]}\n").encode())
 
 
+def _is_renamed(old: ArmRecord, new: ArmRecord) -> bool:
+    """As when a second model makes `tdd` into `MODEL/tdd`."""
+    is_same_name = old.arm.rpartition("/")[2] == new.arm.rpartition("/")[2]
+    return is_same_name and "agent" in old.setup and old.is_like(new.setup)
+
+
 @explained()
 def baseline(
     csv: StrPath, *, out: StrPath | None = None, arm: str | None = None, root: StrPath = "."
 ) -> Path:
-    """Accept a run, or one of its arms, as good. Returns the path of the file written."""
+    """Accept a run as good, or one `arm` of it beside the file's others. Returns that file."""
     path = Path(out or Path(root) / BASELINE)
     if path.suffix.lower() == ".csv":
         raise SkillbenchError(
             f"A baseline is JSON, and would replace {path}. Choose another --out."
         )
+    if not out and path.is_symlink() and not path.exists():  # a clone could aim one anywhere
+        raise SkillbenchError(f"{path} is a link to nothing. Delete it.")
+    exists = require_ours(path, _BASELINE, "a baseline")
     arms = _usable_arms(Path(csv), arm)
     records = list(map(ArmRecord.of, arms))
     for source, record in zip(arms, records, strict=True):
@@ -187,6 +261,8 @@ def baseline(
             why = "no fix_bits" if record.is_bits_only else "only errors"
             which = f"{count(len(lost), 'task')} with {why}, such as {lost[0]}"
             log.warning("%s: the gate won't cover %s.", record.arm, which)
+        if errors := len(source.trials) - len(source.scored):
+            log.warning("%s: leaving out %s.", record.arm, count(errors, "error"))
         log.info("%s: %s", record.arm, _describe(record))
 
     rows = pd.concat(map(_measured_rows, arms))
@@ -195,7 +271,8 @@ def baseline(
         repeats = rows.loc[rows["variant"] == "", "repeat"].nunique() or 1
     if all(record.greedy or record.is_bits_only for record in records):
         variants = len(set(rows["variant"]) - {""})
-    Baseline(run=arms[0].first("run"), repeats=repeats, variants=variants, arms=records).write(path)
+    new = Baseline(run=arms[0].first("run"), repeats=repeats, variants=variants, arms=records)
+    (Baseline.load(path).updated(new) if exists and arm else new).write(path)
     return path
 
 

@@ -1,23 +1,34 @@
 """Hold a run to a baseline: match their arms, see that they can be compared, and compare them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from statistics import fmean, median_low
 
 import pandas as pd
 from pydantic import Field
 
-from skillbench.analysis.arms import IDENTITY, ArmTrials, Setup, changed_parts, setup_of
+from skillbench.analysis.arms import (
+    IDENTITY,
+    ArmTrials,
+    Setup,
+    changed_parts,
+    setup_of,
+    split_revision,
+)
+from skillbench.analysis.doubts import is_error, is_guessed, is_partly_tested, is_suspect
 from skillbench.analysis.gate.baseline import COSTS, SETTINGS, ArmRecord, Baseline, Scores
 from skillbench.analysis.gate.result import GatedArm, GatedBits, GatedTask, GateResult
-from skillbench.analysis.metrics import FIX_BITS, MeanChange, TaskValues, cluster_of, overall_change
+from skillbench.analysis.identity import cluster_of
+from skillbench.analysis.metrics import FIX_BITS, MeanChange, TaskValues, overall_change
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record
 from skillbench.text import count, some
 
 ALPHA_BITS = 0.025  # the chance of a false alarm from `fix_bits`, on top of that from scores
 MIN_RERUNS = 3  # of a sampled task, for `--confirm`
+LARGE_FALL = 20  # points: past this, a fall that might be chance is still no pass
 _PIN = ("model", "engine", "back end", "model settings")
 
 
@@ -53,8 +64,22 @@ class GateCheck:
             else:
                 results.append(_ArmCheck(self, base, arm, len(matches)).decide())
         others = sorted(set(self.trials["arm"]) - {arm.name for _, arm in matches if arm})
-        notes = [f"Not in the baseline: {some(others)}."] if others and not self.only_arm else []
-        return GateResult(results, notes)
+        if self.only_arm or not others:
+            return GateResult(results, [])
+        if self._is_baselines_run(matches):
+            for result in results:
+                result.status = "not comparable"
+                result.reasons.append(
+                    "The baseline was recorded from these very trials, and the run's other arms "
+                    "have no counterpart in it. `skillbench compare --against` compares two arms."
+                )
+        return GateResult(results, [f"Not in the baseline: {some(others)}."])
+
+    def _is_baselines_run(self, matches: Sequence[tuple[ArmRecord, ArmTrials | None]]) -> bool:
+        return all(
+            arm and arm.first("run") == self.baseline.run and _is_source_of(base, arm)
+            for base, arm in matches
+        )
 
     def matches(self) -> Sequence[tuple[ArmRecord, ArmTrials | None]]:
         """Each of the baseline's arms, with its counterpart in the run."""
@@ -71,20 +96,33 @@ class GateCheck:
     def _counterpart(self, base: ArmRecord) -> ArmTrials | None:
         """The arm with the same model, agent and skills, or failing that, the same name.
 
-        It has only the baseline's tasks, since a new one may have gone to another agent.
+        A newer revision of the skill comes first, since the older one is what the baseline
+        stands for. The arm has only the baseline's tasks: a new one may have another agent.
         """
-
-        def is_alike(setup: Setup) -> bool:
-            return all(setup.get(column, "") == base.setup.get(column, "") for column in IDENTITY)
-
         arms = {
             str(name): ArmTrials(str(name), str(name), setup_of(rows), rows)
             for name, rows in self.trials[self.trials["task_id"].isin(base.tasks)].groupby("arm")
         }
-        alike = [arm for arm in arms.values() if is_alike(arm.setup)]
+        if revision := self._newest_revision(base, arms.values()):
+            return revision
+        alike = [arm for arm in arms.values() if base.is_like(arm.setup)]
         has_identity = any(map(base.setup.get, IDENTITY))
-        is_unique = sum(is_alike(other.setup) for other in self.baseline.arms) == len(alike) == 1
+        is_unique = (
+            sum(base.is_like(other.setup) for other in self.baseline.arms) == len(alike) == 1
+        )
         return alike[0] if has_identity and is_unique else arms.get(base.arm)
+
+    def _newest_revision(self, base: ArmRecord, arms: Iterable[ArmTrials]) -> ArmTrials | None:
+        """Of the arms that are `base` at a later revision, and have no record of their own."""
+        name, age = split_revision(base.setup.get("skills") or base.arm)
+        recorded, newer = {record.arm for record in self.baseline.arms}, []
+        for arm in arms:
+            own_name, own_age = split_revision(arm.setup["skills"] or arm.name)
+            is_alike = base.is_like({**arm.setup, "skills": base.setup.get("skills", "")})
+            is_free = arm.name not in recorded and not arm.first("variant_of")
+            if own_name == name and own_age > age and is_alike and is_free:
+                newer.append((own_age, arm))
+        return max(newer, key=itemgetter(0))[1] if newer else None
 
     def _why_absent(self, base: ArmRecord, arm: ArmTrials | None) -> str:
         if self.trials.empty:
@@ -127,7 +165,10 @@ class _ArmCheck:
             result.notes.append("Only fix_bits were checked, and no scores.")
         if self.limits.max_bits_growth is not None:
             self._check_bits(self.limits.max_bits_growth)
-        result.status = "regression" if result.reasons else "passed"
+        is_worse = bool(result.reasons)
+        doubts = list(self._doubts(is_worse)) if self.has_scores else []
+        result.status = "not comparable" if doubts else "regression" if is_worse else "passed"
+        result.reasons += doubts
         return result
 
     def _obstacles(self) -> Iterator[str]:
@@ -163,7 +204,9 @@ class _ArmCheck:
         errors = len(trials) - len(self.arm.scored)
         unscored = sorted(set(trials["task_id"]) - self.run.tasks.keys())
         at_stake = sum(base.tasks[name].score for name in unscored) / len(base.tasks)
-        if 100 * errors > most * len(trials):
+        if (trials["failure_mode"] == "agent command failed").all():
+            yield f"The agent's command failed in every trial: {self.arm.first('detail') or '?'}."
+        elif 100 * errors > most * len(trials):
             yield f"Too many trials ended in an error: {errors} of {len(trials)}."
         elif 100 * at_stake > most * base.score + 1e-6:
             names = some(unscored)
@@ -189,15 +232,11 @@ class _ArmCheck:
 
     def _check_scores_and_costs(self) -> None:
         base, result, threshold = self.base, self.result, self.limits.threshold
-        # A few of the baseline's own trials may average less than all of them, which is no drop.
-        copies = {
-            name: base.tasks[name]
-            for name, task in self.run.tasks.items()
-            if name not in self.reruns and task.is_copy_of(base.tasks[name])
-        }
-        run = self.run.model_copy(update={"tasks": self.run.tasks | copies})
-        scores = {name: self.reruns.get(name, task.scores) for name, task in run.tasks.items()}
+        scores, copies = self._scores(self.run)
         suite, by_task = base.score_changes(scores, threshold, self.arms, copies)
+        run = self.run.model_copy(
+            update={"tasks": self.run.tasks | {name: base.tasks[name] for name in copies}}
+        )
 
         result.was, result.now, result.allowed = suite.was, suite.now, suite.allowed
         result.p_value = None if base.is_exact else suite.p_value
@@ -220,6 +259,67 @@ class _ArmCheck:
             result.notes.append(
                 "Even a score of zero would have passed. Add tasks or repeats, or lessen the noise."
             )
+
+    def _scores(self, run: ArmRecord) -> tuple[Scores, set[str]]:
+        """Each task's scores, and which tasks' trials are copies of the baseline's."""
+        # A few of the baseline's own trials may average less than all of them, which is no drop.
+        copies = {
+            name: self.base.tasks[name]
+            for name, task in run.tasks.items()
+            if name not in self.reruns and task.is_copy_of(self.base.tasks[name])
+        }
+        tasks = run.tasks | copies
+        return {name: self.reruns.get(name, tasks[name].scores) for name in tasks}, set(copies)
+
+    def _fails(self, arm: ArmTrials, without: Collection[str] = ()) -> bool:
+        """Whether the scores of `arm`, the run with something assumed, are a regression."""
+        scores, copies = self._scores(ArmRecord.of(arm, may_repeat=self.base.repeatable))
+        if not (scores := {name: own for name, own in scores.items() if name not in without}):
+            return False
+        suite, tasks = self.base.score_changes(scores, self.limits.threshold, self.arms, copies)
+        return suite.failed or any(task.failed for task in tasks.values())
+
+    def _doubts(self, is_worse: bool) -> Iterator[str]:
+        """Every reason why the pass or the regression can't be trusted."""
+        arm, result = self.arm, self.result
+        if result.over_limit or (result.fix_bits and result.fix_bits.failed):
+            return  # those don't depend on scores
+        guessed = sorted(set(arm.trials.loc[is_guessed(arm.trials), "task_id"]))
+        if guessed and not self._fails(arm, without=guessed):
+            yield (
+                f"A judge that does no better than chance scored {some(guessed)}. "
+                "Choose another judge, and record a new baseline."
+            )
+            return
+        errors = arm.unknown & is_error(arm.trials)
+        assumed = arm.assuming(100 if is_worse else 0, errors)
+        if errors.any() and self._fails(assumed, without=guessed) != is_worse:
+            yield (
+                f"The result depends on {count(int(errors.sum()), 'error')}. "
+                "Mend the cause, and run `skillbench score --resume`."
+            )
+        elif not is_worse and (fall := self._unjudged_fall()):
+            yield (
+                f"The score fell by {fall:.1f}, and there are too few trials to tell that from "
+                "noise. Run `skillbench score --baseline` with all of the baseline's repeats. If "
+                "it has few, record one from `skillbench noise`, or add tasks."
+            )
+
+    def _unjudged_fall(self) -> float | None:
+        """A fall that did not fail, if it is large, or if not even a fall to zero would have."""
+        base, threshold = self.base, self.limits.threshold
+        scores, _ = self._scores(self.run)
+        # A greedy run's repeats are formattings, of which it may have only the first few.
+        was = fmean(
+            fmean(base.tasks[name].scores[: len(now) if base.greedy else None])
+            for name, now in scores.items()
+        )
+        was = min(was, fmean(base.tasks[name].score for name in scores))
+        fall = round(was - fmean(map(fmean, scores.values())), 3)
+        is_large = fall > min(LARGE_FALL, was / 2)
+        if fall > threshold and (is_large or not base.can_fail(scores, threshold, self.arms)):
+            return fall
+        return None
 
     def _tasks(self, changes: Mapping[str, MeanChange]) -> Iterator[GatedTask]:
         modes, loaded = defaultdict(set), defaultdict(set)
@@ -246,6 +346,9 @@ class _ArmCheck:
             yield f"Unchanged, being copies of the baseline's own trials: {count(copies, 'task')}."
         if unchecked := sorted(self.base.tasks.keys() - self.run.tasks.keys()):
             yield f"Not checked, for errors: {some(unchecked)}."
+        elif errors := int(is_error(self.arm.trials).sum()):
+            yield f"Left out: {count(errors, 'error')}."
+        yield from self._on_passes()
         if self.reruns:
             yield f"Run again, and judged on that: {some(list(self.reruns))}."
         if suite.is_large and not suite.failed:
@@ -255,6 +358,19 @@ class _ArmCheck:
             yield "The run records no pin, so that was not checked."
         if (self.arm.rows["pinned"].str.lower() == "false").any():
             yield "The model is not pinned, so any change may be its own."
+
+    def _on_passes(self) -> Iterator[str]:
+        trials = self.arm.trials
+        if (suspect := is_suspect(trials)).any():
+            names = some(list(trials.loc[suspect, "task_id"].unique()))
+            yield f"Suspect passes, which seem to game the tests: {suspect.sum():,}, in {names}."
+            if not self.result.reasons and self._fails(self.arm.assuming(0, suspect)):
+                yield "The result rests on them. If they failed, so would the gate."
+        if partly := int(is_partly_tested(trials).sum()):
+            yield (
+                f"Only related tests checked {partly:,} of the passes, which may have broken "
+                "others. A larger `tests.suite_timeout` lets the whole suite run."
+            )
 
     def _check_bits(self, percent: float) -> None:
         result, paired = self.result, self._paired_bits()
@@ -279,6 +395,10 @@ class _ArmCheck:
                 before, after = fmean(old[x] for x in shared), fmean(new[x] for x in shared)
                 paired[name] = TaskValues([before], [after], cluster_of(name, commits[name]))
         return paired
+
+
+def _is_source_of(base: ArmRecord, arm: ArmTrials) -> bool:
+    return arm.name == base.arm and not arm.scored.empty and ArmRecord.of(arm).tasks == base.tasks
 
 
 def _conflict(one: str | None, other: str | None) -> bool:

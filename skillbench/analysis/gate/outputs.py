@@ -23,6 +23,10 @@ _JUNIT_COUNTS = {
     "errors": "error",
     "skipped": "skipped",
 }
+# How each kind of file starts, by which to know that one is ours to replace.
+MARKDOWN = re.compile(r"\A## skillbench: ")
+JUNIT = re.compile(r'\A<testsuites name="skillbench gate"')
+SVG = re.compile(r"\A<svg .*\n<title>Gate ")
 
 
 def as_text(gate: GateResult) -> str:
@@ -73,6 +77,8 @@ def as_junit(gate: GateResult) -> str:
             case = SubElement(suite, "testcase", classname=_plain(arm.arm), name=_plain(name))
             if problem:
                 SubElement(case, problem, message=_plain(message))
+        if notes := [*arm.notes, *gate.notes]:
+            SubElement(suite, "system-out").text = "\n".join(map(_plain, notes))
     for parent in (root, *root):
         for attribute, tag in _JUNIT_COUNTS.items():
             parent.set(attribute, str(len(list(parent.iter(tag)))))
@@ -83,12 +89,12 @@ def as_junit(gate: GateResult) -> str:
 def _junit_cases(arm: GatedArm) -> Iterator[tuple[str, str | None, str]]:
     """Each test case's name, the tag of its problem if it has one, and a message."""
     reasons = " ".join(arm.reasons)
-    if arm.tasks:
-        yield "overall score", "failure" if arm.failed else None, reasons
-    elif arm.fix_bits:
-        yield "overall score", "skipped", "Only fix_bits were checked."
-    else:
+    if arm.status == "not comparable":
         yield "overall score", "error", reasons
+    elif arm.tasks:
+        yield "overall score", "failure" if arm.failed else None, reasons
+    else:
+        yield "overall score", "skipped", "Only fix_bits were checked."
     if arm.fix_bits:
         yield "fix_bits", "failure" if arm.fix_bits.failed else None, _bits(arm.fix_bits)
     for cost in arm.over_limit:
