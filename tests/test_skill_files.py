@@ -75,11 +75,15 @@ def test_copies_of_a_tasks_answers_are_withheld_unless_the_skill_teaches_them(tm
 
 @pytest.mark.quick
 def test_a_cases_folder_of_inputs_holds_no_evals_and_no_secret(tmp_path):
-    case = {"prompt": "a", "expected_output": "b", "files": ["evals", "sample/.env"]}
+    case = {"prompt": "a", "expected_output": "b", "files": ["evals", "evals/sample/.env"]}
     files = {"evals/evals.json": json.dumps([case]), "evals/old.json": EVALS, "evals/in.csv": "1"}
-    write(skill(tmp_path), files | {"evals/.env": "KEY=real", "sample/.env": "KEY=fake"})
+    write(skill(tmp_path), files | {"evals/.env": "KEY=real", "evals/sample/.env": "KEY=fake"})
     (found,) = Suite(tmp_path / "careful").load()
-    assert list(found.workspace) == ["evals/in.csv", "sample/.env"]
+    assert list(found.workspace) == ["evals/in.csv", "evals/sample/.env"]
+    own = {".env": "KEY=real", "evals/evals.json": json.dumps([case | {"files": [".env"]}])}
+    write(tmp_path / "careful", own)
+    with pytest.raises(SkillbenchError, match="missing or withheld"):
+        Suite(tmp_path / "careful").load()
 
 
 @pytest.mark.quick
@@ -160,6 +164,14 @@ def pack(tmp_path):
 def test_a_packs_shared_files_are_installed_where_its_links_lead(pack, caplog):
     shared = {"shared/rules.md", "shared/more.md", "shared/tool.py"}
     assert (installed(pack), caplog.text) == ({"tidy/SKILL.md", "other/SKILL.md", *shared}, "")
+
+
+@pytest.mark.quick
+def test_a_link_that_installing_breaks_is_named(tmp_path, caplog):
+    skill(tmp_path / "a", body="See [it](../../b/other/SKILL.md).")
+    skill(tmp_path / "b", "other")
+    assert installed(tmp_path) == {"careful/SKILL.md", "other/SKILL.md"}
+    assert "refers to ../../b/other/SKILL.md," in caplog.text
 
 
 @pytest.mark.quick

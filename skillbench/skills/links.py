@@ -24,13 +24,15 @@ _LINK = re.compile(r"\]\(<?([\w.%][\w./%-]{0,500})[>#\s)]")
 _PATH_UP = re.compile(r"(?<![\w.])(?<!\./)((?:\.\./){1,20}[\w./-]{0,500}\w)")  # in prose or code
 
 
-def with_linked_files(skill: Skill, top: Path, installed: Collection[Path]) -> Skill:
+def with_linked_files(skill: Skill, top: Path, skills: Collection[Skill]) -> Skill:
     """`skill`, with the files beside it that it links to, at paths that start with `../`.
 
-    `top` is the folder that the user named, and `installed` holds its skills' folders.
+    `top` is the folder that the user named, and `skills` are all those in it.
     """
     assert skill.folder is not None
     folder, files = skill.folder, dict(skill.files)
+    # Skills are installed side by side, under their names.
+    installed = {folder, *(s.folder for s in skills if s.folder == folder.parent / s.name)}
     waiting, seen, absent = list(files), set[str](), list[str]()
     while waiting:
         source = waiting.pop()
@@ -47,7 +49,7 @@ def with_linked_files(skill: Skill, top: Path, installed: Collection[Path]) -> S
     if absent:
         log.warning(
             "The skill %s refers to %s, which the agent won't have. Copy what it needs into its "
-            "folder, or give --skill the folder above it.",
+            "folder. For what lies beside that folder, give --skill the folder above.",
             skill.name,
             some(sorted(absent)),
         )

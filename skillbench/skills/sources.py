@@ -65,8 +65,8 @@ def _on_disk(path: Path, show: Callable[[Path], str]) -> SkillSource:
                 "Rename one, or give each as a --skill of its own."
             )
     name = next(iter(skills)) if files[0].parent == path else path.resolve().name
-    top, folders = path.resolve(), {file.parent.resolve() for file in files}
-    linked = (with_linked_files(skills[key], top, folders) for key in sorted(skills))
+    top = path.resolve()
+    linked = (with_linked_files(skills[key], top, skills.values()) for key in sorted(skills))
     return SkillSource(name, top, tuple(linked))
 
 

@@ -15,6 +15,11 @@ _CASE = ("case_sensitive", "ignore_case", "case_insensitive")
 _REMARKS = ("id", "name", "category", "severity", "weight", "comment", "note", "reason")
 
 _JUDGED = re.compile(r"(llm|model|judge|rubric|semantic|qualitative)(_\w+)?")
+# In a check's type or keys, these show that it was meant for a program, and not for a judge.
+_TEST_WORD = re.compile(
+    r"(?<![a-z])(i?contains?|includes?|excludes?|match(es)?|regex|equals?|exists?|with|not|never"
+    r"|absent|negat[a-z]+|forbid[a-z]*|call[a-z]*|command|script|run|count|max|min)(?![a-z])"
+)
 _EXISTS = re.compile(r"(?:file_)?(?:(?P<not>not_exists?|absent)|exists?)")
 _TEXT = re.compile(
     r"(?:(?P<file>file)_|output_|response_)?(?P<not>not_|does_not_)?"
@@ -31,41 +36,48 @@ def read_assertion(check: object, where: str) -> str | ArtifactOracle:
         raise SkillbenchError(f"{where} must be a sentence, or a table with a `type`.")
     check = {key: value for key, value in check.items() if value is not None}
     kind = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(check.get("type", ""))).lower()
-    wording = _wording(check)
-    value = next((check[key] for key in _VALUE if key in check), None)
-    path = next((check[key] for key in _PATH if key in check), None)
-    is_text = _TEXT.fullmatch(kind)
-    if is_text and value is None and 0 < len(str(check.get("text", "")).split()) <= MAX_PHRASE:
-        value, wording = check["text"], _wording(check | {"text": ""})
+    if _JUDGED.fullmatch(kind):
+        sentence = _sentence(check.get("value"), *_wordings(check))
+    elif _TEST_WORD.search(" ".join([kind, *check])) or not check.keys().isdisjoint(_VALUE):
+        return _typed(kind, check, where)
+    else:  # any `type` is only a category, such as `content` or `tone`
+        sentence = _sentence(*_wordings(check))
+    if not sentence:
+        raise SkillbenchError(f"{where} needs a `text` that says what must be true.")
+    return sentence
 
-    if _JUDGED.fullmatch(kind) and isinstance(value, str) and value.strip():
-        return value
-    # Without anything to look for, a `type` is only a category.
-    if wording and (not kind or _JUDGED.fullmatch(kind) or (value is None and path is None)):
-        return wording
-    if not kind:
-        raise SkillbenchError(f"{where} needs a `text` that says what must be true, or a `type`.")
-    if is_text and value is not None and (path or not is_text["file"]):
-        pattern = _pattern(is_text, value, _ignores_case(check), where)
-        key = "lacks" if is_text["not"] else "matches"
+
+def _wordings(check: Mapping[str, object]) -> list[object]:
+    return [check.get(key) for key in (*_WORDING, "name")]
+
+
+def _sentence(*texts: object) -> str:
+    """The first that a judge could answer, which a label such as `check-1` is not."""
+    prose = (t for t in texts if isinstance(t, str) and not re.fullmatch(r"\s*[!-~]*\s*", t))
+    return next(prose, "")
+
+
+def _typed(kind: str, check: dict[str, object], where: str) -> ArtifactOracle:
+    values = [check[key] for key in _VALUE if key in check]
+    path = next((check[key] for key in _PATH if key in check), None)
+    text, exists = _TEXT.fullmatch(kind), _EXISTS.fullmatch(kind)
+    if text and not values and 0 < len(str(check.get("text", "")).split()) <= MAX_PHRASE:
+        values = [check.pop("text")]
+    if text and len(values) == 1 and (path or not text["file"]):
+        pattern = _pattern(text, values[0], _ignores_case(check), where)
+        key = "lacks" if text["not"] else "matches"
         keys = {"file": path, key: pattern} if path else {f"reply_{key}": pattern}
-    elif (exists := _EXISTS.fullmatch(kind)) and (path is None) != (value is None):
-        keys = {"absent" if exists["not"] else "exists": path or value}
+    elif exists and len(values := [*values, path] if path else values) == 1:
+        keys = {"absent" if exists["not"] else "exists": values[0]}
     else:
+        subject = f"{where}, of type {check['type']!r}," if kind else where
         raise SkillbenchError(
-            f"{where} has the type {check['type']!r}, which can't be checked as it is written. "
-            "Use `contains`, `not_contains`, `regex` or `file_exists` with a `value`, or prose."
+            f"{subject} can't be checked as it is written. Give it one `value` and a `type` such "
+            "as `contains`, `not_contains`, `regex` or `file_exists`, or make it a sentence."
         )
     _require_known_keys(check, where)
-    name = wording or check.get("name") or f"{kind} {path if value is None else value}"
+    name = _sentence(*_wordings(check)) or check.get("name") or f"{kind} {values[0]}"
     return ArtifactOracle.parse({"type": "artifact", "name": str(name), **keys}, where)
-
-
-def _wording(check: Mapping[str, object]) -> str:
-    """A `name` of one word, such as `check-1`, is nothing that a judge could answer."""
-    name = check.get("name")
-    texts = [*map(check.get, _WORDING), name if " " in str(name).strip() else None]
-    return next((text for text in texts if isinstance(text, str) and text.strip()), "")
 
 
 def _ignores_case(check: Mapping[str, object]) -> bool:

@@ -19,7 +19,7 @@ from skillbench.storage import Record, Text, read_data
 from skillbench.tasks.assertions import read_assertion
 from skillbench.tasks.cases import CHECKS, EXPECTED, PROMPT, cases_in, is_case
 from skillbench.tasks.oracles import ONE_OR_MORE, ArtifactOracle, JudgeOracle, WrittenOracle
-from skillbench.tasks.withheld import could_grade, private_files, without
+from skillbench.tasks.withheld import could_grade, is_secret, private_files, without
 from skillbench.tasks.written import TaskFile, WrittenTask
 from skillbench.text import encodable
 from skillbench.workspace.trees import read_folder
@@ -199,28 +199,34 @@ class _EvalsFile:
             elif named := self._named(name):
                 found |= named
             else:
-                raise SkillbenchError(f"{where}: `files` names {name}, which the skill lacks.")
+                raise SkillbenchError(
+                    f"{where}: `files` names {name}, which is missing or withheld."
+                )
         if both := found.keys() & {folder for path in found for folder in parents(path)}:
             raise SkillbenchError(f"{where}: `files` has {min(both)} as a file and as a folder.")
         return found
 
     def _named(self, name: str) -> Tree:
         """A file or a folder's files. Paths start at the skill's folder, or else at this file's."""
-        everything, shareable = self._on_disk()
+        by_name, in_folders = self._on_disk()
         for start in ("", self._folder):
             path = start + name
-            if path in everything:  # a sample `.env` that is asked for by name is an input
-                return {name: everything[path]}
-            if inner := [p for p in shareable if p.startswith(f"{path}/")]:
-                return {p.removeprefix(start): shareable[p] for p in inner}
+            if path in by_name:
+                return {name: by_name[path]}
+            if inner := [p for p in in_folders if p.startswith(f"{path}/")]:
+                return {p.removeprefix(start): in_folders[p] for p in inner}
         return {}
 
     def _read_home(self) -> tuple[Tree, Tree]:
         """The files that a case may name, and those of them that come with a named folder."""
         files = read_folder(self._home)
-        files = without(files, {self._folder + self._path.name} & files.keys())
-        unshared = [path for path, blob in files.items() if could_grade(path, blob)]
-        return files, without(files, [*unshared, *private_files(self._home, files)])
+        samples = self._folder or "evals/"  # a `.env` that is kept with the evals is an input
+        secrets = [
+            p for p, blob in files.items() if is_secret(p, blob) and not p.startswith(samples)
+        ]
+        files = without(files, {self._folder + self._path.name, *secrets} & files.keys())
+        grading = [path for path, blob in files.items() if could_grade(path, blob)]
+        return files, without(files, [*grading, *private_files(self._home, files)])
 
 
 def _parse(keys: dict[str, Any], where: str) -> _Case:

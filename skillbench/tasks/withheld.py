@@ -69,13 +69,12 @@ def could_grade(path: str, blob: Blob) -> bool:
 def private_files(folder: Path, files: Tree) -> list[str]:
     """Those of the folder's `files` that git ignores, or that hold credentials."""
     ignored = _ignored(folder)
-    return [
-        path
-        for path, blob in files.items()
-        if path in ignored
-        or (_SECRET.search(path) and not _SAMPLE.search(path))
-        or _PRIVATE_KEY.search(blob.read())
-    ]
+    return [path for path, blob in files.items() if path in ignored or is_secret(path, blob)]
+
+
+def is_secret(path: str, blob: Blob) -> bool:
+    is_named_so = _SECRET.search(path) and not _SAMPLE.search(path)
+    return bool(is_named_so or _PRIVATE_KEY.search(blob.read()))
 
 
 def tracked_files(folder: Path) -> set[str]:
