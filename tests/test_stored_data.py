@@ -95,6 +95,8 @@ def gate(csv, label):
 def cells(found, names, without=()):
     """The named cells of each row, by its trial."""
     kept = [name for name in names if name not in without]
+    # The release did not record whether a judge's answers count.
+    found = [row | {"judge_check": row["judge_check"].removesuffix("-unscored")} for row in found]
     return {
         trial: {name: row[name] for name in kept}
         for trial, row in zip(column(found, *TRIAL), found, strict=True)
