@@ -5,17 +5,19 @@ from difflib import SequenceMatcher
 
 import pygit2
 
-# difflib's time grows with the square of a file's length, so a longer one goes to libgit2.
-MAX_DIFFLIB_LINES = 4000
+# difflib's time grows with a file's lines times its changes. Past this, libgit2's answer is used.
+MAX_DIFFLIB_WORK = 400_000
 
 Opcode = tuple[str, int, int, int, int]
 
 
 def opcodes(old: Sequence[str], new: Sequence[str], autojunk: bool = True) -> list[Opcode]:
     """The steps that turn `old` into `new`, in the form of `SequenceMatcher.get_opcodes`."""
-    if max(len(old), len(new)) <= MAX_DIFFLIB_LINES:
-        return list(SequenceMatcher(None, old, new, autojunk).get_opcodes())
-    return [step for step in _steps(old, new) if step[1] < step[2] or step[3] < step[4]]
+    steps = [step for step in _steps(old, new) if step[1] < step[2] or step[3] < step[4]]
+    if max(len(old), len(new)) * len(steps) > MAX_DIFFLIB_WORK:
+        return steps
+    # The two may place a change differently, and stored results rest on difflib's choice.
+    return list(SequenceMatcher(None, old, new, autojunk).get_opcodes())
 
 
 def _steps(old: Sequence[str], new: Sequence[str]) -> Iterator[Opcode]:

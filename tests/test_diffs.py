@@ -1,4 +1,4 @@
-"""Long files are compared without difflib, whose time grows with the square of their length."""
+"""Long files with many changes are compared without difflib, which takes quadratic time."""
 
 from unittest.mock import patch
 
@@ -19,7 +19,7 @@ LINES = st.lists(st.sampled_from(["a", "b", "", "\0", "c\r", "\ud800"]), max_siz
 
 @given(LINES, LINES)
 def test_the_steps_rebuild_both_files(old, new):
-    with patch.object(diffs, "MAX_DIFFLIB_LINES", 0):
+    with patch.object(diffs, "MAX_DIFFLIB_WORK", 0):
         steps = diffs.opcodes(old, new)
     assert [line for _, a, b, _, _ in steps for line in old[a:b]] == old
     assert [line for _, _, _, c, d in steps for line in new[c:d]] == new
