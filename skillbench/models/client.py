@@ -57,7 +57,7 @@ class ApiClient:
         self.address, self.key, self.is_ours = address, key, is_ours
         self.headers = {} if address.is_openai else dict.fromkeys(_openai_headers(), openai.omit)
         self.length_keys: dict[str, str] = {}  # by path, where the server refused the usual key
-        self.listed: list[str] = []  # the server's models
+        self.listed: list[str] = []  # the names of the server's models, once they are known
         self._aliases: dict[str, str] = {}  # the model that first answered to each name
         self.sdk = openai.OpenAI(
             base_url=address.url,
@@ -69,16 +69,13 @@ class ApiClient:
             ),
         )
 
-    def list_models(self) -> None:
-        """Fill in `listed`, from the server's `/models`."""
+    def list_models(self) -> Any:
+        """The entries of the server's `/models`."""
         client = self.sdk.with_options(max_retries=0 if self.is_ours else 1)
         listing = client.models.with_raw_response.list(
             timeout=CONNECT_SECONDS, extra_headers=self.headers
         )
-        names = (str(model["id"]) for model in parse_json(listing.content)["data"])
-        self.listed = [
-            self.redact_answer(name) for name in names if name and name == one_line(name)
-        ]
+        return parse_json(listing.content)["data"]
 
     def require_model(self, asked: str, answered: str) -> None:
         """A name that the server lists may be an alias of one that it doesn't, but of only one."""

@@ -23,7 +23,7 @@ from skillbench.models.lock import Settings
 from skillbench.models.template import Message
 from skillbench.models.thinking import split_thinking
 from skillbench.tasks.trace import Turn
-from skillbench.text import encodable, some
+from skillbench.text import encodable, one_line, some
 
 MAX_FAILURES = 5  # in a row; each can take many minutes, so the run then stops
 CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than this makes
@@ -121,7 +121,7 @@ class Endpoint:
     def _choose_model(self) -> str:
         client, address = self.client, self.client.address
         try:
-            client.list_models()
+            names = [str(model["id"]) for model in client.list_models()]
         except openai.APIConnectionError as error:
             raise SkillbenchError(
                 f"{client.describe(error)}. Start it, or check the URL."
@@ -129,8 +129,9 @@ class Endpoint:
         except openai.AuthenticationError as error:
             raise self._wrong_key(client.describe(error)) from None
         except (openai.OpenAIError, *MALFORMED):
-            pass  # not every server lists its models
-        names = client.listed
+            names = []  # not every server lists its models
+        # A name may end up in the CSV, so one that no cell could hold is left out.
+        names = client.listed = [client.redact_answer(n) for n in names if n and n == one_line(n)]
         # A server with one model tends to answer to any name. A longer list may leave some out.
         if address.model and len(names) == 1 and not is_same_model(address.model, names[0]):
             raise SkillbenchError(

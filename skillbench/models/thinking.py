@@ -72,7 +72,7 @@ _AFTER_ANSWER = re.compile(
 )
 _ENDS = "|".join(markers.end for markers in (*FAMILIES, _OTHERS[0]) if markers is not _HARMONY)
 _ENDS += "|" + _HARMONY.pattern.replace(r"\A|", "")
-_END_ALONE = re.compile(rf"^(?P<end>{_ENDS})$", re.MULTILINE)
+_END_ALONE = re.compile(rf"^(?:{_ENDS})$", re.MULTILINE)
 # A draft may break off within a string, so none runs past a marker that a call follows.
 _STRING = rf'"(?:\\.|(?!(?:{_ENDS})\s*(?:{{"|<\|))[^"\\\n])*"'
 # A marker in a code block or in quotation marks is only mentioned, so those are matched first.
@@ -113,12 +113,17 @@ def _partition(markers: Markers, text: str) -> tuple[str, str]:
 def _last_end(text: str, prompt: str) -> re.Match[str] | None:
     """The last marker that ends thinking, rather than one that the answer quotes."""
 
-    def is_meant(found: re.Match[str]) -> bool:
-        # Code that the prompt shows may be copied into an edit, with no quotation marks.
-        return found["end"] not in prompt or text[found.start() - 1 : found.start()] in "}\n"
+    def is_meant(end: re.Match[str]) -> bool:
+        """Code that the prompt shows may be copied into an edit, with no quotation marks."""
+        is_between_parts = text.endswith(("}", "\n"), 0, end.start()) or text.startswith(
+            ('{"', "```"), end.end()
+        )
+        return is_between_parts or end[0] not in prompt
 
-    ends = [found for found in _END_OR_QUOTATION.finditer(text) if found["end"] and is_meant(found)]
-    return ends[-1] if ends else _END_ALONE.search(text) if "</think>" not in prompt else None
+    if ends := [end for end in _END_OR_QUOTATION.finditer(text) if end["end"] and is_meant(end)]:
+        return ends[-1]
+    alone = _END_ALONE.search(text)  # as after a code block that the thinking never closed
+    return alone if alone and alone[0] not in prompt else None
 
 
 def opened_by(prompt: str) -> Markers | None:

@@ -437,3 +437,32 @@ def test_the_tracker_sees_contents_and_follows_no_link(tmp_path):
     os.mkfifo(tree / "pipe")
     assert tracker.changed() == ["a/new", "gone", "link", "mode"]
     assert tracker.changed() == []
+
+
+def _answer(text="Done.", read=11, written=7):
+    choice = {"message": {"content": text}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": read, "completion_tokens": written}
+    return 200, json.dumps({"choices": [choice], "usage": usage})
+
+
+@pytest.mark.parametrize(
+    ("reply", "detail"),
+    [
+        (_answer(read=2050), "the server cut a prompt"),
+        (_answer("", written=0), "the answer is empty"),
+        ((429, "Quota exceeded."), "Quota exceeded"),
+    ],
+)
+def test_a_servers_fault_is_not_held_against_a_harness(toy, tmp_path, reply, detail):
+    task(tmp_path, statement="Do the job. " * 1000)
+    (row,) = rows(toy.score(reply))
+    assert (row["outcome"], detail in row["detail"]) == ("error", True)
+
+
+def test_a_skill_that_fills_the_context_is_not_held_against_a_harness(toy, tmp_path):
+    given = {"skills": [skill(tmp_path)], "arms": ["careful"]}
+    found = rows(toy.score(use("bash", command="cat .agents/skills/*/SKILL.md"), OVERFLOW, **given))
+    assert column(found, "outcome", "failure_mode") == [("error", "context too small")]
+    skill(tmp_path, body="Be careful. " * 2500)
+    with pytest.raises(SkillbenchError, match="too long for the context"):
+        toy.score(DONE, **given)

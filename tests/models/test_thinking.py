@@ -73,6 +73,7 @@ def test_a_marker_that_the_answer_quotes_stays(answer):
 def test_a_marker_copied_from_the_prompt_stays():
     edit = "<<<<<<< SEARCH\nx = 1  # after </think>\n=======\nx = 2\n>>>>>>> REPLACE"
     assert split_thinking(edit, prompt="x = 1  # after </think>") == ("", edit)
+    assert split_thinking(f"Hm.</think>{REAL}", prompt="</think>") == ("Hm.", REAL)
 
 
 def test_an_endpoints_draft_call_is_not_run(tmp_path):
