@@ -95,7 +95,7 @@ def rendered(route, reply, number=0):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, json.dumps({"data": [{"id": "coder"}]}))
+        self.send(200, json.dumps({"data": [{"id": self.server.state.name}]}))
 
     def do_POST(self):
         state, route = self.server.state, self.path.partition("?")[0].rpartition("/")[2]
@@ -129,11 +129,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted():
+def scripted(name="coder"):
     """`replies` come from `says`, or are a status and a body, or `HANG`. The last is repeated."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as http:
         url = f"http://127.0.0.1:{http.server_port}/v1"
-        http.state = SimpleNamespace(replies=[], heard=[], url=url, model=f"coder@{url}")
+        http.state = SimpleNamespace(
+            replies=[], heard=[], url=url, name=name, model=f"{name}@{url}"
+        )
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         yield http.state
         http.shutdown()
