@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import venv
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +23,7 @@ from skillbench.agents.external.attribution import credit_observed
 from skillbench.agents.external.briefing import is_named, is_quoted, is_quoted_whole
 from skillbench.agents.external.process import FileChangeTracker
 from skillbench.skills.skill import load_skill
+from skillbench.storage import cache_dir
 from skillbench.tasks.trace import Call
 
 from helpers import COMMAND, cli, column, needs, rows, skill, task, traces, write
@@ -97,6 +99,31 @@ def test_two_versions_are_two_arms_beside_a_built_in_agent(toy, tmp_path):
     assert column(
         rows(skillbench.regrade(path, root=tmp_path)), "outcome", "agent_version"
     ) == column(found, "outcome", "agent_version")
+
+
+def test_its_own_copy_of_the_project_runs_but_cannot_be_read(toy, calc, tmp_path):
+    venv.create(tmp_path / "own", symlinks=True)
+    site = next(tmp_path.glob("own/lib/*/site-packages"))
+    write(site, {"calc/__init__.py": "def add(a, b):\n    'The fix.'\n    return a + b"})
+    needing = f"#!{tmp_path}/own/bin/python\nimport calc; assert calc.add(1, 2) == 3\n{TOY}"
+    write(tmp_path, {"bin/toy": needing.encode()})
+    toy.configure(program=str(tmp_path / "bin/toy"))
+    (tmp_path / ".bench/config.toml").rename(calc.path / ".bench/config.toml")
+    search = f"grep -rs 'The fix' {site} {cache_dir()}/environments/*/calc; echo searched"
+    path = toy.score(use("bash", command=search), DONE, root=calc.path, tasks=[calc.add])
+    assert [trace["calls"][0]["result"] for trace in traces(path)] == ["searched"]
+
+
+@needs("node")
+def test_a_node_harness_cannot_read_its_copy_of_the_project(toy, tmp_path):
+    script = "#!/usr/bin/env node\nconsole.log('1.0.0', require('fs').readdirSync(%r))"
+    copy = tmp_path / "node_modules/toy/node_modules/app"
+    write(copy, {"fixed.js": "", "../../cli.js": script % str(copy)})
+    (copy / "../../cli.js").chmod(0o755)
+    files = {"workspace/package.json": '{"name": "app", "scripts": {"test": "node --test"}}'}
+    task(tmp_path, files=files | {"workspace/a.test.js": ""})
+    toy.configure(program="node_modules/toy/cli.js")
+    assert traces(toy.score())[0]["log"] == "1.0.0 []\n"
 
 
 def test_it_fixes_a_mined_task(toy, calc):

@@ -203,6 +203,11 @@ def test_a_mined_task_hides_its_fix_and_can_run_its_tests(set_up, calc):
     done = subprocess.run("python -m pytest -q", shell=True, cwd=tree, env=env, capture_output=True)
     assert b" passed" in done.stdout, done
 
+    # Whatever the agent installs goes into the trial's own copy of the environment.
+    write(tree, {"test_where.py": "import sys\ndef test(): print('prefix', sys.prefix)"})
+    done = subprocess.run("pytest -s", shell=True, cwd=tree, env=env, capture_output=True)
+    assert f"prefix {folder}/environment/1".encode() in done.stdout, done
+
 
 def test_your_custom_agent_is_pinned_and_must_be_the_one_that_ran(set_up, tmp_path):
     write(tmp_path, {"mine.agent.md": "---\nmodel: GPT-9\ntools: [read]\n---\nOnly ever look.\n"})

@@ -12,6 +12,7 @@ from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
 from skillbench.agents.external.adapter import Adapter
 from skillbench.agents.external.briefing import BEHAVIOUR, HarnessInput
 from skillbench.agents.external.custom import CustomAgent
+from skillbench.agents.external.masking import masked
 from skillbench.agents.external.process import (
     FileChangeTracker,
     HarnessProcess,
@@ -64,14 +65,14 @@ class ExternalAgent:
             skill_set = replace(skill_set, forced=True)
         request = assignment.style.frame(assignment.task.statement.strip())
         briefing = HarnessInput(self._adapter, self._custom, skill_set, request)
-        skill_files = briefing.skill_files
+        skill_files, program = briefing.skill_files, masked(self._program, assignment.testbed)
         is_ignored = partial(self._is_ignored, start, _skill_folders(skill_files))
 
         with workdir_for(start, assignment.testbed, skill_files, briefing.instructions) as workdir:
             with self._provider.open(seed, settings.timeout) as server:
                 tracker = FileChangeTracker(workdir.scratch.host / "tree", start, is_ignored)
                 monitor = RequestMonitor(server, tracker, max_steps, settings.max_output_tokens)
-                process = run_harness(self._program, briefing, workdir, settings, monitor)
+                process = run_harness(program, briefing, workdir, settings, monitor)
                 root = str(workdir.scratch.inside / "tree")
                 transcript = self._transcript(process, briefing, root, seed)
             try:

@@ -81,7 +81,13 @@ def run_harness(
         script = _shell_script(program, briefing, scratch, values)
         access = access.model_copy(update={"ports": [*access.ports, proxy.port]})
         finished = workdir.testbed.run(
-            script, scratch, access, env, read=program.read, until=monitor.stopped
+            script,
+            scratch,
+            access,
+            env,
+            read=program.read,
+            hidden=program.hidden,
+            until=monitor.stopped,
         )
         if finished.limit is None:
             monitor.wait_for_answers(CLOSING_SECONDS)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from skillbench.storage import located
 from skillbench.text import one_line
 from skillbench.workspace.consent import require_trusted_python
 from skillbench.workspace.python import interpreters
+from skillbench.workspace.python.interpreters import Interpreter
 from skillbench.workspace.sandbox import Sandbox
 
 _VERSION = re.compile(r"\d+(\.\d+)+([-+]?[0-9A-Za-z]+(\.[0-9A-Za-z]+)*)*+")
@@ -30,6 +32,8 @@ class InstalledHarness:
     read: list[Path]  # what the sandbox must show for it to run
     helpers: dict[str, Path]  # other programs to put on its PATH
     version: str
+    python: Interpreter | None = None  # that runs it, if it is a Python script
+    hidden: Sequence[Path] = ()  # inside `read`
 
     @classmethod
     def find(
@@ -44,7 +48,7 @@ class InstalledHarness:
                 f"{name} needs {wanted}, which is not installed. {install}, or set `program` "
                 f"under {table}."
             )
-        argv, read = _command_and_files(Path(found).resolve(), root)
+        argv, read, python = _command_and_files(Path(found).resolve(), root)
         for path in (located(path, root) for path in adapter.read):
             if not path.exists():
                 raise SkillbenchError(f"`read` under {table} names {path}, which does not exist.")
@@ -69,10 +73,12 @@ class InstalledHarness:
                 f"{found} did not give its version ({said}). If it is a shim, or needs other "
                 f"files, set `program` or `read` under {table}."
             )
-        return cls(adapter, argv, read, helpers, version[0][:60])
+        return cls(adapter, argv, read, helpers, version[0][:60], python)
 
 
-def _command_and_files(program: Path, root: Path) -> tuple[list[str], list[Path]]:
+def _command_and_files(
+    program: Path, root: Path
+) -> tuple[list[str], list[Path], Interpreter | None]:
     """A script's interpreter is looked up now, because the PATH in the sandbox is the task's."""
     with program.open("rb") as file:
         head = file.read(2048).decode(errors="replace")
@@ -84,15 +90,16 @@ def _command_and_files(program: Path, root: Path) -> tuple[list[str], list[Path]
     elif (shebang := _ENV_SHEBANG.match(head)) and (runner := shutil.which(shebang[1])):
         if not shebang[1].startswith("python"):
             real = Path(runner).resolve()
-            return [str(real), *shebang[2].split(), str(program)], files + _with_libraries(real)
+            argv = [str(real), *shebang[2].split(), str(program)]
+            return argv, files + _with_libraries(real), None
         python = runner
     if python is None or not os.path.exists(python):
-        return [str(program)], files
+        return [str(program)], files, None
     require_trusted_python(Path(python).absolute(), root)
     interpreter = interpreters.describe(Path(python))
     files += interpreter.folders([Path.home(), root.resolve()])
     # Without -I it could import the task's own copy of a package, such as click, from PYTHONPATH.
-    return [str(interpreter.python), "-I", str(program)], files
+    return [str(interpreter.python), "-I", str(program)], files, interpreter
 
 
 def _with_libraries(program: Path) -> list[Path]:

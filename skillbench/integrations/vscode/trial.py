@@ -21,6 +21,7 @@ from skillbench.integrations.otel.chat import ImportedChat, briefing_for
 from skillbench.integrations.otel.conversation import TracedConversation, conversations_in
 from skillbench.integrations.otel.grading import ImportedTrial, ServedModel
 from skillbench.integrations.otel.spans import Telemetry
+from skillbench.integrations.vscode.environment import COPIES, populate_with_copy
 from skillbench.integrations.vscode.profile import DATABASE, EVENTS, LAUNCHER, NAME, TREE, files_for
 from skillbench.project import Project
 from skillbench.runs.prepare import OpenedTask
@@ -31,12 +32,11 @@ from skillbench.storage import Stored
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable
-from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import start_repository, write_tree
 
 SPEC_FILE = "trial.json"
 FLUSH_SECONDS = 12  # VS Code writes its file in batches, 5 seconds apart
-_GENERATED = (TREE, "home", "support", "profile", "extensions", "hooks", EVENTS, LAUNCHER)
+_GENERATED = (TREE, COPIES, "home", "support", "profile", "extensions", "hooks", EVENTS, LAUNCHER)
 
 
 class TrialSpec(Stored):
@@ -88,7 +88,7 @@ class TrialFolder:
         self, task: Task, skill_set: SkillSet, opened: OpenedTask, served: ServedModel
     ) -> None:
         briefing = self._briefing(task, skill_set)
-        folder, environment = self.folder, opened.testbed.environment
+        folder = self.folder
         for name in (TREE, "home", "support"):
             (folder / name).mkdir(parents=True)
         skill_files, instructions = briefing.skill_files, briefing.instructions
@@ -96,11 +96,7 @@ class TrialFolder:
         write_tree(tree, folder / TREE)
         start_repository(tree, folder / TREE)
 
-        scratch = Scratch(folder, folder)  # there is no sandbox, so paths are the same inside
-        environment.populate(scratch)
-        env = environment.variables(scratch)
-        path = [env.get("PATH"), *environment.programs, "${env:PATH}"]
-        env["PATH"] = os.pathsep.join(map(str, filter(None, path)))
+        env = populate_with_copy(opened.testbed.environment, folder)
         write_tree(files_for(folder, self.title, briefing, served, env), folder)
         self.spec.write(folder / SPEC_FILE)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from miners.languages import project_folder
 from miners.manifests import json_at
-from miners.tree import Blob, Tree, parents, subtree
+from miners.tree import Blob, Tree, is_safe, parents, subtree
 from skillbench.storage import cache_dir
 from skillbench.workspace.environments.base import Environment
 from skillbench.workspace.environments.cache import SetupError, run_tool
@@ -43,6 +43,10 @@ class JavaScriptEnvironment(Environment):
         self._folders = dict.fromkeys([spec.folder, self._root])
         files = _inputs(subtree(tree, self._root))
         self._members = [posixpath.dirname(p) for p in files if p.endswith("package.json")]
+        names = (
+            json_at(files, posixpath.join(m, "package.json")).get("name") for m in self._members
+        )
+        self.packages = [name for name in names if isinstance(name, str) and is_safe(name)]
         facts = run_tool(["node", "-p", "process.version + ' ' + process.execPath"], Path("/"))
         version, _, path = facts.strip().partition(" ")
         is_locked = files.keys() & {*_NPM_LOCKS, _PNPM_LOCK}
