@@ -31,13 +31,15 @@ def redacted(result: TrialResult, setup: TaskSetup) -> TrialResult:
     if not redactor.secrets:
         return result
     start: Tree = {}
+    solved: Tree = {}
     with suppress(TrialError):
-        start = setup.open().start
+        opened = setup.open()
+        start, solved = opened.start, opened.trees.after if opened.trees else {}
 
     @cache
     def is_public(text: str) -> bool:
         data = _encode(text)
-        return any(data in blob.read() for blob in start.values())
+        return any(data in blob.read() for blob in (*start.values(), *solved.values()))
 
     redact = partial(redactor.redact, is_public=is_public)
     trace, changes = _trace(result.trace, redact), result.attempt().changes

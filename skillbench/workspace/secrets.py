@@ -15,7 +15,7 @@ MIN_VALUE, MIN_PASSWORD = 8, 5  # characters; anything shorter is too common to 
 MIN_PIECE = 8  # of a key, wherever in it the piece starts
 MIN_END, MAX_END = 4, 80  # of a value's start or end, beside a mark such as `...`
 
-_CREDENTIAL_NAME = re.compile(r"(?i)passw|secret|credential|(key|token|pass|_pwd|auth|salt)(_|$)")
+_CREDENTIAL_NAME = re.compile(r"(?i)passw|secret|credential|(key|token|pass|_pwd?|auth|salt)(_|$)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:(\S+)@|(?i:password|pwd|token|key)=([^\s&;]+)")
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}")
 _WORDS = re.compile(r"[A-Z]?[a-z_. -]*|[A-Z_]*")
@@ -26,7 +26,17 @@ _SETTING = re.compile(
     r"""|\b(?P<name>\w+)["']?[ \t]*[=:][ \t]*(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"'{\[]+)"""
 )
 _DUMMIES = {"password", "postgres", "changeme", "secret", "admin", "dummy", "example", "false"}
-_DUMMIES |= {"testing", "ollama", "lm-studio", "not-needed"}
+_DUMMIES |= {
+    "testing",
+    "ollama",
+    "lm-studio",
+    "not-needed",
+    "development",
+    "production",
+    "localhost",
+}
+
+_Ends = dict[str, list[tuple[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -46,11 +56,11 @@ def secrets_given(access: Access) -> Iterator[Secret]:
 
 
 def secrets_in_file(text: str) -> Iterator[Secret]:
-    """The values in a file such as `.env`, apart from plain words such as `development`."""
+    """The values in a file such as `.env`."""
     for found in _SETTING.finditer(text):
         name, value = found["name"] or "SECRET", found["line"] or found["value"].strip("\"',")
         yield from credentials([(name, value)])
-        if len(value) >= MIN_VALUE and not _WORDS.fullmatch(value):
+        if len(value) >= MIN_VALUE and value.lower() not in _DUMMIES:
             yield Secret(name, value)
 
 
@@ -100,16 +110,22 @@ class Redactor:
                 is_word = len(value) < 2 * MIN_VALUE and (value.isalpha() or value.isdecimal())
                 pattern = rf"\b{value}\b" if is_word else re.escape(value)
                 yield from ((*found.span(), name) for found in re.finditer(pattern, text))
-        pieces, (heads, tails) = self._pieces, self._ends
+        pieces = self._pieces
         for start in range(len(text) if pieces else 0):
             if (piece := text[start : start + MIN_PIECE]) in pieces:
                 yield start, start + MIN_PIECE, pieces[piece]
-        for start, end in (cut.span() for cut in _CUT.finditer(text)):
-            for size in range(MIN_END, MAX_END + 1):
-                if size <= start and (head := text[start - size : start]) in heads:
-                    yield start - size, start, heads[head]
-                if len(tail := text[end : end + size]) == size and tail in tails:
-                    yield end, end + size, tails[tail]
+        for cut in _CUT.finditer(text):
+            yield from self._ends_beside(text, *cut.span())
+
+    def _ends_beside(self, text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+        """What is left of a value when pytest or a server puts a mark in place of its middle."""
+        heads, tails = self._ends
+        for head, name in heads.get(text[max(start - MIN_END, 0) : start], ()):
+            if text.endswith(head, 0, start):
+                yield start - len(head), start, name
+        for tail, name in tails.get(text[end : end + MIN_END], ()):
+            if text.startswith(tail, end):
+                yield end, end + len(tail), name
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
@@ -126,16 +142,21 @@ class Redactor:
         }
 
     @cached_property
-    def _ends(self) -> tuple[dict[str, str], dict[str, str]]:
-        """What is left of a value when pytest or a server leaves out its middle."""
-        sizes, values = range(MIN_END, MAX_END + 1), self._spellings.items()
-        heads = {value[:size]: name for value, name in values for size in sizes}
-        return heads, {value[-size:]: name for value, name in values for size in sizes}
+    def _ends(self) -> tuple[_Ends, _Ends]:
+        """Each value's starts and ends, by the characters that would touch the mark."""
+        heads: _Ends = {}
+        tails: _Ends = {}
+        for value, name in self._spellings.items():
+            for size in range(MIN_END, min(len(value), MAX_END) + 1):
+                head, tail = value[:size], value[-size:]
+                heads.setdefault(head[-MIN_END:], []).append((head, name))
+                tails.setdefault(tail[:MIN_END], []).append((tail, name))
+        return heads, tails
 
     @cached_property
     def _pieces(self) -> dict[str, str]:
         """Every piece of a key that could not be a piece of ordinary text."""
-        pieces = {}
+        pieces: dict[str, str] = {}
         for secret in self.secrets:
             is_place = "://" in secret.value or os.path.exists(secret.value)
             is_key = _CREDENTIAL_NAME.search(secret.name) and not is_place

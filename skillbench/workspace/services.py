@@ -19,6 +19,7 @@ from skillbench.errors import TrialError
 from skillbench.storage import MB, cache_dir, digest, located
 from skillbench.text import one_line
 from skillbench.workspace import process
+from skillbench.workspace.secrets import Redactor, credentials, secrets_given
 
 CONNECT_TIMEOUT = 5  # seconds
 
@@ -82,7 +83,9 @@ def after_reset(settings: TestSettings, root: Path) -> Iterator[None]:
             contained=True,  # so that a server which it restarts is not killed
         )
         if finished.exit_code:
-            said = one_line(without_credentials(finished.output)[-400:], 400)
+            known = [*secrets_given(settings), *credentials(os.environ.items())]
+            output = Redactor().including(known).redact(finished.output)
+            said = one_line(without_credentials(output)[-400:], 400)
             raise ServiceError(
                 f"`tests.reset` failed ({said or f'exit code {finished.exit_code}'}). "
                 "Check that command, and that its service is running."

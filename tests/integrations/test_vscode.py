@@ -24,7 +24,7 @@ AT_THE_STOP = "DELETE FROM spans WHERE parent_span_id IS NULL OR name = 'execute
 @pytest.fixture
 def serving(tmp_path):
     """Starts a real `serve`, in front of a model with the name that the recordings have."""
-    with scripted() as model:
+    with scripted("scripted") as model:
         yield lambda **settings: skillbench.serve(
             f"scripted@{model.url}", root=tmp_path, **{"port": 0, "context": 32768} | settings
         )

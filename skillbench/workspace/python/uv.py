@@ -117,7 +117,8 @@ class Uv:
         own = [value for name, value in os.environ.items() if re.match("UV_.*(INDEX|LINKS)", name)]
         named = list(paths_in(" ".join([*own, *_index_variables([]).values(), *home.values()])))
         users = [*named, *(store for path in named for store in _stores_of(path))]
-        projects = filter(_holds_packages, paths_in(" ".join([*self.indexes, *requirements])))
+        places = re.sub(r"(git\+file:\S+)@\S+", r"\1", " ".join([*self.indexes, *requirements]))
+        projects = filter(_holds_packages, paths_in(places))
         return self.installer.run(
             [str(program), *_PLAIN, *arguments],
             folder,
