@@ -10,6 +10,7 @@ from pathlib import Path
 from skillbench.config import RESULTS, SUITE, Config
 from skillbench.cpus import usable_cpus
 from skillbench.executor import Executor, Job, Result, in_threads
+from skillbench.storage import located
 from skillbench.tasks.suite import Suite
 from skillbench.text import StrPath
 from skillbench.workspace import consent
@@ -97,6 +98,14 @@ class Project:
 
     def host(self, repository: Path) -> Host:
         """What every run of this repository's tests shares."""
-        tests, install = self.config.tests, self.config.install
-        new = Host(tests, self.sandbox, self.root, repository, known=self.redactor, install=install)
+        config = self.config
+        new = Host(
+            config.tests,
+            self.sandbox,
+            self.root,
+            repository,
+            known=self.redactor,
+            install=config.install,
+            opened_to_agents=[located(path, self.root) for path in config.agent.read],
+        )
         return self._hosts.setdefault(repository, new)

@@ -1,6 +1,7 @@
 """What all the testbeds of one command share: settings, the sandbox, caches and threads."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ class Host:
     bytecode: BytecodeStore = field(default_factory=BytecodeStore)
     known: Redactor = field(default_factory=Redactor)  # for the secrets from outside `settings`
     install: InstallSettings = field(default_factory=InstallSettings)
+    opened_to_agents: Sequence[Path] = ()
 
     @property
     def installer(self) -> Installer:

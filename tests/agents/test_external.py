@@ -114,6 +114,14 @@ def test_its_own_copy_of_the_project_runs_but_cannot_be_read(toy, calc, tmp_path
     assert [trace["calls"][0]["result"] for trace in traces(path)] == ["searched"]
 
 
+def test_a_command_cannot_copy_the_fix_from_an_opened_environment(sandbox, calc, tmp_path):
+    copy = tmp_path / "tools/agent/lib/python3.12/site-packages/calc/__init__.py"
+    write(copy.parent, {copy.name: (calc.path / "src/calc/__init__.py").read_text()})
+    write(calc.path, {".bench/config.toml": f"[agent]\nread = ['{tmp_path}/tools']"})
+    run = skillbench.score(root=calc.path, tasks=[calc.add], agent_cmd=f"cp {copy} src/calc; true")
+    assert column(rows(run), "failure_mode") == [("no edit",)]
+
+
 @needs("node")
 def test_a_node_harness_cannot_read_its_copy_of_the_project(toy, tmp_path):
     script = "#!/usr/bin/env node\nconsole.log('1.0.0', require('fs').readdirSync(%r))"

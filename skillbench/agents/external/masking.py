@@ -7,7 +7,7 @@ from pathlib import Path
 
 from skillbench.agents.external.program import InstalledHarness
 from skillbench.workspace.environments.cache import run_tool
-from skillbench.workspace.python.interpreters import Interpreter
+from skillbench.workspace.python.interpreters import Interpreter, copies_under
 from skillbench.workspace.testbed import Testbed
 
 _START = (
@@ -19,7 +19,9 @@ _START = (
 def masked(harness: InstalledHarness, testbed: Testbed) -> InstalledHarness:
     names, python = list(testbed.environment.packages), harness.python
     if python is None:
-        return replace(harness, hidden=_node_copies(harness, names))
+        return replace(
+            harness, hidden=[*_node_copies(harness, names), *copies_under(harness.read, names)]
+        )
     if not (copies := python.copies_of(names)):
         return harness
     # The harness may need the package, as aider needs click. So it gets one with no source.

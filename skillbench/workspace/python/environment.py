@@ -28,7 +28,8 @@ class PythonEnvironment(Environment):
         self._own_names = {project.top_level(p) for project in self._projects for p in tree}
         self.packages = [name for project in self._projects for name in project.packages]
         self.read = interpreter.folders([Path.home(), host.repository])
-        self.hidden = interpreter.copies_of(self.packages)
+        opened = interpreters.copies_under(host.opened_to_agents, self.packages)
+        self.hidden = [*interpreter.copies_of(self.packages), *opened]
         self.programs = [interpreter.python.parent]
         self._is_pytest = spec.runner == "pytest"
         private = [host.repository, *self.hidden]

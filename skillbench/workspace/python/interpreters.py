@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -86,13 +86,24 @@ class Interpreter(Record):
         """Installed copies of the project, which may be newer than a task and hold its answer."""
         sites = {*self.sites, *Path("/usr/lib").glob("python3*/*-packages")}
         sites |= set(Path("/usr/local/lib").glob("python3*/*-packages"))
-        return [
-            path
-            for site in sorted(sites)
-            for name in (package.replace(".", "/") for package in packages)
-            for path in (site / name, site / f"{name}.py", *site.glob(f"__pycache__/{name}.*"))
-            if path.exists()
-        ]
+        return _copies_in(sites, packages)
+
+
+def copies_under(folders: Iterable[Path], packages: Sequence[str]) -> list[Path]:
+    """Copies of the project in any environment that is, or is directly in, one of `folders`."""
+    patterns = ("lib/*/site-packages", "*/lib/*/site-packages")
+    sites = {site for folder in folders for pattern in patterns for site in folder.glob(pattern)}
+    return _copies_in(sites, packages)
+
+
+def _copies_in(sites: set[Path], packages: Sequence[str]) -> list[Path]:
+    return [
+        path
+        for site in sorted(sites)
+        for name in (package.replace(".", "/") for package in packages)
+        for path in (site / name, site / f"{name}.py", *site.glob(f"__pycache__/{name}.*"))
+        if path.exists()
+    ]
 
 
 def best_for(project: PythonProject, day: date) -> Interpreter:
