@@ -15,7 +15,9 @@ from skillbench.workspace.testbed import Testbed
 
 TIMED_OUT = Setback("limit", "agent timed out", "Raise `agent.timeout` in the config.")
 TOO_LONG = Setback("limit", "prompt too long", "Raise --context, or shorten the skill.")
-CONTEXT_TOO_SMALL = Setback("error", "context too small", TOO_LONG.detail)
+CONTEXT_TOO_SMALL = Setback(
+    "error", "context too small", "Raise --context, and an endpoint's own, or shorten the skill."
+)
 OUT_OF_TOKENS = Setback("limit", "out of tokens", "Raise `agent.max_output_tokens`.")
 
 

@@ -4,6 +4,7 @@ Its model can't be seen, so this goes by how the command ended and by what it pr
 """
 
 import re
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from skillbench.workspace.process import Finished
 AT_ONCE = 10  # seconds, which is too little for a model to try a task and give up
 LAST_LINES = 6  # of each stream. An error is often followed by advice, or spread over lines
 MAX_MESSAGE = 500  # characters. Longer output, with exit code 0, is a reply
+_KILLED = (128 + signal.SIGKILL, 128 + signal.SIGSEGV, 128 + signal.SIGABRT)  # as a shell puts it
 
 # How programs say that they can't use their model.
 _NO_SERVICE = re.compile(
@@ -63,7 +65,7 @@ class Exit:
             remedy = "A program outside /usr needs its folder in `agent.read` in .bench/config.toml"
             return Setback("error", "agent command not found", f"{said}. {remedy}")
         has_replied = finished.output.strip() and not _COMPLAINT.search("\n".join(self._last_lines))
-        if finished.seconds < AT_ONCE and not has_replied:
+        if code in _KILLED or (finished.seconds < AT_ONCE and not has_replied):
             return Setback("error", "agent crashed", failed.detail)
         return failed
 

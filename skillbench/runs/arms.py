@@ -9,7 +9,9 @@ from skillbench.agents.edit.agent import EditAgent
 from skillbench.agents.edit.prompt import SKILL_RESERVE
 from skillbench.errors import SkillbenchError
 from skillbench.models.address import require_one_host_a_key
+from skillbench.models.answers import MIN_CONTEXT
 from skillbench.runs.agents import ChosenAgents, Solver
+from skillbench.runs.models import RunModel
 from skillbench.runs.options import Options
 from skillbench.runs.prepare import PreparedTask
 from skillbench.runs.run import Run
@@ -67,7 +69,7 @@ class Arm:
         return attempt
 
     def _lacked_room(self, transcript: Transcript) -> bool:
-        """Whether the context overflowed with what we put in it, rather than with the model's work.
+        """Whether the context overflowed through the set-up, rather than through the model's work.
 
         Our own agents drop old steps, so only a harness can fill the context with those.
         """
@@ -78,7 +80,7 @@ class Arm:
         model, calls = self.solver.model, transcript.calls or []
         loaded = [s.text for s in self.skill_set.skills if s.name in transcript.skills_loaded]
         is_long = sum(map(model.count, loaded)) > model.chat.settings.prompt_room * SKILL_RESERVE
-        return is_long or bool(calls and calls[-1].loaded)
+        return is_long or bool(calls and calls[-1].loaded) or _should_have_fitted(transcript, model)
 
     def columns(self) -> dict[str, str]:
         """What the CSV says about this arm, the same in each of its rows."""
@@ -107,6 +109,15 @@ class ArmPlan:
     def build(self, run: Run) -> list[Arm]:
         require_one_host_a_key(run.options.model_names)
         return _cross(self.agents.solvers(run), self.skill_sets, run.options)
+
+
+def _should_have_fitted(transcript: Transcript, model: RunModel) -> bool:
+    """Whether the prompt that a server refused was within the context that it is meant to have."""
+    *earlier, refused = transcript.turns
+    read = (earlier[-1].prompt_tokens or 0) if earlier else 0
+    # The refused prompt is stored without the start that it shares with the one before.
+    most = read + 2 * model.count(refused.prompt)
+    return read >= MIN_CONTEXT and most <= model.chat.settings.prompt_room
 
 
 def _cross(

@@ -93,6 +93,7 @@ UNAVAILABLE, CRASHED = ("error", "agent's model unavailable"), ("error", "agent 
         ("echo Starting; python3 -c 'import absent'", CRASHED),
         ("echo 'Bitte anmelden' >&2; exit 1", CRASHED),
         ("exit 22", CRASHED),
+        ("echo Thinking; sh -c 'kill -KILL $$'", CRASHED),
         ("echo 'I could not work it out.'; exit 1", ("failed", "agent command failed")),
         (
             "echo 'Retried after error 429' >&2; echo 'No idea.'",

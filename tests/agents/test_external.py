@@ -27,7 +27,7 @@ from skillbench.storage import cache_dir
 from skillbench.tasks.trace import Call
 
 from helpers import COMMAND, cli, column, needs, rows, skill, task, traces, write
-from scripted import HANG, says, scripted, use
+from scripted import HANG, rendered, says, scripted, use
 
 RECORDED = Path(__file__).parent.parent / "fixtures/harnesses"
 OUTPUTS = {name: Adapters({}).find(name)[1].output for name in SHIPPED}
@@ -492,6 +492,13 @@ def test_a_servers_fault_is_not_held_against_a_harness(toy, tmp_path, reply, det
     task(tmp_path, statement="Do the job. " * 1000)
     (row,) = rows(toy.score(reply))
     assert (row["outcome"], detail in row["detail"]) == ("error", True)
+
+
+@pytest.mark.parametrize(("read", "outcome"), [(3900, "error"), (7900, "limit")])
+def test_an_overflow_is_the_models_only_if_it_had_the_whole_context(toy, read, outcome):
+    first, _ = rendered("completions", use("bash", command="ls"))
+    first["usage"]["prompt_tokens"] = read
+    assert rows(toy.score((200, json.dumps(first)), OVERFLOW))[0]["outcome"] == outcome
 
 
 def test_a_skill_that_fills_the_context_is_not_held_against_a_harness(toy, tmp_path):
