@@ -28,7 +28,6 @@ class Candidate:
     selections: list[list[str]]  # sets of test modules to try, best first; an empty set means all
     size: int  # source lines added and removed
     type: str  # one of `tags.TYPES`
-    quotes_fix: bool  # whether the message gives away a line of the fix
     renamed: dict[str, str] = field(default_factory=dict)  # path in `base` -> path in `commit`
     patch: list[str] = field(default_factory=list)  # a diff's lines, if the change was imported
 
@@ -73,11 +72,9 @@ def split(history: History, commit: Commit, old: Tree, new: Tree) -> Candidate |
             return Skipped(commit.id, "a changed path is not UTF-8", ascii(path))
 
     size = 0
-    added_lines: list[str] = []
     for path in source:
         before, after = _lines(path, old.get(path)), _lines(path, new.get(path))
         size += _changed_lines(before, after) or 1  # a binary file or a mode counts as a line
-        added_lines += {line.strip() for line in after} - {line.strip() for line in before}
     message = messages.clean([commit.message, *history.branch_messages(commit)])
     return Candidate(
         commit=commit,
@@ -89,7 +86,6 @@ def split(history: History, commit: Commit, old: Tree, new: Tree) -> Candidate |
         selections=list(filter(None, selections)),
         size=size,
         type=type_tag(message, source, adds_files=any(path not in old for path in source)),
-        quotes_fix=messages.quotes_fix(message, added_lines),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 MAX_MESSAGE = 20_000  # characters read from one message
 MIN_QUOTE = 8  # characters, without spaces
+CUT = "[...]"  # takes the place of a quotation
 
 _ISSUE = r"(?:[\w./-]*\#\d+|gh-\d+|https?://\S+)"
 # Whole lines that git, a forge or a bot wrote, or that say nothing about the change.
@@ -33,6 +34,10 @@ _BOILERPLATE = re.compile(
 )
 _NOISE = re.compile(r" ?\((?:#|gh-)\d+\)| ?\[(?:skip ci|ci skip)\]", re.IGNORECASE)
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_SIGNATURE = re.compile(r"((async|pub|export) )*(def|class|fn|func|function) ")
+_LEAD = re.compile(r"^(return|if|elif|while|raise|[\w. ]+ =) ")
+_CLAUSE_END = re.compile(r"\b(?:return|if|elif|else|while|and|or)\b|&&|\|\|")
+_OPERATOR = re.compile(r"[=(\[<>+*/%&|]| - ")
 
 
 def clean(messages: Iterable[str]) -> str:
@@ -48,17 +53,25 @@ def clean(messages: Iterable[str]) -> str:
     return "\n\n".join(paragraphs.values())
 
 
-def quotes_fix(message: str, added_lines: Iterable[str]) -> bool:
-    """Whether `message` spells out a line of code that the fix adds, however it is spaced.
+def without_quotations(message: str, added: Iterable[str], old_code: str = "") -> str:
+    """Cut from `message` the code that a fix adds, however it is spaced or quoted.
 
-    Comments, signatures, prose and very short lines don't count.
+    That is each whole line or clause of `added`, and any part of one that is set in backticks.
+    Signatures, very short pieces and what `old_code` has already don't count.
     """
-    unspaced = "".join(message.split())
-    for line in added_lines:
-        code = re.sub(r"^(return|if|elif|while|raise) |\s+#.*$", "", line.strip()).rstrip(":,")
-        if code.startswith(("#", "def ", "class ", '"""')) or not re.search(r"[=(\[<>+*/%]", code):
-            continue
-        quotes = ("".join(text.split()) for text in (code, line))
-        if any(len(quote) >= MIN_QUOTE and quote in unspaced for quote in quotes):
-            return True
-    return False
+    lines = [line for line in added if not _SIGNATURE.match(line)]
+    new, old = "\n".join(map(_unspaced, lines)), _unspaced(old_code)
+    pieces = [piece for line in lines for piece in (line, _LEAD.sub("", line))]
+    pieces += [clause for line in lines for clause in _CLAUSE_END.split(line)]
+    pieces += [span for span in re.findall(r"`([^`\n]+)`", message) if _unspaced(span) in new]
+    unspaced = _unspaced(message)
+    quotes = {_unspaced(piece).rstrip(":;,{") for piece in pieces if _OPERATOR.search(piece)}
+    for quote in sorted(quotes, key=lambda quote: (-len(quote), quote)):
+        if len(quote) >= MIN_QUOTE and quote in unspaced and quote not in old:
+            spaced = r"\s*".join("[\"']" if char == '"' else re.escape(char) for char in quote)
+            message = re.sub(spaced, CUT, message)
+    return message
+
+
+def _unspaced(code: str) -> str:
+    return "".join(code.split()).replace("'", '"')

@@ -32,7 +32,6 @@ from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import Testbed
 
-QUOTES_FIX = "message quotes the fix"
 MAX_DEFINITIONS = 30  # that a refactoring adds and removes
 MAX_EXERCISED, MAX_TRIED = 3, 6  # of a refactoring's new functions
 
@@ -72,7 +71,6 @@ class Change:
             mode=self.mode if kind == "fix" else "tests",
             size=candidate.size,
             tags=tags_of(candidate, kind),
-            flags=[QUOTES_FIX] if candidate.quotes_fix and kind == "fix" else [],
             statement=text,
             origin=self.origin.model_copy(update=origin),
             environment=testbed.spec,
@@ -91,10 +89,11 @@ def require_suitable(change: Change, kind: Kind) -> None:
 
 def _fix_tasks(change: Change, testbed: Testbed, tests: Validated) -> list[MinedTask]:
     candidate, trees = change.candidate, change.trees
+    message = statement.without_the_fix(candidate.message, trees)
     if change.mode == "tests":
-        text = statement.with_tests(candidate.message, tests.failures, trees)
+        text = statement.with_tests(message, tests.failures, trees)
     else:
-        text = statement.with_symbols(candidate.message, new_symbols(trees, candidate.source))
+        text = statement.with_symbols(message, new_symbols(trees, candidate.source))
     return [change.task("fix", text, testbed, [tests.oracle])]
 
 

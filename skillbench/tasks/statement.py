@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 from functools import lru_cache
 
-from miners import inline
+from miners import code, inline, messages
 from miners.layout import Role
+from miners.manifests import text_at
 from miners.tree import Tree
 from skillbench.outline import definitions, split_lines
 from skillbench.tasks.trees import Trees
@@ -28,14 +29,25 @@ _ANSWER = (
 )
 
 
+def without_the_fix(message: str, trees: Trees) -> str:
+    """`message`, with any code that it quotes from the true fix cut out."""
+    added, old_code = [], []
+    for path in trees.fix:
+        old, new = text_at(trees.before, path), text_at(trees.after, path)
+        if trees.layout.role(path) is Role.SOURCE and len(old) + len(new) < MAX_COMPARED:
+            added += code.added_lines(path, old, new)
+            old_code += code.lines(path, old)
+    return messages.without_quotations(message, added, "\n".join(old_code))
+
+
 def with_tests(message: str, failures: Mapping[str, str], trees: Trees) -> str:
     """For a `fix` task: the commit's message, then the failing tests and their output."""
     parts = [_message(message) or "Make the failing tests pass."]
     parts.append("These tests fail, and should pass:\n" + _bullets(list(failures), MAX_IDS))
-    if code := _examples((source_of(test, trees.before) for test in failures), MAX_TEST_CODE):
-        parts.append(fenced(code, "python"))
-    elif code := _examples(_new_test_code(trees), MAX_TEST_CODE):
-        parts.append("The tests' new lines:\n" + fenced(code))
+    if shown := _examples((source_of(test, trees.before) for test in failures), MAX_TEST_CODE):
+        parts.append(fenced(shown, "python"))
+    elif shown := _examples(new_test_code(trees), MAX_TEST_CODE):
+        parts.append("The tests' new lines:\n" + fenced(shown))
     if output := describe_failures(failures):
         parts.append("Their output:\n" + fenced(output))
     return "\n\n".join(parts) + "\n"
@@ -105,7 +117,7 @@ def _examples(texts: Iterable[str], limit: int) -> str:
     return "\n\n".join(clip(text, limit) for text in chosen)
 
 
-def _new_test_code(trees: Trees) -> Iterator[str]:
+def new_test_code(trees: Trees) -> Iterator[str]:
     """What the commit added to each test file, for tests that have no Python function to show."""
     for path, blob in trees.after.items():
         is_test = trees.layout.role(path) is Role.TEST

@@ -48,7 +48,7 @@ def test_paths_come_from_trees_and_submodules_are_not_files(repo):
     repo.commit("Use `x = compute(2)`", {"a.py": "x = compute(2)\n", "tests/test_café x.py": ""})
     candidate = examined(repo.path)
     assert (candidate.source, candidate.selections) == (["a.py"], [["tests/test_café x.py"]])
-    assert (candidate.size, candidate.quotes_fix) == (2, True)
+    assert candidate.size == 2
 
 
 @pytest.mark.quick

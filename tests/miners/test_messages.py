@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from miners.messages import clean, quotes_fix
+from miners.code import added_lines
+from miners.messages import clean, without_quotations
 
 pytestmark = pytest.mark.quick
 
@@ -42,15 +43,24 @@ def test_cleaning_keeps_the_prose_and_adds_nothing(before, after):
     assert len(cleaned) <= len(message)
 
 
+LEAP = "return y % 4 == 0 and (y % 100 != 0 or y % 400 == 0)"
+
+
 @pytest.mark.parametrize(
     ("message", "line", "expected"),
     [
-        ("Use `max(0, n-1)` for the index", "    return max(0, n - 1)", True),
-        ("It should `return a + b`", "return a + b", True),
-        ("Clamp the index", "return max(0, n - 1)", False),
-        ("Add parse_date(text)", "def parse_date(text):", False),
-        ("Clamp the index at zero", "Clamp the index at zero", False),  # a docstring's line
+        ("Use `max(0, n-1)` for it", "    return max(0, n - 1)  # clamp", "Use `[...]` for it"),
+        ("It should return a + b.", "return a + b;", "It should [...]."),
+        ("Also check y % 400 == 0", f"{LEAP[:-1]} or z)", "Also check [...]"),
+        ("Add `y % 100 != 0 or y % 400 == 0`", LEAP, "Add `[...]`"),
+        ("Call s.strip('/')", 'path = s.strip("/")', "Call [...]"),
+        (f"Leap years\n\n-old\n+    {LEAP}", LEAP, "Leap years\n\n-old\n+    [...]"),
+        ("`is_old(y)` is wrong", "return is_old(y) or y", None),  # it was there before
+        ("Clamp the index", "return max(0, n - 1)", None),
+        ("Add parse_date(text)", "def parse_date(text):", None),
+        ("Clamp it (at zero)", '"""Index.\n\nClamp it (at zero)\n"""', None),
     ],
 )
-def test_quoting_the_fix(message, line, expected):
-    assert quotes_fix(message, [line]) is expected
+def test_a_quotation_of_the_fix_is_cut(message, line, expected):
+    old = "return is_old(y)"
+    assert without_quotations(message, added_lines("a.py", old, line), old) == (expected or message)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import skillbench
-from skillbench.mining.kinds import QUOTES_FIX
 
 from helpers import BUG, COMMAND, FIX, TEST, Repo, cli, git, mine_one, rows, wait_until, write
 
@@ -54,9 +53,8 @@ def test_a_merge_is_told_in_its_branchs_words(repo):
     repo.commit("Unrelated", {"README.md": "Hello\n"})
     repo.git("merge", "topic", "-m", "Merge pull request #1 from test/topic")
     (task,) = skillbench.mine(repo.path, root=repo.path).tasks
-    assert task.statement.startswith("Test that f is two\n\nJust `return 1 + 1`\n\nThese tests")
+    assert task.statement.startswith("Test that f is two\n\nJust `[...]`\n\nThese tests")
     assert task.tests.fail_to_pass == ["tests/test_café x.py::test_f"]
-    assert task.flags == [QUOTES_FIX]
 
 
 def test_message_mode_hides_the_tests_and_names_what_they_need(repo, sandbox):

@@ -28,10 +28,22 @@ _TEST_SCRIPT = re.compile(
 )
 _NOT_A_TEST_RUN = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b")
 _COVERAGE_TOOL = re.compile(r"\b(c8|nyc) (?!-)")
-# Coverage, watching and other reporters would slow a run, never end it, or replace our report.
+_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
+# These would slow a run, never end it, cut it short, rewrite snapshots or replace our report.
+# Each goes with its values, which the tool would otherwise take for the names of test files.
 _UNWANTED_OPTION = re.compile(
-    r"\s(--(experimental-test-)?coverage\S*|--watch\w*|--ui|--bail(=\S+)?"
-    r"|(-R|--(test-)?reporters?(-destination)?)[= ]\S+)(?!\S)"
+    rf"""\s(
+      (--(experimental-test-)?coverage(\.enabled)? | --collect-?[cC]overage | --watch(-?[aA]ll)?
+        | --ui | -u | --(test-)?update(-?[sS]napshots?)? | -o | --only-?[cC]hanged
+      ) (=\S+ | \s+(true|false))?
+    | --bail (=\S+ | \s+(\d+|true|false))?
+    | (-R | --(test-)?reporter(-destination|-options?)? | --output-?[fF]ile(\.\w+)?
+        | --changed-?[sS]ince | --(test-)?shard
+      ) (=|\s+){_VALUE}
+    | --reporters ((=|\s+)(?!-){_VALUE})+
+    | --changed ((=|\s+)(?!-){_VALUE})?
+    )(?!\S)""",
+    re.VERBOSE,
 )
 
 _NODE_REPORTER = "node_reporter.mjs"
