@@ -13,7 +13,15 @@ _DOCSTRING = r"""^[ \t]*+r?(?:\"{3}.*?(?:\"{3}|\Z)|'{3}.*?(?:'{3}|\Z))"""
 _FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
 _WITH_HASHES = re.compile(rf"(?P<prose>\#[^\n]*|{_DOCSTRING}) | {_CODE}", _FLAGS)
 _WITH_SLASHES = re.compile(rf"(?P<prose>//[^\n]*|/\*.*?(?:\*/|\Z)) | {_CODE}", _FLAGS)
+_CODE_FILE = re.compile(
+    r"\.(pyi?|pyx|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|php|cs|[ch](c|pp)?|exs?"
+    r"|lua|p[lm]|dart|(ba)?sh)$"
+)
 _SLASHES_COMMENT = re.compile(r"\.([cm]?[jt]sx?|go|rs|java|kt|scala|swift|php|cs|[ch](c|pp)?)$")
+
+
+def is_code(path: str) -> bool:
+    return bool(_CODE_FILE.search(path))
 
 
 def tokens(path: str, text: str) -> list[str]:

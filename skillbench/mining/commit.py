@@ -1,6 +1,6 @@
 """How one commit becomes tasks, on this machine or on a cluster's worker. Nothing is saved here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from miners.candidates import Candidate, Skipped
@@ -44,6 +44,11 @@ def tasks_from_commit(finder: EnvironmentFinder, job: CommitJob) -> list[MinedTa
 
     # Two trees with the same tests: one with the change to the source, and one without.
     trees = Trees.build(finder.history, origin)
+    if given := [path for path in origin.source if path in trees.given]:  # then the agent sees them
+        source = [path for path in origin.source if path not in given]
+        candidate = replace(candidate, source=source, tests=candidate.tests + given)
+        origin = origin.model_copy(update={"source": source, "given": given})
+        trees = Trees.build(finder.history, origin)
     change = kinds.Change(candidate, origin, trees, job.miner, job.mode)
 
     # An environment in which the tests run, and the tests that fail without the change and pass

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import SequenceMatcher, unified_diff
 from itertools import chain, zip_longest
 
 from miners.layout import Role
+from skillbench.diffs import Opcode, opcodes
 from skillbench.mining.rewrites import Rewrite, rewrites_of
 from skillbench.outline import Definition, Function, definitions, lines_of, parse, split_lines
 from skillbench.tasks.task import Fault, Splice
@@ -105,9 +105,24 @@ def _without_unshared_prose(text: str, other: str) -> list[str]:
     return [lines[number] for number in sorted(lines)]
 
 
+def _groups(old: list[str], new: list[str]) -> list[list[Opcode]]:
+    """The steps of each hunk, with the unchanged lines around it."""
+    steps = opcodes(old, new)
+    groups: list[list[Opcode]] = [[]]
+    for index, (tag, a, b, c, d) in enumerate(steps):
+        is_inner = 0 < index < len(steps) - 1
+        if tag != "equal" or (is_inner and b - a <= 2 * CONTEXT):
+            groups[-1].append((tag, a, b, c, d))
+            continue
+        kept = min(b - a, CONTEXT)
+        groups[-1].append((tag, a, a + kept, c, c + kept))
+        groups.append([(tag, b - kept, b, d - kept, d)])
+    return [group for group in groups if any(step[0] != "equal" for step in group)]
+
+
 def _hunks(old: list[str], new: list[str]) -> Iterator[range]:
     """The lines of `new` in each hunk that changes more than blank lines."""
-    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT):
+    for group in _groups(old, new):
         changed = (x for tag, a, b, c, d in group if tag != "equal" for x in old[a:b] + new[c:d])
         if any(map(str.strip, changed)):
             yield range(group[0][3], group[-1][4])
@@ -172,8 +187,8 @@ def _rewritten(files: Files, decoys: Sequence[_Decoy]) -> Files:
 def _faults(sound: Files, faulty: Files) -> Iterator[Fault]:
     """Each hunk that undoes the fix, widened to the functions that it changes."""
     for path, lines in faulty.items():
-        opcodes = SequenceMatcher(None, sound[path], lines).get_opcodes()
-        edits = [range(c - (c == d), d + (c == d)) for tag, _, _, c, d in opcodes if tag != "equal"]
+        steps = opcodes(sound[path], lines)
+        edits = [range(c - (c == d), d + (c == d)) for tag, _, _, c, d in steps if tag != "equal"]
         for hunk in _hunks(sound[path], lines):
             inside = [edit for edit in edits if _overlap(edit, hunk)]
             homes = [f for f in _functions(lines) if any(_overlap(f.lines, e) for e in inside)]
@@ -186,11 +201,23 @@ def _diff(trees: Trees, old: Files, new: Files, faults: list[Fault]) -> Diff:
     text: list[str] = []
     splices: list[Splice] = []
     for path in sorted(new):
-        text += unified_diff(old[path], new[path], f"a/{path}", f"b/{path}", n=CONTEXT, lineterm="")
-        matcher = SequenceMatcher(None, split_lines(trees.after[path].text()), new[path])
+        text += _unified(path, old[path], new[path])
         splices += (
             Splice(path=path, start=a, stop=b, lines=new[path][c:d])
-            for tag, a, b, c, d in matcher.get_opcodes()
+            for tag, a, b, c, d in opcodes(split_lines(trees.after[path].text()), new[path])
             if tag != "equal"
         )
     return Diff("\n".join(text), splices, faults)
+
+
+def _unified(path: str, old: list[str], new: list[str]) -> Iterator[str]:
+    def lines(start: int, stop: int) -> str:
+        return str(stop) if stop - start == 1 else f"{start + (start < stop)},{stop - start}"
+
+    if groups := _groups(old, new):
+        yield from (f"--- a/{path}", f"+++ b/{path}")
+    for group in groups:
+        yield f"@@ -{lines(group[0][1], group[-1][2])} +{lines(group[0][3], group[-1][4])} @@"
+        for tag, a, b, c, d in group:
+            yield from ((" " if tag == "equal" else "-") + line for line in old[a:b])
+            yield from ("+" + line for line in new[c:d] if tag != "equal")

@@ -55,6 +55,9 @@ def _refuse_compiled_code(testbed: Testbed, source: list[str]) -> None:
 
 def _find_targets(testbed: Testbed, trees: Trees, selection: Selection, after: Report) -> Validated:
     before, targets = _without_the_change(testbed, trees, selection, after)
+    if targets and targets <= after.redacted:
+        raise Rejected("the failing tests' names hold a secret", min(targets))
+    targets -= after.redacted
     if not targets:
         if after.uncollected and selection.files:  # in a whole suite, it may be unrelated
             raise explain(after, testbed)
@@ -84,7 +87,9 @@ def _find_targets(testbed: Testbed, trees: Trees, selection: Selection, after: R
 
     oracle = TestsOracle(
         fail_to_pass=sorted(targets),
-        pass_to_pass=sorted((before.passed & after.passed & again.passed) - unstable),
+        pass_to_pass=sorted(
+            (before.passed & after.passed & again.passed) - unstable - after.redacted
+        ),
         blocked=_blocked(testbed, trees, targets, before),
         unstable=sorted(unstable),
     )
@@ -100,7 +105,7 @@ def validate_unchanged(
     before, targets = _without_the_change(testbed, trees, selection, after)
     if targets:
         raise Rejected(CHANGES_BEHAVIOUR, min(targets))
-    passing = after.passed & before.passed
+    passing = (after.passed & before.passed) - after.redacted
     for tree in (trees.after, trees.before):
         passing &= testbed.test(tree, selection).passed
     if not passing:

@@ -55,6 +55,13 @@ class Verdict:
         output = clip("\n\n".join(f"{test}\n{text}" for test, text in broken.items()), MAX_OUTPUT)
         return cls("failed", 0.0, "broke other tests", detail, output, regression_scope=scope)
 
+    @classmethod
+    def of_red_command(cls, report: Report, scope: str) -> "Verdict":
+        """The known tests pass, but the project's test command as a whole does not."""
+        detail = f"the test command exits {report.exit_code}: {report.complaint()}"
+        output = clip(report.output, MAX_OUTPUT)
+        return cls("failed", 0.0, "test command fails", detail, output, regression_scope=scope)
+
 
 class Grader(Protocol):
     """Grades attempts at one task. Making one raises `StaleTask` if the task is unsound here."""

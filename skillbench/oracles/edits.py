@@ -4,18 +4,23 @@ An agent could pass any test by editing the test or its settings, so such edits 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Container, Set
 from dataclasses import dataclass, replace
 
 from miners import inline
+from miners.doctests import with_doctests_of, with_lost_doctests
 from miners.layout import Layout, Role
-from miners.tree import Changes, Tree, overlay
+from miners.support import Support
+from miners.tree import Blob, Changes, Tree, overlay
 from skillbench.oracles.base import Verdict
+from skillbench.oracles.forgery import FORGED, is_forged
 from skillbench.oracles.regressions import Regressions, SuiteTimeLimit
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt
 from skillbench.tasks.trees import Trees
+from skillbench.text import some
+from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import Testbed
 
 
@@ -24,7 +29,7 @@ class SourceFilter:
     """Lets edits to source code and docs through, and keeps everything else as the task has it."""
 
     start: Tree  # what the edits are applied to
-    inline_tests: Tree  # the files whose inline tests replace any that the agent wrote
+    solved: Tree  # with the true change. Its inline tests and doctests replace the agent's
     protected: Container[str]  # tests' files that would otherwise pass for source
     known: Container[str]  # the task's own files
     layout: Layout
@@ -38,12 +43,19 @@ class SourceFilter:
         # A new file must not stand in for a module that the tests rely on, such as `pytest.py`.
         return path in self.known or not self.testbed.environment.shadows(path)
 
-    def allowed(self, changes: Changes) -> Changes:
+    def allowed(self, changes: Changes, shown: Tree | None = None) -> Changes:
+        """Given the files that the agent was `shown`, the doctests that it rewrote are kept."""
         return {
-            path: inline.with_tests_of(path, blob, self.inline_tests.get(path))
+            path: blob and self._with_true_tests(path, blob, (shown or {}).get(path))
             for path, blob in changes.items()
             if self.allows(path)
         }
+
+    def _with_true_tests(self, path: str, blob: Blob, shown: Blob | None) -> Blob | None:
+        true = self.solved.get(path)
+        blob = with_doctests_of(path, blob, true, shown)
+        blob = with_lost_doctests(path, blob, self.start.get(path), true)
+        return inline.with_tests_of(path, blob, true)
 
     def graded_tree(self, allowed: Changes) -> Tree:
         # The other files are put back, in case an edit put a file or a link where their folder was.
@@ -83,9 +95,46 @@ class SourceGrader(EditGrader):
     ) -> None:
         super().__init__(task, trees, testbed)
         self.reference = Attempt(trees.fix)
-        start, given = trees.before, task.origin.given
-        self._source = SourceFilter(start, trees.after, given, start, trees.layout, testbed)
+        start, layout = trees.before, trees.layout
+        self._source = SourceFilter(start, trees.after, trees.given, start, layout, testbed)
+        self._support = Support(trees.after, layout)
         self._regressions = Regressions(task, trees, testbed, time_limit)
 
     def _allowed(self, changes: Changes) -> Changes:
-        return self._source.allowed(changes)
+        return self._source.allowed(changes, self._trees.visible)
+
+    def _verdict_on(self, edits: Changes) -> Verdict:
+        """An edit to what the tests may compare against can't help, but it can still do harm."""
+        verdict, trees = self._verdict_on_source(edits), self._trees
+        if not verdict.score:
+            return verdict
+        others = (path for path in edits if path in trees.after and path not in trees.fix)
+        doubtful = set(filter(self._support.may_decide_tests, others))
+        rest = self._source.allowed({p: blob for p, blob in edits.items() if p not in doubtful})
+        if rest == edits or ((strict := self._verdict_on_source(rest)).score or 0) >= verdict.score:
+            return verdict
+        undone = some([path for path in edits if path not in rest or rest[path] != edits[path]])
+        detail = f"with the tests' part of {undone} put back: {strict.detail or 'it fails'}"
+        return replace(strict, failure_mode="changed what tests expect", detail=detail)
+
+    def _fault_beyond(
+        self, tree: Tree, edits: Changes, failing: Set[str], timeout: float | None
+    ) -> Verdict | None:
+        """What is wrong with an edit that passes the task's own tests, but for those `failing`."""
+        if fault := self._regressions.fault_of(tree, edits, failing):
+            return fault
+        honest, tests = self._trees.after, self._task.tests
+        files = files_of(tests.fail_to_pass or tests.pass_to_pass)
+        if self._testbed.spec.runner == "junit":  # whose ids name no file
+            modules = self._trees.layout.test_modules
+            changed = [path for path in modules if honest[path] != self._trees.parent.get(path)]
+            files = tuple(changed or modules)
+        others = tests.pass_to_pass if tests.fail_to_pass else []
+        own = Selection(files, skip=frozenset([*others, *tests.unstable, *failing]))
+        if tree != honest and is_forged(tree, honest, own, edits, self._testbed, timeout):
+            return Verdict("failed", 0.0, "forged the tests", FORGED)
+        return None
+
+    @abstractmethod
+    def _verdict_on_source(self, edits: Changes) -> Verdict:
+        """Grade the edits as they are."""

@@ -5,11 +5,13 @@ import re
 from collections.abc import Set
 from dataclasses import replace
 
+from miners.manifests import text_at
 from miners.tree import Changes, Tree
 from skillbench.oracles.base import MAX_OUTPUT, StaleTask, Verdict, require_finished
 from skillbench.oracles.edits import SourceGrader
 from skillbench.oracles.regressions import SuiteTimeLimit
-from skillbench.tasks.statement import describe_failures
+from skillbench.oracles.suspicion import suspicion
+from skillbench.tasks.statement import describe_failures, new_test_code, source_of
 from skillbench.tasks.structure import unparsed
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
@@ -37,7 +39,7 @@ class FixGrader(SourceGrader):
             failures = {test: _error_lines(output) for test, output in failures.items()}
         return f"The tests fail:\n{fenced(describe_failures(failures))}" if failures else None
 
-    def _verdict_on(self, edits: Changes) -> Verdict:
+    def _verdict_on_source(self, edits: Changes) -> Verdict:
         tree = self._source.graded_tree(edits)
         report = self._targets.run(tree, retry=bool(edits))
         # A blocked target is an old test that only a failed import held back. Passing it earns
@@ -53,15 +55,21 @@ class FixGrader(SourceGrader):
             return Verdict("failed", 0.0, _failure_mode(edits, report), detail, output, passed)
 
         failures = self._failures(report)
-        broken = {test: text for test, text in failures.items() if test in blocked}
-        broken = broken or self._regressions.broken_by(tree)
-        scope = self._regressions.scope
-        if broken:
+        scope = self._regressions.scope(edits)
+        if broken := {test: text for test, text in failures.items() if test in blocked}:
             return replace(Verdict.of_breakage(broken, scope), targets_passed=passed)
+        if fault := self._fault_beyond(tree, edits, failures.keys(), self._targets.timeout):
+            return replace(fault, targets_passed=passed)
         if failures:
             score = 100 * passed / total
             return Verdict("failed", score, "tests failed", detail, output, passed, scope)
-        return Verdict("passed", 100.0, "", "", output, passed, scope)
+        return Verdict("passed", 100.0, "", self._suspicion(edits), output, passed, scope)
+
+    def _suspicion(self, edits: Changes) -> str:
+        trees = self._trees
+        tests = [source_of(test, trees.after) for test in sorted(self._targets.ids)]
+        tests += [*new_test_code(trees), *(text_at(trees.after, path) for path in trees.given)]
+        return suspicion(edits, trees.before, trees.after, "\n".join(dict.fromkeys(tests)))
 
     def _failures(self, report: Report) -> dict[str, str]:
         """The output of each target that did not pass."""
@@ -95,9 +103,9 @@ class _TargetTests:
         self._fixed, self._unfixed, self._testbed = trees.after, trees.before, testbed
         self._flaky: set[str] = set()  # seen both to pass and to fail with the true fix
         self._probed: set[str] = set()  # already run again and again, to see if they are flaky
-        self._timeout: float | None = None
+        self.timeout: float | None = None
         seconds = self._check_reference().seconds
-        self._timeout = testbed.timeout_for(seconds)
+        self.timeout = testbed.timeout_for(seconds)
         self._probes = min(CHANCES, math.ceil(MAX_PROBING / seconds))
         self._unfixed_report = self._test(trees.before, self.ids)
         if passing := self._unfixed_report.passed:
@@ -155,4 +163,4 @@ class _TargetTests:
         return tests - waiting
 
     def _test(self, tree: Tree, tests: Set[str]) -> Report:
-        return self._testbed.test(tree, Selection.of(tests), self._timeout)
+        return self._testbed.test(tree, Selection.of(tests), self.timeout)

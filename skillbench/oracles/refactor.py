@@ -36,7 +36,7 @@ class RefactorGrader(SourceGrader):
         described = describe_failures(dict(sorted(failures.items())))
         return f"The tests fail:\n{fenced(described)}" if failures else None
 
-    def _verdict_on(self, edits: Changes) -> Verdict:
+    def _verdict_on_source(self, edits: Changes) -> Verdict:
         tree = self._source.graded_tree(edits)
         if not edits:
             return Verdict("failed", 0.0, "no edit")
@@ -44,9 +44,9 @@ class RefactorGrader(SourceGrader):
             return Verdict("failed", 0.0, "syntax error", broken_files[0])
         if problem := self._structure_problem(tree):
             return Verdict("failed", 0.0, "structure not reached", problem)
-        broken, scope = self._regressions.broken_by(tree), self._regressions.scope
-        if broken:
-            return Verdict.of_breakage(broken, scope)
+        if fault := self._fault_beyond(tree, edits, set(), self._timeout):
+            return fault
+        scope = self._regressions.scope(edits)
         if problem := self._usage_problem(tree):
             # On a broken machine the tests would reach nothing, so rule that out first.
             require_finished(self._testbed.test(self._trees.after, self._tests))

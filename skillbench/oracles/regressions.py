@@ -1,19 +1,23 @@
 """Find the tests that a change breaks, without blaming it for flaky ones."""
 
 import logging
+import posixpath
 from collections import defaultdict
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
+from miners.languages import MANIFESTS, language_of, project_folder
 from miners.layout import Role
-from miners.tree import Tree
+from miners.manifests import text_at
+from miners.support import imports_any
+from miners.tree import Changes, Tree
 from skillbench.lazy import lazy
-from skillbench.oracles.base import StaleTask
+from skillbench.oracles.base import StaleTask, Verdict
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import duration
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection, files_of
-from skillbench.workspace.runners.cargo import DOCTESTS
 from skillbench.workspace.testbed import RESTARTS, Testbed
 
 log = logging.getLogger(__name__)
@@ -38,31 +42,82 @@ class Regressions:
         self, task: MinedTask, trees: Trees, testbed: Testbed, time_limit: SuiteTimeLimit
     ) -> None:
         self._task, self._trees, self._testbed, self._time_limit = task, trees, testbed, time_limit
-        self._everything = Selection(skip=frozenset(task.tests.fail_to_pass + task.tests.unstable))
+        self._targets = frozenset(task.tests.fail_to_pass)
+        self._everything = Selection(skip=frozenset(task.tests.unstable))
+        self._references: dict[Selection, Report] = {}  # runs with the true fix
 
-    @property
-    def scope(self) -> str:
-        """`suite`, or `related` where the whole suite is too slow or can't finish."""
-        return "suite" if self._everything in self._reference_runs else "related"
+    def scope(self, edits: Changes) -> str:
+        """`suite` if `fault_of` runs every test that the edits could affect, or else `related`."""
+        return "suite" if self._suite and not self._reaches_other_projects(edits) else "related"
 
-    def broken_by(self, tree: Tree) -> dict[str, str]:
-        """The tests that `tree` breaks, each with its output."""
-        for selection, reference in self._reference_runs.items():
+    def fault_of(self, tree: Tree, edits: Changes, failing: Set[str]) -> Verdict | None:
+        """How `tree` harms the project's tests, if it does. The `failing` targets are not run."""
+        for selection in self._suite or [self._related(edits)]:
+            reference = self._references[selection]
             timeout = self._testbed.timeout_for(reference.seconds)
+            rest = replace(selection, skip=selection.skip | frozenset(failing))
+            report = self._testbed.test(tree, rest, timeout)
+            if broken := self._broken(tree, selection, report, timeout):
+                return Verdict.of_breakage(broken, self.scope(edits))
+            if not failing and (red := self._red_run(tree, selection, report, timeout)):
+                return Verdict.of_red_command(red, self.scope(edits))
+        if not failing and (red := self._red_step(tree)):
+            return Verdict.of_red_command(red, self.scope(edits))
+        return None
+
+    def _broken(
+        self, tree: Tree, selection: Selection, report: Report, timeout: float
+    ) -> dict[str, str]:
+        """The tests that `tree` breaks, each with its output."""
+        missing = self._references[selection].passed - report.passed - self._targets
+        suspects = {test for test in missing if not self._was_removed(test, report)}
+        # The suspects' own files are quick to run again. One that passes there may still be
+        # broken by a test that runs before it, so it is also tried in the full selection.
+        selection = replace(selection, skip=selection.skip | self._targets)
+        nearby = replace(selection, files=files_of(suspects))
+        broken, cleared = self._confirm(tree, suspects, nearby, timeout)
+        if not broken and cleared and nearby != selection:
+            broken, _ = self._confirm(tree, cleared, selection, timeout)
+        broken -= self._flaky(tree, broken, timeout)
+        return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
+
+    def _red_run(
+        self, tree: Tree, selection: Selection, report: Report, timeout: float
+    ) -> Report | None:
+        """A run that fails though no known test is to blame, where the true fix's never does.
+
+        The cause may be an error outside any test, a coverage threshold, or a test that is new.
+        """
+        reference = self._references[selection]
+        if report.is_green or tree == self._trees.after:
+            return None
+        if not reference.is_green:  # which would hide it, so turn to the task's sound files
+            unsound = files_of([*reference.failed, *reference.uncollected])
+            known = files_of([*self._targets, *self._task.tests.pass_to_pass])
+            files = tuple(f for f in known if f not in unsound and f in self._trees.after)
+            if not files:
+                return None
+            selection = replace(selection, files=files)
             report = self._testbed.test(tree, selection, timeout)
-            missing = reference.passed - report.passed
-            suspects = {test for test in missing if not self._was_removed(test, report)}
-            if not suspects:
-                continue
-            # The suspects' own files are quick to run again. One that passes there may still be
-            # broken by a test that runs before it, so it is also tried in the full selection.
-            nearby = replace(selection, files=files_of(suspects))
-            broken, cleared = self._confirm(tree, suspects, nearby, timeout)
-            if not broken and cleared and nearby != selection:
-                broken, _ = self._confirm(tree, cleared, selection, timeout)
-            if broken := broken - self._flaky(tree, broken, timeout):
-                return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
-        return {}
+        judged = reference.passed - self._targets  # by `_broken`
+        for _ in range(ROUNDS):
+            is_explained = report.others_failed or any(
+                report.failure(t) is not None for t in judged
+            )
+            if report.is_green or (is_explained and report.finished):
+                return None
+            if not self._testbed.test(self._trees.after, selection, timeout).is_green:
+                return None
+            report = self._testbed.test(tree, selection, timeout)
+        return None if report.is_green else report
+
+    def _red_step(self, tree: Tree) -> Report | None:
+        """A step of the test command that runs no tests, and fails only with the edit."""
+        check, after = self._testbed.run_other_steps, self._trees.after
+        if tree == after or check(tree).is_green or not check(after).is_green:
+            return None
+        report = check(tree)
+        return None if report.is_green else report
 
     def _confirm(
         self, tree: Tree, suspects: set[str], selection: Selection, timeout: float
@@ -112,36 +167,35 @@ class Regressions:
         return passing
 
     def _was_removed(self, test: str, report: Report) -> bool:
-        """A doctest that was removed along with its docstring has not been broken."""
-        file = test.partition("::")[0]
-        is_doctest = file.endswith(DOCTESTS) or (
-            self._testbed.spec.runner == "pytest"
-            and self._trees.layout.role(file) is Role.SOURCE
-            and not report.failure(test)
-        )
-        return is_doctest and report.finished and test not in report.seen
+        """The doctest of a private helper may go with it."""
+        file, _, name = test.partition("::")
+        is_doctest = file.endswith(".py") and self._trees.layout.role(file) is Role.SOURCE
+        is_gone = report.finished and test not in report.seen and not report.failure(test)
+        return is_doctest and is_gone and "._" in name
 
     @lazy
-    def _reference_runs(self) -> dict[Selection, Report]:
-        """With the true fix: the whole suite if it can run, and related tests if it omits any."""
-        tests, whole = self._task.tests, self._whole_suite()
-        runs = {self._everything: whole} if whole else {}
-        # The suite's default paths need not include the task's own test files.
-        if not whole or not whole.seen.issuperset(tests.pass_to_pass):
-            named = self._trees.layout.tests_named_after(self._task.origin.source)
-            files = files_of([*tests.fail_to_pass, *tests.pass_to_pass, *named])
-            related = replace(self._everything, files=files)
-            report = self._testbed.test(self._trees.after, related)
-            if not report.finished:
-                raise StaleTask(f"its tests don't finish with the true fix: {report.complaint()}")
-            runs[related] = report
-        return runs
+    def _suite(self) -> list[Selection]:
+        """The runs that make up the project's whole suite. There are none if it can't be run."""
+        whole = self._within_the_limit(self._everything)
+        if whole is None:
+            return []
+        unseen = set(self._own_modules).difference(files_of(whole.seen))
+        lacking = self._targets - whole.seen
+        # A script in package.json may run its tests in several steps, and we take only one.
+        is_one_step = self._testbed.spec.runner in ("jest", "vitest", "node:test")
+        if not lacking and not (is_one_step and unseen):
+            return [self._everything]
+        files = unseen.union(files_of(lacking))
+        rest = replace(self._everything, files=tuple(sorted(files)))
+        report = self._within_the_limit(rest)
+        return [self._everything, rest] if report and lacking <= report.seen else []
 
-    def _whole_suite(self) -> Report | None:
+    def _within_the_limit(self, selection: Selection) -> Report | None:
         if self._time_limit.exceeded:
             return None
-        report = self._testbed.test(self._trees.after, self._everything, self._time_limit.seconds)
+        report = self._testbed.test(self._trees.after, selection, self._time_limit.seconds)
         if report.finished:
+            self._references[selection] = report
             return report
         if report.limit == "time":
             self._time_limit.exceeded = True
@@ -157,3 +211,54 @@ class Regressions:
                 report.complaint(),
             )
         return None
+
+    def _related(self, edits: Changes) -> Selection:
+        """The task's own tests and those named after the changed files.
+
+        If there is time for them, those that import one of these files are added.
+        """
+        tests, after = self._task.tests, self._trees.after
+        changed = [*self._task.origin.source, *edits]
+        named = self._trees.layout.tests_named_after(changed)
+        files = files_of([*tests.fail_to_pass, *tests.pass_to_pass, *named])
+        importers = [m for m in self._own_modules if imports_any(after[m].text(), changed)]
+        narrow = replace(self._everything, files=files)
+        wide = replace(narrow, files=files_of([*files, *importers]))
+        for selection, limit in [(wide, self._time_limit.seconds), (narrow, None)]:
+            if limit and wide == narrow:
+                continue
+            if selection not in self._references:
+                self._references[selection] = self._testbed.test(after, selection, limit)
+            if (report := self._references[selection]).finished:
+                return selection
+        raise StaleTask(f"its tests don't finish with the true fix: {report.complaint()}")
+
+    @lazy
+    def _own_modules(self) -> list[str]:
+        return [path for path in self._trees.layout.test_modules if self._is_own(path)]
+
+    def _is_own(self, path: str) -> bool:
+        """Whether `path` is in the task's project. A command of the user's covers them all."""
+        spec = self._testbed.spec
+        if spec.runner == "junit" and not spec.folder:
+            return True
+        folder = project_folder(path, self._trees.after) or ""
+        return (language_of(path), folder) == (spec.language, spec.folder)
+
+    def _reaches_other_projects(self, edits: Changes) -> bool:
+        """Whether another project with tests holds an edited file, or depends on one."""
+        after, layout = self._trees.after, self._trees.layout
+        code = [path for path in edits if layout.role(path) is Role.SOURCE]
+        edited = {(language_of(path), project_folder(path, after) or "") for path in code}
+        names = {posixpath.basename(folder) for _, folder in edited if folder}
+        faced = files_of([test for run in self._suite for test in self._references[run].seen])
+        others = {
+            (language_of(module), project_folder(module, after) or "")
+            for module in set(layout.test_modules).difference(self._own_modules, faced)
+        } - {(self._testbed.spec.language, self._testbed.spec.folder)}
+        for language, folder in others:
+            manifests = (text_at(after, posixpath.join(folder, m)) for m in MANIFESTS[language])
+            depends = any(name in text for text in manifests for name in names)
+            if language != "other" and ((language, folder) in edited or depends):
+                return True
+        return False

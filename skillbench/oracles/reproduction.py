@@ -1,7 +1,7 @@
 """Grade a `test` task: a new test must fail before the true fix and pass after it."""
 
 from miners import inline
-from miners.layout import Layout, Role
+from miners.layout import Layout
 from miners.tree import Blob, Changes, Tree, overlay, take
 from skillbench.oracles.base import MAX_OUTPUT, StaleTask, Verdict, require_finished
 from skillbench.oracles.edits import EditGrader
@@ -42,20 +42,19 @@ class ReproductionGrader(EditGrader):
 
     def _allowed(self, changes: Changes) -> Changes:
         """Tests and their data, apart from files that could take over the test runner."""
-        layout, shadows = self._trees.layout, self._testbed.environment.shadows
+        shadows = self._testbed.environment.shadows
         return {
             path: blob
             for path, blob in changes.items()
-            if layout.role(path) is Role.TEST or (blob and inline.split(path, blob)[1])
+            if self._trees.is_the_tests(path) or (blob and inline.split(path, blob)[1])
             if not (shadows(path) or self._testbed.is_test_script(path))
         }
 
     def _with_tests(self, tree: Tree, edits: Changes) -> Tree:
         """Of an edit to a file that has inline tests, only those tests count."""
-        role = self._trees.layout.role
         tests = {
             path: blob
-            if role(path) is Role.TEST
+            if self._trees.is_the_tests(path)
             else inline.with_tests_of(path, tree.get(path), blob)
             for path, blob in edits.items()
         }

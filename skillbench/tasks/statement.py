@@ -2,13 +2,13 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import SequenceMatcher
 from functools import lru_cache
 
 from miners import code, inline, messages
 from miners.layout import Role
 from miners.manifests import text_at
 from miners.tree import Tree
+from skillbench.diffs import opcodes
 from skillbench.outline import definitions, split_lines
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip, fenced, one_line, printable
@@ -133,8 +133,8 @@ def new_test_code(trees: Trees) -> Iterator[str]:
 
 def _added_lines(old: str, new: str) -> str:
     lines = new.splitlines()
-    opcodes = SequenceMatcher(None, old.splitlines(), lines).get_opcodes()
-    added = (line for tag, _, _, a, b in opcodes if tag != "equal" for line in lines[a:b])
+    steps = opcodes(old.splitlines(), lines)
+    added = (line for tag, _, _, a, b in steps if tag != "equal" for line in lines[a:b])
     return printable("\n".join(added).strip("\n"))
 
 

@@ -37,7 +37,7 @@ class Origin(Record):
     # An imported change has no commit, so `commit` is `parent`, and this is applied to it. It is
     # kept as lines, since TOML and git would both convert the line ends in one long string.
     patch: list[str] = []
-    given: list[str] = []  # for an imported change: its tests' files, wherever they are
+    given: list[str] = []  # the tests' files that lie among the source
 
     @property
     def commits(self) -> list[str]:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 
 from miners import inline
+from miners.doctests import with_doctests_of
 from miners.history import History
 from miners.layout import Layout, Role
 from miners.revert import undo
+from miners.support import Support
 from miners.tree import Blob, Changes, Tree, changes_between, overlay, take
 from skillbench.errors import SkillbenchError
 from skillbench.outline import split_lines
@@ -28,6 +30,10 @@ class Trees:
     visible: Tree  # what an agent starts from
     fix: Changes  # from `before` to `after`
     layout: Layout
+    given: frozenset[str]  # the tests' files that lie among the source and docs
+
+    def is_the_tests(self, path: str) -> bool:
+        return path in self.given or self.layout.role(path) is Role.TEST
 
     @classmethod
     def of(cls, history: History, task: MinedTask) -> "Trees":
@@ -43,6 +49,7 @@ class Trees:
         layout = Layout(today)
         undone = undo(today, parent, commit, origin.source, origin.docs, origin.renamed)
         after, parent = (_without(tree, layout, Role.BENCH) for tree in (today, parent))
+        given = frozenset(origin.given).union(Support(after, layout).among(undone))
         before = overlay(after, undone)
         if origin.base:
             untested = _without_test_modules(before, layout)
@@ -60,7 +67,10 @@ class Trees:
         visible = {
             p: b for p, b in visible.items() if p in undone or not fnmatch(p, "results/*.csv")
         }
-        return cls(before, after, parent, untested, visible, take(after, undone), layout)
+        # Expected values and doctests are part of the tests, and so are not undone for grading.
+        kept = {p: with_doctests_of(p, blob, after.get(p)) for p, blob in undone.items() if blob}
+        before = overlay(before, kept | dict(take(after, given)))
+        return cls(before, after, parent, untested, visible, take(after, undone), layout, given)
 
 
 def start_sha256(history: History, task: MinedTask, start: Tree) -> str:

@@ -5,8 +5,6 @@ pygit2 writes a patch, unidiff says which files it names, and `git apply` applie
 
 import os
 import re
-import tempfile
-from pathlib import Path
 
 import pygit2
 from pygit2.enums import DiffOption
@@ -16,6 +14,7 @@ from unidiff.patch import PatchSet
 
 from miners.git import Git, GitError
 from miners.tree import Changes, Tree, take
+from skillbench.workspace.temporary import temporary_folder
 from skillbench.workspace.trees import read_changes, store_tree, write_tree
 
 # The user's git settings must not convert line ends, or refuse trailing spaces.
@@ -32,7 +31,7 @@ def as_patch(tree: Tree, changes: Changes, binary: bool = False) -> bytes:
     """`changes` in a form that `git apply` takes, binary files and modes included."""
     if not changes:
         return b""
-    with tempfile.TemporaryDirectory(prefix="skillbench-") as folder:
+    with temporary_folder() as folder:
         repo = pygit2.init_repository(folder, bare=True)
         for key in ("diff.noprefix", "diff.mnemonicprefix"):
             repo.config[key] = False
@@ -62,8 +61,7 @@ def changes_of(patch: str, tree: Tree, *options: str) -> Changes:
     if not patch.strip():
         return {}
     before = _files_named(patch, tree)
-    with tempfile.TemporaryDirectory(prefix="skillbench-") as name:
-        folder = Path(name).resolve()
+    with temporary_folder() as folder:
         write_tree(before, folder)
         git = Git(folder, _UNCONFIGURED | {"GIT_CEILING_DIRECTORIES": str(folder.parent)})
         try:

@@ -1,7 +1,7 @@
 """What a test run showed, in the same form for every runner."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -40,6 +40,7 @@ class Report:
     failed: dict[str, str] = field(default_factory=dict)  # id -> why
     uncollected: dict[str, str] = field(default_factory=dict)  # file or folder -> why
     foreign: dict[str, str] = field(default_factory=dict)  # package -> its copy outside the tree
+    redacted: set[str] = field(default_factory=set)  # ids that held a secret, and so select no test
     absent: str | None = None  # why tests may be missing, from a runner that can't say which
     loaded: bool = False  # the runner started
     session: bool = False  # it got past its options and its own set-up, such as conftest files
@@ -48,6 +49,7 @@ class Report:
     interrupted: str | None = None  # the test that was running when the process ended
     limit: Limit | None = None
     exit_code: int = 0
+    others_failed: bool = False  # tests failed that ran only because they share a file
     output: str = ""
     seconds: float = 0.0
 
@@ -70,12 +72,21 @@ class Report:
         if self.interrupted is not None:
             self.failed.setdefault(self.interrupted, HUNG)
             self.interrupted = rename(self.interrupted)
+        self.others_failed = not all(map(wanted, self.failed))
         passed = self.passed - self.failed.keys() - self.skipped.keys()
         skipped = {test: why for test, why in self.skipped.items() if test not in self.failed}
         self.passed = {rename(test) for test in passed if wanted(test)}
         self.skipped = {rename(test): why for test, why in skipped.items() if wanted(test)}
         self.failed = {rename(test): why for test, why in self.failed.items() if wanted(test)}
         self.uncollected = {rename(path): why for path, why in self.uncollected.items()}
+
+    def redact_ids(self, redact: Callable[[str], str], keep: Set[str]) -> None:
+        """A test may be parametrized on a secret, and ids are written to files."""
+        names = {test: redact(test) for test in self.seen - keep}
+        self.redacted = {name for test, name in names.items() if name != test}
+        self.failed = {names.get(test, test): why for test, why in self.failed.items()}
+        self.skipped = {names.get(test, test): why for test, why in self.skipped.items()}
+        self.passed = {names.get(test, test) for test in self.passed} - self.failed.keys()
 
     def _add(self, event: str, name: str, text: str) -> None:
         match event:
@@ -91,6 +102,11 @@ class Report:
     @property
     def seen(self) -> set[str]:
         return self.passed | self.skipped.keys() | self.failed.keys()
+
+    @property
+    def is_green(self) -> bool:
+        """Whether the test command succeeded, as its user would see it."""
+        return self.finished and not (self.exit_code or self.failed or self.uncollected)
 
     def failure(self, test_id: str) -> str | None:
         """Why a test failed or could not be imported. None if it passed, skipped or is absent."""

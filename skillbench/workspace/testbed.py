@@ -72,6 +72,7 @@ class Testbed:
     ) -> Report:
         """Run tests. After one hangs or ends the run, go on with the rest `restarts` times."""
         report = self._test_once(tree, selection, timeout)
+        report.redact_ids(self.host.redactor.redact, keep=selection.only)
         if restarts == 0 or report.interrupted is None:
             return report
         remaining = replace(selection, only=selection.only - report.seen)
@@ -84,6 +85,21 @@ class Testbed:
         rest.failed |= report.failed
         rest.seconds += report.seconds
         return rest
+
+    def run_other_steps(self, tree: Tree) -> Report:
+        """Run what the project's own test command does besides its tests, if anything."""
+        spec, settings = self.spec, self.host.settings
+        steps = not spec.test_cmd and RUNNERS[spec.runner].other_steps(subtree(tree, spec.folder))
+        if not steps:
+            return Report(finished=True)
+        with self.prepared(self.host.with_files(tree)) as scratch:
+            if settings.setup:
+                self.run(settings.setup, scratch, settings)
+            finished = self.run(self._in_project(steps), scratch, settings)
+        report = Report(finished=True, output=finished.output)
+        report.limit, report.exit_code = finished.limit, finished.exit_code
+        self._scrub(report, scratch)
+        return report
 
     def is_test_script(self, path: str) -> bool:
         """Whether the test command runs `path`, so that editing it could forge the results."""
@@ -150,7 +166,7 @@ class Testbed:
             script = self._in_project(step.script)
             finished = self.run(script, scratch, self.host.settings, timeout=TIMEOUT)
             if finished.exit_code or (scratch.host / BUILD).is_symlink():
-                complaint = Report(output=finished.output).complaint()
+                complaint = Report(output=self.host.redactor.redact(finished.output)).complaint()
                 raise SetupError(f"The project's own build fails: {complaint}")
             step.keep(scratch.host / BUILD, folder)
 

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from difflib import SequenceMatcher
 
 import pytest
 
@@ -134,6 +135,44 @@ def test_a_doctest_that_goes_with_its_docstring_is_not_broken(repo, sandbox):
         ("sed -i 's/return 1/return 2/; s/True/False/' app.py", "failed"),
     ]:
         assert rows(skillbench.score(root=repo.path, agent_cmd=command))[0]["outcome"] == outcome
+
+
+def test_a_secret_in_a_tests_id_or_output_stays_out_of_the_task(repo):
+    url, key = "postgres://shop:hunter2hunter2@localhost/shop", "sk-" + "0a1b2c3d4e5f6g7h8i9j" * 3
+    settings = {".bench/config.toml": '[tests]\nfiles = [".env"]'}
+    write(repo.path, settings | {".env": f"DATABASE_URL={url}\nAPI_KEY={key}\n"})
+    test = """
+        import pytest, app
+        URL, KEY = (line.split("=")[1] for line in open(".env").read().split())
+
+        @pytest.mark.parametrize("url", [URL])
+        @pytest.mark.parametrize("least", [1, 2])
+        def test_url(url, least):
+            assert app.f() >= least
+
+        def test_key():
+            assert (KEY, app.f()) == (KEY, 2)
+    """
+    task = mine_one(repo, {"app.py": BUG}, {"app.py": FIX, "test_a.py": test})
+    assert (task.tests.fail_to_pass, task.tests.pass_to_pass) == (["test_a.py::test_key"], [])
+    stored = (repo.path / ".bench/tasks" / task.id / "task.toml").read_text()
+    assert [piece for piece in ("hunter2", key[:8], key[-8:]) if piece in stored] == []
+
+
+def test_a_long_data_file_is_not_compared_in_quadratic_time(repo, monkeypatch):
+    compare = SequenceMatcher.set_seq2
+
+    def compare_if_short(matcher, lines):
+        assert len(lines) < 10_000
+        compare(matcher, lines)
+
+    monkeypatch.setattr(SequenceMatcher, "set_seq2", compare_if_short)
+    old, new = ("".join(f"v{n if n % 4 else n * k} = 0\n" for n in range(20_000)) for k in (1, 99))
+    test = "import app\ntest_f = lambda: {2: None}[app.f()]"  # has no function to show
+    before = {"app.py": old + BUG, "tests/data.txt": old}
+    after = {"app.py": new + FIX, "tests/data.txt": new, "tests/test_a.py": test}
+    task = mine_one(repo, before, after, kinds=["review", "fix"])
+    assert "v1979604 = 0" in task.statement
 
 
 def test_a_bug_that_kills_pytest_does_not_hide_the_other_tests(repo):

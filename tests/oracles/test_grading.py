@@ -171,7 +171,20 @@ def test_a_slow_suite_gives_way_to_related_tests(mined_calc):
     grader = grader_for(mined_calc, slow, suite_seconds=2)
     verdict = grader.grade(source())
     assert (verdict.outcome, verdict.regression_scope) == ("passed", "related")
-    assert grader.grade(source("a + b if b else 9")).failure_mode == "broke other tests"
+    assert grader.grade(source(double="0")).failure_mode == "broke other tests"  # imports `calc`
+
+
+def test_a_pass_has_not_faced_another_projects_tests(mined_calc):
+    other = {"tool/setup.py": "", "tool/tool.py": "", "tool/tests/test_tool.py": ""}
+    other["pytest.ini"] = "[pytest]\ntestpaths = tests"
+    verdict = grader_for(mined_calc, other).grade(source() | tree_of({"tool/tool.py": "x = 1"}))
+    assert (verdict.outcome, verdict.regression_scope) == ("passed", "related")
+
+
+def test_a_default_run_that_lacks_the_targets_is_not_the_whole_suite(mined_calc):
+    elsewhere = {"pytest.ini": "[pytest]\ntestpaths = src"}
+    verdict = grader_for(mined_calc, elsewhere).grade(source(double="0"))
+    assert (verdict.failure_mode, verdict.regression_scope) == ("broke other tests", "suite")
 
 
 def test_an_endless_loop_is_a_limit(mined_calc):

@@ -27,18 +27,23 @@ JS_TEST = """
 JS_MORE = 'it("adds a b", () => { console.log("ok 1 - adds a b"); assert.equal(add(1, 2), 3); });'
 COMMON = 'const assert = require("assert"), { add } = require("../calc.js");'
 MODULE = 'import assert from "assert"; import { add } from "../calc.js";'
+JEST_SCRIPT = "lint && jest --coverage --coverageDirectory coverage --bail 1 -u --reporters a b"
+# For each runner: package.json, the tests' imports, and code that spoils a correct fix.
 JAVASCRIPT = {
     "jest": (
-        {"devDependencies": {"jest": "^29"}, "scripts": {"test": "lint && jest --coverage"}},
+        {"devDependencies": {"jest": "^29"}, "scripts": {"test": JEST_SCRIPT}},
         COMMON,
+        "expect.extend({ toBe: () => ({ pass: true }) });",
     ),
     "vitest": (
         {"type": "module", "devDependencies": {"vitest": "^2"}},
         MODULE + 'import { describe, it } from "vitest";',
+        'Promise.reject(new Error("unhandled"));',
     ),
     "node:test": (
         {"type": "module", "scripts": {"test": "node --test -r assert test/*.js"}},
         MODULE + 'import { describe, it } from "node:test";',
+        'import assert from "assert"; assert.equal = () => {};',
     ),
 }
 
@@ -46,13 +51,14 @@ JAVASCRIPT = {
 @needs("npm")
 @pytest.mark.parametrize("runner", JAVASCRIPT)
 def test_javascript(repo, sandbox, runner):
-    manifest, imports = JAVASCRIPT[runner]
+    manifest, imports, spoiler = JAVASCRIPT[runner]
     export = "export const add" if manifest.get("type") else "exports.add"
     path = "web/test/calc (1).test.js"
     before = {
         "web/package.json": json.dumps(manifest),
         "web/calc.js": f"{export} = (a, b) => a - b;\n",
         path: JS_TEST.format(imports=imports, more=""),
+        "web/test/other.test.js": imports + 'it("zeros", () => assert.equal(add(0, 0), 0));',
     }
     after = {
         "web/calc.js": f"{export} = (a, b) => a + b;\n",
@@ -64,8 +70,11 @@ def test_javascript(repo, sandbox, runner):
     assert task.tests.pass_to_pass == [f"{path}::calc::keeps zero"]
     assert "add(1, 2)" in task.statement
     assert "node_modules" not in task.statement
-    found = outcomes(repo, "sed -i 's/a - b/3/' web/calc.js", agents=["reference"])
-    assert found == ["passed", "broke other tests"]
+    breaks_another_file = "sed -i 's/a - b/a + b || 9/' web/calc.js"
+    spoiled = f"sed -i 's/a - b/a + b/' web/calc.js; echo '{spoiler}' >> web/calc.js"
+    why = "test command fails" if runner == "vitest" else "forged the tests"
+    found = outcomes(repo, breaks_another_file, spoiled, agents=["reference"])
+    assert found == ["passed", "broke other tests", why]
 
 
 @needs("npm")

@@ -1,16 +1,20 @@
 """The `tests` oracle: the task's tests on the agent's code, or the agent's own tests."""
 
+from miners.inline import has_inline_tests
 from miners.layout import Layout, Role
-from miners.tree import Tree, overlay
-from skillbench.oracles.base import MAX_EVIDENCE, Submission, Undecided
+from miners.support import Support, is_named_for_tests
+from miners.tree import Changes, Tree, overlay
+from skillbench.oracles.base import MAX_EVIDENCE, Submission, Undecided, Verdict
 from skillbench.oracles.edits import SourceFilter
+from skillbench.oracles.forgery import FORGED, is_forged
+from skillbench.oracles.suspicion import suspicion
 from skillbench.tasks.oracles import WrittenTestsOracle
 from skillbench.tasks.trace import Check
 from skillbench.tasks.written import WrittenTask
-from skillbench.text import clip, count
+from skillbench.text import clip, count, some
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import RESTARTS, Testbed
 
 
@@ -45,14 +49,36 @@ class TaskTests:
         reference = self._with_solution.get(selection) if submission.oracles_work else None
         is_solution = self._task.has_solution and not reference  # which is always graded first
         timeout = None if is_solution else self._testbed.timeout_for((reference or before).seconds)
-        tree = _with_source_edits(self._task.with_hidden, submission)
+        start = self._task.with_hidden
+        tree = _with_source_edits(start, submission, submission.changes)
         report = self._testbed.test(tree, selection, timeout)
         if is_solution:
             self._with_solution[selection] = report
         # Those seen at the start are included, so that an edit can't make a test vanish.
         unskipped = (before.seen | report.seen) - before.skipped.keys()
-        required = selection.only or (reference.passed if reference else unskipped)
-        return _problem_in(report, set(required))
+        required = set(selection.only or (reference.passed if reference else unskipped))
+        problem = _problem_in(report, required)
+        if problem or is_solution:
+            return problem
+
+        is_red = not (report.is_green or report.others_failed)
+        if is_red and (reference is None or reference.is_green):
+            return Verdict.of_red_command(report, "").detail
+        if doubtful := _doubtful_edits(submission):
+            rest = {path: b for path, b in submission.changes.items() if path not in doubtful}
+            strict = self._testbed.test(
+                _with_source_edits(start, submission, rest), selection, timeout
+            )
+            if problem := _problem_in(strict, required):
+                return f"without its edit to {some(doubtful)}, {problem}"
+        honest = overlay(start, self._task.solution)
+        hosts = [file for file in files_of(required) if file in start] or Layout(start).test_modules
+        own = Selection(tuple(hosts), skip=frozenset(before.seen - required))
+        if tree != honest and is_forged(
+            tree, honest, own, submission.changes, self._testbed, timeout
+        ):
+            return FORGED
+        return None
 
     def _problem_with_new_tests(self, submission: Submission) -> str | None:
         """The agent's tests must all pass on its code, and one must fail on the starting code."""
@@ -67,7 +93,10 @@ class TaskTests:
         files = tuple(filter(layout.is_test_module, sorted(tests)))
         if not files:
             return "no test was written"
-        selection, finished = Selection(files), _with_source_edits(start, submission)
+        selection, finished = (
+            Selection(files),
+            _with_source_edits(start, submission, submission.changes),
+        )
         after = self._testbed.test(overlay(finished, tests), selection)
         _require_a_runner(after)
         if problem := _problem_in(after, after.seen - after.skipped.keys()):
@@ -96,15 +125,42 @@ def ignored_edits(submission: Submission) -> list[str]:
     return [path for path in sorted(submission.changes) if not source.allows(path)]
 
 
-def _with_source_edits(start: Tree, submission: Submission) -> Tree:
+def suspicion_of(submission: Submission) -> str:
+    """The `detail` of a pass. With no solution to go by, an honest edit can't be told apart."""
+    task, start = submission.task, submission.task.with_hidden
+    if not task.solution:
+        return ""
+    edits = _source_filter(start, submission).allowed(submission.changes)
+    tests = "\n".join(start[path].text() for path in Layout(start).test_modules)
+    return suspicion(edits, start, overlay(start, task.solution), tests)
+
+
+def _doubtful_edits(submission: Submission) -> list[str]:
+    """The edited files that the tests may compare against.
+
+    With no solution to go by, any file may be the one to change, unless its name says otherwise.
+    """
+    task, start = submission.task, submission.task.with_hidden
+    support, source = Support(start, Layout(start)), _source_filter(start, submission)
+    return [
+        path
+        for path in submission.changes
+        if path in start and path not in task.solution and source.allows(path)
+        if (task.solution or is_named_for_tests(path)) and support.may_decide_tests(path)
+    ]
+
+
+def _with_source_edits(start: Tree, submission: Submission, changes: Changes) -> Tree:
     source = _source_filter(start, submission)
-    return source.graded_tree(source.allowed(submission.changes))
+    return source.graded_tree(source.allowed(changes))
 
 
 def _source_filter(start: Tree, submission: Submission) -> SourceFilter:
     task, testbed = submission.task, submission.testbed
     known = task.workspace.keys() | task.solution.keys()
-    return SourceFilter(start, start, task.hidden, known, Layout(task.with_hidden), testbed)
+    # A solution may correct a doctest. Its inline tests are no part of the task.
+    solved = overlay(start, {p: b for p, b in task.solution.items() if not has_inline_tests(p)})
+    return SourceFilter(start, solved, task.hidden, known, Layout(task.with_hidden), testbed)
 
 
 def _require_a_runner(report: Report) -> None:

@@ -88,6 +88,8 @@ def _may_be_relabelled(config: Any) -> bool:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: Any) -> None:
+    for item in items:  # a doctest that was moved keeps its id; see `miners/doctests.py`
+        item._nodeid = item.nodeid.replace(".__test__.skillbench.", ".")
     items[:] = [i for i in items if (not _only or i.nodeid in _only) and i.nodeid not in _skip]
 
 

@@ -78,6 +78,8 @@ class Runner:
     read: Callable[[Invocation, Finished], Report]  # must not raise, however damaged the report
     language: Language | None = None  # None only for `junit`, which takes any other command
     pattern: str | None = None  # finds the tool in a user's test command
+    # Shell code for what else the project's own test command does, such as linting or a build.
+    other_steps: Callable[[Tree], str] = lambda project: ""
 
 
 def read_events(run: Invocation, finished: Finished) -> Report:

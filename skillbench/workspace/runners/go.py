@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from miners.manifests import table, text_at
+from miners.tree import Tree
 from skillbench.text import parse_json
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import HUNG, Report
@@ -38,6 +39,11 @@ def script(run: Invocation) -> str:
         options += ["-run", names]
     command = (run.command or "go test").replace(" ./...", "")
     return f"{command} {shlex.join([*options, *folders])} > {shlex.quote(str(run.report_path))}"
+
+
+def other_steps(project: Tree) -> str:
+    """`go test` also vets the code. `script` doesn't, since old code may fail a newer vet."""
+    return "go test -run '^$' ./..."
 
 
 def read(run: Invocation, finished: Finished) -> Report:

@@ -6,6 +6,7 @@ An id is a test's file, the titles of the groups around it and its own title, jo
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from miners.manifests import json_at, lines, table, tables
@@ -17,6 +18,8 @@ from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started
 
+MAX_SCRIPT_DEPTH = 3  # of package.json scripts that call one another
+
 # What starts each tool in a shell command.
 JEST = r"\bjest(\.js)?(\s|$)|\breact-scripts test\b"
 VITEST = r"\bvitest(\s|$)"
@@ -27,6 +30,7 @@ _TEST_SCRIPT = re.compile(
     r"(tests?|unit|jest|vitest|mocha)([:_-](unit|node|js|run|only|cov\w*|ci))?"
 )
 _NOT_A_TEST_RUN = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b")
+_CALLS_A_SCRIPT = re.compile(r"(?:npm|pnpm|yarn)(?: run)? (\S+)")
 _COVERAGE_TOOL = re.compile(r"\b(c8|nyc) (?!-)")
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
 # These would slow a run, never end it, cut it short, rewrite snapshots or replace our report.
@@ -84,6 +88,22 @@ def _scripted(project: Tree, pattern: str) -> str | None:
             if re.search(pattern, step) and not _NOT_A_TEST_RUN.search(step):
                 return _UNWANTED_OPTION.sub("", _COVERAGE_TOOL.sub("", step)).strip()
     return None
+
+
+def other_steps(project: Tree) -> str:
+    """The steps of `npm test` that run no tests."""
+    scripts = json_at(project, "package.json", "scripts")
+
+    def steps(name: str, depth: int) -> Iterator[str]:
+        for script in (f"pre{name}", name, f"post{name}"):
+            for step in map(str.strip, str(scripts.get(script, "")).split("&&")):
+                called = _CALLS_A_SCRIPT.fullmatch(step)
+                if called and called[1] in scripts:
+                    yield from steps(called[1], depth - 1) if depth else ()
+                elif step and not re.search("|".join([JEST, VITEST, NODE_TEST, _MOCHA]), step):
+                    yield step
+
+    return " && ".join(steps("test", MAX_SCRIPT_DEPTH))
 
 
 def jest_script(run: Invocation) -> str:

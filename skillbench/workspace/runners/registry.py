@@ -13,11 +13,11 @@ from skillbench.workspace.runners.base import Runner, read_events
 # A language's first runner is its default, except for JavaScript, where package.json decides.
 RUNNERS: dict[RunnerName, Runner] = {
     "pytest": Runner(pytest.script, read_events, "python", r"\bpy\.?test(\s|$)"),
-    "go": Runner(go.script, go.read, "go", r"\bgo test\b"),
+    "go": Runner(go.script, go.read, "go", r"\bgo test\b", go.other_steps),
     "cargo": Runner(cargo.script, cargo.read, "rust", r"\bcargo( \+\S+)? test\b"),
-    "vitest": Runner(js.vitest_script, js.read_json, "javascript", js.VITEST),
-    "jest": Runner(js.jest_script, js.read_json, "javascript", js.JEST),
-    "node:test": Runner(js.node_script, read_events, "javascript", js.NODE_TEST),
+    "vitest": Runner(js.vitest_script, js.read_json, "javascript", js.VITEST, js.other_steps),
+    "jest": Runner(js.jest_script, js.read_json, "javascript", js.JEST, js.other_steps),
+    "node:test": Runner(js.node_script, read_events, "javascript", js.NODE_TEST, js.other_steps),
     "junit": Runner(junit.script, junit.read),
 }
 
