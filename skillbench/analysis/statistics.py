@@ -21,7 +21,7 @@ MAX_SPLITS = 20_000  # past this, the ways to reshuffle a task's values are samp
 MAX_CLUSTERS = 1_000_000
 # For a measure with no bounds. These keep the coverage of lognormal differences above 93%.
 UNSEEN = 3  # how many times its largest change a small suite may have missed
-SKEW = 8  # the weight of a tail that leans towards zero
+SKEW = 120  # over the number of clusters, the weight of a tail that leans towards zero
 _TIE = 1e-7
 
 
@@ -165,7 +165,8 @@ class Differences:
         elif (clusters := len(self.sums)) > 1:
             low, high = self._ends_with(UNSEEN * np.abs(self.sums / self.sizes).max())
             margin = self._margin() * math.sqrt(clusters / (clusters - 1))
-            skew = SKEW * (self._residuals.max() + self._residuals.min()) / self.sizes.sum()
+            lean = (self._residuals.max() + self._residuals.min()) / self.sizes.sum()
+            skew = lean * SKEW / clusters
             near_low = self.mean - margin + min(skew, 0)
             near_high = self.mean + margin + max(skew, 0)
         else:

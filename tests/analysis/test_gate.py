@@ -261,6 +261,12 @@ def test_errors_decide_nothing(gate, before, after, columns, code):
 
 
 @pytest.mark.quick
+def test_errors_cannot_raise_a_baseline(gate):
+    with pytest.raises(skillbench.SkillbenchError, match="20 errors could skew"):
+        gate([[100, 100, 100, None, None]] * 10, [SHAKY] * 10, SAMPLED)
+
+
+@pytest.mark.quick
 def test_a_command_that_always_fails_is_no_regression(gate):
     result = gate(TEN, [0] * 10, GREEDY, {"failure_mode": "agent command failed", "detail": "429"})
     assert (result.exit_code, "429" in result.arms[0].reasons[0]) == (3, True)

@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 # The chances of a false alarm from the suite's score, and from any task's. They add up to under 5%.
 ALPHA_SUITE, ALPHA_TASKS = 0.025, 0.02
+MAX_ERRORS = 0.1  # of the recorded tasks' trials: errors may hide failures, and so raise the bar
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
 COSTS = ("tokens", "seconds", "calls")
 _BASELINE = re.compile(r'"arms":\s*\[[^{]*\{\s*"arm":')  # even one that a merge has broken
@@ -322,6 +323,12 @@ def _usable_arms(csv: Path, name: str | None) -> list[ArmTrials]:
             f"{csv} has an arm with few or no scored trials. Mend its errors first."
         )
     for arm in chosen:
+        recorded = arm.trials["task_id"].isin(arm.scored["task_id"]).sum()
+        if (errors := recorded - len(arm.scored)) > MAX_ERRORS * recorded:
+            raise SkillbenchError(
+                f"In {csv}, {count(errors, 'error')} could skew the scores of {arm.name}. "
+                "Mend the cause, and run `skillbench score --resume`."
+            )
         if arm.is_bits_only and len(arm.bits) < len(arm.rows.groupby(["task_id", "variant"])) / 2:
             raise SkillbenchError(
                 f"In {csv}, {arm.name} has fix_bits for few or no tasks. See its `detail` column."

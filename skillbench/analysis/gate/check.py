@@ -257,7 +257,8 @@ class _ArmCheck:
         result.notes += self._notes(suite, len(copies))
         if not result.reasons and not base.can_fail(scores, threshold, self.arms):
             result.notes.append(
-                "Even a score of zero would have passed. Add tasks or repeats, or lessen the noise."
+                "Even a score of zero could not be told from noise, so any fall would leave the "
+                "gate undecided. Add tasks or repeats."
             )
 
     def _scores(self, run: ArmRecord) -> tuple[Scores, set[str]]:
