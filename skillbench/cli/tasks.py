@@ -65,8 +65,7 @@ def mine(as_json: bool, **arguments: Any) -> None:
     """Turn recent commits and their tests into tasks.
 
     A commit becomes a task if some of its tests fail without its change and pass with it. REPO is
-    a path or a URL, and by default the current folder. Its dependencies are installed outside the
-    sandbox, so mine only repositories that you trust.
+    a path or a URL, and by default the current folder.
 
     If no task is found, this exits 2, and `skillbench doctor` can say why.
     """

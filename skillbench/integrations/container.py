@@ -105,12 +105,14 @@ class Container:
         test_files = set(files_of(tests))
 
         def is_restored(path: str) -> bool:
-            return path not in self.trees.fix and (
-                graded[path] != start.get(path)
-                or role(path) is Role.RUNNER
-                or path in task.origin.given
-                or posixpath.basename(path) in _PYTEST_FILES
-                or (role(path) is Role.TEST and (every_test_file or path in test_files))
+            return path in self.trees.given or (
+                path not in self.trees.fix
+                and (
+                    graded[path] != start.get(path)
+                    or role(path) is Role.RUNNER
+                    or posixpath.basename(path) in _PYTEST_FILES
+                    or (role(path) is Role.TEST and (every_test_file or path in test_files))
+                )
             )
 
         restored = {path: blob for path, blob in graded.items() if is_restored(path)}

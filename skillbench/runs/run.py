@@ -12,6 +12,7 @@ from skillbench.project import Project
 from skillbench.runs.models import Models, RunModel
 from skillbench.runs.options import Manifest, Options
 from skillbench.runs.prepare import MAX_SUITE_SECONDS, TaskSetup
+from skillbench.runs.safety import require_safe
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -45,6 +46,7 @@ class Run(AbstractContextManager["Run"]):
         self.models = models or Models(project.root)
         self._check_mined_tasks()
         self.sandbox = project.sandbox
+        require_safe(project, options, tasks)
         self.calibrations = Calibrations.load(project.root)
         self._time_limits: dict[Path, SuiteTimeLimit] = {}  # by repository
 

@@ -18,9 +18,10 @@ from skillbench.mining.commit import CommitJob, Refusal, tasks_from_commit
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.project import Project
 from skillbench.storage import Record, Text
+from skillbench.tasks.statement import without_the_fix
 from skillbench.tasks.suite import Suite, open_history
 from skillbench.tasks.task import TASK_ID, CommitId, MinedTask
-from skillbench.tasks.trees import with_start_sha256
+from skillbench.tasks.trees import Trees, with_start_sha256
 from skillbench.text import StrPath, listed, one_line, printable, some
 from skillbench.workspace.diagnosis import Rejected
 from skillbench.workspace.host import Host
@@ -137,7 +138,6 @@ class _InstanceImporter:
 
     def _task(self, instance: Instance) -> MinedTask:
         candidate, fix_paths, test_paths = self._candidate(instance)
-        statement = printable(instance.problem_statement)
         if (old := self.suite.get(instance.instance_id)) and not self.force:
             known = (old.origin.parent, old.origin.patch)
             if known != (instance.base_commit, candidate.patch):
@@ -155,7 +155,10 @@ class _InstanceImporter:
             flags.append(OTHER_TARGETS)
         if fix_paths & (test_paths | {*candidate.tests}):
             flags.append(SHARED_FILE)
-        origin = task.origin.model_copy(update={"given": sorted(test_paths - fix_paths)})
+        given = sorted({*task.origin.given, *(test_paths - fix_paths)})
+        origin = task.origin.model_copy(update={"given": given})
+        trees = Trees.of(self.history, task)
+        statement = without_the_fix(printable(instance.problem_statement), trees)
         published = {"id": instance.instance_id, "mode": "message", "statement": statement}
         task = task.model_copy(update=published | {"flags": flags, "origin": origin})
         task = with_start_sha256(self.history, task)  # anew, since the agent won't see the tests
