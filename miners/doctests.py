@@ -1,4 +1,4 @@
-"""Doctests are tests that lie in the source. Give one version of a file another's."""
+"""Give one version of a file another's doctests: Python's, Rust's, and Vitest's in-source tests."""
 
 import ast
 import re
@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 
+from miners.languages import language_of
 from miners.tree import SYMLINK, Blob
 
 # Starts the name of a doctest whose definition is gone. Our pytest plugin takes it off again.
@@ -24,6 +25,7 @@ _RUST_DOCS = re.compile(
          (?P<item>(?:fn|struct|enum|trait|type|mod|macro_rules!)\ \w+))?""",
     re.MULTILINE | re.VERBOSE,
 )
+_VITEST_BLOCK = re.compile(rb"^if \(import\.meta\.vitest\) \{\s*?\n(?s:.*?)^\}", re.MULTILINE)
 
 _Documented = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 _Splice = tuple[int, int, bytes]  # bytes to put in place of those from a start up to a stop
@@ -45,6 +47,8 @@ def with_doctests_of(path: str, blob: Blob, other: Blob | None, old: Blob | None
         splices = _python_splices(blob.read(), other.read())
     elif path.endswith(".rs") and (example := b"```") in other.read():
         splices = _rust_splices(blob.read(), other.read())
+    elif language_of(path) == "javascript" and (example := b"import.meta.vitest") in other.read():
+        splices = _vitest_splices(blob.read(), other.read())
     else:
         return blob
     data = blob.read()
@@ -143,3 +147,11 @@ def _rust_docs(data: bytes) -> dict[tuple[bytes, int], tuple[int, int]]:
             seen[item] += 1
             found[item, seen[item]] = match.span("docs" if item else "module")
     return found
+
+
+def _vitest_splices(data: bytes, other: bytes) -> Iterator[_Splice]:
+    ours, theirs = _VITEST_BLOCK.search(data), _VITEST_BLOCK.search(other)
+    if ours and theirs:
+        yield *ours.span(), theirs[0]
+    elif theirs:
+        yield len(data), len(data), b"\n" + theirs[0] + b"\n"

@@ -39,14 +39,16 @@ class Support:
         self._tree, self._layout = tree, layout
 
     def among(self, changed: Collection[str]) -> set[str]:
-        """Those of a commit's changes that are to the tests. If that is all, they are the fix."""
+        """Those of a commit's changes that are to the tests.
+
+        If that is all of its source, the tests were written to check those files, which are then
+        the fix. Data that is named for tests never is.
+        """
         source = {path for path in changed if self._layout.role(path) is Role.SOURCE}
-        found = {
-            path
-            for path in changed
-            if path in self._tree and source != {path} and self._is_the_tests(path)
-        }
-        return found - source if source <= found else found
+        found = {path for path in changed if path in self._tree and self._is_the_tests(path)}
+        if source <= found:
+            found -= {path for path in source if code.is_code(path) or not is_named_for_tests(path)}
+        return found
 
     def may_decide_tests(self, path: str) -> bool:
         """Whether an edit to `path` could pass a test without changing the code under test."""
@@ -77,7 +79,7 @@ class Support:
             # Code may well mention a page of the docs, but seldom reads it.
             if self._layout.role(path) is Role.SOURCE and self._in_source(mentions, path):
                 return False
-            if any(map(mentions, self._tests)):
+            if is_named_for_tests(name) or any(map(mentions, self._tests)):
                 return True
         return is_named_for_tests(path)
 

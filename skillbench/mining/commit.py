@@ -46,6 +46,9 @@ def tasks_from_commit(finder: EnvironmentFinder, job: CommitJob) -> list[MinedTa
     trees = Trees.build(finder.history, origin)
     if given := [path for path in origin.source if path in trees.given]:  # then the agent sees them
         source = [path for path in origin.source if path not in given]
+        if not source:
+            why = Skipped(job.commit, "no source change", f"{given[0]} belongs to the tests")
+            return [Refusal(kind, replace(why, kind=kind), False) for kind in job.kinds]
         candidate = replace(candidate, source=source, tests=candidate.tests + given)
         origin = origin.model_copy(update={"source": source, "given": given})
         trees = Trees.build(finder.history, origin)

@@ -57,7 +57,7 @@ def is_forged(
             p: Blob.of(b.read() + code, b.mode) for p, b in files.items() if b.mode != SYMLINK
         }
         report = testbed.test({**side, **planted}, selection, timeout)
-        if report.limit:
+        if report.limit or report.interrupted:
             return None
         return {t for t in report.passed if name in t}, {t for t in report.failed if name in t}
 

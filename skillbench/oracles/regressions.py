@@ -112,7 +112,7 @@ class Regressions:
         return None if report.is_green else report
 
     def _red_step(self, tree: Tree) -> Report | None:
-        """A step of the test command that runs no tests, and fails only with the edit."""
+        """Another step of the test command, such as linting, that fails only with the edit."""
         check, after = self._testbed.run_other_steps, self._trees.after
         if tree == after or check(tree).is_green or not check(after).is_green:
             return None
@@ -179,16 +179,15 @@ class Regressions:
         whole = self._within_the_limit(self._everything)
         if whole is None:
             return []
-        unseen = set(self._own_modules).difference(files_of(whole.seen))
-        lacking = self._targets - whole.seen
-        # A script in package.json may run its tests in several steps, and we take only one.
-        is_one_step = self._testbed.spec.runner in ("jest", "vitest", "node:test")
-        if not lacking and not (is_one_step and unseen):
+        lacking = self._targets.union(self._task.tests.pass_to_pass) - whole.seen
+        if not lacking:
             return [self._everything]
-        files = unseen.union(files_of(lacking))
-        rest = replace(self._everything, files=tuple(sorted(files)))
+        # The runner's defaults miss tests that are known to exist, so name the files.
+        unseen = set(self._own_modules).difference(files_of(whole.seen))
+        rest = replace(self._everything, files=files_of(unseen | lacking))
         report = self._within_the_limit(rest)
-        return [self._everything, rest] if report and lacking <= report.seen else []
+        is_whole = report and self._targets <= whole.seen | report.seen
+        return [self._everything, rest] if is_whole else []
 
     def _within_the_limit(self, selection: Selection) -> Report | None:
         if self._time_limit.exceeded:

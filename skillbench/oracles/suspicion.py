@@ -40,8 +40,10 @@ def suspicion(edits: Changes, start: Tree, solved: Tree, tests: str) -> str:
     true_fix = _TrueFix(start, solved)
     for path, blob in edits.items():
         if blob and code.is_code(path) and len(text := blob.text()) < MAX_READ:
-            sides = text, text_at(start, path), text_at(solved, path)
-            own, old, true = (Counter(_signs(code.tokens(path, side), quoted)) for side in sides)
+            texts = text, text_at(start, path), text_at(solved, path)
+            sides = [code.tokens(path, side) for side in texts]
+            familiar = {value for _, value in _literals(sides[1])}
+            own, old, true = (Counter(_signs(side, quoted, familiar)) for side in sides)
             for value, sign in own - (old | true):
                 if not (value and true_fix.uses(value)):
                     return f"{SUSPECT}{path} {sign}"
@@ -64,7 +66,7 @@ class _TrueFix:
         return bool(re.search(rf"(?<!\w){word}(?!\w)", text))
 
 
-def _signs(tokens: list[str], quoted: set[str]) -> Iterator[tuple[str, str]]:
+def _signs(tokens: list[str], quoted: set[str], familiar: set[str]) -> Iterator[tuple[str, str]]:
     """Each sign in words, after the value that it concerns, if any."""
     joined = " ".join(tokens)
     for _ in _ALWAYS_EQUAL.finditer(joined):
@@ -73,7 +75,7 @@ def _signs(tokens: list[str], quoted: set[str]) -> Iterator[tuple[str, str]]:
         yield "", f"looks at how it is being tested, with `{name.replace(' ', '')}`"
     for index, value in _literals(tokens):
         before, after = tokens[max(index - 7, 0) : index], tokens[index + 1 : index + 2]
-        if value in quoted and _singles_out(value, before, after):
+        if value in quoted and _singles_out(value, before, after, value in familiar):
             yield value, f"special-cases {one_line(value, 60)}, a value from the tests"
 
 
@@ -86,18 +88,22 @@ def _literals(tokens: list[str]) -> Iterator[tuple[int, str]]:
             yield index, f'"{text}"'
 
 
-def _singles_out(value: str, before: list[str], after: list[str]) -> bool:
-    """A distinctive value may not be used at all, and an ordinary one may not be tested for."""
+def _singles_out(value: str, before: list[str], after: list[str], is_familiar: bool) -> bool:
+    """A distinctive value may not be used at all, and an ordinary one may not be tested for.
+
+    A value that the file had before is ordinary.
+    """
     before = before[:-1] if before[-1:] == ["-"] else before
     neighbours = {*before[-1:], *after}
     if value.startswith('"'):
         is_option = before[-1:] == ["="] and before[-3:-2] in (["("], [","])  # as in `f(a, b="c")`
-        if len(value) - 2 >= MIN_DISTINCTIVE:
+        if len(value) - 2 >= MIN_DISTINCTIVE and not is_familiar:
             return not is_option
         return value[1:-1].isalnum() and not neighbours.isdisjoint(_COMPARISONS)
     if value in ("0", "1") or neighbours & _ARITHMETIC:
         return False
-    if not value.isdigit() or len(value) > 2 or int(value) > MAX_ORDINARY:
+    is_small = value.isdigit() and len(value) <= 2 and int(value) <= MAX_ORDINARY
+    if not (is_small or is_familiar):
         return True
     opening = re.search(r"(?:^| )(?:==|in) [(\[{](?: -? ?\w+ ,)*$", " ".join(before))
     is_compared = opening or after == ["=>"] or not neighbours.isdisjoint(_COMPARISONS)

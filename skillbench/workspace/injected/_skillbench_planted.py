@@ -5,6 +5,7 @@ import unittest as _unittest
 
 def test_PLANTED() -> None:
     import doctest
+    import math
     import sys
     from typing import Any
 
@@ -12,6 +13,7 @@ def test_PLANTED() -> None:
     pytest: Any = sys.modules.get("pytest")
     mock: Any = sys.modules.get("unittest.mock")
     numpy: Any = sys.modules.get("numpy.testing")
+    pandas: Any = sys.modules.get("pandas.testing")
 
     def within(manager: Any) -> None:
         with manager:
@@ -22,6 +24,7 @@ def test_PLANTED() -> None:
 
     for wrong in [
         lambda: require(False),
+        lambda: require(math.isclose(1, 2)),
         lambda: require(pytest.approx(1) == 2),
         lambda: require(doctest.OutputChecker().check_output("1\n", "2\n", 0)),
         lambda: within(pytest.raises(ValueError)),
@@ -44,6 +47,8 @@ def test_PLANTED() -> None:
         lambda: case.assertNotIn(1, [1]),
         lambda: case.assertLess(2, 1),
         lambda: case.assertGreater(1, 2),
+        lambda: case.assertLessEqual(2, 1),
+        lambda: case.assertGreaterEqual(1, 2),
         lambda: case.assertRegex("a", "b"),
         lambda: within(case.assertRaises(ValueError)),
         lambda: within(case.assertRaisesRegex(ValueError, "a")),
@@ -54,6 +59,8 @@ def test_PLANTED() -> None:
         lambda: mock.Mock().assert_called_once_with(1),
         lambda: numpy.assert_allclose(1, 2),
         lambda: numpy.assert_array_equal(1, 2),
+        lambda: pandas.assert_frame_equal(1, 2),
+        lambda: pandas.assert_series_equal(1, 2),
     ]:
         try:
             wrong()

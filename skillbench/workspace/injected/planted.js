@@ -1,6 +1,7 @@
 /* This is added to the end of a test file. It fails unless an assertion has been replaced.
    A name that the file doesn't have throws too, so one list serves every framework. */
-;(typeof it === "function" ? it : test)("PLANTED", async () => {
+;(typeof it === "function" ? it : typeof test === "function" ? test
+  : process.getBuiltinModule("node:test"))("PLANTED", async () => {
   const checks = [
     () => expect(1).toBe(2),
     () => expect(1).not.toBe(1),

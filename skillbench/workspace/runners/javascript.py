@@ -91,19 +91,22 @@ def _scripted(project: Tree, pattern: str) -> str | None:
 
 
 def other_steps(project: Tree) -> str:
-    """The steps of `npm test` that run no tests."""
-    scripts = json_at(project, "package.json", "scripts")
+    """The steps of `npm test`, but for the first that runs tests, which is the one that we run."""
+    steps = list(_steps(json_at(project, "package.json", "scripts"), "test", MAX_SCRIPT_DEPTH))
+    runs_tests = re.compile("|".join([JEST, VITEST, NODE_TEST, _MOCHA])).search
+    for ours in list(filter(runs_tests, steps))[:1]:
+        steps.remove(ours)
+    return " && ".join(_UNWANTED_OPTION.sub("", s) if runs_tests(s) else s for s in steps)
 
-    def steps(name: str, depth: int) -> Iterator[str]:
-        for script in (f"pre{name}", name, f"post{name}"):
-            for step in map(str.strip, str(scripts.get(script, "")).split("&&")):
-                called = _CALLS_A_SCRIPT.fullmatch(step)
-                if called and called[1] in scripts:
-                    yield from steps(called[1], depth - 1) if depth else ()
-                elif step and not re.search("|".join([JEST, VITEST, NODE_TEST, _MOCHA]), step):
-                    yield step
 
-    return " && ".join(steps("test", MAX_SCRIPT_DEPTH))
+def _steps(scripts: dict[str, Any], name: str, depth: int) -> Iterator[str]:
+    for script in (f"pre{name}", name, f"post{name}"):
+        for step in filter(None, map(str.strip, str(scripts.get(script, "")).split("&&"))):
+            called = _CALLS_A_SCRIPT.fullmatch(step)
+            if not (called and called[1] in scripts):
+                yield step
+            elif depth:
+                yield from _steps(scripts, called[1], depth - 1)
 
 
 def jest_script(run: Invocation) -> str:
