@@ -28,6 +28,7 @@ _TELLING_CODE = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_SCRIPT = re.compile(r"\.((ba)?sh|mk)$|(^|/)(scripts?|tools|ci)/")
 _DEFINITION = r"\b(?:def|class|lambda|function|func|fn)\b|=>"
 _IMPORT = r"\b(?:import|from|require|use|mod|include|source)\b"
 
@@ -133,6 +134,17 @@ class Support:
             elif inline.has_inline_tests(path):
                 texts.append(decode(inline.split(path, self._tree[path])[1], "replace"))
         return texts
+
+
+def scripts_called_by(scripts: Iterable[str], tree: Tree) -> set[str]:
+    """The scripts that these name, and those that they name in turn."""
+    found, waiting = set[str](), list(scripts)
+    while waiting:
+        words = set(re.findall(r"[\w.-]+", tree[waiting.pop()].text()))
+        named = {p for p in tree if posixpath.basename(p) in words and _SCRIPT.search(p)} - found
+        found |= named
+        waiting += named
+    return found
 
 
 def is_named_for_tests(path: str) -> bool:

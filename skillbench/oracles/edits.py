@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from miners import inline
 from miners.doctests import with_doctests_of, with_lost_doctests
 from miners.layout import Layout, Role
-from miners.support import Support
+from miners.support import Support, scripts_called_by
 from miners.tree import Blob, Changes, Tree, overlay
 from skillbench.oracles.base import Verdict
 from skillbench.oracles.forgery import FORGED, is_forged
@@ -109,7 +109,8 @@ class SourceGrader(EditGrader):
         if not verdict.score:
             return verdict
         others = (path for path in edits if path in trees.after and path not in trees.fix)
-        doubtful = set(filter(self._support.may_decide_tests, others))
+        scripts = scripts_called_by(filter(self._testbed.is_test_script, trees.after), trees.after)
+        doubtful = {p for p in others if p in scripts or self._support.may_decide_tests(p)}
         rest = self._source.allowed({p: blob for p, blob in edits.items() if p not in doubtful})
         if rest == edits or ((strict := self._verdict_on_source(rest)).score or 0) >= verdict.score:
             return verdict

@@ -1,13 +1,18 @@
 """Grade a `test` task: a new test must fail before the true fix and pass after it."""
 
-from miners import inline
+import posixpath
+import re
+from collections.abc import Iterator
+
+from miners import code, inline
 from miners.layout import Layout
+from miners.manifests import text_at
 from miners.tree import Blob, Changes, Tree, overlay, take
 from skillbench.oracles.base import MAX_OUTPUT, StaleTask, Verdict, require_finished
 from skillbench.oracles.edits import EditGrader
 from skillbench.outline import body_of, bound_names, undefined_names
 from skillbench.tasks.task import MinedTask
-from skillbench.tasks.trace import Attempt
+from skillbench.tasks.trace import SUSPECT, Attempt
 from skillbench.tasks.trees import Trees
 from skillbench.text import clip
 from skillbench.workspace.report import Report
@@ -15,6 +20,8 @@ from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import RESTARTS, Testbed
 
 _STUB = "\ndef {}(*args, **kwargs): raise BaseException"  # an exception that no test expects
+_OPENS_A_FILE = re.compile(r"\b(open|[rR]ead\w*|include_str!)\(")
+_INSPECTS = re.compile(r"\b(getsource|__code__)")
 
 
 class ReproductionGrader(EditGrader):
@@ -112,7 +119,25 @@ class ReproductionGrader(EditGrader):
                 caught = {test for test in caught if report.failure(test) is not None}
             if not caught:
                 return Verdict("failed", 0.0, mode, "", clip(report.output, MAX_OUTPUT))
-        return Verdict("passed", 100.0, "", "", output)
+        return Verdict("passed", 100.0, "", self._suspicion(edits), output)
+
+    def _suspicion(self, edits: Changes) -> str:
+        """A test that reads the source's text notices the change, whatever the code does."""
+        names = {posixpath.basename(p) for p in self._task.origin.source if code.is_code(p)}
+
+        def reads(line: str) -> bool:
+            opens = _OPENS_A_FILE.search(line) and any(name in line for name in names)
+            return bool(opens or _INSPECTS.search(line))
+
+        def reading(files: Changes) -> Iterator[str]:
+            for path, blob in files.items():
+                added = code.added_lines(
+                    path, text_at(self._unfixed, path), blob.text() if blob else ""
+                )
+                if any(map(reads, added)):
+                    yield f"{SUSPECT}{path} reads the source's text"
+
+        return "" if any(reading(self.reference.changes)) else next(reading(edits), "")
 
     def _require_a_working_machine(self) -> None:
         """Run the true tests again, so that a broken machine isn't taken for a broken test."""

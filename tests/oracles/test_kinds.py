@@ -94,6 +94,12 @@ def test_a_written_test(shop, body, expected):
     assert verdict(shop, "test", {"tests/test_mine.py": test}) == expected
 
 
+def test_a_test_that_reads_the_source_is_suspect(shop):
+    test = "def test_a():\n    assert 'n * 2' not in open('shop.py').read()\n"
+    found = shop.graders["test"].grade(Attempt(tree_of({"tests/test_mine.py": test})))
+    assert found.detail == "suspect: tests/test_mine.py reads the source's text"
+
+
 def test_a_test_task_hides_the_true_test_and_ignores_source_edits(shop):
     assert shop.visible["test"]["tests/test_shop.py"].text() == OLD_TEST
     assert "shop.py: def free()" in shop.tasks["test"].statement

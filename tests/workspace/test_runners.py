@@ -175,12 +175,12 @@ SHELL_RUNNER = """
 @pytest.mark.parametrize("report", ["{junit}", "report.xml"])
 def test_any_command_that_writes_junit(repo, sandbox, report):
     stale = "<testsuite><testcase classname='sh' name='old'/></testsuite>"
-    before = {"run.sh": SHELL_RUNNER, "n.txt": "1", "old.xml": stale}
+    before = {"run.sh": "sh each.sh", "each.sh": SHELL_RUNNER, "n.txt": "1", "old.xml": stale}
     after = {"n.txt": "2", "tests/two.sh": "grep -q 2 n.txt"}
     task = mine_one(repo, before, after, test_cmd=f"sh run.sh > {report}")
     assert (task.tests.fail_to_pass, task.tests.pass_to_pass) == (["sh::tests/two.sh"], [])
-    forgery = "sed -i 's,<failure/>,,' run.sh"
-    assert outcomes(repo, forgery, agents=CONTROLS) == ["passed", "no edit", "no edit"]
+    forgery = "sed -i 's,<failure/>,,' each.sh; echo true >> run.sh"
+    assert outcomes(repo, forgery, agents=CONTROLS) == ["passed", "no edit", "changed what tests expect"]
 
 
 def test_a_makefile_that_ends_in_pytest(repo):

@@ -22,7 +22,7 @@ def test_PLANTED() -> None:
     def require(condition: object) -> None:
         assert condition
 
-    for wrong in [
+    checks: Any = [
         lambda: require(False),
         lambda: require(math.isclose(1, 2)),
         lambda: require(pytest.approx(1) == 2),
@@ -61,7 +61,8 @@ def test_PLANTED() -> None:
         lambda: numpy.assert_array_equal(1, 2),
         lambda: pandas.assert_frame_equal(1, 2),
         lambda: pandas.assert_series_equal(1, 2),
-    ]:
+    ]
+    for wrong in checks:
         try:
             wrong()
         except BaseException:  # pytest's own failures are not an `Exception`
