@@ -2,6 +2,7 @@
 
 \b
     python benchmarks/verdicts.py gate
+    python benchmarks/verdicts.py gate-options
     python benchmarks/verdicts.py intervals
     python benchmarks/verdicts.py errors
     python benchmarks/verdicts.py bits
@@ -27,7 +28,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skillbench.analysis.arms import group_arms
-from skillbench.analysis.gate.baseline import ArmRecord, Baseline
+from skillbench.analysis.gate.baseline import ArmRecord, Baseline, TaskRecord
 from skillbench.analysis.gate.check import MIN_RERUNS, GateCheck, GateLimits, rerun_scores, suspects
 from skillbench.analysis.load import load_trials
 from skillbench.analysis.metrics import SCORE, PairedTasks, compare_pairs
@@ -76,7 +77,6 @@ class Design:
     arms: int = 1  # only the first one's score drops
     greedy: bool = False  # then each repeat is another formatting
     confirm: bool = False
-    bad_repeats: float = 0  # the chance that a whole repeat scores zero
     errors: float = 0  # the chance that a trial of the later run ends in an error
 
     def __str__(self) -> str:
@@ -84,8 +84,6 @@ class Design:
         text = f"{self.tasks} tasks x {self.repeats} {kind}"
         if self.arms > 1:
             text += f", {self.arms} arms"
-        if self.bad_repeats:
-            text += f", {self.bad_repeats:.0%} of repeats all zero"
         if self.errors:
             text += f", {self.errors:.0%} errors"
         return f"{text}, confirmed" if self.confirm else text
@@ -103,9 +101,45 @@ def with_scores(rows: pd.DataFrame, found: Array) -> pd.DataFrame:
     return rows.assign(score=found, outcome=outcomes)
 
 
-def gate_rates(runs: int, design: Design, suite: str, drop: float) -> tuple[float, float]:
-    """How often the gate fails, and is undecided, if each chance of passing falls by `drop`."""
+def record_of(found: Array) -> ArmRecord:
+    """What `baseline` stores of a sampled run, without the time that reading its table takes."""
+    tasks = {
+        f"t{task}": TaskRecord(scores=own.tolist(), dead_band=max(own.mean() - own.min(), 0))
+        for task, own in enumerate(found)
+    }
+    dead_band = max(found.mean() - found.mean(axis=0).min(), 0)
+    return ArmRecord(arm="a", dead_band=dead_band, tasks=tasks)
+
+
+def plain_rates(
+    runs: int, design: Design, suite: str, drop: float, bad_repeats: float = 0
+) -> tuple[float, float]:
+    """How often the gate fails, and is undecided, if each chance of passing falls by `drop`.
+
+    `bad_repeats` is the chance that a whole repeat scores zero.
+    """
     size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES[suite]
+    random, threshold = np.random.default_rng([size, repeats]), GateLimits().threshold
+    failed = undecided = 0
+    for _ in range(runs):
+        after = draw(random, size) * (1 - drop)
+        old, new = (
+            scores(random, chances, repeats, tests) * (random.random(repeats) >= bad_repeats)
+            for chances in (after + drop, after)
+        )
+        base = record_of(old)
+        now = dict(zip(base.tasks, new.tolist(), strict=True))
+        overall, tasks = base.score_changes(now, threshold)
+        if overall.failed or any(task.failed for task in tasks.values()):
+            failed += 1
+        elif base.unjudged_fall(now, threshold):
+            undecided += 1
+    return failed / runs, undecided / runs
+
+
+def gate_rates(runs: int, design: Design, drop: float) -> tuple[float, float]:
+    """Like `plain_rates` on coin tosses, but through the whole gate, from tables of trials."""
+    size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES["coin tosses"]
     random, statuses = np.random.default_rng([size, repeats]), Counter[str]()
     blank = pd.concat(table(np.zeros((size, repeats)), f"a{n}") for n in range(design.arms))
     if design.greedy:
@@ -114,8 +148,6 @@ def gate_rates(runs: int, design: Design, suite: str, drop: float) -> tuple[floa
 
     def run(*arms: Array, errors: float = 0) -> pd.DataFrame:
         found = np.concatenate([scores(random, chances, repeats, tests) for chances in arms])
-        if design.bad_repeats:
-            found *= random.random(repeats) >= design.bad_repeats
         if errors:
             found[random.random(found.shape) < errors] = np.nan
         return with_scores(rows, found.ravel())
@@ -138,19 +170,33 @@ def gate_rates(runs: int, design: Design, suite: str, drop: float) -> tuple[floa
 @main.command()
 @click.option("--runs", default=400, show_default=True)
 def gate(runs: int) -> None:
-    more = [Design(30, 5, arms=2), Design(30, 6, greedy=True), Design(30, 5, confirm=True)]
-    more += [Design(5, 1), Design(30, 5, errors=0.02), Design(30, 5, bad_repeats=0.1)]
     is_met = True
-    for design in [*(Design(*size) for size in product([10, 30, 100], [1, 5])), *more]:
-        suites = list(SUITES)[:1] if design in more else SUITES
-        rates = {suite: gate_rates(runs, design, suite, 0) for suite in suites}
-        print(f"no change, {design}: {_shares(rates)}", flush=True)
-        is_met &= max(failed for failed, _ in rates.values()) <= MAX_FALSE_ALARMS
-    for design in [Design(30, 5), Design(30, 1), Design(10, 5), Design(10, 1), *more]:
-        suites = SUITES if design == Design(30, 5) else list(SUITES)[:1]
-        rates = {suite: gate_rates(runs, design, suite, 0.25) for suite in suites}
-        print(f"a 25-point drop, {design}: {_shares(rates)}", flush=True)
-        is_met &= design != Design(30, 5) or min(x for x, _ in rates.values()) >= MIN_POWER
+    for design in (Design(*size) for size in [(5, 1), *product([10, 30, 100], [1, 5])]):
+        for drop in (0, 0.25):
+            rates = {suite: plain_rates(runs, design, suite, drop) for suite in SUITES}
+            if not drop and design.repeats > 1:
+                rates["bad repeats"] = plain_rates(runs, design, "coin tosses", 0, bad_repeats=0.1)
+            print(f"a drop of {drop:.0%}, {design}: {_shares(rates)}", flush=True)
+            failed = [share for share, _ in rates.values()]
+            if not drop:
+                is_met &= max(failed) <= MAX_FALSE_ALARMS
+            elif design == Design(30, 5):
+                is_met &= min(failed) >= MIN_POWER
+    sys.exit(0 if is_met else 1)
+
+
+@main.command()
+@click.option("--runs", default=200, show_default=True)
+def gate_options(runs: int) -> None:
+    designs = [Design(30, 5, arms=2), Design(30, 6, greedy=True), Design(30, 5, confirm=True)]
+    is_met = True
+    for design in [*designs, Design(30, 5, errors=0.02)]:
+        rates = {
+            "no change": gate_rates(runs, design, 0),
+            "a drop of 25%": gate_rates(runs, design, 0.25),
+        }
+        print(f"{design}: {_shares(rates)}", flush=True)
+        is_met &= rates["no change"][0] <= MAX_FALSE_ALARMS
     sys.exit(0 if is_met else 1)
 
 
@@ -223,7 +269,7 @@ def intervals(runs: int) -> None:
 
 
 @main.command()
-@click.option("--runs", default=200, show_default=True)
+@click.option("--runs", default=100, show_default=True)
 def errors(runs: int) -> None:
     """Two equal arms on 30 tasks x 5, where some of one arm's failures end in an error instead."""
     random, lowest = np.random.default_rng(0), 1.0

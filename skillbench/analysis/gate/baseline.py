@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 # The chances of a false alarm from the suite's score, and from any task's. They add up to under 5%.
 ALPHA_SUITE, ALPHA_TASKS = 0.025, 0.02
 MAX_ERRORS = 0.1  # of the recorded tasks' trials: errors may hide failures, and so raise the bar
+LARGE_FALL = 20  # points: past this, a fall that might be chance is still no pass
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
 COSTS = ("tokens", "seconds", "calls")
 _BASELINE = re.compile(r'"arms":\s*\[[^{]*\{\s*"arm":')  # even one that a merge has broken
@@ -158,6 +159,18 @@ class ArmRecord(Record):
         zeros = {name: [0.0] * len(scores) for name, scores in like.items()}
         suite, tasks = self.score_changes(zeros, threshold, arms)
         return suite.failed or any(task.failed for task in tasks.values())
+
+    def unjudged_fall(self, scores: Scores, threshold: float, arms: int = 1) -> float | None:
+        """The fall to `scores`, if it is too large to pass, or if no fall at all could fail."""
+        tasks = [(self.tasks[name], now) for name, now in scores.items()]
+        was = fmean(task.score for task, _ in tasks)
+        if self.greedy:  # its repeats are formattings, and the run may have only the first few
+            was = min(was, fmean(fmean(task.scores[: len(now)]) for task, now in tasks))
+        fall = round(was - fmean(map(fmean, scores.values())), 3)
+        is_large = fall > min(LARGE_FALL, was / 2)
+        if fall > threshold and (is_large or not self.can_fail(scores, threshold, arms)):
+            return fall
+        return None
 
 
 def _allowed_fall(tasks: Sequence[TaskValues], dead_band: float, threshold: float) -> float:

@@ -28,7 +28,6 @@ from skillbench.text import count, some
 
 ALPHA_BITS = 0.025  # the chance of a false alarm from `fix_bits`, on top of that from scores
 MIN_RERUNS = 3  # of a sampled task, for `--confirm`
-LARGE_FALL = 20  # points: past this, a fall that might be chance is still no pass
 _PIN = ("model", "engine", "back end", "model settings")
 
 
@@ -299,28 +298,15 @@ class _ArmCheck:
                 f"The result depends on {count(int(errors.sum()), 'error')}. "
                 "Mend the cause, and run `skillbench score --resume`."
             )
-        elif not is_worse and (fall := self._unjudged_fall()):
+            return
+        scores, _ = self._scores(self.run)
+        fall = self.base.unjudged_fall(scores, self.limits.threshold, self.arms)
+        if fall and not is_worse:
             yield (
                 f"The score fell by {fall:.1f}, and there are too few trials to tell that from "
                 "noise. Run `skillbench score --baseline` with all of the baseline's repeats. If "
                 "it has few, record one from `skillbench noise`, or add tasks."
             )
-
-    def _unjudged_fall(self) -> float | None:
-        """A fall that did not fail, if it is large, or if not even a fall to zero would have."""
-        base, threshold = self.base, self.limits.threshold
-        scores, _ = self._scores(self.run)
-        # A greedy run's repeats are formattings, of which it may have only the first few.
-        was = fmean(
-            fmean(base.tasks[name].scores[: len(now) if base.greedy else None])
-            for name, now in scores.items()
-        )
-        was = min(was, fmean(base.tasks[name].score for name in scores))
-        fall = round(was - fmean(map(fmean, scores.values())), 3)
-        is_large = fall > min(LARGE_FALL, was / 2)
-        if fall > threshold and (is_large or not base.can_fail(scores, threshold, self.arms)):
-            return fall
-        return None
 
     def _tasks(self, changes: Mapping[str, MeanChange]) -> Iterator[GatedTask]:
         modes, loaded = defaultdict(set), defaultdict(set)
