@@ -25,6 +25,7 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 
 from skillbench.analysis.arms import group_arms
@@ -112,21 +113,21 @@ def record_of(found: Array) -> ArmRecord:
 
 
 def plain_rates(
-    runs: int, design: Design, suite: str, drop: float, bad_repeats: float = 0
+    runs: int, design: Design, suite: str, drop: float, has_bad_repeat: bool = False
 ) -> tuple[float, float]:
     """How often the gate fails, and is undecided, if each chance of passing falls by `drop`.
 
-    `bad_repeats` is the chance that a whole repeat scores zero.
+    A bad repeat scores zero on every task. If the baseline has one, the run's repeats are as
+    likely to be bad.
     """
     size, repeats, (draw, tests) = design.tasks, design.repeats, SUITES[suite]
     random, threshold = np.random.default_rng([size, repeats]), GateLimits().threshold
     failed = undecided = 0
     for _ in range(runs):
         after = draw(random, size) * (1 - drop)
-        old, new = (
-            scores(random, chances, repeats, tests) * (random.random(repeats) >= bad_repeats)
-            for chances in (after + drop, after)
-        )
+        old, new = (scores(random, chances, repeats, tests) for chances in (after + drop, after))
+        if has_bad_repeat:
+            old[:, 0] = new[:, random.random(repeats) < 1 / repeats] = 0
         base = record_of(old)
         now = dict(zip(base.tasks, new.tolist(), strict=True))
         overall, tasks = base.score_changes(now, threshold)
@@ -175,7 +176,7 @@ def gate(runs: int) -> None:
         for drop in (0, 0.25):
             rates = {suite: plain_rates(runs, design, suite, drop) for suite in SUITES}
             if not drop and design.repeats > 1:
-                rates["bad repeats"] = plain_rates(runs, design, "coin tosses", 0, bad_repeats=0.1)
+                rates["a bad repeat"] = plain_rates(runs, design, "coin tosses", 0, True)
             print(f"a drop of {drop:.0%}, {design}: {_shares(rates)}", flush=True)
             failed = [share for share, _ in rates.values()]
             if not drop:
@@ -236,13 +237,16 @@ def coverage(
     return outcomes(ends, 100 * share * gain)
 
 
-def lopsided(runs: int, size: int, gain: float) -> tuple[float, float]:
-    """Most tasks go from 50 to a little more, and just enough go to zero that nothing is gained."""
-    random, old = np.random.default_rng([size]), np.full((size, 1), 50.0)
-    news = (
-        np.where(random.random(old.shape) < gain / (50 + gain), 0, old + gain) for _ in range(runs)
-    )
-    return outcomes([score_interval(old, new, np.arange(size)) for new in news], 0)
+def lopsided(size: int, gain: float) -> tuple[float, float]:
+    """Most tasks go from 50 to a little more, and just enough go to zero that nothing is gained.
+
+    These `outcomes` are exact: each number of such tasks is weighed by its chance.
+    """
+    old, tasks, wrong = np.full((size, 1), 50.0), np.arange(size), 0.0
+    for lost, chance in enumerate(scipy.stats.binom.pmf(range(size + 1), size, gain / (50 + gain))):
+        low, high = score_interval(old, np.where(tasks[:, None] < lost, 0, old + gain), tasks)
+        wrong += 0 if low <= 0 <= high else chance
+    return 1 - wrong, wrong
 
 
 @main.command()
@@ -251,7 +255,7 @@ def intervals(runs: int) -> None:
     lowest = 1.0
     for effect, size in product(["none", "everywhere", "in a tenth", "lopsided"], [10, 30, 100]):
         if effect == "lopsided":
-            rates = [lopsided(runs, size, gain) for gain in (1, 5, 10, 20)]
+            rates = [lopsided(size, gain) for gain in (1, 5, 10, 20)]
         else:
             designs = product([1, 5], SUITES, [1, 3])
             rates = [coverage(runs, size, r, suite, effect, c) for r, suite, c in designs]
