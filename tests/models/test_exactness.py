@@ -183,7 +183,7 @@ def test_a_timeout_or_a_failure_leaves_the_next_reply_alone(model, engine_for, w
     messages = asked(text(1, 200))
 
     def fail(answer):
-        raise EngineError
+        raise EngineError("It failed.")
 
     with engine_for(model) as engine:
         assert watch(engine, messages, timeout=100).stop == "time"
