@@ -185,3 +185,14 @@ def test_what_is_suspect(path, edit, is_suspect):
     solved = tree_of({path: TRUE_LEAP + "raise ValueError(f'{y} is too early')"})
     found = suspicion({path: Blob.of(edit.encode())}, tree_of({path: ""}), solved, tests)
     assert found.startswith(SUSPECT) is is_suspect
+
+
+@needs("go")
+def test_go_must_pass_its_vet(repo, sandbox):
+    source = 'package n\nimport "fmt"\nfunc N() string { return fmt.Sprintf(%s) }\n'
+    test = 'package n\nimport "testing"\nfunc TestN(t *testing.T) { if N()[0] != 50 { t.Fail() } }'
+    before = {"go.mod": "module sample/n\ngo 1.19\n", "n.go": source % '"%d", 1'}
+    mined = mine_one(repo, before, {"n.go": source % '"%d", 2', "n_test.go": test})
+    grade = grader_of(repo.path, mined)
+    assert grade({"n.go": source % '"%v", 2'}) == "passed"
+    assert grade({"n.go": source % '"2%d", "x"'}) == "test command fails"
