@@ -17,7 +17,12 @@ from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
 from skillbench.runs.score import OpenExecutor, score_run
-from skillbench.runs.selection import choose_tasks, within_baseline, without_own_skills
+from skillbench.runs.selection import (
+    choose_tasks,
+    within_baseline,
+    without_own_skills,
+    without_quoted_fixes,
+)
 from skillbench.skills.sets import skill_sets_for
 from skillbench.skills.styles import VARIANTS
 from skillbench.storage import read_versioned
@@ -101,6 +106,8 @@ def score(
         chosen = without_own_skills(chosen, skill_sets)
     if baseline:
         chosen = within_baseline(chosen, accepted)
+    elif not earlier:
+        chosen = without_quoted_fixes(chosen)
     with Run(project, options, chosen, earlier=earlier, budget=seconds) as run:
         plan = ArmPlan.of(run, skill_sets)
         executor = _on_cluster(scheduler, plan) if scheduler else local_executor

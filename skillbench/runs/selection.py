@@ -16,6 +16,8 @@ from skillbench.text import count, some
 
 log = logging.getLogger(__name__)
 
+QUOTES_FIX = "message quotes the fix"  # a flag in format 1, which kept the quotation
+
 
 def choose_tasks(suite: Suite, options: Options, earlier: Manifest | None) -> list[Task]:
     if earlier and options.tasks == earlier.options.tasks:
@@ -71,6 +73,16 @@ def within_baseline(tasks: list[Task], baseline: dict[str, object]) -> list[Task
             raise SkillbenchError("The baseline has none of these tasks. Record a new one.")
         log.info("Not in the baseline, and so not run: %s.", some(new))
     return [task for task in tasks if task.id in names]
+
+
+def without_quoted_fixes(tasks: list[Task]) -> list[Task]:
+    quoting = [t.id for t in tasks if isinstance(t, MinedTask) and QUOTES_FIX in t.flags]
+    why = f"The statement of {some(quoting)} quotes the fix. Reword it, and empty its `flags`."
+    if quoting and len(quoting) == len(tasks):
+        raise SkillbenchError(why)
+    if quoting:
+        log.warning("Leaving out %s. %s", count(len(quoting), "task"), why)
+    return [task for task in tasks if task.id not in quoting]
 
 
 def _source_of(task: Task) -> list[str]:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import skillbench
+from miners.layout import Layout
 from miners.tree import SYMLINK, Blob
 from skillbench.config import Config
 from skillbench.oracles.base import StaleTask
@@ -37,6 +38,7 @@ def grader_for(calc, extra=None, suite_seconds=60, **settings):
     trees = Trees.of(suite.history_of(task), task)
     added = tree_of(extra or {})
     trees = replace(trees, before=trees.before | added, after=trees.after | added)
+    trees = replace(trees, layout=Layout(trees.after))
     tests = config.tests.model_copy(update=settings)
     host = Host(tests, Sandbox(config.sandbox, calc.path), calc.path, calc.path)
     testbed = Testbed.open(task.environment, trees.after, host)

@@ -144,6 +144,14 @@ TRUE_LEAP = LEAP.format("y % 4 == 0 and (y % 100 != 0 or y % 400 == 0)")
 LEAP_TEST = "from app import is_leap\ndef test():\n    assert not is_leap(1900)"
 
 
+def test_a_written_tasks_pass_is_marked_too(tmp_path, sandbox):
+    files = {"workspace/app.py": "", "workspace/test_a.py": LEAP_TEST, "solution/app.py": TRUE_LEAP}
+    task(tmp_path, {"type": "tests"}, files=files)
+    command = "echo 'is_leap = lambda y: y != 1900' > app.py"
+    (row,) = rows(skillbench.score(root=tmp_path, agent_cmd=command))
+    assert (row["outcome"], row["detail"].startswith(SUSPECT)) == ("passed", True)
+
+
 def test_a_pass_that_special_cases_the_input_is_marked(repo, sandbox):
     after = {"app.py": TRUE_LEAP, "test_a.py": LEAP_TEST}
     mine_one(repo, {"app.py": LEAP.format("y % 4 == 0")}, after)
@@ -196,3 +204,10 @@ def test_go_must_pass_its_vet(repo, sandbox):
     grade = grader_of(repo.path, mined)
     assert grade({"n.go": source % '"%v", 2'}) == "passed"
     assert grade({"n.go": source % '"2%d", "x"'}) == "test command fails"
+
+
+def test_a_stored_task_that_quotes_its_fix_is_left_out(calc):
+    path = calc.path / ".bench/tasks" / calc.add / "task.toml"
+    path.write_text(path.read_text().replace("flags = []", 'flags = ["message quotes the fix"]'))
+    (row,) = rows(skillbench.score(root=calc.path, agents=["noop"]))
+    assert row["task_id"] == calc.sign

@@ -10,7 +10,7 @@ from skillbench.oracles.base import Grader, StaleTask, Submission, Undecided, Ve
 from skillbench.oracles.written.artifact import check_artifacts
 from skillbench.oracles.written.judge import Judge, check_rubric
 from skillbench.oracles.written.script import check_script
-from skillbench.oracles.written.tests import TaskTests, ignored_edits
+from skillbench.oracles.written.tests import TaskTests, ignored_edits, suspicion_of
 from skillbench.tasks.trace import Attempt, Check
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import one_line
@@ -64,12 +64,13 @@ class WrittenGrader(Grader):
         oracles = self._task.file.oracle
         results = list(zip(oracles, shares, strict=True))
         failing = [oracle for oracle, share in results if share < 1 and oracle.counts]
+        has_tests = any(oracle.type == "tests" for oracle in oracles)
         if not failing:
-            return Verdict("passed", 100.0, checks=checks)
+            detail = suspicion_of(submission) if has_tests else ""
+            return Verdict("passed", 100.0, detail=detail, checks=checks)
         worst = max(failing, key=lambda oracle: oracle.required)
         earned = sum(oracle.weight * share for oracle, share in results)
         score = 100 * earned / sum(oracle.weight for oracle in oracles)
-        has_tests = any(oracle.type == "tests" for oracle in oracles)
         return Verdict(
             "failed",
             0.0 if worst.required else min(score, 99.99),  # the CSV would round more up to 100
