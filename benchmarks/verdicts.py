@@ -243,9 +243,9 @@ def lopsided(size: int, gain: float) -> tuple[float, float]:
     These `outcomes` are exact: each number of such tasks is weighed by its chance.
     """
     old, tasks, wrong = np.full((size, 1), 50.0), np.arange(size), 0.0
-    for lost, chance in enumerate(scipy.stats.binom.pmf(range(size + 1), size, gain / (50 + gain))):
+    for lost in range(size + 1):
         low, high = score_interval(old, np.where(tasks[:, None] < lost, 0, old + gain), tasks)
-        wrong += 0 if low <= 0 <= high else chance
+        wrong += 0 if low <= 0 <= high else scipy.stats.binom.pmf(lost, size, gain / (50 + gain))
     return 1 - wrong, wrong
 
 
