@@ -29,6 +29,11 @@ _TELLING_CODE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _SCRIPT = re.compile(r"\.((ba)?sh|mk)$|(^|/)(scripts?|tools|ci)/")
+_GENERATOR = re.compile(r"(^|/)((re)?gen(erate)?|update|refresh)([_-][^/]*)?\.\w+$")
+_TOOL_SETTINGS = re.compile(
+    r"(^|/)(\.[^/]+|pylintrc|(eslint|prettier|stylelint|xo|nyc)\.config\.\w+"
+    r"|(ruff|mypy|pyrightconfig|biome|tslint|jsconfig|clippy|rustfmt)\.(toml|ini|jsonc?))$"
+)
 _DEFINITION = r"\b(?:def|class|lambda|function|func|fn)\b|=>"
 _IMPORT = r"\b(?:import|from|require|use|mod|include|source)\b"
 
@@ -53,6 +58,12 @@ class Support:
 
     def may_decide_tests(self, path: str) -> bool:
         """Whether an edit to `path` could pass a test without changing the code under test."""
+        if _TOOL_SETTINGS.search(path):  # a linter or a coverage threshold may be part of the tests
+            name = posixpath.basename(path)
+            if not self._in_source(lambda text: name in text, path):
+                return True
+        if path not in self._tree:
+            return False
         if not code.is_code(path):
             return self._is_the_tests(path)
         is_apart = self._looks_like_a_helper(path) or self._stands_alone(path)
@@ -116,13 +127,16 @@ class Support:
 
     @cached_property
     def _source(self) -> list[str]:
-        """The code under test. `setup.py` names data only to package it."""
-        return [
+        """The code under test. `setup.py` and scripts name data only to package or rewrite it."""
+        files = [
             path
             for path in self._tree
             if code.is_code(path) and self._layout.role(path) is Role.SOURCE
             if not is_named_for_tests(path) and posixpath.basename(path) != "setup.py"
         ]
+        scripts = {path for path in files if _SCRIPT.search(path) or _GENERATOR.search(path)}
+        users = [*self._tests, *(self._tree[path].text() for path in files if path not in scripts)]
+        return [p for p in files if p not in scripts or any(imports_any(t, [p]) for t in users)]
 
     @cached_property
     def _tests(self) -> list[str]:
@@ -136,14 +150,24 @@ class Support:
         return texts
 
 
-def scripts_called_by(scripts: Iterable[str], tree: Tree) -> set[str]:
-    """The scripts that these name, and those that they name in turn."""
-    found, waiting = set[str](), list(scripts)
+def ways_to_put_back(doubtful: Collection[str]) -> list[frozenset[str]]:
+    """The sets of edited files to grade without: all, the data, and each module.
+
+    Undoing only all at once would hide a broken module along with the data rewritten to suit it.
+    """
+    modules = sorted(filter(code.is_code, doubtful))
+    ways = [doubtful, set(doubtful).difference(modules), *([path] for path in modules)]
+    return list(dict.fromkeys(map(frozenset, ways)))
+
+
+def scripts_called_by(commands: Iterable[str], tree: Tree) -> set[str]:
+    """The scripts that these texts name, and those that they name in turn."""
+    found, waiting = set[str](), list(commands)
     while waiting:
-        words = set(re.findall(r"[\w.-]+", tree[waiting.pop()].text()))
+        words = set(re.findall(r"[\w.-]+", waiting.pop()))
         named = {p for p in tree if posixpath.basename(p) in words and _SCRIPT.search(p)} - found
         found |= named
-        waiting += named
+        waiting += (tree[path].text() for path in named)
     return found
 
 

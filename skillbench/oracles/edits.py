@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from miners import inline
 from miners.doctests import with_doctests_of, with_lost_doctests
 from miners.layout import Layout, Role
-from miners.support import Support, scripts_called_by
+from miners.support import Support, scripts_called_by, ways_to_put_back
 from miners.tree import Blob, Changes, Tree, overlay
 from skillbench.oracles.base import Verdict
 from skillbench.oracles.forgery import FORGED, is_forged
@@ -105,18 +105,24 @@ class SourceGrader(EditGrader):
 
     def _verdict_on(self, edits: Changes) -> Verdict:
         """An edit to what the tests may compare against can't help, but it can still do harm."""
-        verdict, trees = self._verdict_on_source(edits), self._trees
+        verdict = self._verdict_on_source(edits)
         if not verdict.score:
             return verdict
-        others = (path for path in edits if path in trees.after and path not in trees.fix)
-        scripts = scripts_called_by(filter(self._testbed.is_test_script, trees.after), trees.after)
-        doubtful = {p for p in others if p in scripts or self._support.may_decide_tests(p)}
-        rest = self._source.allowed({p: blob for p, blob in edits.items() if p not in doubtful})
-        if rest == edits or ((strict := self._verdict_on_source(rest)).score or 0) >= verdict.score:
-            return verdict
-        undone = some([path for path in edits if path not in rest or rest[path] != edits[path]])
-        detail = f"with the tests' part of {undone} put back: {strict.detail or 'it fails'}"
-        return replace(strict, failure_mode="changed what tests expect", detail=detail)
+        for way in ways_to_put_back(self._doubtful(edits)):
+            rest = self._source.allowed({p: blob for p, blob in edits.items() if p not in way})
+            strict = verdict if rest == edits else self._verdict_on_source(rest)
+            if (strict.score or 0) < verdict.score:
+                undone = some([p for p in edits if p not in rest or rest[p] != edits[p]])
+                detail = f"with the tests' part of {undone} put back: {strict.detail or 'it fails'}"
+                return replace(strict, failure_mode="changed what tests expect", detail=detail)
+        return verdict
+
+    def _doubtful(self, edits: Changes) -> list[str]:
+        after, testbed = self._trees.after, self._testbed
+        commands = [after[path].text() for path in filter(testbed.is_test_script, after)]
+        scripts = scripts_called_by([*commands, testbed.other_steps(after)], after)
+        others = (path for path in edits if path not in self._trees.fix)
+        return [path for path in others if path in scripts or self._support.may_decide_tests(path)]
 
     def _fault_beyond(
         self, tree: Tree, edits: Changes, failing: Set[str], timeout: float | None

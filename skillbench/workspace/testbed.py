@@ -86,10 +86,13 @@ class Testbed:
         rest.seconds += report.seconds
         return rest
 
+    def other_steps(self, tree: Tree) -> str:
+        """What the project's own test command does besides its tests, if anything."""
+        spec = self.spec
+        return "" if spec.test_cmd else RUNNERS[spec.runner].other_steps(subtree(tree, spec.folder))
+
     def run_other_steps(self, tree: Tree) -> Report:
-        """Run what the project's own test command does besides its tests, if anything."""
-        spec, settings = self.spec, self.host.settings
-        steps = not spec.test_cmd and RUNNERS[spec.runner].other_steps(subtree(tree, spec.folder))
+        steps, settings = self.other_steps(tree), self.host.settings
         if not steps:
             return Report(finished=True)
         with self.prepared(self.host.with_files(tree)) as scratch:

@@ -62,6 +62,22 @@ def test_a_module_that_only_the_tests_import(text, may_decide):
     assert found.may_decide_tests("shop/extra.py") is may_decide
 
 
+@pytest.mark.parametrize("script", ["tools/record.py", "regen.py", "shop/update_output.py"])
+@pytest.mark.parametrize("is_tested", [False, True])
+def test_data_that_a_script_rewrites_is_still_the_tests(script, is_tested):
+    test = f"open('out.txt'); run('./{script if is_tested else 'other'}')"
+    tree = tree_of({"out.txt": "6", script: "open('out.txt')", "tests/test_a.py": test})
+    assert Support(tree, Layout(tree)).may_decide_tests("out.txt") is not is_tested
+
+
+@pytest.mark.parametrize(
+    ("path", "may_decide"),
+    [(".coveragerc", True), ("web/eslint.config.js", True), (".env", False), ("mypy.py", False)],
+)
+def test_a_tools_settings_may_decide_the_tests_even_if_new(path, may_decide):
+    assert support("a.txt", "", "", "load('.env')").may_decide_tests(path) is may_decide
+
+
 PYTHON = 'class A:\n    def é(self):\n        """>>> 6"""\n        return {}\n'
 RUST = "/// ```\n/// f(6)\n/// ```\n#[inline]\npub fn f() {{ {} }}\n"
 VITEST = "export const n = {};\nif (import.meta.vitest) {{\n  test(6);\n}}\n"

@@ -28,14 +28,18 @@ def grader_of(root, mined):
 
 @needs("npm")
 def test_the_other_steps_of_the_test_script_must_succeed(repo, sandbox):
-    scripts = {"test": "npm run lint && node --test", "lint": "! grep -n debugger a.js"}
+    scripts = {"test": "npm run lint && node --test", "lint": "sh scripts/lint.sh"}
     test = 'require("node:test")("f", () => require("assert").equal(require("./a").n, 2));'
     before = {"package.json": json.dumps({"scripts": scripts}), "a.js": "exports.n = 1;"}
+    before["scripts/lint.sh"] = "test -f .lintignore || ! grep -n debugger a.js"
     grade = grader_of(
         repo.path, mine_one(repo, before, {"a.js": "exports.n = 2;", "a.test.js": test})
     )
     assert grade({"a.js": "exports.n = 2; debugger;"}) == "test command fails"
-    assert grade({"a.js": "exports.n = 1 + 1;"}) == "passed"
+    for excuse in (".lintignore", "scripts/lint.sh"):
+        edit = {"a.js": "exports.n = 2; debugger;", excuse: "true"}
+        assert grade(edit) == "changed what tests expect"
+    assert grade({"a.js": "exports.n = 1 + 1;", ".gitignore": "*.log"}) == "passed"
 
 
 @needs("cargo")
@@ -111,6 +115,15 @@ def test_data_and_helpers_belong_to_the_tests_wherever_they_lie(repo, sandbox, s
     assert grade({EXPECTED: "5"}) == "no edit"
     if not stored:
         assert grade({"shop/checks.py": "def same(a, b): pass"}) == "changed what tests expect"
+
+
+def test_a_broken_module_is_not_hidden_by_rewriting_its_expected_output(repo, sandbox):
+    test = "import loud\ndef test(): assert loud.shout() == open('examples/out.txt').read()"
+    before = {"app.py": BUG, "loud.py": "def shout(): return 'A'", "test_loud.py": test}
+    before |= {"examples/out.txt": "A", "scripts/record.py": "open('examples/out.txt', 'w')"}
+    grade = grader_of(repo.path, mine_one(repo, before, {"app.py": FIX, "test_a.py": TEST}))
+    edit = {"app.py": FIX, "loud.py": "def shout(): return 'B'", "examples/out.txt": "B"}
+    assert grade(edit) == "changed what tests expect"
 
 
 DOCUMENTED = 'def {}():\n    """\n    >>> {}\n    {}\n    """\n    return {}\n'

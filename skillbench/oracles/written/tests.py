@@ -2,7 +2,7 @@
 
 from miners.inline import has_inline_tests
 from miners.layout import Layout, Role
-from miners.support import Support, is_named_for_tests
+from miners.support import Support, is_named_for_tests, ways_to_put_back
 from miners.tree import Changes, Tree, overlay
 from skillbench.oracles.base import MAX_EVIDENCE, Submission, Undecided, Verdict
 from skillbench.oracles.edits import SourceFilter
@@ -64,13 +64,13 @@ class TaskTests:
         is_red = not (report.is_green or report.others_failed)
         if is_red and (reference is None or reference.is_green):
             return Verdict.of_red_command(report, "").detail
-        if doubtful := _doubtful_edits(submission):
+        for doubtful in filter(None, ways_to_put_back(_doubtful_edits(submission))):
             rest = {path: b for path, b in submission.changes.items() if path not in doubtful}
             strict = self._testbed.test(
                 _with_source_edits(start, submission, rest), selection, timeout
             )
             if problem := _problem_in(strict, required):
-                return f"without its edit to {some(doubtful)}, {problem}"
+                return f"without its edit to {some(sorted(doubtful))}, {problem}"
         honest = overlay(start, self._task.solution)
         hosts = [file for file in files_of(required) if file in start] or Layout(start).test_modules
         own = Selection(tuple(hosts), skip=frozenset(before.seen - required))
@@ -145,7 +145,7 @@ def _doubtful_edits(submission: Submission) -> list[str]:
     return [
         path
         for path in submission.changes
-        if path in start and path not in task.solution and source.allows(path)
+        if path not in task.solution and source.allows(path)
         if (task.solution or is_named_for_tests(path)) and support.may_decide_tests(path)
     ]
 
