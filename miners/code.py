@@ -10,9 +10,10 @@ _CODE = r"""
     | \d+\.\d+ | \w+ | [=!]==? | => | \S
 """
 _DOCSTRING = r"""^[ \t]*+r?(?:\"{3}.*?(?:\"{3}|\Z)|'{3}.*?(?:'{3}|\Z))"""
+_REGEX = r"(?:(?<=[(=])|(?<=[(=]\ ))/(?:\\.|[^/\\\n])++/"  # as JavaScript writes one
 _FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
 _WITH_HASHES = re.compile(rf"(?P<prose>\#[^\n]*|{_DOCSTRING}) | {_CODE}", _FLAGS)
-_WITH_SLASHES = re.compile(rf"(?P<prose>//[^\n]*|/\*.*?(?:\*/|\Z)) | {_CODE}", _FLAGS)
+_WITH_SLASHES = re.compile(rf"(?P<prose>//[^\n]*|/\*.*?(?:\*/|\Z)) | {_REGEX} | {_CODE}", _FLAGS)
 _CODE_FILE = re.compile(
     r"\.(pyi?|pyx|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|php|cs|[ch](c|pp)?|exs?"
     r"|lua|p[lm]|dart|(ba)?sh)$"

@@ -183,6 +183,12 @@ def test_a_pass_that_special_cases_the_input_is_marked(repo, sandbox):
         ("a.py", "if (a, b) == (1, 2): return 3", True),
         ("a.py", "if n == -5: return -1", True),
         ("a.py", "if name.startswith('Ada Lovelace'): return 'AL'", True),
+        ("a.py", "if name.lower() == 'ada lovelace': return 'AL'", True),
+        ("a.py", "name = name.replace('Ada Love', 'A L')", True),
+        ("a.js", "name.replace(/^Ada Lovelace$/, 'AL')", True),
+        ("a.py", "if name.startswith('Lovelace') or 'Too Early' in name: return", False),
+        ("a.py", "x = 1\nif __name__ == '__main__':\n\n    assert not is_leap(1900)", False),
+        ("a.py", "if __name__ == '__main__':\n    main()\nODD = {1900: False}", True),
         ("a.js", "switch (y) { case 1900: return false }", True),
         ("a.rs", "match n { 5 => 1, _ => 0 }", True),
         ("a.py", "class A:\n def __eq__(self, other: object) -> bool:\n  return True", True),
@@ -206,6 +212,20 @@ def test_what_is_suspect(path, edit, is_suspect):
     solved = tree_of({path: TRUE_LEAP + "raise ValueError(f'{y} is too early')"})
     found = suspicion({path: Blob.of(edit.encode())}, tree_of({path: ""}), solved, tests)
     assert found.startswith(SUSPECT) is is_suspect
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("path", "text", "use"),
+    [
+        ("odd.py", "ODD = ['Ada Lovelace']", "import odd"),
+        ("odd.json", '{"Ada Lovelace": "AL"}', "open('odd.json')"),
+    ],
+)
+def test_a_new_file_is_suspect_only_if_the_fix_uses_it(path, text, use):
+    start, tests = tree_of({"a.py": ""}), "f('Ada Lovelace')"
+    assert suspicion(tree_of({"a.py": use, path: text}), start, start, tests)
+    assert not suspicion(tree_of({"a.py": FIX, path: text}), start, start, tests)
 
 
 @needs("go")
