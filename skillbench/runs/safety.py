@@ -8,7 +8,7 @@ from skillbench.project import Project
 from skillbench.runs.options import Options
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
-from skillbench.workspace.secrets import Redactor, credentials
+from skillbench.workspace.secrets import Redactor, credentials, holds_a_key
 
 _CONTROLS = {"reference", "noop"}  # they hand in only the repository's own code
 _READING_ORACLES = {"artifact", "judge"}
@@ -18,7 +18,8 @@ def require_safe(project: Project, options: Options, tasks: Sequence[Task]) -> N
     only_controls = options.agents and set(options.agents) <= _CONTROLS and not options.agent_cmd
     if not (only_controls or options.fix_bits_only) and any(map(_grading_runs_code, tasks)):
         project.require_confinement()
-    if Redactor().including(credentials(os.environ.items())).finds(options.agent_cmd or ""):
+    command = options.agent_cmd or ""
+    if holds_a_key(command) or Redactor().including(credentials(os.environ.items())).finds(command):
         raise SkillbenchError(
             "--agent-cmd holds a secret, and the command is saved with the run. Name the secret's "
             "variable in `agent.pass_env`, and put single quotes around the command."

@@ -7,7 +7,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from skillbench.config import Access
 
@@ -22,9 +22,10 @@ _WORDS = re.compile(r"[A-Z]?[a-z_. -]*|[A-Z_]*")
 _CUT = re.compile(r"\.{2,}|…|\*+|•+|[xX]{4,}")
 # `KEY=value`, `"key": "value"`, or a URL or a long word alone on a line, as in a PEM file.
 _SETTING = re.compile(
-    r"""(?m)^(?P<line>\w+://\S+|[\w+/.-]{16,}={0,2})\r?$"""
+    r"""(?m)^[ \t]*(?P<line>\w+://\S+|[\w+/.-]{16,}={0,2})\r?$"""
     r"""|\b(?P<name>\w+)["']?[ \t]*[=:][ \t]*(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"'{\[]+)"""
 )
+_ARGUMENT = re.compile(r"""(?:(?<![\w-])(\w+)=|--([\w-]+)[= ]|(Bearer) )["']?(?!-)([^\s"']+)""")
 _DUMMIES = {"password", "postgres", "changeme", "secret", "admin", "dummy", "example", "false"}
 _DUMMIES |= {
     "testing",
@@ -62,6 +63,21 @@ def secrets_in_file(text: str) -> Iterator[Secret]:
         yield from credentials([(name, value)])
         if len(value) >= MIN_VALUE and value.lower() not in _DUMMIES:
             yield Secret(name, value)
+
+
+def holds_a_key(command: str) -> bool:
+    """Whether a command spells out a key or a password, as `API_KEY=...` or `--token ...` does."""
+    settings = [
+        ("token" if bearer else variable or flag.replace("-", "_"), value)
+        for variable, flag, bearer, value in _ARGUMENT.findall(command)
+    ]
+    settings += (("url", word) for word in command.split() if "://" in word)
+    # A local server takes any word for a key, and `$KEY` is only a name.
+    return any(
+        re.fullmatch(rf"(?=.*\d)(?=.*[A-Za-z])[^$(/][^$(]{{{MIN_VALUE - 1},}}", secret.value)
+        for secret in credentials(settings)
+        if "://" not in secret.value
+    )
 
 
 def credentials(settings: Iterable[tuple[str, str]]) -> Iterator[Secret]:
@@ -138,6 +154,7 @@ class Redactor:
                 json.dumps(secret.value)[1:-1],
                 ascii(secret.value)[1:-1],
                 quote(os.fsencode(secret.value), safe=""),
+                quote_plus(os.fsencode(secret.value)),
             )
         }
 
