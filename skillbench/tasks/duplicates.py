@@ -1,5 +1,6 @@
-"""Tell when two tasks come from one change, as after a rebase or a cherry-pick."""
+"""Tell when two tasks come from one change, as after a rebase, a cherry-pick or a squash."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -10,13 +11,16 @@ from skillbench.tasks.trees import Trees
 
 def is_same_change(a: MinedTask, b: MinedTask, history_of: Callable[[MinedTask], History]) -> bool:
     """Whether two commits give the same task. The checks that need no git come first."""
-    if a.id == b.id or _sort(a) != _sort(b) or _names(_goals(a)).isdisjoint(_names(_goals(b))):
+    if not _share_a_goal(a, b):
         return False
     history, same_goals = history_of(a), _goals(a) == _goals(b)
-    if same_goals and _changed_lines(history, a) == _changed_lines(history_of(b), b):
+    is_alike = same_goals and set(a.origin.source) == set(b.origin.source)
+    if is_alike and _changed_lines(history, a) == _changed_lines(history_of(b), b):
         return True
     if b.commit not in history:
         return False
+    if same_goals and overlap(a, b, history_of):
+        return True
     # A conflict or an amendment alters the lines, but git keeps the author and the author's date.
     one, other = history.commit(a.commit), history.commit(b.commit)
     return (
@@ -24,6 +28,20 @@ def is_same_change(a: MinedTask, b: MinedTask, history_of: Callable[[MinedTask],
         and (same_goals or one.message.partition("\n")[0] == other.message.partition("\n")[0])
         and history.have_diverged(one.id, other.id)
     )
+
+
+def overlap(a: MinedTask, b: MinedTask, history_of: Callable[[MinedTask], History]) -> bool:
+    """Whether two branches change a line alike for one goal, as a commit and its squash do."""
+    if not _share_a_goal(a, b) or b.commit not in (history := history_of(a)):
+        return False
+    if not history.have_diverged(a.commit, b.commit):
+        return False
+    shared = _changed_lines(history, a) & _changed_lines(history_of(b), b)
+    return any(re.search(rb"\w", line) for _, _, line in shared)
+
+
+def _share_a_goal(a: MinedTask, b: MinedTask) -> bool:
+    return a.id != b.id and _sort(a) == _sort(b) and bool(_names(_goals(a)) & _names(_goals(b)))
 
 
 def _sort(task: MinedTask) -> tuple[object, ...]:
@@ -40,13 +58,14 @@ def _names(ids: set[str]) -> set[str]:
     return {name.partition("::")[2] or name for name in ids}
 
 
-def _changed_lines(history: History, task: MinedTask) -> dict[str, object]:
+def _changed_lines(history: History, task: MinedTask) -> Counter[tuple[str, str, bytes]]:
     """The lines that the true fix adds to each file and removes, whatever is around them."""
-    trees, changed = Trees.of(history, task), dict[str, object]()
+    trees, changed = Trees.of(history, task), Counter[tuple[str, str, bytes]]()
     for path in task.origin.source:
         before, after = (
             Counter(map(bytes.strip, tree[path].read().splitlines() if path in tree else []))
             for tree in (trees.before, trees.after)
         )
-        changed[path] = (after - before, before - after)
+        for sign, lines in (("+", after - before), ("-", before - after)):
+            changed.update({(path, sign, line): n for line, n in lines.items()})
     return changed

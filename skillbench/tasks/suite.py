@@ -12,7 +12,7 @@ from miners.history import History
 from miners.remote import clone, is_url
 from skillbench.errors import SkillbenchError
 from skillbench.storage import cache_dir, read_versioned
-from skillbench.tasks.duplicates import is_same_change
+from skillbench.tasks.duplicates import is_same_change, overlap
 from skillbench.tasks.editing import CHECKSUMS, rewrite, save_keeping_edits
 from skillbench.tasks.evals import EVALS, read_evals
 from skillbench.tasks.task import MinedTask
@@ -95,8 +95,12 @@ class Suite:
         for task in sorted(mined, key=lambda task: bool(task.stale)):
             if task.id in missing:
                 continue
-            if not names and (twin := self.same_change(task, kept)):
+            if names:
+                kept.append(task)
+            elif twin := self.same_change(task, kept):
                 log.warning("Leaving out %s, which is the same change as %s.", task.id, twin.id)
+            elif parts := [other.id for other in kept if overlap(task, other, self.history_of)]:
+                log.warning("Leaving out %s, which repeats the change of %s.", task.id, some(parts))
             else:
                 kept.append(task)
         left_out = {task.id for task in mined} - {task.id for task in kept}

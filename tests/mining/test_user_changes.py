@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench.tasks.editing import rewrite
+from skillbench.tasks.suite import Suite
 
 from helpers import BUG, FIX, TEST, cli, git, rows, write
 
@@ -185,3 +186,34 @@ def test_a_suite_that_holds_a_change_twice_scores_it_once(branch, tmp_path):
     shutil.copytree(branch.path / ".bench/other", branch.path / ".bench/tasks", dirs_exist_ok=True)
     assert len(task_ids(branch)) == 4
     assert len(rows(skillbench.score(root=branch.path, agents=["noop"]))) == 2
+
+
+def squash(repo):
+    repo.git("switch", "-q", "main")
+    repo.git("merge", "-q", "--squash", "topic")
+    repo.git("commit", "-qm", "Merge the topic", "--author", "Bot <bot@example.com>")
+
+
+def test_a_squash_of_several_tasks_is_scored_only_once_they_are_gone(branch):
+    parts = task_ids(branch)
+    squash(branch)
+    (whole,) = mine(branch).tasks
+    suite = Suite(branch.path / ".bench/tasks")
+    assert {task.id for task in suite.runnable()} == parts
+    branch.git("branch", "-qD", "topic")
+    branch.git("reflog", "expire", "--expire=now", "--all")
+    branch.git("gc", "-q", "--prune=now")
+    assert [task.id for task in Suite(suite.folder).runnable()] == [whole.id]
+
+
+def test_a_task_follows_its_change_into_a_squash_with_later_touches(repo):
+    repo.commit("Start", {"a.py": BUG})
+    repo.git("switch", "-qc", "topic")
+    fix(repo, "a")
+    (old,) = mine(repo).tasks
+    edit(file_of(repo, old.id), "Make f two", "My own words")
+    repo.commit("Answer the review", {"a.py": FIX + "LIMIT = 2\n"})
+    squash(repo)
+    (new,) = mine(repo).tasks
+    assert task_ids(repo) == {new.id} != {old.id}
+    assert new.statement.startswith("My own words")
