@@ -8,6 +8,7 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from skillbench.models.answers import MAX_MESSAGE, service_fault
 from skillbench.skills.skill import Skill
 from skillbench.tasks.trace import Setback
 from skillbench.text import clip, duration, one_line
@@ -15,20 +16,8 @@ from skillbench.workspace.process import Finished
 
 AT_ONCE = 10  # seconds, which is too little for a model to try a task and give up
 LAST_LINES = 6  # of each stream. An error is often followed by advice, or spread over lines
-MAX_MESSAGE = 500  # characters. Longer output, with exit code 0, is a reply
 _KILLED = (128 + signal.SIGKILL, 128 + signal.SIGSEGV, 128 + signal.SIGABRT)  # as a shell puts it
 
-# How programs say that they can't use their model.
-_NO_SERVICE = re.compile(
-    r"(?:error|status|code|http)\W{0,4}(?:40[1238]|429|5[02]\d)\b|too many requests|quota"
-    r"|(?:rate|usage|spending|weekly|daily).?limit|hit your limit|resource.?exhausted|overloaded"
-    r"|credit balance|insufficient (?:balance|credit|fund)|payment required|billing"
-    r"|api.?key|unauthori[sz]ed|authentication.?(?:error|fail)|not logged in|token (?:has )?expired"
-    r"|service unavailable|bad gateway|internal server error|model.?not.?found"
-    r"|connection.?(?:error|refused|reset)|\be(?:conn[a-z]+|notfound|ai_again)\b|fetch failed"
-    r"|resolve host|name resolution|network is unreachable",
-    re.IGNORECASE,
-)
 _COMPLAINT = re.compile(r"error|fatal|invalid|usage:|too long|\b[45]\d\d\b", re.IGNORECASE)
 _ERROR_LINE = re.compile(r"^\W*(?:\w+ )?\w*(?:error|fatal)\b", re.IGNORECASE | re.MULTILINE)
 _NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found")
@@ -82,10 +71,7 @@ class Exit:
             is_message = len(reply) <= MAX_MESSAGE and _ERROR_LINE.search(reply or "\n".join(lines))
             if self.has_edited or not is_message:
                 return None
-        # A task may itself be about quotas or keys, so its own words are no evidence.
-        own = {words.lower() for words in _NO_SERVICE.findall(self.prompt)}
-        faults = (x for x in lines if {words.lower() for words in _NO_SERVICE.findall(x)} - own)
-        return next(faults, None)
+        return service_fault(lines, self.prompt)
 
     def _is_a_skills_doing(self, said: str) -> bool:
         """Whether a skill's script failed. That counts against the skill, like any bad advice."""

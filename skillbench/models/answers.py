@@ -4,9 +4,12 @@ A server that does otherwise still says that all went well, and the model would 
 """
 
 import re
+from collections.abc import Iterable
 
 from skillbench.models.apis import Answer, Prompt
+from skillbench.text import one_line
 
+MAX_MESSAGE = 500  # characters. Longer text is a reply, and no notice of a fault
 MIN_CONTEXT = 256  # tokens. A lower count is of the part of a prompt that wasn't cached
 CONTEXT_STEP, LEEWAY = 512, 8  # a context is a multiple of the first, give or take the second
 
@@ -17,7 +20,20 @@ _RAISE_CONTEXT = (
     "--ctx-size for llama-server, or the model's Context Length in LM Studio"
 )
 # What a server may add to a model's name: a date, a revision, a file's format or a price tier.
-_DETAIL = re.compile(r"\d{2,}|gguf|mlx|i?q\d|[01kmsl]|x[sl]|b?fp?(8|16|32)|\dbit|free|nitro|floor")
+_DETAIL = re.compile(
+    r"\d{2,}|gguf|mlx|awq|gptq|ud|i?q\d|[01kmsl]|xx?[sl]|b?fp?(8|16|32)|\dbit|free|nitro|floor"
+)
+# How programs say that they can't use their model.
+_NO_SERVICE = re.compile(
+    r"(?:error|status|code|http)\W{0,4}(?:40[1238]|429|5[02]\d)\b|too many requests|quota"
+    r"|(?:rate|usage|spending|weekly|daily).?limit|hit your limit|resource.?exhausted|overloaded"
+    r"|credit balance|insufficient (?:balance|credit|fund)|payment required|billing"
+    r"|api.?key|unauthori[sz]ed|authentication.?(?:error|fail)|not logged in|token (?:has )?expired"
+    r"|service unavailable|bad gateway|internal server error|model.?not.?found"
+    r"|connection.?(?:error|refused|reset)|\be(?:conn[a-z]+|notfound|ai_again)\b|fetch failed"
+    r"|resolve host|name resolution|network is unreachable",
+    re.IGNORECASE,
+)
 
 
 class UnfairAnswer(Exception):
@@ -34,8 +50,24 @@ def require_output(answer: Answer) -> None:
         raise UnfairAnswer("the answer is empty, and the model wrote no token")
 
 
+def require_no_notice(prompt: Prompt, answer: Answer) -> None:
+    """Some gateways give their own complaint as the model's reply, and count no token for it."""
+    is_prose = not answer.uses and not re.search(r"```|^\s*\{", answer.text)
+    may_be_notice = answer.output_tokens == 0 and is_prose and len(answer.text) <= MAX_MESSAGE
+    if may_be_notice and service_fault([answer.text], prompt.text):
+        raise UnfairAnswer(f"the model wrote no token, and the server said {one_line(answer.text)}")
+
+
+def service_fault(lines: Iterable[str], prompt: str) -> str | None:
+    """The first of `lines` that says that a model can't be used."""
+    # A task may itself be about quotas or keys, so its own words are no evidence.
+    own = {words.lower() for words in _NO_SERVICE.findall(prompt)}
+    faults = (x for x in lines if {words.lower() for words in _NO_SERVICE.findall(x)} - own)
+    return next(faults, None)
+
+
 def require_room(prompt: Prompt, answer: Answer, max_tokens: int) -> None:
-    """Raises if the server's context cut the prompt, or the reply before `max_tokens`."""
+    """Raises if the server cut the prompt, or the reply before `max_tokens`."""
     read, written = answer.prompt_tokens or 0, answer.output_tokens or 0
     if read < MIN_CONTEXT:
         return
@@ -44,9 +76,16 @@ def require_room(prompt: Prompt, answer: Answer, max_tokens: int) -> None:
         raise UnfairAnswer(
             f"the server cut a prompt of over {fewest:,} tokens to {read:,}. {_RAISE_CONTEXT}"
         )
-    if answer.stop == "length" and 0 < written < max_tokens and _is_a_context_size(read + written):
+    if answer.stop != "length" or not 0 < written < max_tokens:
+        return
+    if _is_a_context_size(read + written):
         raise UnfairAnswer(
             f"the server cut the reply off at {read + written:,} tokens in all. {_RAISE_CONTEXT}"
+        )
+    if written < 0.9 * max_tokens:  # a server may leave a few tokens out of its count
+        raise UnfairAnswer(
+            f"the server cut the reply off at {written:,} of the {max_tokens:,} tokens allowed. "
+            f"Lift any limit that it sets on replies. {_RAISE_CONTEXT}"
         )
 
 

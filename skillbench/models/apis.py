@@ -27,6 +27,8 @@ MAX_COUNT = 10**8  # tokens, which is more than any context holds
 SYSTEM_ROLES = ("system", "developer")
 # What this module raises on JSON of the wrong shape, or too deeply nested to write out again.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+# Each server has its own `finish_reason` for a reply that it, and not the model, ended.
+_INTERRUPTED = re.compile(r"(?i)error|abort|cancel|insufficient|filter|safety|sensitive|recitation")
 
 
 class ServerFault(Exception):
@@ -172,7 +174,7 @@ class ChatCompletionsApi(Api):
             use.arguments += function.get("arguments") or ""
 
         reason = choice.get("finish_reason")
-        if reason in ("error", "abort", "content_filter"):
+        if _INTERRUPTED.search(str(reason)):
             raise ServerFault(f"the answer ended with {reason}")
         if reason:
             answer.stop = "length" if reason == "length" else "end"

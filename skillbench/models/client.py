@@ -16,7 +16,13 @@ from typing import Any
 import openai
 
 from skillbench.models.address import Address
-from skillbench.models.answers import WrongModel, is_same_model, require_output, require_room
+from skillbench.models.answers import (
+    WrongModel,
+    is_same_model,
+    require_no_notice,
+    require_output,
+    require_room,
+)
 from skillbench.models.apis import (
     MESSAGES,
     Api,
@@ -215,6 +221,7 @@ class Upstream:
         self.client.require_model(self.model, answer.model)
         if answer.output_tokens is not None:  # in a stream, the counts come after the end
             require_output(answer)
+        require_no_notice(exchange.prompt, answer)
         require_room(exchange.prompt, answer, max_tokens)
 
     def _max_tokens(self, api: Api, body: Json) -> int:

@@ -244,6 +244,8 @@ PROSE = "Check each operator against the test that fails, and then change one li
         (answer(read=1500), "error"),
         (answer(read=3072), "error"),
         (answer("{", "length", read=4000, written=96), "error"),
+        (answer("{", "length", read=4000, written=256), "error"),  # a context of no usual size
+        (answer("{", "length", read=4000, written=1020), "limit"),
         (answer(read=3900), "failed"),
         (answer(read=4096), "failed"),
         (answer(read=0), "failed"),  # some servers leave out what they had cached
@@ -266,11 +268,15 @@ def test_a_server_whose_context_is_too_small(server, tmp_path, reply, outcome):
         (answer("", written=0), "error"),
         (answer("\n", "length", written=0), "error"),
         (answer("", usage=None), "error"),
+        (answer("You exceeded your current quota.", written=0), "error"),
+        (answer("{", "insufficient_system_resource"), "error"),
+        (answer("{", "aborted"), "error"),
+        (answer("You exceeded your current quota."), "limit"),
         (answer("", written=1), "limit"),
         (answer(written=0), "failed"),
     ],
 )
-def test_an_empty_answer_is_the_models_only_if_it_wrote_a_token(server, tmp_path, reply, outcome):
+def test_a_bad_answer_counts_only_if_it_is_the_models_own(server, tmp_path, reply, outcome):
     task(tmp_path, max_steps=1)
     server.replies = [reply]
     assert rows(skillbench.score(root=tmp_path, models=[server.url]))[0]["outcome"] == outcome
@@ -309,6 +315,7 @@ def test_the_wrong_model_is_refused(server, tmp_path, listed, asked, answered, c
         (["gpt-4o", "gpt-4o-2024-08-06"], "gpt-4o", "gpt-4o-2024-08-06"),
         (["qwen3:latest"], "qwen3", "qwen3:latest"),
         (["/models/Coder-7B-Q4_K_M.gguf"], "coder:7b", "Coder-7B-Q4_K_M.gguf"),
+        (["coder-7b-UD-IQ2_XXS"], "coder:7b", "coder-7b-UD-IQ2_XXS"),
         (["coder", "other"], "coder", "coder:2"),
         (["team-default", "other"], "team-default", "coder"),
     ],
