@@ -172,7 +172,8 @@ def _on_grading(trials: pd.DataFrame) -> Iterator[str]:
     for status, problem in problems.items():
         judged = trials[trials["outcome"].isin(GRADED) & (trials["judge_check"] == status)]
         for judge, tasks in judged.groupby("judge")["task_id"].nunique().items():
-            yield f"The judge, {judge}, {problem} its part in the score of {count(tasks, 'task')}."
+            who = f"The judge, {judge}," if judge else "The judge"
+            yield f"{who} {problem} its part in the score of {count(tasks, 'task')}."
     if related := int(is_partly_tested(trials).sum()):
         yield (
             f"In {count(related, 'trial')}, only related tests checked for breakage. "

@@ -64,19 +64,26 @@ def load(csvs: Sequence[StrPath] | StrPath = "results") -> pd.DataFrame:
     a trial once across runs, leave out the rows that are `superseded`.
     """
     given = [Path(name) for name in listed(csvs)]
-    runs = {}
+    runs, unreadable = {}, []
     for path in _csvs_in(given):
         try:
             runs[path] = load_trials(path)
-        except NotARun:
+        except SkillbenchError as error:
             if path in given:
                 raise
-            log.warning("%s is not a run, and is left out.", path)
+            if isinstance(error, NotARun):
+                log.warning("%s is not a run, and is left out.", path)
+            else:
+                unreadable.append(error)
     empty = [path for path, trials in runs.items() if trials.empty]
     if len(empty) == len(runs):
+        if unreadable:
+            raise unreadable[0]
         raise SkillbenchError(
             f"{(empty or given)[0]} holds no trials. `skillbench score --resume` finishes a run."
         )
+    for problem in unreadable:
+        log.warning("Leaving out a run that can't be read. %s", problem)
     for path in empty:
         log.warning("%s holds no trials.", path)
     table = pd.concat(

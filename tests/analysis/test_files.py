@@ -103,3 +103,14 @@ def test_a_report_with_traces_cannot_be_committed_by_accident(tmp_path):
     assert repo.git("ls-files") == "shared.html"
     with pytest.raises(SkillbenchError, match="Git tracks"):
         skillbench.report(csv, out=shared)
+
+
+def test_a_broken_run_in_a_folder_is_named_and_stops_no_other(tmp_path, caplog):
+    broken = run(tmp_path / "a.csv", {"none": ["lots"]})
+    with pytest.raises(SkillbenchError, match="line 2: score is 'lots'"):
+        compare(tmp_path)
+    good = run(tmp_path / "b.csv", {"none": [0] * 10, "tdd": [100] * 10})
+    assert [pair.verdict for pair in compare(tmp_path).pairs] == ["helps"]
+    assert "a.csv, line 2: score is 'lots'" in caplog.text
+    with pytest.raises(SkillbenchError, match="line 2: score is 'lots'"):
+        compare([broken, good])
