@@ -330,3 +330,11 @@ def test_a_name_that_is_twice_in_the_baseline_is_refused(gate, tmp_path, old, ne
         skillbench.gate(tmp_path / "new.csv", root=tmp_path)
     skillbench.baseline(tmp_path / "new.csv", root=tmp_path)
     assert skillbench.gate(tmp_path / "new.csv", root=tmp_path)
+
+
+@pytest.mark.quick
+def test_tasks_that_were_never_graded_cannot_pass(gate):
+    ungraded = {"outcome": lambda arm, task, repeat: "passed" if task < 2 else "ungraded"}
+    result = gate(TEN, TEN, GREEDY, ungraded)
+    assert result.exit_code == 3
+    assert "got no score: t2" in result.arms[0].reasons[0]

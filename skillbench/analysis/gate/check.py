@@ -201,7 +201,7 @@ class _ArmCheck:
     def _too_many_errors(self) -> Iterator[str]:
         base, trials, most = self.base, self.arm.trials, self.limits.max_errors
         errors = len(trials) - len(self.arm.scored)
-        unscored = sorted(set(trials["task_id"]) - self.run.tasks.keys())
+        unscored = sorted(set(self.arm.rows["task_id"]) - self.run.tasks.keys())
         at_stake = sum(base.tasks[name].score for name in unscored) / len(base.tasks)
         if (trials["failure_mode"] == "agent command failed").all():
             yield f"The agent's command failed in every trial: {self.arm.first('detail') or '?'}."
@@ -209,7 +209,7 @@ class _ArmCheck:
             yield f"Too many trials ended in an error: {errors} of {len(trials)}."
         elif 100 * at_stake > most * base.score + 1e-6:
             names = some(unscored)
-            yield f"Too much of the baseline's score is in tasks with only errors: {names}."
+            yield f"Too much of the baseline's score is in tasks that got no score: {names}."
 
     def _obstacles_to_bits(self) -> Iterator[str]:
         base, run, paired = self.base, self.run, self._paired_bits()
