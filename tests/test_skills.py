@@ -44,6 +44,15 @@ def test_files_as_people_save_them(tmp_path, name, data):
 
 
 @pytest.mark.quick
+def test_a_licence_above_the_front_matter_is_moved_below_it(tmp_path, caplog):
+    write(tmp_path, {"SKILL.md": "<!--\nMIT\n-->\n\n" + CLEAN})
+    found = load_skill(tmp_path)
+    assert (found.name, found.description) == ("tidy", "Keep cafés tidy")
+    assert found.files["SKILL.md"].text() == CLEAN + "\n<!--\nMIT\n-->\n"
+    assert "below a comment" in caplog.text
+
+
+@pytest.mark.quick
 def test_an_unquoted_colon_is_recovered_with_a_warning(tmp_path, caplog):
     write(tmp_path, {"SKILL.md": CLEAN.replace("Keep cafés tidy", 'Fix\n  bugs: "fast"')})
     assert load_skill(tmp_path).description == 'Fix bugs: "fast"'

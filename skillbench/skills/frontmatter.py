@@ -18,6 +18,7 @@ MAX_DEPTH = 20
 _HEADER = re.compile(r"(\s*---[ \t]*\n)(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 # A key at the margin, and its value, which may go on over indented lines.
 _ENTRY = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n+[ \t].*)*)", re.MULTILINE)
+_LEADING_COMMENTS = re.compile(r"(?>\s*<!--.*?-->)+", re.DOTALL)
 _INDENTED_KEY = re.compile(r"\S.*\n[ \t]+(name|description):\s")
 _COMMENT = re.compile(r"\s+#(\s.*)?$", re.MULTILINE)
 
@@ -65,6 +66,16 @@ def split(text: str, path: object) -> tuple[dict[str, Any], str]:
     if not isinstance(fields, dict):
         raise SkillbenchError(f"{path}: write the front matter as `key: value` lines.")
     return fields, text[match.end() :].strip()
+
+
+def with_header_first(text: str, path: object) -> str:
+    """`text`, with any comments above its header, such as a licence, moved to the end."""
+    comments = _LEADING_COMMENTS.match(text)
+    if comments is None or not opens(rest := text[comments.end() :]):
+        return text
+    log.warning("%s: other harnesses may miss front matter below a comment. Put it first.", path)
+    # Blank lines take their place, so that a later complaint names the right line.
+    return "\n" * comments[0].count("\n") + f"{rest.rstrip()}\n\n{comments[0].strip()}\n"
 
 
 def with_whole_description(text: str, path: object) -> str:

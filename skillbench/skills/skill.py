@@ -63,7 +63,8 @@ def skill_md_in(folder: Path) -> Path | None:
 def load_skill(file: Path, shown: object = None) -> Skill:
     """Load the skill that a SKILL.md belongs to. Messages call that file `shown`."""
     shown, folder = shown or file, file.absolute().parent.resolve()
-    text = frontmatter.with_whole_description(read_text(file, MAX_SKILL_MD), shown)
+    text = frontmatter.with_header_first(read_text(file, MAX_SKILL_MD), shown)
+    text = frontmatter.with_whole_description(text, shown)
     fields, body = frontmatter.split(text, shown)
     name, description = fields.get("name") or folder.name, fields.get("description")
     name = " ".join(name.split()) if isinstance(name, str) else ""

@@ -7,7 +7,7 @@ PROMPT = ("prompt", "question", "task", "query", "input", "user_prompt")
 EXPECTED = ("expected_output", "ground_truth", "expected", "expected_answer", "expected_result")
 CHECKS = (
     *("expectations", "assertions", "expected_behavior", "expected_behaviors"),
-    *("expected_behaviour", "success_criteria", "criteria", "checks", "rubric"),
+    *("expected_behaviour", "success_criteria", "criteria", "checks", "rubric", "assert"),
 )
 _GRADING = (*EXPECTED, *CHECKS, "must_not", "should_trigger", "expected_skill")
 

@@ -40,6 +40,11 @@ def score(task, reply, files=None):
     [
         [{"question": "Hi.", "ground_truth": "A hello.", "expected_behavior": ["It greets."]}],
         {"question": "Hi.", "ground_truth": "A hello.", "expected_behavior": "It greets."},
+        {
+            "input": "Hi.",
+            "expected": "A hello.",
+            "assert": [{"type": "llm-rubric", "value": "It greets."}],
+        },
         {"cases": [{"task": "Hi.", "expected_output": "A hello.", "assertions": ["It greets."]}]},
         {
             "evals": [
