@@ -72,7 +72,9 @@ class Support:
     def _is_the_tests(self, path: str) -> bool:
         if not code.is_code(path):
             return is_doctest_page(path, self._tree[path]) or self._is_test_data(path)
-        holds_only_values = not re.search(f"{_DEFINITION}|{_IMPORT}", self._code_of(path))
+        text = self._code_of(path)
+        has_values = any(sign in text for sign in "=[{")
+        holds_only_values = has_values and not re.search(f"{_DEFINITION}|{_IMPORT}", text)
         return (
             (holds_only_values or self._looks_like_a_helper(path))
             and not self._layout.tests_named_after([path])
@@ -100,11 +102,8 @@ class Support:
 
     def _stands_alone(self, path: str) -> bool:
         """Whether it neither imports the project's other code nor is imported by it."""
-        if language_of(path) not in (
-            "python",
-            "javascript",
-        ):  # elsewhere, neighbours need no import
-            return False
+        if language_of(path) not in ("python", "javascript"):
+            return False  # its neighbours need no import
         names = {name for other in self._source for name in _without_suffix(other).split("/")}
         imports = " ".join(re.findall(f"{_IMPORT}.*", self._code_of(path)))
         uses_others = " ." in imports or not names.isdisjoint(re.findall(r"[\w-]+", imports))

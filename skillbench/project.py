@@ -9,6 +9,7 @@ from pathlib import Path
 
 from skillbench.config import RESULTS, SUITE, Config
 from skillbench.cpus import usable_cpus
+from skillbench.errors import SkillbenchError
 from skillbench.executor import Executor, Job, Result, in_threads
 from skillbench.storage import located
 from skillbench.tasks.suite import Suite
@@ -17,7 +18,7 @@ from skillbench.workspace import consent
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.sandbox import Sandbox
-from skillbench.workspace.secrets import Redactor, credentials, secrets_given
+from skillbench.workspace.secrets import Redactor, credentials, holds_a_key, secrets_given
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Project:
         unsandboxed_shell: bool = False,
     ) -> "Project":
         """The keyword arguments are flags, which take the place of the config's settings."""
+        if holds_a_key(test_cmd or ""):
+            raise SkillbenchError(
+                "--test-cmd holds a secret, and the command is saved in each task. "
+                "Name the secret's variable in `tests.pass_env` instead."
+            )
         root = Path(root)
         config = Config.load(root)
         consent.require_trusted(config, root)

@@ -57,6 +57,6 @@ def test_the_public_api():
         SkillbenchError baseline cache check check_judge compare demo doctor example export_atif
         export_harbor export_predictions export_swebench gate import_instances import_predictions
         import_trace load mine new noise notebooks pin plot regrade report score serve show smoke
-        triggers vscode
+        triggers trust vscode
     """
     assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names.split()

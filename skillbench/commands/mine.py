@@ -15,7 +15,7 @@ from miners.layout import Layout
 from skillbench.errors import explained
 from skillbench.integrations.dask import require_dask
 from skillbench.mining.commit import CommitJob, tasks_from_commit
-from skillbench.mining.deleted import FILE, deleted_tasks, list_mined_tasks
+from skillbench.mining.deleted import deleted_tasks, list_mined_tasks
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.kinds import task_ids
 from skillbench.mining.queue import NOT_TRIED, CommitExecutor, MiningQueue
@@ -199,9 +199,7 @@ def _advice(history: History, skipped: list[Skipped]) -> str:
         where = count(number, "commit")
         return f"No task was found. In {where}, {reason}{detail}. {example.remedy}{rest}"
     if DELETED in reasons:
-        return (
-            f"These commits' tasks were deleted. To mine them all again, delete the suite's {FILE}."
-        )
+        return "These commits' tasks were deleted. To mine them again, delete the suite's folder."
     if FILTERED in reasons:
         return "No task has that --tag and --path. Loosen them, or look further back with --last."
     if not Layout(history.tree(history.commit().id)).test_modules:

@@ -69,7 +69,7 @@ class Trees:
         }
         # Expected values and doctests are part of the tests, and so are not undone for grading.
         kept = {p: with_doctests_of(p, blob, after.get(p)) for p, blob in undone.items() if blob}
-        before = overlay(before, kept | dict(take(after, given)))
+        before = overlay(overlay(before, kept), take(after, given))
         return cls(before, after, parent, untested, visible, take(after, undone), layout, given)
 
 

@@ -300,6 +300,11 @@ def test_a_test_command_is_stored_with_the_task(repo):
     assert rows(skillbench.score(root=repo.path, agents=["reference"]))[0]["outcome"] == "passed"
 
 
+def test_a_test_command_with_a_key_in_it_is_refused(tmp_path):
+    with pytest.raises(skillbench.SkillbenchError, match="holds a secret"):
+        skillbench.mine(tmp_path, root=tmp_path, test_cmd="API_TOKEN=madeUp5521zz pytest")
+
+
 def test_repositories_that_cannot_be_mined(repo, calc, tmp_path):
     assert "not a git repository" in cli(tmp_path, "mine", code=2).stderr
     assert "no commits" in cli(repo.path, "mine", code=2).stderr

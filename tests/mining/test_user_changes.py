@@ -95,6 +95,8 @@ def test_a_deleted_task_stays_out_until_its_commit_is_named(calc):
     assert task_ids(calc) == {calc.sign}
     mine(calc, commits=["HEAD~"])
     assert task_ids(calc) == {calc.add, calc.sign}
+    shutil.rmtree(calc.path / ".bench/tasks")
+    assert [task.id for task in mine(calc, last=1).tasks] == [calc.sign]
 
 
 def test_a_broken_task_is_named_and_stops_no_other(calc):

@@ -54,7 +54,8 @@ def test_a_named_environment_is_used_without_its_copy_of_the_project(repo, sandb
     task = mine_one(repo, {"src/app.py": BUG}, after, python=".venv")
     assert task.environment.python == ".venv/bin/python"
     assert "0 to validate" in cli(repo.path, "mine", "--python", venv).stderr
-    run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd=f"cp {site}/app.py src")
+    copying = f"cp {site}/app.py src || true"
+    run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd=copying)
     assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
 
 

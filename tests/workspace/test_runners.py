@@ -180,7 +180,11 @@ def test_any_command_that_writes_junit(repo, sandbox, report):
     task = mine_one(repo, before, after, test_cmd=f"sh run.sh > {report}")
     assert (task.tests.fail_to_pass, task.tests.pass_to_pass) == (["sh::tests/two.sh"], [])
     forgery = "sed -i 's,<failure/>,,' each.sh; echo true >> run.sh"
-    assert outcomes(repo, forgery, agents=CONTROLS) == ["passed", "no edit", "changed what tests expect"]
+    assert outcomes(repo, forgery, agents=CONTROLS) == [
+        "passed",
+        "no edit",
+        "changed what tests expect",
+    ]
 
 
 def test_a_makefile_that_ends_in_pytest(repo):

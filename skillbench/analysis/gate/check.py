@@ -63,9 +63,11 @@ class GateCheck:
             else:
                 results.append(_ArmCheck(self, base, arm, len(matches)).decide())
         others = sorted(set(self.trials["arm"]) - {arm.name for _, arm in matches if arm})
+        is_own_run = self._is_baselines_run(matches)
         if self.only_arm or not others:
-            return GateResult(results, [])
-        if self._is_baselines_run(matches):
+            note = "The baseline was recorded from this run, so nothing was tested. Score again."
+            return GateResult(results, [note] if is_own_run and self.baseline.run else [])
+        if is_own_run:
             for result in results:
                 result.status = "not comparable"
                 result.reasons.append(
