@@ -188,7 +188,7 @@ def mined(fixed, kind="fix", statement="Add up the prices\n\nAlso add `cheapest`
     before, fix = tree_of(PROJECT), tree_of(fixed)
     after = overlay(before, fix)
     unfixed = dict.fromkeys(["before", "parent", "untested", "visible"], before)
-    return task, Trees(after=after, fix=fix, layout=Layout(after), **unfixed)
+    return task, Trees(after=after, fix=fix, layout=Layout(after), given=frozenset(), **unfixed)
 
 
 FUNCTION = mined(SUMS)

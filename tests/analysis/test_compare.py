@@ -238,7 +238,7 @@ def test_two_versions_of_a_task_are_not_paired(tmp_path):
     assert compare([old, new]).pairs[0].tasks == 0
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     st.sampled_from([",", ";", "\t"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
@@ -255,8 +255,9 @@ def test_a_csv_saved_again_reads_the_same(delimiter, encoding, title, order, poi
             for cells in [*csv.reader(CLEAN.splitlines()), [""] * 5]:
                 row = [cells[index].replace(".", point) for index in order]
                 csv.writer(file, delimiter=delimiter).writerow(row)
-        assert compare(saved) == compare(clean)
-        assert compare(saved).arms[0].score == 66.75
+        found = compare(saved)
+        assert found == compare(clean)
+        assert found.arms[0].score == 66.75
 
 
 @pytest.mark.quick

@@ -14,9 +14,8 @@ from skillbench.workspace import injected
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import bytecode
-from skillbench.workspace.python.environment import build
+from skillbench.workspace.python.environment import build, uv_for
 from skillbench.workspace.python.interpreters import describe
-from skillbench.workspace.python.uv import resolve
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
@@ -37,10 +36,10 @@ def pytest_collection_finish():
 def run(sandbox, repo, request):
     """Runs that share their bytecode. Each module is padded to a size that is worth caching."""
     host = Host(TestSettings(), sandbox, repo.path, repo.path)
-    python = Path(sys.executable).resolve()
+    base = describe(Path(sys.executable).resolve())
     wanted = [getattr(request, "param", "pytest")]  # the newest, since its insides change
-    pins = resolve(wanted, python=python, as_of=None, locked=[], omit=[], indexes=[])
-    built = build(describe(python), pins, None, [], host)
+    pins = uv_for(base, [], host).resolve(wanted, as_of=None, locked=[], omit=[])
+    built = build(base, pins, None, [], host)
     testbed = Testbed.open(EnvironmentSpec(python=str(built.python)), {}, host)
     padding = b"\n#" + b"-" * bytecode.MIN_WORK + b"\n"
 
