@@ -19,7 +19,7 @@ from skillbench.runs.options import IMPORTED, Options
 from skillbench.runs.prepare import OpenedTask, TaskSetup
 from skillbench.runs.results import Results
 from skillbench.runs.run import Run
-from skillbench.runs.selection import choose_tasks
+from skillbench.runs.selection import choose_tasks, without_own_skills, without_quoted_fixes
 from skillbench.skills.sets import NONE, SkillSet, skill_sets_for
 from skillbench.storage import cache_dir, digest
 from skillbench.tasks.suite import Task
@@ -80,6 +80,7 @@ def vscode(
     custom = CustomAgent.load(Path(agent)) if agent else DEFAULT_AGENT
     project = Project.open(root, options.suite, out, python=python, require_sandbox=require_sandbox)
     chosen = choose_tasks(project.suite, options, None)
+    chosen = without_quoted_fixes(without_own_skills(chosen, skill_sets))
     if len(chosen) * len(skill_sets) * options.repeats > MAX_TRIALS:
         raise SkillbenchError(f"That is over {MAX_TRIALS} trials. Choose some with --task.")
     if folder:
