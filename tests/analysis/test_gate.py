@@ -312,6 +312,14 @@ def test_a_baseline_is_not_held_to_its_own_trials(tmp_path, old, new, code):
 
 
 @pytest.mark.quick
+def test_gating_the_baselines_own_run_says_that_nothing_was_tested(tmp_path):
+    own, later = (run(tmp_path / f"{n}.csv", {"none": TEN}, run_id=n, **GREEDY) for n in "ab")
+    skillbench.baseline(own, root=tmp_path)
+    assert "nothing was tested" in skillbench.gate(own, root=tmp_path).notes[0]
+    assert skillbench.gate(later, root=tmp_path).notes == []
+
+
+@pytest.mark.quick
 def test_recording_one_arm_keeps_the_others(gate, tmp_path):
     gate({"none": TEN, "tdd": TEN}, {"none": [0] * 10, "m/tdd": ONE_LOST}, now={"skills": "tdd"})
     path = skillbench.baseline(tmp_path / "new.csv", arm="m/tdd", root=tmp_path)

@@ -239,8 +239,13 @@ def test_go_must_pass_its_vet(repo, sandbox):
     assert grade({"n.go": source % '"2%d", "x"'}) == "test command fails"
 
 
-def test_a_stored_task_that_quotes_its_fix_is_left_out(calc):
+def test_a_stored_task_that_quotes_its_fix_is_left_out_unless_a_baseline_has_it(calc):
+    baseline = skillbench.baseline(
+        skillbench.score(root=calc.path, agents=["noop"]), root=calc.path
+    )
     path = calc.path / ".bench/tasks" / calc.add / "task.toml"
     path.write_text(path.read_text().replace("flags = []", 'flags = ["message quotes the fix"]'))
     (row,) = rows(skillbench.score(root=calc.path, agents=["noop"]))
     assert row["task_id"] == calc.sign
+    again = skillbench.score(root=calc.path, agents=["noop"], baseline=baseline)
+    assert skillbench.gate(again, root=calc.path)
