@@ -72,6 +72,11 @@ class TestSettings(Access):
         return any([self.network, self.write, self.ports, self.sockets, self.reset])
 
     @property
+    def uses_the_machine(self) -> bool:
+        """Whether tests are given a file, a server or a variable from outside the repository."""
+        return self.reaches_out or any([self.read, self.files, self.pass_env])
+
+    @property
     def most_at_once(self) -> int | None:
         """The limit on a cluster, where tests that share a server could disturb each other."""
         return self.jobs or (1 if self.reaches_out else None)

@@ -64,8 +64,7 @@ class Stored(Record):
         return cls.parse(read_versioned(path, is_json), path)
 
     def write(self, path: Path) -> None:
-        if path.is_symlink() and not path.exists():  # a clone could aim one anywhere
-            raise SkillbenchError(f"{path} is a link to nothing. Delete it.")
+        refuse_dead_link(path)
         data = self.model_dump(mode="json", exclude_none=path.suffix != ".json")
         if path.suffix == ".json":
             text = json.dumps(data, indent=1) + "\n"
@@ -203,11 +202,22 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def refuse_dead_link(path: Path) -> None:
+    """For our own file names. A clone could aim such a link at any file that is yet to be made."""
+    if path.is_symlink() and not path.exists():
+        raise SkillbenchError(f"{path} is a link to nothing. Delete it.")
+
+
+def is_stream(path: Path) -> bool:
+    """Whether writing to it adds, rather than replaces, as with a pipe or a device."""
+    # /dev/stdout is a link, and may lead to a file that the shell is writing to.
+    is_descriptor = path.is_symlink() and path.is_relative_to("/dev")
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     """Replace a file all at once. A link, a pipe or a device stays, and is written through."""
-    # /dev/stdout is a link, and may lead to a file that the shell is writing to.
-    is_stream = path.is_symlink() and path.is_relative_to("/dev")
-    if is_stream or (path.exists() and not path.is_file()):
+    if is_stream(path):
         with path.open("ab") as stream:
             stream.write(data)
     else:

@@ -7,10 +7,12 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
+import skillbench
 from miners.manifests import parse_toml
+from skillbench.models.lock import LOCK, Lock
 from skillbench.storage import write_bytes
 
-from helpers import cli, write
+from helpers import cli, run, write
 
 pytestmark = pytest.mark.quick
 
@@ -22,6 +24,17 @@ def test_a_link_is_written_through_and_the_file_keeps_its_mode(tmp_path):
     write_bytes(link, b"new")
     assert link.is_symlink()
     assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+def test_a_dead_link_in_place_of_one_of_our_files_is_not_followed(tmp_path):
+    (tmp_path / ".bench").mkdir()
+    for name in ("lock.toml", "baseline.json"):
+        (tmp_path / ".bench" / name).symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(skillbench.SkillbenchError, match="link to nothing"):
+        Lock().write(tmp_path / LOCK)
+    with pytest.raises(skillbench.SkillbenchError, match="link to nothing"):
+        skillbench.baseline(run(tmp_path / "a.csv", {"none": [100]}), root=tmp_path)
+    assert not (tmp_path / "elsewhere").exists()
 
 
 def test_a_pipe_is_written_through(tmp_path):

@@ -8,9 +8,10 @@ import pandas as pd
 
 from skillbench.analysis.arms import TASK, ArmTrials, Match, tasks_in, what_differs
 from skillbench.analysis.behaviour import pickups
-from skillbench.analysis.doubts import CONTROLS, is_partly_tested, is_suspect
+from skillbench.analysis.doubts import is_partly_tested, is_suspect
 from skillbench.analysis.load import GRADED, superseded
 from skillbench.analysis.verdicts import BitsPair, Pair
+from skillbench.runs.options import CONTROLS
 from skillbench.text import count, some
 
 MAX_RUNS = 4  # with no pairs, up to this many runs are told what differs between them

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from skillbench.runs.options import CONTROLS
 from skillbench.tasks.trace import SUSPECT
 
-CONTROLS = ("reference", "noop")  # the agents that use no model
 _VOID = ("stale task", "task changed")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from miners.git import Git, HistoryError
 from skillbench.errors import SkillbenchError
+from skillbench.storage import is_stream
 
 HEAD_BYTES = 4096  # in which a file of ours shows what it is
 
@@ -14,8 +15,7 @@ def require_ours(path: Path, mark: re.Pattern[str], what: str) -> bool:
     """Refuse to replace a file whose start lacks `mark`. Says whether there is one that has it."""
     if path.is_dir():
         raise SkillbenchError(f"{path} is a folder. Name a file for {what}.")
-    # /dev/stdout may lead to a log, which is only added to.
-    if not path.is_file() or (path.is_symlink() and path.is_relative_to("/dev")):
+    if is_stream(path) or not path.exists():
         return False
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES).decode(errors="replace")

@@ -6,7 +6,7 @@ from statistics import fmean
 import pandas as pd
 
 from skillbench.analysis.arms import ArmTrials
-from skillbench.analysis.doubts import CONTROLS
+from skillbench.runs.options import CONTROLS
 
 
 @dataclass(frozen=True)

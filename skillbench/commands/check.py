@@ -26,9 +26,7 @@ class Checked:
 
     sound: list[str]
     stale: dict[str, str]
-    unchecked: dict[
-        str, str
-    ]  # the machine or the file is at fault, so these were left as they were
+    unchecked: dict[str, str]  # left as they were, since the machine or the file is at fault
     pruned: list[str]
 
 
@@ -98,6 +96,6 @@ def _other_cause(tests: TestSettings, task: MinedTask) -> str | None:
     python = task.environment.python or ""
     if tests.python not in (None, python) or "/" in python:
         return f"the Python environment {tests.python or python}"
-    if tests.reaches_out or tests.read or tests.files or tests.pass_env:
+    if tests.uses_the_machine:
         return "a file, a server or a variable that the config gives the tests"
     return None

@@ -105,14 +105,13 @@ class Container:
         test_files = set(files_of(tests))
 
         def is_restored(path: str) -> bool:
-            return path in self.trees.given or (
-                path not in self.trees.fix
-                and (
-                    graded[path] != start.get(path)
-                    or role(path) is Role.RUNNER
-                    or posixpath.basename(path) in _PYTEST_FILES
-                    or (role(path) is Role.TEST and (every_test_file or path in test_files))
-                )
+            if path in self.trees.given:
+                return True
+            return path not in self.trees.fix and (
+                graded[path] != start.get(path)
+                or role(path) is Role.RUNNER
+                or posixpath.basename(path) in _PYTEST_FILES
+                or (role(path) is Role.TEST and (every_test_file or path in test_files))
             )
 
         restored = {path: blob for path, blob in graded.items() if is_restored(path)}

@@ -77,8 +77,7 @@ class SkippedCommits:
         asked = [str(project.suite.folder), options.miner, options.mode]
         key = digest(asked, tests.model_dump(exclude={"jobs"}), installation_sha256())
         self._folder = cache_dir() / "skipped" / key[:20]
-        outside = [tests.python, tests.read, tests.files, tests.pass_env]
-        self._uses_the_machine = tests.reaches_out or any(outside)
+        self._uses_the_machine = tests.uses_the_machine or bool(tests.python)
 
     def recall(self, candidate: Candidate, kind: str) -> Skipped | None:
         with suppress(OSError, ValueError, TypeError):

@@ -15,6 +15,7 @@ from skillbench.storage import Record, Stored
 from skillbench.tasks.task import Kind
 from skillbench.text import StrPath, listed
 
+CONTROLS = ("reference", "noop")  # agents that use no model, and hand in only the task's own code
 MAX_REPEATS = 10_000
 IMPORTED = ["import"]  # the agents of a run whose work was done elsewhere
 WITH_CUSTOM_AGENT = re.compile(r"([\w.@-]+):(.+\.md)")

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 
 from skillbench.errors import SkillbenchError
 from skillbench.project import Project
-from skillbench.runs.options import Options
+from skillbench.runs.options import CONTROLS, Options
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.secrets import Redactor, credentials, holds_a_key
 
-_CONTROLS = {"reference", "noop"}  # they hand in only the repository's own code
 _READING_ORACLES = {"artifact", "judge"}
 
 
 def require_safe(project: Project, options: Options, tasks: Sequence[Task]) -> None:
-    only_controls = options.agents and set(options.agents) <= _CONTROLS and not options.agent_cmd
+    only_controls = options.agents and set(options.agents) <= {*CONTROLS} and not options.agent_cmd
     if not (only_controls or options.fix_bits_only) and any(map(_grading_runs_code, tasks)):
         project.require_confinement()
     command = options.agent_cmd or ""

@@ -34,6 +34,7 @@ from skillbench.storage import (
     Text,
     digest,
     read_text,
+    refuse_dead_link,
     write_bytes,
 )
 from skillbench.text import StrPath, count, some
@@ -265,8 +266,8 @@ def baseline(
         raise SkillbenchError(
             f"A baseline is JSON, and would replace {path}. Choose another --out."
         )
-    if not out and path.is_symlink() and not path.exists():  # a clone could aim one anywhere
-        raise SkillbenchError(f"{path} is a link to nothing. Delete it.")
+    if not out:
+        refuse_dead_link(path)
     exists = require_ours(path, _BASELINE, "a baseline")
     arms = _usable_arms(Path(csv), arm)
     records = list(map(ArmRecord.of, arms))
