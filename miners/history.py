@@ -58,6 +58,7 @@ class History:
         self._modules: dict[Path, History] = {}
         self.missing_submodules: set[str] = set()  # in the trees read so far
         self.tree = lru_cache(maxsize=32)(self._tree)
+        self.submodule_paths = lru_cache(maxsize=32)(self._submodule_paths)
         self._contents: dict[str, bytes] = {}  # by blob id
         self._cached_bytes = 0
         if "HEAD" not in self:
@@ -138,7 +139,7 @@ class History:
             alternates.write_bytes(bytes(self.git_folder / "objects") + b"\n")
         return {"GIT_OBJECT_DIRECTORY": str(ours)}
 
-    def submodule_paths(self, commit_id: str) -> list[str]:
+    def _submodule_paths(self, commit_id: str) -> list[str]:
         """Where a commit has submodules, whether or not they have been cloned."""
         _, pointers = self._entries(commit_id)
         return list(pointers)

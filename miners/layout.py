@@ -47,7 +47,7 @@ _TEST_SUPPORT = re.compile(
 # Our files are known by their names, so a suite or results kept outside `.bench` are found too.
 _BENCH = re.compile(
     r"(^|/)(\.bench(/|$)|\d{8}T\d{6}Z-[^/]*(\.csv$|/)"
-    r"|(fix|test|review|refactor)-[0-9a-f]{10}(-[a-z-]+)?/task\.toml$)"
+    r"|((fix|test|review|refactor)-[0-9a-f]{10}(-[a-z-]+)?|mutant-[\w.-]+)/task\.toml$)"
 )
 _DOCS = re.compile(
     r"^(docs?|documentation|changes|changelog(\.d)?|news(fragments)?|\.[^/]+)/"

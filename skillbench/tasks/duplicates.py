@@ -41,6 +41,8 @@ def overlap(a: MinedTask, b: MinedTask, history_of: Callable[[MinedTask], Histor
 
 
 def _share_a_goal(a: MinedTask, b: MinedTask) -> bool:
+    if a.origin.mutation or b.origin.mutation:  # which is no commit's change
+        return False
     return a.id != b.id and _sort(a) == _sort(b) and bool(_names(_goals(a)) & _names(_goals(b)))
 
 

@@ -91,19 +91,19 @@ class Suite:
             if len(missing) == len(tasks):
                 raise first
             log.warning("Leaving out %s. %s", some(list(missing)), first)
+        # Mutants may share their tests and their commit, but no two have the same fault.
+        changes = [task for task in mined if not (names or task.origin.mutation)]
         kept: list[MinedTask] = []
-        for task in sorted(mined, key=lambda task: bool(task.stale)):
+        for task in sorted(changes, key=lambda task: bool(task.stale)):
             if task.id in missing:
                 continue
-            if names:
-                kept.append(task)
-            elif twin := self.same_change(task, kept):
+            if twin := self.same_change(task, kept):
                 log.warning("Leaving out %s, which is the same change as %s.", task.id, twin.id)
             elif parts := [other.id for other in kept if overlap(task, other, self.history_of)]:
                 log.warning("Leaving out %s, which repeats the change of %s.", task.id, some(parts))
             else:
                 kept.append(task)
-        left_out = {task.id for task in mined} - {task.id for task in kept}
+        left_out = missing.keys() | ({task.id for task in changes} - {task.id for task in kept})
         return [task for task in tasks if task.id not in left_out]
 
     def same_change(self, task: MinedTask, others: Iterable[MinedTask]) -> MinedTask | None:

@@ -22,6 +22,13 @@ class Splice(Record):
     lines: list[str]
 
 
+class Mutation(Splice):
+    """A planted fault. `lines` are the faulty ones, and are none if a statement was dropped."""
+
+    function: str  # qualified: `Class.method`
+    operator: str  # the sort of slip, such as `comparison`
+
+
 class Origin(Record):
     """The commit that a task comes from."""
 
@@ -38,6 +45,7 @@ class Origin(Record):
     # kept as lines, since TOML and git would both convert the line ends in one long string.
     patch: list[str] = []
     given: list[str] = []  # the tests' files that lie among the source
+    mutation: Mutation | None = None  # planted in `commit`, which is then `parent` too
 
     @property
     def commits(self) -> list[str]:
@@ -102,11 +110,28 @@ class MinedTask(Stored):
             raise ValueError(f"a `{self.kind}` task has the oracles: {', '.join(needed)}")
         if self.kind == "fix" and not self.tests.fail_to_pass:
             raise ValueError("a `fix` task needs at least one test in `fail_to_pass`")
+        if self.origin.mutation and (self.kind, self.mode) != ("fix", "tests"):
+            raise ValueError("a task with an `origin.mutation` has `kind` fix and `mode` tests")
         return self
 
     @property
     def commit(self) -> str:
         return self.origin.commit
+
+    @property
+    def miner(self) -> str:
+        """What made the task: `replay`, `revert`, `mutate` or `import`."""
+        if self.origin.mutation:
+            return "mutate"
+        if self.origin.patch:
+            return "import"
+        return "revert" if self.origin.base else "replay"
+
+    @property
+    def cluster(self) -> str:
+        """Tasks of one cluster tend to pass or fail together, so they count as one in a verdict."""
+        mutation = self.origin.mutation
+        return f"{mutation.path}::{mutation.function}" if mutation else self.commit
 
     @property
     def tests(self) -> TestsOracle:

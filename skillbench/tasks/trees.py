@@ -1,8 +1,9 @@
 """Rebuild a task's trees from the commits that it names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from functools import lru_cache
 
 from miners import inline
 from miners.doctests import with_doctests_of
@@ -14,7 +15,7 @@ from miners.tree import Blob, Changes, Tree, changes_between, overlay, take
 from skillbench.errors import SkillbenchError
 from skillbench.outline import split_lines
 from skillbench.storage import digest
-from skillbench.tasks.task import Kind, MinedTask, Mode, Origin, Splice
+from skillbench.tasks.task import Kind, MinedTask, Mode, Mutation, Origin, Splice
 from skillbench.workspace.patches import BadPatch, changes_of
 from skillbench.workspace.trees import TooManyChanges, contents
 
@@ -43,6 +44,8 @@ class Trees:
     def build(
         cls, history: History, origin: Origin, kind: Kind = "fix", mode: Mode = "tests"
     ) -> "Trees":
+        if origin.mutation:
+            return sound_trees(history, origin.commit).with_fault(origin.mutation)
         parent, commit = history.tree(origin.parent), history.tree(origin.commit)
         commit = _patched(commit, origin) if origin.patch else commit
         today = history.tree(origin.base) if origin.base else commit
@@ -62,15 +65,26 @@ class Trees:
         if kind == "review":  # tests or docs would tell a faulty diff from a clean one
             reviewed = spliced(after, origin.reviewed)
             start = _without(overlay(after, reviewed), layout, Role.TEST, Role.DOCS)
-        visible = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
-        # These may be our results, so the agent isn't shown them. The tests might need them.
-        visible = {
-            p: b for p, b in visible.items() if p in undone or not fnmatch(p, "results/*.csv")
-        }
+        visible = _shown(start, undone)
         # Expected values and doctests are part of the tests, and so are not undone for grading.
         kept = {p: with_doctests_of(p, blob, after.get(p)) for p, blob in undone.items() if blob}
         before = overlay(overlay(before, kept), take(after, given))
         return cls(before, after, parent, untested, visible, take(after, undone), layout, given)
+
+    def with_fault(self, mutation: Mutation) -> "Trees":
+        """These trees, which have no fault yet, with one planted."""
+        faulty = {mutation.path: _mutated(self.after, mutation)}
+        before, visible = {**self.after, **faulty}, {**self.visible, **faulty}
+        fix = take(self.after, faulty)
+        return replace(self, before=before, untested=before, visible=visible, fix=fix)
+
+
+@lru_cache(maxsize=4)  # hundreds of mutants share a commit
+def sound_trees(history: History, commit_id: str) -> Trees:
+    """A commit's trees with nothing to fix, which its mutants start from."""
+    layout = Layout(history.tree(commit_id))
+    tree = _without(history.tree(commit_id), layout, Role.BENCH)
+    return Trees(tree, tree, tree, tree, _shown(tree, ()), {}, layout, frozenset())
 
 
 def start_sha256(history: History, task: MinedTask, start: Tree) -> str:
@@ -93,6 +107,28 @@ def _patched(tree: Tree, origin: Origin) -> Tree:
             f"A task's `origin.patch` doesn't apply to {origin.commit[:10]}: {error}. "
             "Import it again with --force."
         ) from error
+
+
+def _mutated(tree: Tree, mutation: Mutation) -> Blob:
+    """Every other byte of the file stays as it is, and so do its line ends."""
+    blob = tree.get(mutation.path)
+    lines = blob.read().splitlines(keepends=True) if blob else []
+    if not blob or not mutation.start < mutation.stop <= len(lines):
+        raise SkillbenchError(
+            f"A task's `origin.mutation` names lines that {mutation.path} doesn't have. "
+            "Restore the task's file, or delete the task."
+        )
+    ends = [line[len(line.rstrip(b"\r\n")) :] for line in lines[mutation.start : mutation.stop]]
+    text = (ends[0] or b"\n").join(line.encode() for line in mutation.lines)
+    lines[mutation.start : mutation.stop] = [text + ends[-1]] if mutation.lines else []
+    return Blob.of(b"".join(lines), blob.mode)
+
+
+def _shown(start: Tree, changed: Container[str]) -> Tree:
+    """What an agent is given of the tree that it starts from."""
+    tree = _without(start, Layout(start), Role.BENCH, Role.GUIDANCE)
+    # These may be our results, so the agent isn't shown them. The tests might need them.
+    return {p: b for p, b in tree.items() if p in changed or not fnmatch(p, "results/*.csv")}
 
 
 def _without(tree: Tree, layout: Layout, *roles: Role) -> Tree:

@@ -84,6 +84,8 @@ class WrittenTask:
     # So that it can be listed and sorted together with mined tasks.
     kind: ClassVar[str] = "written"
     commit: ClassVar[str] = ""
+    miner: ClassVar[str] = ""
+    cluster: ClassVar[str] = ""
     size: ClassVar[int] = 0
     stale: ClassVar[None] = None
 
