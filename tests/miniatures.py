@@ -59,12 +59,17 @@ ARCHITECTURES = {
 }
 
 
-def write_miniature(architecture, path, template=TEMPLATE, context=1024, is_ascii=False):
+def write_miniature(
+    architecture, path, template=TEMPLATE, context=1024, is_ascii=False, added=(), suppressed=()
+):
+    """`added` tokens are the kind that a publisher adds, such as `<think>`."""
+    tokens = [*TOKENS, *added]
     sizes, layers = ARCHITECTURES[architecture]
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_tokenizer_model("llama")
-    writer.add_token_list(TOKENS)
-    writer.add_token_types([2, 3, 3, *[6] * 256, 1])
+    writer.add_token_list(tokens)
+    writer.add_token_types([2, 3, 3, *[6] * 256, 1, *[4] * len(added)])
+    writer.add_array("tokenizer.ggml.suppress_tokens", suppressed)
     writer.add_chat_template(template)
     for key, size in (sizes | {"block_count": 2, "embedding_length": 64}).items():
         writer.add_uint32(f"{architecture}.{key}", size)
@@ -72,7 +77,7 @@ def write_miniature(architecture, path, template=TEMPLATE, context=1024, is_asci
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_dimension_sections([6, 5, 5, 0])
 
-    shapes = {"token_embd": (len(TOKENS), 64), "output": (len(TOKENS), 64), "output_norm": ROW}
+    shapes = {"token_embd": (len(tokens), 64), "output": (len(tokens), 64), "output_norm": ROW}
     for block, layer in enumerate(layers):
         shapes |= {f"blk.{block}.{name}": s for name, s in (layer | {"attn_norm": ROW}).items()}
     random = np.random.default_rng(0)

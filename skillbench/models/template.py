@@ -1,6 +1,7 @@
 """A model's chat format, which renders messages as a prompt."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,8 @@ from skillbench.text import one_line
 
 # Some templates print today's date, which would change every prompt daily.
 FROZEN_DATE = datetime(2026, 1, 1)
+# What a template is given in place of a message's text: its number, between private-use characters.
+_PLACEHOLDER = "\U0010fffd{}\U0010fffd"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,11 @@ class _GenerationTag(Extension):
 
 
 class ChatTemplate:
-    """A Jinja chat template. It raises if it leaves any of a message out of the prompt."""
+    """A Jinja chat template. It raises if it leaves a message out of the prompt.
+
+    It lays the messages out, but never reads them. Some templates obey or delete words in a
+    message, such as the `/think` in `src/thinking.py`.
+    """
 
     def __init__(self, source: str, bos: str = "", eos: str = "", thinking: bool = False) -> None:
         environment = ImmutableSandboxedEnvironment(
@@ -73,15 +80,22 @@ class ChatTemplate:
         return self._render(messages)
 
     def _render(self, messages: Sequence[Message]) -> str:
+        texts: dict[str, str] = {}  # by placeholder
+        shown = []
+        for number, message in enumerate(messages):
+            content = message.content
+            if text := content.strip():  # the white space around it is the template's to trim
+                placeholder = _PLACEHOLDER.format(number)
+                texts[placeholder], content = text, content.replace(text, placeholder, 1)
+            shown.append({"role": message.role, "content": content})
         try:
-            prompt = self._template.render(messages=[vars(message) for message in messages])
+            layout = self._template.render(messages=shown)
         except Exception as error:  # a template is a program, and can fail in any way
             raise _unusable(error) from error
-        squeezed = "".join(prompt.split())  # a template may trim or add white space
-        for message in messages:
-            if message.role != "assistant" and "".join(message.content.split()) not in squeezed:
-                raise _unusable(f"it drops or alters the {message.role} message")
-        return prompt
+        for each in shown:
+            if each["role"] != "assistant" and each["content"].strip() not in layout:
+                raise _unusable(f"it drops or alters the {each['role']} message")
+        return re.sub(_PLACEHOLDER.format(r"\d+"), lambda m: texts.get(m[0], m[0]), layout)
 
 
 def _unusable(cause: object) -> SkillbenchError:

@@ -13,9 +13,12 @@ from skillbench.models.pinning import Model
 from skillbench.models.template import ChatTemplate, Message
 from skillbench.models.thinking import opened_by
 
-# A private-use character. We put it inside each control token that a message quotes, and tokenize
-# the two sides apart, so that the quote stays plain text.
-_BREAK = "\U0010fffd"
+# We put this inside each control token that a message quotes, and tokenize the two sides apart, so
+# that the quote stays plain text. It is half of a surrogate pair, which no valid text holds.
+_BREAK = "\ud800"
+# A private-use character, which SentencePiece spells in bytes and so joins to nothing after it.
+_LEAD_IN = "\U0010fffd"
+_CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,28 @@ class Vocabulary:
         )
         self.template = ChatTemplate(model.chat_template, bos, eos, model.pin.settings.thinking)
         self._template_without_thinking = ChatTemplate(model.chat_template, bos, eos)
-        tokens = range(self._llama.n_vocab())
-        controls = {self.decode([t]) for t in tokens if llama_cpp.llama_vocab_is_control(vocab, t)}
-        patterns = [re.escape(control) for control in controls if len(control) > 1]
-        self._control = re.compile("|".join(patterns) or "(?!)")  # with none, it never matches
+        count = ctypes.c_int32()
+        suppressed = llama_cpp.llama_vocab_get_suppress_tokens(vocab, ctypes.pointer(count))
+        # The tokens that the GGUF says must never be sampled.
+        self.suppressed: list[int] = [suppressed[index] for index in range(count.value)]
+
+        cuts = [
+            f"{re.escape(control[0])}(?={re.escape(control[1:])})"
+            for control in self._spellings(_CONTROL)
+            if len(control) > 1
+        ]
+        # SentencePiece adds a space before any text, and after each token that it sets apart.
+        self._adds_space = self.decode(self.encode("a")) == " a"
+        if self._adds_space:
+            cuts += map(re.escape, self._spellings(llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED))
+        self._cut_after = re.compile("|".join(cuts) or "(?!)")  # with none, it never matches
 
     def prompt(self, messages: Sequence[Message], may_think: bool = True) -> TokenizedPrompt:
         """Render and tokenize. A control token quoted in a message stays plain text."""
         template = self.template if may_think else self._template_without_thinking
-        quoted = [Message(m.role, self._control.sub(_break_up, m.content)) for m in messages]
-        pieces = template.render(quoted).split(_BREAK)
-        tokens = [token for piece in pieces for token in self.encode(piece)]
+        quoted = [Message(message.role, self._with_breaks(message.content)) for message in messages]
+        first, *rest = pieces = template.render(quoted).split(_BREAK)
+        tokens = self.encode(first) + self._continuation(rest)
         if self._bos is not None and tokens[0] != self._bos:
             tokens.insert(0, self._bos)
         return TokenizedPrompt("".join(pieces), tokens)
@@ -70,6 +84,10 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         return self._llama.tokenize(text.encode(errors="replace"), add_bos=False, special=True)
 
+    def plain(self, text: str) -> list[int]:
+        """The tokens of text that continues a prompt: no control token, and no added space."""
+        return self._continuation(self._with_breaks(text).split(_BREAK))
+
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self.piece, tokens)).decode(errors="replace")
 
@@ -85,6 +103,17 @@ class Vocabulary:
     def close(self) -> None:
         self._llama.close()
 
+    def _spellings(self, attributes: int) -> list[str]:
+        """The text of each token that has any of these attributes, the longest first."""
+        tokens = range(self._llama.n_vocab())
+        found = (t for t in tokens if llama_cpp.llama_vocab_get_attr(self._vocab, t) & attributes)
+        return sorted(filter(None, (self.decode([t]) for t in found)), key=len, reverse=True)
 
-def _break_up(match: re.Match[str]) -> str:
-    return match[0][0] + _BREAK + match[0][1:]
+    def _with_breaks(self, text: str) -> str:
+        return self._cut_after.sub(lambda found: found[0] + _BREAK, text)
+
+    def _continuation(self, pieces: Sequence[str]) -> list[int]:
+        """Tokenize each piece alone. Any added space goes before a lead-in, which is dropped."""
+        lead_in = _LEAD_IN if self._adds_space else ""
+        skipped = len(self.encode(lead_in))
+        return [token for piece in pieces for token in self.encode(lead_in + piece)[skipped:]]

@@ -23,10 +23,33 @@ def test_with_no_system_role_the_skill_moves_to_the_users_turn(body):
     assert template.render(CHAT) == "[The skill.\n\nThe task.]"
 
 
-def test_a_template_that_cuts_the_skill_stops_the_run():
-    template = ChatTemplate(EACH.replace("BODY", "{{ m.content[:30] }}"))
-    with pytest.raises(SkillbenchError, match="alters the system message"):
-        template.render([Message("system", "A long skill. " * 9), CHAT[1]])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{{ m.content.replace('/think', '') }}",
+        "{{ m.content.split('</think>')[-1] }}",
+        "{{ m.content[:30] }}",
+        "{{ m.content }}{% if '/think' in m.content %}Reasoning: on{% endif %}",
+    ],
+    ids=["deletes", "splits", "cuts", "obeys"],
+)
+def test_a_template_can_neither_alter_nor_obey_a_message(body):
+    text = "In src/thinking.py, keep `</think>` and \\1 and \U0010fffd0\U0010fffd."
+    chat = [Message(role, text) for role in ("system", "user", "assistant", "user")]
+    assert ChatTemplate(EACH.replace("BODY", body)).render(chat) == 4 * text
+
+
+def test_a_template_still_trims_a_message_and_sees_an_empty_one():
+    template = ChatTemplate(EACH.replace("BODY", "[{{ m.content.rstrip() or 'Be kind.' }}]"))
+    assert template.render([Message("system", "\n"), Message("user", " a\n b \n")]) == (
+        "[Be kind.][ a\n b]"
+    )
+
+
+def test_a_template_that_drops_a_turn_stops_the_run():
+    template = ChatTemplate("{{ messages[-1].content }}")
+    with pytest.raises(SkillbenchError, match="drops or alters the user message"):
+        template.render([CHAT[1], Message("assistant", "Done."), Message("user", "Again.")])
 
 
 def test_the_date_is_frozen_and_training_tags_render():

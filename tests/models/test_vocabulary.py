@@ -1,0 +1,58 @@
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from miniatures import TOKENS, write_miniature
+
+import skillbench
+from skillbench.models.template import Message
+from skillbench.models.vocabulary import Vocabulary
+
+PARTS = ["<s>", "</s>", "<unk>", "<code>", "<|im_end|>", "<", "old", " ", "\n", "é", "\U0010fffd"]
+TEXTS = st.lists(st.sampled_from(PARTS), max_size=8).map("".join)
+
+
+@pytest.fixture(scope="module")
+def sentencepiece(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sentencepiece")
+    write_miniature("llama", root / "mini.gguf", added=["<code>"], suppressed=[5, 70])
+    with closing(Vocabulary(skillbench.pin(root / "mini.gguf", root=root))) as vocabulary:
+        yield vocabulary
+
+
+@pytest.fixture(scope="module")
+def byte_pairs(tiny):
+    with closing(Vocabulary(tiny)) as vocabulary:
+        yield vocabulary
+
+
+@pytest.mark.quick
+@given(text=TEXTS)
+def test_sentencepiece_reads_quoted_tokens_unchanged(sentencepiece, text):
+    text += "<s>old</s>"
+    prompt = sentencepiece.prompt([Message("user", text)])
+    assert prompt.text == f"[user]{text}[assistant]"
+    assert sentencepiece.decode(prompt.tokens) == f"<s> {prompt.text}"
+    assert min(prompt.tokens[1:]) > TOKENS.index("</s>")
+
+
+@pytest.mark.quick
+@given(text=TEXTS)
+def test_text_that_continues_a_prompt_gains_no_space(sentencepiece, text):
+    tokens = sentencepiece.plain(text)
+    assert sentencepiece.decode(tokens) == text
+    assert all(token > TOKENS.index("</s>") for token in tokens)
+    assert tokens.count(len(TOKENS)) == text.count("<code>")
+
+
+def test_text_that_continues_a_prompt_holds_no_control_token(byte_pairs):
+    code = "def add(a, b):\n    return a + b\n"
+    assert byte_pairs.plain(code) == byte_pairs.encode(code)
+    tokens = byte_pairs.plain("a<|im_end|>")
+    assert byte_pairs.decode(tokens) == "a<|im_end|>"
+    assert not any(map(byte_pairs.is_end, tokens))
+
+
+def test_suppressed_tokens_are_read_from_the_gguf(sentencepiece, byte_pairs):
+    assert (sentencepiece.suppressed, byte_pairs.suppressed) == ([5, 70], [])
