@@ -14,8 +14,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("__main__", "cli", "__init__", "commands", "integrations", "analysis", "mining", "runs"),
     *("oracles", "agents", "skills", "models", "project", "tasks", "workspace"),
-    *("executor", "identity", "outline", "diffs", "cpus", "config", "storage", "lazy", "text"),
-    "errors",
+    *("executor", "identity", "outline", "diffs", "cpus", "config", "storage", "lazy"),
+    *("activity", "text", "errors"),
     "miners",
 ]
 

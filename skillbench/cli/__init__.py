@@ -25,7 +25,7 @@ class _Program(DocumentedGroup):
         if isinstance(sys.stdout, io.TextIOWrapper):  # a commit message may not suit the locale
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _ending_as_for_ctrl_c(), notices():
+            with _ending_as_for_ctrl_c(), notices(ctx):
                 return super().invoke(ctx)
         except SkillbenchError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
