@@ -41,6 +41,11 @@ class Arm:
     def engine_build(self) -> str | None:
         return self.solver.model.build if self.solver.model else None
 
+    @property
+    def has_cheap_repeats(self) -> bool:
+        """Whether a task's repeats are samples from one reading of its prompt."""
+        return isinstance(self.agent, EditAgent) and self.agent.has_cheap_repeats
+
     def takes(self, task: Task) -> bool:
         return isinstance(task, self.solver.takes)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from skillbench.activity import activity
 from skillbench.agents.base import TIMED_OUT
 from skillbench.agents.edit import fix_bits
 from skillbench.cpus import model_threads, usable_cpus
@@ -40,11 +41,10 @@ MAX_UNGRADED = 2  # attempts that may wait while the model works; an interruptio
 
 @dataclass(frozen=True)
 class TaskJob:
-    """One repeat of one task. Its arms stay together, to share a machine and a prompt's start."""
+    """Some repeats of one task. Its arms stay together, to share a machine and a prompt's start."""
 
     task: Task
-    repeat: int
-    arms: list[str]  # by name
+    trials: list[tuple[str, int]]  # each one's arm and repeat
     cached: Mapping[str, CacheEntry]  # what the cache has for it, by key
     position: str  # in the run, such as `[3/20]`
 
@@ -72,7 +72,8 @@ class _CurrentTask:
 
     @cached_property
     def validity(self) -> CacheValidity:
-        return CacheValidity.of(self.setup, self._run, self._hasher)
+        with activity(f"{self.task.id}: checking the task"):
+            return CacheValidity.of(self.setup, self._run, self._hasher)
 
 
 class LocalExecutor:
@@ -87,12 +88,10 @@ class LocalExecutor:
 
     def submit(self, job: TaskJob, deliver: Deliver) -> None:
         current = self._turn_to(job)
-        for arm in self._arms:
-            if arm.name not in job.arms or not arm.takes(job.task):
-                continue
-            log.debug("%s %s %s: working", job.position, job.task.id, arm.name)
-            variant = self._options.style_of(job.repeat).name
-            trial = Trial(job.task, arm.name, arm.agent.name, job.repeat, variant)
+        arms = {arm.name: arm for arm in self._arms if arm.takes(job.task)}
+        for name, repeat in job.trials:
+            arm, variant = arms[name], self._options.style_of(repeat).name
+            trial = Trial(job.task, name, arm.agent.name, repeat, variant)
             bits = None
             if self._options.wants_fix_bits and arm.has_fix_bits_on(job.task):
                 bits = self._fix_bits(trial, arm, current, job.cached)
@@ -110,7 +109,6 @@ class LocalExecutor:
         current = self._current
         # A grader remembers its verdict on each edit, so --no-cache needs a new one each time.
         if current is None or current.task.id != job.task.id or self._options.no_cache:
-            log.debug("%s %s: checking the task", job.position, job.task.id)
             current = self._current = _CurrentTask(job.task, self._run, self._hasher)
         # Cached and new work must be held to the same tests.
         for entry in job.cached.values():
@@ -210,7 +208,8 @@ class LocalExecutor:
         )
         started = time.monotonic()
         try:
-            bits = fix_bits.fix_bits(task, trees, model.chat, panel, skills, style, timeout)
+            with activity(f"{task.id} {arm.name}: measuring fix_bits"):
+                bits = fix_bits.fix_bits(task, trees, model.chat, panel, skills, style, timeout)
         except TrialError as error:
             verdict = Verdict.of_error(error)
         except TimeoutError:

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 GRACE = 60  # seconds past the budget in which a task may still finish its repeats
+CHEAP_REPEATS = 16  # the most that go in one job
 
 TrialExecutor = Executor[TaskJob, FinishedTrial]
 OpenExecutor = Callable[[Run, Sequence[Arm]], AbstractContextManager[TrialExecutor]]
@@ -144,20 +145,31 @@ class _TrialQueue:
     def _submit(self, task: Task, position: str, executor: TrialExecutor) -> bool:
         """False if time ran out first. It stops only between repeats, so the arms stay paired."""
         repeats = [repeat for repeat in self._options.all_repeats if self._arms_left(task, repeat)]
-        for repeat in repeats:
-            if repeat != repeats[0] and self._budget.is_overrun:
+        arms = [arm for arm in self._arms if arm.takes(task)]
+        size = CHEAP_REPEATS if all(arm.has_cheap_repeats for arm in arms) else 1
+        for start in range(0, len(repeats), size):
+            if start and self._budget.is_overrun:
                 return False
-            arms = self._arms_left(task, repeat)
-            cached = {} if self._options.no_cache else self._look_up(task, repeat, arms)
-            job = TaskJob(task, repeat, [arm.name for arm in arms], cached, position)
+            # Arm by arm, so that the model has only one prompt to keep in mind at a time.
+            trials = [
+                (arm, repeat)
+                for arm in arms
+                for repeat in repeats[start : start + size]
+                if (task.id, arm.name, repeat) not in self._written
+            ]
+            cached = {} if self._options.no_cache else self._look_up(task, trials)
+            job = TaskJob(task, [(arm.name, repeat) for arm, repeat in trials], cached, position)
             executor.submit(job, partial(self._record, job))
         return True
 
-    def _look_up(self, task: Task, repeat: int, arms: list[Arm]) -> dict[str, CacheEntry]:
-        options, style = self._options, self._options.style_of(repeat)
-        keys = [fix_bits_key(task, arm, style) for arm in arms if options.wants_fix_bits]
-        if not options.fix_bits_only:
-            keys += [trial_key(task, arm, style, options.seed, repeat) for arm in arms]
+    def _look_up(self, task: Task, trials: list[tuple[Arm, int]]) -> dict[str, CacheEntry]:
+        options, keys = self._options, []
+        for arm, repeat in trials:
+            style = options.style_of(repeat)
+            if options.wants_fix_bits:
+                keys.append(fix_bits_key(task, arm, style))
+            if not options.fix_bits_only:
+                keys.append(trial_key(task, arm, style, options.seed, repeat))
         return {key: entry for key in keys if (entry := self._cache.get(key))}
 
     def _record(self, job: TaskJob, finished: FinishedTrial) -> None:

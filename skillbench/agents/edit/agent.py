@@ -36,6 +36,10 @@ class EditAgent:
         self._chat, self._panel, self._repair, self._timeout = chat, panel, repair, timeout
         self.sha256 = digest(self.name, BEHAVIOUR, repair)
 
+    @property
+    def has_cheap_repeats(self) -> bool:
+        return False
+
     def attempt(self, assignment: Assignment) -> Attempt:
         task, trees, skills = assignment.task, assignment.trees, assignment.skill_set.skills
         assert isinstance(task, MinedTask)  # the true change says which code to show
