@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from skillbench.analysis.doubts import is_error, is_guessed, is_void
+from skillbench.analysis.identity import origins_of
 from skillbench.analysis.load import superseded, trial_numbers
 from skillbench.errors import SkillbenchError
 
@@ -66,17 +67,22 @@ class ArmTrials:
 
     @cached_property
     def by_task(self) -> pd.DataFrame:
-        """Each task's means over its scored trials, the number of those, and its `commit`."""
+        """Each task's means over its scored trials, and the number of those."""
         tasks = self.scored.groupby(TASK)
         columns = ["passed", "score", "prompt_tokens", "output_tokens", "tokens", "seconds"]
-        return tasks[columns].mean().assign(commit=tasks["commit"].first(), trials=tasks.size())
+        return tasks[columns].mean().assign(trials=tasks.size())
+
+    @cached_property
+    def origins(self) -> pd.DataFrame:
+        """Each task's `miner` and `cluster`, by its id."""
+        return origins_of(self.rows)
 
     @cached_property
     def bits(self) -> pd.DataFrame:
-        """`fix_bits` and `commit`, for each task, formatting and version of the measure."""
+        """`fix_bits` for each task, formatting and version of the measure."""
         measured = self.rows.dropna(subset="fix_bits")
         groups = measured.groupby([*TASK, "variant", "fix_bits_sha256"])
-        return groups.agg({"fix_bits": "mean", "commit": "first"})
+        return groups[["fix_bits"]].mean()
 
     @cached_property
     def unknown(self) -> "pd.Series[bool]":

@@ -153,7 +153,7 @@ def _prices_by_model(prices: Prices | Price | None, arms: list[ArmTrials]) -> Pr
 
 
 def _summarise(arm: ArmTrials, k: int, prices: Prices) -> ArmSummary:
-    means = arm.by_task.drop(columns="commit").mean()
+    means = arm.by_task.mean()
     bits = arm.bits.groupby(TASK)["fix_bits"].mean()
     price_in, price_out = prices.get(arm.setup["model"]) or prices.get("") or (np.nan, np.nan)
     cost = (means["prompt_tokens"] * price_in + means["output_tokens"] * price_out) / 1e6

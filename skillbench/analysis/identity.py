@@ -6,10 +6,19 @@ from contextlib import suppress
 
 import pandas as pd
 
+ORIGIN = ["task_id", "miner", "cluster", "commit"]
 
-def cluster_of(task_id: str, commit: str) -> str:
-    """The tasks of one commit rise and fall together. Any other task is a cluster of its own."""
-    return commit or f" {task_id}"
+
+def origins_of(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each task's `miner` and `cluster`, by its id. The tasks of a cluster rise and fall together.
+
+    Where no row names a task's cluster, that is its commit, or failing that, the task alone.
+    """
+    known = rows[ORIGIN].drop_duplicates().set_index("task_id")
+    tasks = known.where(known != "").groupby("task_id").first()
+    clusters = tasks["cluster"].combine_first(tasks["commit"])
+    alone = " " + tasks.index.to_series()
+    return pd.DataFrame({"miner": tasks["miner"].fillna(""), "cluster": clusters.fillna(alone)})
 
 
 def hashes_of(rows: pd.DataFrame) -> dict[str, str]:
@@ -50,8 +59,7 @@ def number_in(task_id: str) -> float | None:
 
 def join_same_changes(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[list[str]]]:
     """Put tasks that are the same change in one cluster, as after a rebase, and list them."""
-    commits = rows.groupby("task_id")["commit"].max()
-    clusters = {str(name): cluster_of(str(name), commit) for name, commit in commits.items()}
+    clusters = {str(name): cluster for name, cluster in origins_of(rows)["cluster"].items()}
     members, twins = defaultdict(list), []
     for name, cluster in clusters.items():
         members[cluster].append(name)
@@ -62,15 +70,17 @@ def join_same_changes(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[list[str]]
             members[kept] += members.pop(cluster)
         if others:
             twins.append(names)
-    return (rows.assign(commit=rows["task_id"].map(clusters)) if twins else rows), twins
+    return (rows.assign(cluster=rows["task_id"].map(clusters)) if twins else rows), twins
 
 
 def _same_changes(rows: pd.DataFrame) -> Iterator[list[str]]:
     """Tasks with the same contents, and `fix` tasks that the very same edit passed."""
-    # Other agents' replies may not hold their edits.
-    is_edit = (rows["model"] == "") | (rows["agent"] == "edit")
-    fixes = rows[is_edit & (rows["kind"] == "fix") & (rows["outcome"] == "passed")]
-    for table, column in ((rows, "task_sha256"), (fixes, "output_sha256")):
+    fixes = rows[(rows["kind"] == "fix") & (rows["outcome"] == "passed")]
+    # A reply may be just `return False`. Only in CSVs that name no miner does it quote its place.
+    is_edit = (fixes["model"] == "") | (fixes["agent"] == "edit")
+    quoting = fixes[is_edit & (fixes["miner"] == "")]
+    tables = {"task_sha256": rows, "edit_sha256": fixes, "output_sha256": quoting}
+    for column, table in tables.items():
         known = table.loc[table[column] != "", [column, "task_id"]].drop_duplicates()
         if rows[column].nunique() > 1:  # one value in every row is only a placeholder
             for _, same in known[known.duplicated(column, keep=False)].groupby(column):

@@ -15,7 +15,8 @@ from statistics import fmean
 import pandas as pd
 
 from skillbench.analysis.arms import TASK, ArmTrials
-from skillbench.analysis.identity import cluster_of
+from skillbench.analysis.identity import ORIGIN, origins_of
+from skillbench.analysis.mix import mix_of
 from skillbench.analysis.statistics import (
     SIGNIFICANCE,
     Differences,
@@ -34,7 +35,7 @@ MAX_UNPAIRED = 0.25  # the share of tasks that errors may remove: the rest may b
 class Metric:
     column: str
     higher_is_better: bool = False
-    # An arm's means, with `column` and `commit`. Two arms' rows are paired by the index.
+    # An arm's means, in `column`. Two arms' rows are paired by the index.
     table: Callable[[ArmTrials], pd.DataFrame] = attrgetter("by_task")
     span: float = math.inf  # the most that one task's value can move
     scale: int = 1  # makes small values large enough for the permutation test's grid
@@ -60,27 +61,30 @@ class PairedTasks:
 
     def __init__(self, metric: Metric, arm: ArmTrials, base: ArmTrials) -> None:
         self.metric, self.arm, self.base = metric, arm, base
-        now, was = (metric.table(side)[[metric.column, "commit"]] for side in (arm, base))
-        both = now.join(was.add_suffix("_base"), how="inner").dropna()
-        both["commit"] = both["commit"].where(both["commit"] != "", both["commit_base"])
-        self.tasks = both.groupby(TASK).agg(
-            was=(f"{metric.column}_base", "mean"),
-            now=(metric.column, "mean"),
-            commit=("commit", "first"),
-        )
+        was, now = (metric.table(side)[metric.column] for side in (base, arm))
+        both = was.to_frame("was").join(now.rename("now"), how="inner").dropna()
+        self.tasks = both.groupby(TASK).mean()
         self.changes = (self.tasks["now"] - self.tasks["was"]) * metric.scale
 
     def __len__(self) -> int:
         return len(self.tasks)
 
     @cached_property
+    def origins(self) -> pd.DataFrame:
+        """The `miner` and `cluster` of each of the `tasks`. Only one arm's CSV may have them."""
+        origins = origins_of(pd.concat(side.rows[ORIGIN] for side in (self.arm, self.base)))
+        return origins.loc[self.tasks.index.get_level_values("task_id")].set_axis(self.tasks.index)
+
+    @property
+    def mix(self) -> dict[str, int]:
+        return mix_of(self.origins["miner"])
+
+    @cached_property
     def differences(self) -> Differences:
         """Like `changes`, these are multiplied by the metric's `scale`."""
-        task_ids = self.tasks.index.get_level_values("task_id")
-        clusters = list(map(cluster_of, task_ids, self.tasks["commit"]))
         span, scale = self.metric.span, self.metric.scale
         reversal = self.metric.reversal(*self.tasks[["was", "now"]].mean())
-        return Differences.of(self.changes, clusters, span * scale, reversal * scale)
+        return Differences.of(self.changes, self.origins["cluster"], span * scale, reversal * scale)
 
     @cached_property
     def possible(self) -> list[Differences]:
@@ -117,7 +121,7 @@ class MetricPair:
     arm: str
     against: str
     tasks: int = 0
-    clusters: int = 0  # the tasks of one commit are one
+    clusters: int = 0  # the tasks of one commit are one, as are the mutants of one function
     wins: int = 0
     losses: int = 0
     ties: int = 0

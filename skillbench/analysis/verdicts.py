@@ -17,6 +17,7 @@ from skillbench.analysis.metrics import (
     PairedTasks,
     compare_pairs,
 )
+from skillbench.analysis.mix import mix_text
 from skillbench.analysis.statistics import SIGNIFICANCE
 from skillbench.text import count
 
@@ -48,6 +49,7 @@ class Pair(MetricPair):
     habits: tuple[ToolSequenceChange, ...] = ()
     verdict: Verdict = "no task in common"
     summary: str = ""
+    mix: dict[str, int]  # the `tasks`, by their sort
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,7 @@ class BitsPair:
     p_adjusted: float
     direction: Literal["lower", "higher", "can't tell yet"] = "can't tell yet"
     summary: str = ""
+    mix: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ def _score_verdicts(matches: Sequence[Match]) -> list[Pair]:
 
 def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pair:
     arm, base = scores.arm, scores.base
-    pair = Pair(**vars(figures), differs_in=what_differs(arm.trials, base.trials))
+    pair = Pair(**vars(figures), differs_in=what_differs(arm.trials, base.trials), mix=scores.mix)
     difference, low, high = pair.difference, pair.low, pair.high
     if difference is None or low is None or high is None:
         return replace(pair, summary=f"{pair.arm} and {pair.against} share no task.")
@@ -211,7 +214,7 @@ def bits_verdicts(matches: Sequence[Match]) -> list[BitsPair]:
 def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
     was, now = map(float, bits.tasks[["was", "now"]].mean())
     differs_in = what_differs(bits.arm.rows, bits.base.rows)
-    pair = BitsPair(**vars(figures), was=was, now=now, differs_in=differs_in)
+    pair = BitsPair(**vars(figures), was=was, now=now, differs_in=differs_in, mix=bits.mix)
     evidence = _evidence(pair, digits=3, end_digits=3, unit="bits a byte")
     if pair.low is None or pair.high is None or pair.low <= 0 <= pair.high:
         return replace(pair, summary=f"By the proxy, can't tell yet about {pair.arm}: {evidence}.")
@@ -222,7 +225,7 @@ def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
 
 def _evidence(pair: Pair | BitsPair, digits: int, end_digits: int, unit: str) -> str:
     text = f"{pair.difference:+.{digits}f} {unit} against {pair.against}"
-    text += f" on {count(pair.tasks, 'task')}"
+    text += f" on {mix_text(pair.mix)}"
     if pair.low is not None:
         text += f" (95% interval {interval_text(pair.low, pair.high, end_digits)})"
     return text

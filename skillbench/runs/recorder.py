@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from skillbench.text import one_line
 log = logging.getLogger(__name__)
 
 Cells = dict[str, object]
+
+_POSITIONS = re.compile(rb"^(@@|index) .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Recorder:
         row |= _task_cells(task) | _trace_cells(trace) | self._judge_cells(task)
         row |= _token_cells(trace) if has_model else {}
         row["output_sha256"] = hashlib.sha256(_output(task, result, has_model)).hexdigest()
+        row["edit_sha256"] = _edit_sha256(result.patch)
         self.results.add(row, result)
 
         repeat = f"#{trace.repeat}" if len(run.options.all_repeats) > 1 else ""
@@ -51,6 +55,8 @@ def _task_cells(task: Task) -> Cells:
         "task_id": task.id,
         "kind": task.kind,
         "commit": task.commit,
+        "miner": task.miner,
+        "cluster": task.cluster,
         "task_sha256": task.sha256,
     }
     if isinstance(task, WrittenTask):
@@ -71,6 +77,7 @@ def _trace_cells(trace: Trace) -> Cells:
         "started_at": trace.started_at,
         "trial_id": trace.trial_id,
         "cached": trace.cached,
+        "sitting": trace.sitting,
         # The agent's own time, without loading a model or running tests for it.
         "seconds": float(sum(turn.seconds for turn in trace.turns) + sum(c.seconds for c in calls)),
         "grade_seconds": trace.grade_seconds,
@@ -102,6 +109,11 @@ def _output(task: Task, result: TrialResult, has_model: bool) -> bytes:
     if isinstance(task, WrittenTask):
         return result.patch + result.trace.reply.encode()
     return result.trace.reply.encode() if task.kind == "review" else result.patch
+
+
+def _edit_sha256(patch: bytes) -> str:
+    """Without line numbers and files' hashes, so that an edit is still the same after a rebase."""
+    return hashlib.sha256(_POSITIONS.sub(b"", patch)).hexdigest() if patch else ""
 
 
 def _describe(trace: Trace) -> str:

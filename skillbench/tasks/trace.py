@@ -108,6 +108,7 @@ class Trace(Transcript):
     started_at: str
     trial_id: str  # given when the work was done, and kept by each copy of it
     cached: bool  # whether this is such a copy
+    sitting: str = ""  # of `score`, in which the work was done; each copy keeps this too
     given_sha256: str  # of the statement and starting files; empty if there was no attempt
     outcome: Outcome
     score: float | None

@@ -121,12 +121,34 @@ def test_an_edited_skill_is_paired_with_its_last_version(tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "kind", "clusters"),
-    [("output_sha256", "fix", 3), ("task_sha256", "written", 3), ("output_sha256", "review", 6)],
+    [
+        ("edit_sha256", "fix", 3),
+        ("output_sha256", "fix", 3),
+        ("task_sha256", "written", 3),
+        ("output_sha256", "review", 6),
+    ],
 )
 def test_the_same_change_counts_once(pair, column, kind, clusters):
     columns = {column: lambda arm, task, _: f"hash{task % 3}", "commit": lambda arm, task, _: task}
     found = pair([0] * 6, [100] * 6, kind=kind, **columns)
     assert (found.clusters, found.verdict) == (clusters, UNSURE if clusters == 3 else "helps")
+
+
+@pytest.mark.parametrize("miner", ["mutate", "replay"])
+def test_the_same_short_reply_does_not_join_two_tasks(pair, miner):
+    columns = {"cluster": lambda arm, task, _: task, "output_sha256": lambda arm, *_: arm}
+    assert pair([0] * 6, [100] * 6, kind="fix", miner=miner, **columns).clusters == 6
+
+
+def test_mutants_are_clustered_by_function_and_named_in_the_verdict(pair):
+    columns = {
+        "miner": lambda arm, task, _: ["", "replay", "revert", *["mutate"] * 12][task],
+        "cluster": lambda arm, task, _: f"a.py::f{task // 3}" if task > 2 else "",
+        "commit": lambda arm, task, _: "head" if task else "",
+    }
+    found = pair([0] * 15, [100] * 15, **columns)
+    assert (found.clusters, found.mix) == (6, {"mutant": 12, "commit": 2, "task": 1})
+    assert "on 12 mutants, 2 commits and 1 other task (" in found.summary
 
 
 def test_what_is_left_out_is_counted(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import skillbench
 from skillbench import SkillbenchError
+from skillbench.runs.results import COLUMNS
 
 from helpers import FINISH, cli, column, rows, task
 from scripted import says, scripted
@@ -24,7 +25,8 @@ def unfinished(tmp_path):
 
 def test_a_run_with_fewer_columns_gains_the_others(unfinished, tmp_path):
     lines = unfinished.read_text().splitlines()
-    unfinished.write_text("".join(f"{line.rpartition(',')[0]}\n" for line in lines))
+    added = len(COLUMNS) - COLUMNS.index("answered_by")
+    unfinished.write_text("".join(f"{line.rsplit(',', added)[0]}\n" for line in lines))
     skillbench.score(root=tmp_path, resume=unfinished)
     assert column(rows(unfinished), "repeat", "answered_by") == [("1", ""), ("2", "coder")]
 

@@ -20,7 +20,6 @@ from skillbench.analysis.arms import (
 from skillbench.analysis.doubts import is_error, is_guessed, is_partly_tested, is_suspect
 from skillbench.analysis.gate.baseline import COSTS, SETTINGS, ArmRecord, Baseline, Scores
 from skillbench.analysis.gate.result import GatedArm, GatedBits, GatedTask, GateResult
-from skillbench.analysis.identity import cluster_of
 from skillbench.analysis.metrics import FIX_BITS, MeanChange, TaskValues, overall_change
 from skillbench.errors import SkillbenchError
 from skillbench.storage import Record
@@ -227,7 +226,7 @@ class _ArmCheck:
             yield f"The run has no fix_bits for {count(len(unchecked), 'task')}: {some(unchecked)}."
         elif 0.5**clusters > ALPHA_BITS / self.arms:  # the smallest p that they could give
             yield (
-                f"With fix_bits from {count(clusters, 'commit')}, no growth could be told from "
+                f"With fix_bits from {count(clusters, 'cluster')}, no growth could be told from "
                 "chance. Mine more tasks."
             )
 
@@ -377,12 +376,12 @@ class _ArmCheck:
 
     def _paired_bits(self) -> dict[str, TaskValues]:
         """Each task's mean `fix_bits`, over the formattings that both sides have."""
-        commits, paired = dict(self.arm.rows[["task_id", "commit"]].values), {}
+        clusters, paired = self.arm.origins["cluster"], {}
         for name, task in self.run.tasks.items():
             old, new = self.base.tasks[name].fix_bits, task.fix_bits
             if shared := old.keys() & new.keys():
                 before, after = fmean(old[x] for x in shared), fmean(new[x] for x in shared)
-                paired[name] = TaskValues([before], [after], cluster_of(name, commits[name]))
+                paired[name] = TaskValues([before], [after], clusters[name])
         return paired
 
 
