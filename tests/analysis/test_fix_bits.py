@@ -162,7 +162,7 @@ def test_the_gate_uses_the_proxy_only_when_asked(gate):
 @pytest.mark.parametrize(
     ("setup", "reason"),
     [
-        ({"columns": {"commit": lambda arm, task, _: task % 5}}, "from 5 commits"),
+        ({"columns": {"commit": lambda arm, task, _: task % 5}}, "from 5 clusters"),
         ({"columns": {"fix_bits_sha256": 2}}, "in another way"),
         ({"columns": {"model": "other"}}, "pin differs"),
         ({"before": [""] * 12, "was": [0] * 12}, "the baseline has none"),
