@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from skillbench.errors import TrialError
 from skillbench.models.lock import Settings
@@ -59,3 +59,33 @@ class Chat(Protocol):
         The model does no thinking first. Returns None if the two don't fit the context, and
         raises `TimeoutError` after `timeout` seconds.
         """
+
+
+@dataclass(frozen=True)
+class Blank:
+    """A part of a reply that the model is to write, after a part that is written for it."""
+
+    before: str
+    # Given what the model has written here, how much of that fills the blank, or None to go on.
+    end: Callable[[str], int | None]
+    max_characters: int
+
+
+@dataclass(frozen=True)
+class Filled(Completion):
+    texts: list[str]  # of the blanks that were finished
+
+
+@runtime_checkable
+class Filler(Protocol):
+    """A model whose reply we can begin, and take over again, as we can't an endpoint's."""
+
+    def fill(
+        self,
+        messages: Sequence[Message],
+        blanks: Sequence[Blank],
+        seed: int,
+        timeout: float,
+        shared: str = "",
+    ) -> Filled:
+        """Reply without thinking first. `shared` is a passage that other prompts have too."""

@@ -7,16 +7,19 @@ the same places, and only whole chunks are reused: those were computed just as t
 import ctypes
 import hashlib
 import os
+import platform
 import statistics
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from skillbench.activity import activity
 from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
 from skillbench.models.chat import EngineError
@@ -50,30 +53,14 @@ class Context:
     attention alone, "by checkpoint" with recurrent layers, or "never".
     """
 
-    def __init__(self, model: Model) -> None:
-        settings = model.pin.settings
-        batch = max(settings.chunk_tokens, 2 * MAX_OUTPUTS)
-        try:
-            # Keys and values are not quantised, since that would change the model under test.
-            self.llama = llama_cpp.Llama(
-                str(model.path),
-                n_ctx=settings.context,
-                n_batch=batch,
-                n_ubatch=batch,
-                n_threads=model_threads(),
-                n_threads_batch=model_threads(),
-                n_gpu_layers=0 if model.backend.startswith("cpu") else -1,
-                flash_attn=False,  # its logits depend on the number of threads
-                swa_full=True,  # so that a sliding window can be rewound
-                verbose=False,
-            )
-        except (ValueError, RuntimeError, MemoryError) as error:
-            raise SkillbenchError(
-                f"{model.name} could not be loaded on {model.backend} with a context "
-                f"of {settings.context} ({error}). Memory is the usual cause: lower "
-                "--context, or pin a smaller model."
-            ) from error
-        self._ctx, weights = self.llama.ctx, self.llama.model
+    def __init__(self, model: Model, suppressed: Sequence[int] = ()) -> None:
+        self._suppressed = list(suppressed)  # tokens that must never be sampled
+        batch = max(model.pin.settings.chunk_tokens, 2 * MAX_OUTPUTS)
+        with activity(f"loading {model.name}"):
+            self._weights, self._ctx = weights, _ = _load(model, batch)
+        self.vocab = llama_cpp.llama_model_get_vocab(weights)
+        assert self.vocab is not None
+        self._vocab_size = llama_cpp.llama_vocab_n_tokens(self.vocab)
         self._memory = llama_cpp.llama_get_memory(self._ctx)
         self._batch = llama_cpp.llama_batch_init(batch, 0, 1)
         self.length = 0
@@ -105,7 +92,9 @@ class Context:
     def logits(self, output: int) -> NDArray[np.single]:
         """One of the last batch's outputs, counted back from -1. The next batch overwrites it."""
         found = llama_cpp.llama_get_logits_ith(self._ctx, output)
-        return np.ctypeslib.as_array(found, (self.llama.n_vocab(),))
+        logits = np.ctypeslib.as_array(found, (self._vocab_size,))
+        logits[self._suppressed] = -np.inf
+        return logits
 
     def rewind(self, length: int) -> None:
         if length < self.length and not self._remove_from(length):
@@ -138,10 +127,34 @@ class Context:
 
     def close(self) -> None:
         llama_cpp.llama_batch_free(self._batch)
-        self.llama.close()
+        llama_cpp.llama_free(self._ctx)
+        llama_cpp.llama_model_free(self._weights)
 
     def _remove_from(self, position: int) -> bool:
         return bool(llama_cpp.llama_memory_seq_rm(self._memory, 0, position, -1))
+
+
+def _load(model: Model, batch: int) -> tuple[llama_cpp.llama_model_p, llama_cpp.llama_context_p]:
+    """Keys and values are not quantised, since that would change the model under test."""
+    loading = llama_cpp.llama_model_default_params()
+    loading.n_gpu_layers = 0 if model.backend.startswith("cpu") else 2**31 - 1
+    # On x86, llama.cpp reads a prompt faster from the file's own layout than from a repacked copy,
+    # which would also hold most of the weights in memory a second time.
+    loading.use_extra_bufts = platform.machine() != "x86_64"
+    running = llama_cpp.llama_context_default_params()
+    running.n_ctx, running.n_batch, running.n_ubatch = model.pin.settings.context, batch, batch
+    running.n_threads = running.n_threads_batch = model_threads()
+    running.swa_full = True  # so that a sliding window can be rewound
+    # Flash attention's logits depend on the number of threads.
+    running.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+    if weights := llama_cpp.llama_model_load_from_file(os.fsencode(model.path), loading):
+        if context := llama_cpp.llama_init_from_model(weights, running):
+            return weights, context
+        llama_cpp.llama_model_free(weights)
+    raise SkillbenchError(
+        f"{model.name} could not be loaded on {model.backend} with a context of "
+        f"{running.n_ctx}. Memory is the usual cause: lower --context, or pin a smaller model."
+    )
 
 
 class CallTimer:
@@ -164,6 +177,7 @@ class CallTimer:
 @dataclass(frozen=True)
 class _Chunk:
     key: bytes  # a hash of its tokens and all before them
+    stop: int  # how many tokens those are
     seconds: float  # that it took to compute
 
 
@@ -176,12 +190,12 @@ class _SavedPrefix:
 class PrefixCache:
     """Loads a model, and reads prompts into its context, skipping what it has computed before."""
 
-    def __init__(self, model: Model, max_snapshot_bytes: int) -> None:
+    def __init__(self, model: Model, max_snapshot_bytes: int, suppressed: Sequence[int]) -> None:
         reuse = os.environ.get("SKILLBENCH_REUSE") or "1"
         if reuse not in ("0", "1"):
             raise SkillbenchError(f"SKILLBENCH_REUSE is {reuse!r}. Make it 0 or 1.")
-        self.context = Context(model)
-        self._reuses = reuse == "1" and self.context.rewinds != "never"
+        self.context = Context(model, suppressed)
+        self.reuses = reuse == "1" and self.context.rewinds != "never"
         self._chunk_tokens = model.pin.settings.chunk_tokens
         self._max_snapshot_bytes = max_snapshot_bytes
         self._held: list[_Chunk] = []  # what the context starts with
@@ -189,14 +203,18 @@ class PrefixCache:
         self._saved = OrderedDict[bytes, _SavedPrefix]()
         self._seen = OrderedDict[bytes, None]()
 
-    def read(self, tokens: Sequence[int], timer: CallTimer, is_next_turn: bool) -> list[int]:
+    def read(
+        self, tokens: Sequence[int], timer: CallTimer, is_next_turn: bool, forks: Sequence[int] = ()
+    ) -> list[int]:
         """Read all but the prompt's last chunk, and return that chunk for the caller to feed.
 
         Reused chunks are charged to `timer` at what they first took, so that no arm gains by going
         second. An agent's next turn is spared those that it shares with its last: it paid for them.
+        `forks` are positions at which other prompts part from this one, so a chunk ends at each.
         """
-        size = self._chunk_tokens
-        *chunks, last = (tokens[start : start + size] for start in range(0, len(tokens), size))
+        parts = pairwise(sorted({0, *(at for at in forks if at < len(tokens)), len(tokens)}))
+        starts = [at for start, stop in parts for at in range(start, stop, self._chunk_tokens)]
+        *chunks, last = (tokens[start:stop] for start, stop in pairwise([*starts, len(tokens)]))
         keys = _prefix_keys(chunks)
         shared = sum(chunk.key == key for chunk, key in zip(self._held, keys, strict=False))
         self._restore_longest_prefix(keys, shared)
@@ -209,10 +227,11 @@ class PrefixCache:
             timer.check()
             before = timer.seconds
             self.context.feed(chunks[index])
-            self._held.append(_Chunk(keys[index], timer.seconds - before))
+            self._held.append(_Chunk(keys[index], starts[index + 1], timer.seconds - before))
+            may_fork = starts[index + 1] in forks or len(chunks) - index <= CHECKPOINTS
             if index + 1 == seen_before:  # computed twice now, so it is likely to come again
                 self._save(partial=False)
-            elif self.context.rewinds == "by checkpoint" and len(chunks) - index <= CHECKPOINTS:
+            elif self.context.rewinds == "by checkpoint" and may_fork:
                 self._save(partial=True)
         self._mark_seen(keys)
         return list(last)
@@ -226,20 +245,20 @@ class PrefixCache:
         for key, saved in list(self._saved.items()):
             if saved.snapshot.is_partial and key not in keys[:shared]:
                 del self._saved[key]  # the tokens that it needs are about to go
-        kept = shared if self._reuses and self.context.rewinds == "freely" else 0
+        kept = shared if self.reuses and self.context.rewinds == "freely" else 0
         if best := next((key for key in reversed(keys[kept:]) if key in self._saved), None):
             self._saved.move_to_end(best)
             self.context.restore(self._saved[best].snapshot)
             self._held = list(self._saved[best].chunks)
         elif kept:
-            self.context.rewind(kept * self._chunk_tokens)
+            self.context.rewind(self._held[kept - 1].stop)
             del self._held[kept:]
         else:
             self.context.clear()
             self._held = []
 
     def _save(self, partial: bool) -> None:
-        if not (self._reuses and self.context.can_snapshot):
+        if not (self.reuses and self.context.can_snapshot):
             return
         room = self._max_snapshot_bytes - self.context.snapshot_bytes(partial)
         if room < 0:

@@ -1,29 +1,25 @@
-"""Generate a reply token by token: `decode` computes the logits, and a `Sampler` chooses from them.
+"""Compute a reply's logits in as few batches as can be.
 
-Replies copy much of their prompt. So a `Drafter` guesses the next tokens, and their logits are
-computed in the same batch, which costs little more than one token does.
+A whole reply copies much of its prompt. So in `decode`, a `Drafter` guesses the next tokens, and
+their logits are computed in the same batch. Samples of a short reply share a `ReplyTree`.
 """
 
-import ctypes
 from collections.abc import Generator, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import takewhile
 
-import llama_cpp
 import numpy as np
-from numpy.typing import NDArray
 
-from skillbench.models.chat import EngineError
-from skillbench.models.context import Context
+from skillbench.models.context import CallTimer, Context
 from skillbench.models.lock import Settings
+from skillbench.models.sampling import Candidates, Logits
 
-Logits = NDArray[np.single]
 Decoder = Generator[Logits, list[int], None]
+Path = tuple[tuple[int, ...], ...]
 
 # After a match of at least so many tokens, draft so many. With the token before it, a draft makes
 # a batch of a multiple of four, which processors compute fastest.
 _DRAFT_LENGTHS = {128: 31, 32: 15, 4: 7, 2: 3, 0: 0}
-# The layout of llama.cpp's `llama_token_data`.
-_CANDIDATE = np.dtype([("id", np.intc), ("logit", np.single), ("p", np.single)], align=True)
 
 
 def decode(
@@ -91,73 +87,46 @@ class Drafter:
         return [int(token) for token in guess]
 
 
-class Sampler:
-    """Chooses the tokens of one reply, within a GBNF `grammar` if there is one."""
+class ReplyTree:
+    """The replies that have been sampled from one prompt, which the context has just read.
 
-    def __init__(
-        self, llama: llama_cpp.Llama, settings: Settings, seed: int, grammar: str | None
-    ) -> None:
-        self._is_greedy = settings.temperature == 0
-        self._grammar = None
-        if grammar is not None:
-            vocab = llama_cpp.llama_model_get_vocab(llama.model)
-            assert vocab is not None
-            self._grammar = llama_cpp.llama_sampler_init_grammar(vocab, grammar.encode(), b"root")
-            if not self._grammar:
-                raise EngineError("the engine refused our grammar")
-        if self._is_greedy:
-            steps = [llama_cpp.llama_sampler_init_greedy()]
-        else:
-            steps = [
-                llama_cpp.llama_sampler_init_top_k(settings.top_k),
-                llama_cpp.llama_sampler_init_top_p(settings.top_p, 1),
-                llama_cpp.llama_sampler_init_min_p(settings.min_p, 1),
-                llama_cpp.llama_sampler_init_temp(settings.temperature),
-                llama_cpp.llama_sampler_init_dist(seed),
-            ]
-        defaults = llama_cpp.llama_sampler_chain_default_params()
-        self._chain = llama_cpp.llama_sampler_chain_init(defaults)
-        for step in steps:
-            llama_cpp.llama_sampler_chain_add(self._chain, step)
+    Samples mostly agree, so the model runs only where one leaves the paths of those before it.
+    A path is a series of steps, each a batch of tokens.
+    """
 
-    def propose(self, logits: Logits) -> int:
-        """The next token, whatever the grammar says."""
-        return int(logits.argmax()) if self._is_greedy else _apply(_candidates(logits), self._chain)
+    def __init__(self, context: Context, settings: Settings, seconds: float) -> None:
+        self._context, self._settings, self._prompt_length = context, settings, context.length
+        is_recurrent = context.rewinds == "by checkpoint"
+        self._checkpoint = context.snapshot(partial=True) if is_recurrent else None
+        self.root = Branch((), Candidates.of(context.logits(-1), settings), seconds)
+        self._held: Path = ()  # what the context has after the prompt
 
-    def constrain(self, token: int, logits: Logits) -> int:
-        """`token` if the grammar allows it, and otherwise one that it does.
+    def step(self, branch: "Branch", tokens: Sequence[int], timer: CallTimer) -> "Branch":
+        """`timer` is charged what the step first took, so that no sample gains by going second."""
+        step, before = tuple(tokens), timer.seconds
+        if step not in branch.children:
+            self._return_to(branch.path)
+            started, self._held = timer.seconds, (*branch.path, step)
+            self._context.feed(step, outputs=1)
+            candidates = Candidates.of(self._context.logits(-1), self._settings)
+            branch.children[step] = Branch(self._held, candidates, timer.seconds - started)
+        timer.charged += before + branch.children[step].seconds - timer.seconds
+        return branch.children[step]
 
-        Trying the proposal first is what makes a grammar cheap: matching the whole vocabulary
-        against it can take longer than the model does.
-        """
-        if self._grammar is None:
-            return token
-        proposal = np.array([(token, 0, 0)], _CANDIDATE)
-        _apply(proposal, self._grammar)
-        if np.isinf(proposal["logit"][0]):
-            everything = _candidates(logits)
-            _apply(everything, self._grammar)
-            allowed = everything[np.isfinite(everything["logit"])]
-            if not allowed.size:  # accepting any would abort the process
-                raise EngineError("no token of this model can go on within the grammar")
-            token = _apply(allowed, self._chain)
-        llama_cpp.llama_sampler_accept(self._grammar, token)
-        return token
-
-    def close(self) -> None:
-        for sampler in filter(None, (self._chain, self._grammar)):
-            llama_cpp.llama_sampler_free(sampler)
+    def _return_to(self, path: Path) -> None:
+        pairs = zip(self._held, path, strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        if self._checkpoint and shared < len(self._held):
+            self._context.restore(self._checkpoint)
+            shared = 0
+        self._context.rewind(self._prompt_length + sum(map(len, path[:shared])))
+        for step in path[shared:]:
+            self._context.feed(step, outputs=1)  # in the same shape as the first time
 
 
-def _candidates(logits: Logits) -> NDArray[np.void]:
-    candidates = np.zeros(logits.size, _CANDIDATE)
-    candidates["id"], candidates["logit"] = np.arange(logits.size), logits
-    return candidates
-
-
-def _apply(candidates: NDArray[np.void], sampler: Any) -> int:
-    """Let `sampler` rework the candidates in place. Returns its choice, if it makes one."""
-    data = candidates.ctypes.data_as(llama_cpp.llama_token_data_p)
-    array = llama_cpp.llama_token_data_array(data, len(candidates), -1, False)
-    llama_cpp.llama_sampler_apply(sampler, ctypes.byref(array))
-    return int(array.data[array.selected].id) if array.selected >= 0 else -1
+@dataclass(frozen=True)
+class Branch:
+    path: Path
+    candidates: Candidates  # for the token after it
+    seconds: float  # that its last step took
+    children: dict[tuple[int, ...], "Branch"] = field(default_factory=dict)

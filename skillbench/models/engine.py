@@ -6,11 +6,13 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from skillbench.models.chat import Completion, Enough, Stop
+from skillbench.models.chat import Blank, Completion, Enough, Filled, Stop
 from skillbench.models.context import MAX_OUTPUTS, MAX_SNAPSHOT_BYTES, CallTimer, PrefixCache
-from skillbench.models.decoding import Decoder, Logits, Sampler, decode
+from skillbench.models.decoding import Decoder, ReplyTree, decode
+from skillbench.models.form import Form
 from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model
+from skillbench.models.sampling import Logits, Sampler
 from skillbench.models.template import Message
 from skillbench.models.thinking import ReplyBuffer, split_thinking
 from skillbench.models.vocabulary import Vocabulary
@@ -31,13 +33,17 @@ class Engine:
         model: Model,
         peers: list["Engine"] | None = None,
         *,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] | None = None,
         max_snapshot_bytes: int = MAX_SNAPSHOT_BYTES,
     ) -> None:
         self.model = model
         self.vocabulary = Vocabulary(model)
-        self._clock, self._max_snapshot_bytes = clock, max_snapshot_bytes
+        # On a CPU, a call's time is what it spent computing, so that other work can't time it out.
+        is_on_cpu = model.backend.startswith("cpu")
+        self._clock = clock or (time.thread_time if is_on_cpu else time.monotonic)
+        self._max_snapshot_bytes = max_snapshot_bytes
         self._loaded: PrefixCache | None = None
+        self._last_filled: dict[tuple[int, ...], ReplyTree] = {}  # at most one, by its prompt
         self._peers = peers if peers is not None else []
         self._peers.append(self)
 
@@ -68,7 +74,7 @@ class Engine:
             is_next_turn = any(message.role == "assistant" for message in messages)
             with (
                 self._call(timeout) as (cache, timer),
-                closing(Sampler(cache.context.llama, self.settings, seed, grammar)) as sampler,
+                closing(Sampler(cache.context.vocab, self.settings, seed, grammar)) as sampler,
             ):
                 try:
                     unread = cache.read(prompt.tokens, timer, is_next_turn)
@@ -91,6 +97,48 @@ class Engine:
             seconds=seconds,
         )
         return Completion(turn, stop)
+
+    def fill(
+        self,
+        messages: Sequence[Message],
+        blanks: Sequence[Blank],
+        seed: int,
+        timeout: float,
+        shared: str = "",
+    ) -> Filled:
+        vocabulary = self.vocabulary
+        prompt = vocabulary.prompt(messages, may_think=False).text
+        tokens = vocabulary.prompt_and_reply(messages, "")[0] + vocabulary.plain(blanks[0].before)
+        head, found, _ = prompt.partition(shared or prompt)
+        forks = [len(vocabulary.encode(text)) for text in (head, head + found)]
+        form = Form(blanks, vocabulary, self.settings, self.settings.context - len(tokens))
+        stop: Stop = "context"
+        seconds = 0.0
+        if len(tokens) <= self.settings.prompt_room:
+            key = (*forks, *tokens)
+            tree = self._last_filled.get(key)
+            with self._call(timeout) as (cache, timer):
+                try:
+                    if tree and cache.reuses:
+                        timer.charged += tree.root.seconds
+                    else:
+                        cache.context.feed(cache.read(tokens, timer, False, forks), outputs=1)
+                        tree = ReplyTree(cache.context, self.settings, timer.seconds)
+                    stop = form.fill(tree, seed, timer)
+                    self._last_filled = {key: tree}
+                except TimeoutError:
+                    stop = "time"
+                    cache.forget()
+                seconds = timer.seconds
+        turn = Turn(
+            prompt=prompt,
+            reply=form.reply,
+            seed=seed,
+            prompt_tokens=len(tokens) + form.given_tokens,
+            output_tokens=form.written_tokens,
+            seconds=seconds,
+        )
+        return Filled(turn, stop, form.texts)
 
     def surprise(
         self, messages: Sequence[Message], reply: str, timeout: float
@@ -122,13 +170,15 @@ class Engine:
             if sum(peer.model.path.stat().st_size for peer in self._peers) > MAX_RESIDENT_BYTES:
                 for peer in self._peers:
                     peer.unload()
-            self._loaded = PrefixCache(self.model, self._max_snapshot_bytes)
+            self._loaded = PrefixCache(
+                self.model, self._max_snapshot_bytes, self.vocabulary.suppressed
+            )
         return self._loaded
 
     def unload(self) -> None:
         if self._loaded is not None:
             self._loaded.context.close()
-            self._loaded = None
+            self._loaded, self._last_filled = None, {}
 
     def close(self) -> None:
         self.unload()
@@ -137,7 +187,7 @@ class Engine:
     @contextmanager
     def _call(self, timeout: float) -> Iterator[tuple[PrefixCache, CallTimer]]:
         """The timer starts once the weights are loaded."""
-        cache = self.load()
+        cache, self._last_filled = self.load(), {}
         try:
             yield cache, CallTimer(timeout, self._clock)
         except BaseException:  # it may have come at any point, so the context can't be trusted

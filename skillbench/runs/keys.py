@@ -35,7 +35,7 @@ from skillbench.workspace.testbed import Testbed
 from skillbench.workspace.trees import contents
 
 # Raise this when the same prompt, pin and seed would give another reply. See `identity.py`.
-VERSION = 2
+VERSION = 3
 
 _TIMEOUTS = {TIMED_OUT.failure_mode, "tests timed out"}
 

@@ -16,7 +16,7 @@ import skillbench
 from skillbench.agents.tools import protocol
 from skillbench.models.chat import EngineError
 from skillbench.models.context import MAX_SNAPSHOT_BYTES, Context
-from skillbench.models.decoding import Sampler
+from skillbench.models.sampling import Sampler
 from skillbench.models.engine import Engine
 from skillbench.models.grammar import literal
 from skillbench.models.template import Message

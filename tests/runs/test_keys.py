@@ -3,7 +3,7 @@
 import numpy as np
 
 import skillbench
-from skillbench.models.decoding import Sampler
+from skillbench.models.sampling import Sampler
 from skillbench.models.lock import Settings
 from skillbench.runs import keys
 from skillbench.storage import digest
@@ -11,7 +11,7 @@ from skillbench.storage import digest
 from helpers import task, traces, write
 
 # What each version does. Add a line for a new version, and change no old one.
-BEHAVIOURS = {1: "77c4ece69e9c5832", 2: "77c4ece69e9c5832"}
+BEHAVIOURS = {1: "77c4ece69e9c5832", 2: "77c4ece69e9c5832", 3: "77c4ece69e9c5832"}
 
 
 def reachable(**settings):
