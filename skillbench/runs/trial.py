@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from skillbench.activity import activity
 from skillbench.errors import TrialError
 from skillbench.oracles.base import Verdict
 from skillbench.runs.prepare import PreparedTask, TaskSetup
@@ -37,6 +38,7 @@ class Trial:
     cached: bool = False  # whether the attempt is a copy of an earlier trial's
     attempt: Attempt = field(default_factory=Attempt)
     given_sha256: str = ""  # of the statement and starting files; empty if there is no attempt
+    sitting: str = ""  # of the trial that this is a copy of
 
 
 def run_trial(
@@ -52,8 +54,10 @@ def run_trial(
     for `import`. `later` may put off the last two steps, so that the next attempt can begin.
     """
     try:
-        prepared = setup.prepare()
-        attempt = solve(prepared)
+        with activity(f"{trial.task.id}: checking the task"):
+            prepared = setup.prepare()
+        with activity(f"{trial.task.id} {trial.arm}: the agent is working"):
+            attempt = solve(prepared)
     except TrialError as error:
         later(partial(record, redacted(result_of(trial, Verdict.of_error(error)), setup)))
         return
@@ -64,7 +68,8 @@ def run_trial(
 def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
     started = time.monotonic()
     try:
-        verdict = _with_setback(prepared.grader.grade(trial.attempt), trial)
+        with activity(f"{trial.task.id} {trial.arm}: grading"):
+            verdict = _with_setback(prepared.grader.grade(trial.attempt), trial)
     except TrialError as error:
         verdict = Verdict.of_error(error)
     patch = as_patch(prepared.start, trial.attempt.changes)
@@ -86,6 +91,7 @@ def from_saved(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:
         cached=True,
         attempt=saved.attempt(),
         given_sha256=trace.given_sha256,
+        sitting=trace.sitting,
     )
 
     def solve(prepared: PreparedTask) -> Attempt:
@@ -115,6 +121,7 @@ def result_of(trial: Trial, verdict: Verdict) -> TrialResult:
         trial_id=trial.trial_id,
         cached=trial.cached,
         given_sha256=trial.given_sha256,
+        sitting=trial.sitting,
         outcome=verdict.outcome,
         score=verdict.score,
         failure_mode=verdict.failure_mode,

@@ -13,6 +13,7 @@ from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
 from skillbench.workspace.environments.cache import EnvironmentCache
 from skillbench.workspace.environments.installer import Installer
+from skillbench.workspace.memo import Memo
 from skillbench.workspace.python.bytecode import BytecodeStore
 from skillbench.workspace.sandbox import Sandbox
 from skillbench.workspace.secrets import Redactor, secrets_given, secrets_in_file
@@ -34,6 +35,7 @@ class Host:
     repository: Path
     environments: EnvironmentCache = field(default_factory=EnvironmentCache)
     bytecode: BytecodeStore = field(default_factory=BytecodeStore)
+    memo: Memo = field(default_factory=Memo)
     known: Redactor = field(default_factory=Redactor)  # for the secrets from outside `settings`
     install: InstallSettings = field(default_factory=InstallSettings)
     opened_to_agents: Sequence[Path] = ()

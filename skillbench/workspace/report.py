@@ -52,6 +52,8 @@ class Report:
     others_failed: bool = False  # tests failed that ran only because they share a file
     output: str = ""
     seconds: float = 0.0
+    slowest: float = 0.0  # the processor time of the slowest test, if the runner tells it
+    notes: str = ""  # on what each test did, if the run was watched; see `coverage.py`
 
     @classmethod
     def parse(cls, lines: Iterable[str]) -> "Report":
@@ -96,6 +98,10 @@ class Report:
                 getattr(self, event).setdefault(name, text)
             case "loaded" | "session" | "finished":
                 setattr(self, event, True)
+            case "slowest":
+                self.slowest = float(text)
+            case "notes":
+                self.notes = text
             case "start" | "end":
                 self.interrupted = name if event == "start" else None
 

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import shlex
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -187,6 +188,8 @@ class Testbed:
         report.normalize(self.spec.folder, selection.wants)
         report.output = finished.output + report.output
         report.limit, report.exit_code = finished.limit, finished.exit_code
+        if selection.cpu_limit and finished.exit_code in (-signal.SIGPROF, 128 + signal.SIGPROF):
+            report.limit = "time"
         report.seconds += finished.seconds
         self._scrub(report, scratch)
         return report

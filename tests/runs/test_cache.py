@@ -13,11 +13,11 @@ from skillbench.models.chat import EngineError
 from skillbench.models.engine import Engine
 from skillbench.models.lock import LOCK, Lock
 from skillbench.oracles.base import Verdict
-from skillbench.runs import keys
 from skillbench.runs.cache import CacheEntry, TrialCache
 from skillbench.runs.results import TrialResult
 from skillbench.runs.trial import Trial, result_of
 from skillbench.tasks.written import TaskFile, WrittenTask
+from skillbench.workspace import hashing
 from skillbench.workspace.sandbox import Sandbox
 
 from helpers import COMMAND, FINISH, call, cli, column, rows, skill, task, traces, write
@@ -203,11 +203,11 @@ def test_the_tools_agent_rests_on_its_surroundings(tmp_path, scripted_engine, sa
 
 def test_an_environment_of_the_users_is_hashed_file_by_file(tmp_path):
     write(tmp_path, {"bin/python": "", "lib/python3.11/site-packages/dep/deep/core.py": "a = 1"})
-    before = keys._programs_sha256(tmp_path / "bin", True)
+    before = hashing._programs_sha256(tmp_path / "bin", True)
     write(tmp_path, {"lib/python3.11/site-packages/dep/__pycache__/core.pyc": ""})
-    assert keys._programs_sha256(tmp_path / "bin", True) == before
+    assert hashing._programs_sha256(tmp_path / "bin", True) == before
     write(tmp_path, {"lib/python3.11/site-packages/dep/deep/core.py": "a = 22"})
-    assert keys._programs_sha256(tmp_path / "bin", True) != before
+    assert hashing._programs_sha256(tmp_path / "bin", True) != before
 
 
 def entry(size=0, seed=0):

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from miners.git import outside_repository
 from miners.remote import without_credentials
+from skillbench.activity import activity
 from skillbench.errors import TrialError
 from skillbench.storage import cache_dir, digest
 from skillbench.text import one_line
@@ -49,7 +50,8 @@ class EnvironmentCache:
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(exist_ok=True)
                 try:
-                    fill(folder)
+                    with activity("installing the test environment"):
+                        fill(folder)
                 except SetupError as error:
                     self._failures[folder] = error
                     shutil.rmtree(folder, ignore_errors=True)

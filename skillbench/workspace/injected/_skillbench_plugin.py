@@ -3,7 +3,9 @@
 import gc
 import json
 import os
+import signal
 import sys
+import time
 from importlib import import_module
 from types import FunctionType
 from typing import Any
@@ -15,6 +17,7 @@ with open(os.environ.pop("SKILLBENCH_REQUEST"), encoding="utf-8") as _file:
     _request = json.load(_file)
 _report = os.open(_request["report"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 _write, _dumps, _getpid = os.write, json.dumps, os.getpid  # tests may mock the originals
+_clock, _set_timer = time.process_time, signal.setitimer
 _pid = _getpid()
 _MAX_TEXT = 20000
 
@@ -31,6 +34,10 @@ _only, _skip = set(_request["only"]), set(_request["skip"])
 _only_text = "\n".join(_only)
 _parsed: "dict[str, Any]" = {}  # syntax trees, by their source
 _ranges: "dict[tuple[str, int], Any]" = {}
+_started = _slowest = 0.0
+_watch = None
+if _request["watch"]:
+    _watch = import_module("_skillbench_watch").Watch(_tree, _request["watch"] == "calls")
 
 
 def _parse_each_file_once(code: Any) -> None:
@@ -64,7 +71,9 @@ def pytest_cmdline_main(config: Any) -> Any:
     yield
 
 
-def pytest_sessionstart() -> None:
+def pytest_sessionstart(session: Any) -> None:
+    if _watch:
+        session.config.pluginmanager.register(_watch)
     _emit("session")
 
 
@@ -109,7 +118,11 @@ def _why_skipped(report: Any) -> str:
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
+    global _started
     _emit("start", id=nodeid)
+    _started = _clock()
+    if _request["cpu_limit"]:  # the signal ends the process, even in a loop in compiled code
+        _set_timer(signal.ITIMER_PROF, _request["cpu_limit"])
 
 
 def pytest_runtest_logreport(report: Any) -> None:
@@ -124,10 +137,17 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 
 def pytest_runtest_logfinish(nodeid: str) -> None:
+    global _slowest
+    if _request["cpu_limit"]:
+        _set_timer(signal.ITIMER_PROF, 0)
+    _slowest = max(_slowest, _clock() - _started)
     _emit("end", id=nodeid)
 
 
 def pytest_sessionfinish(exitstatus: int) -> None:
+    _emit("slowest", text=_slowest)
+    if _watch:
+        _emit("notes", text=_dumps(_watch.notes()))
     _parsed.clear()
     _ranges.clear()
     _bytecode.save_notes()

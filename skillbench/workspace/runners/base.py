@@ -2,8 +2,9 @@
 
 import stat
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from miners.languages import Language, language_of
 from miners.tree import Tree
@@ -23,6 +24,10 @@ class Selection:
     files: tuple[str, ...] = ()
     only: frozenset[str] = frozenset()  # test ids; empty means every test in `files`
     skip: frozenset[str] = frozenset()  # test ids
+    # Only pytest heeds the rest.
+    max_failures: int = 0  # after which to stop, unless it is 0
+    cpu_limit: float = 0.0  # seconds for any one test, unless it is 0
+    watch: Literal["", "state", "calls"] = ""  # what to take notes on; see `coverage.py`
 
     @classmethod
     def of(cls, test_ids: Collection[str]) -> "Selection":
@@ -36,7 +41,8 @@ class Selection:
             return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
         files = (file for file in inside(self.files) if language_of(file) in (language, "other"))
-        return Selection(tuple(files), frozenset(inside(self.only)), frozenset(inside(self.skip)))
+        only, skip = frozenset(inside(self.only)), frozenset(inside(self.skip))
+        return replace(self, files=tuple(files), only=only, skip=skip)
 
     def wants(self, test_id: str) -> bool:
         return (not self.only or test_id in self.only) and test_id not in self.skip

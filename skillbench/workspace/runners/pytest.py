@@ -7,7 +7,8 @@ from skillbench.workspace import injected
 from skillbench.workspace.runners.base import Invocation
 
 _MODULES = ["_skillbench_plugin.py", "_skillbench_main.py", "_skillbench_bytecode.py"]
-_OPTIONS = ["-p", "_skillbench_plugin", "-p", "no:randomly", "--rootdir=.", "--maxfail=0"]
+_WATCHING = ["_skillbench_watch.py", "_skillbench_state.py"]
+_OPTIONS = ["-p", "_skillbench_plugin", "-p", "no:randomly", "--rootdir=."]
 _OPTIONS += ["--continue-on-collection-errors", "--tb=short", "--color=no", "-q"]
 
 
@@ -18,10 +19,13 @@ def script(run: Invocation) -> str:
         "packages": run.packages,
         "only": sorted(run.selection.only),
         "skip": sorted(run.selection.skip),
+        "cpu_limit": run.selection.cpu_limit,
+        "watch": run.selection.watch,
     }
     path = run.add_file("request.json", json.dumps(request).encode())
-    for name in _MODULES:
+    for name in _MODULES + (_WATCHING if run.selection.watch else []):
         run.add_file(name, injected.source(name))
-    arguments = shlex.join([*_OPTIONS, *(f"./{file}" for file in run.selection.files)])
+    options = [*_OPTIONS, f"--maxfail={run.selection.max_failures}"]
+    arguments = shlex.join([*options, *(f"./{file}" for file in run.selection.files)])
     command = run.command or '"$SKILLBENCH_PYTHON" -m _skillbench_main'
     return f"export SKILLBENCH_REQUEST={shlex.quote(str(path))}\n{command} {arguments}"
