@@ -63,6 +63,10 @@ class TrialResult:
     def amended(self, **fields: object) -> "TrialResult":
         return replace(self, trace=self.trace.model_copy(update=fields))
 
+    def made_in(self, sitting: str) -> "TrialResult":
+        """A copy of earlier work keeps the sitting that it has."""
+        return self if self.trace.cached else self.amended(sitting=sitting)
+
     def with_fix_bits_of(self, other: Trace) -> "TrialResult":
         return self.amended(fix_bits=other.fix_bits, fix_bits_sha256=other.fix_bits_sha256)
 

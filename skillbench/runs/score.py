@@ -1,33 +1,35 @@
 """Score a run: hand out its trials a task at a time, within the budget, and write each row."""
 
 import logging
-import math
 import shlex
-import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 from skillbench.errors import SkillbenchError
 from skillbench.executor import Executor
 from skillbench.runs.arms import Arm, ArmPlan
+from skillbench.runs.budget import Budget, Forecast
 from skillbench.runs.cache import CacheEntry, TrialCache
 from skillbench.runs.fit import require_room_for_skills
 from skillbench.runs.keys import fix_bits_key, trial_key
 from skillbench.runs.local import FinishedTrial, TaskJob, local_executor
+from skillbench.runs.order import PassRate, in_order, sort_of
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results
 from skillbench.runs.run import Run
 from skillbench.runs.selection import log_notes
+from skillbench.runs.sitting import open_sitting
 from skillbench.tasks.suite import Task
-from skillbench.text import count, duration, some
+from skillbench.text import count, duration
 
 log = logging.getLogger(__name__)
 
-
-GRACE = 60  # seconds past the budget in which a task may still finish its repeats
 CHEAP_REPEATS = 16  # the most that go in one job
 
 TrialExecutor = Executor[TaskJob, FinishedTrial]
@@ -64,7 +66,8 @@ def score_run(
             if open_executor is local_executor:  # a cluster's shows only with its first row
                 for arm in arms:
                     backends.require(arm.name, arm.columns().get("backend", ""))
-            _TrialQueue(run, arms, results, cache, backends).work_through(executor)
+            with open_sitting(results.folder) as sitting:
+                _TrialQueue(run, arms, results, cache, backends, sitting).work_through(executor)
     return results.path
 
 
@@ -93,35 +96,45 @@ class _TrialQueue:
         results: Results,
         cache: TrialCache,
         backends: _Backends,
+        sitting: str,
     ) -> None:
         self._options, self._arms, self._cache = run.options, arms, cache
         self._path, self._recorder = results.path, Recorder(run, results)
         self._budget, self._backends = Budget(run.budget), backends
-        self._written = results.recover()
+        # A verdict allows for any outcome of an error, so its retry belongs to the same sitting.
+        self._sittings = {key: row.get("sitting", "") for key, row in results.rows().items()}
+        self._tasks, self._sitting, self._written = run.tasks, sitting, results.recover()
         self._left = Counter(  # trials, by task
             task.id
             for task in run.tasks
             for repeat in run.options.all_repeats
             for _ in self._arms_left(task, repeat)
         )
-        self._tasks = [task for task in run.tasks if task.id in self._left]
+        self._outcomes = defaultdict[str, list[str]](list)  # by task
+        for (task_id, _, _), row in results.rows().items():
+            self._outcomes[task_id].append(row["outcome"])
         self._took_time: set[str] = set()  # tasks that were not all in the cache
         self._trials = self._cached = 0
+        self._next_forecast = 1  # after this many tasks that took time
 
     def work_through(self, executor: TrialExecutor) -> None:
+        total, started = len(self._left), list[Task]()
         log.info(
             "Scoring %s, %s, %s into %s",
-            count(len(self._tasks), "task"),
+            count(total, "task"),
             count(len({arm.name for arm in self._arms}), "arm"),
             count(len(self._options.all_repeats), "repeat"),
             self._path,
         )
         try:
-            for number, task in enumerate(self._tasks, start=1):
-                if number > 1 and not self._budget.has_room:
-                    break
-                if not self._submit(task, f"[{number}/{len(self._tasks)}]", executor):
-                    log.warning("The budget ran out before %s had all its repeats.", task.id)
+            for number, task in enumerate(self._to_do(self._pass_rate, executor.wait), start=1):
+                started = [*(other for other in started if other.id in self._left), task]
+                if number > 1 and not self._budget.has_room(map(sort_of, started)):
+                    executor.wait()  # the others may need less time than it seems
+                    if not self._budget.has_room([sort_of(task)]):
+                        break
+                if not self._submit(task, f"[{number}/{total}]", executor):
+                    log.info("The budget ran out before %s had all its repeats.", task.id)
                     break
             executor.wait()
         except BaseException:
@@ -130,13 +143,25 @@ class _TrialQueue:
         if self._cached:
             log.info("%d of %s came from the cache.", self._cached, count(self._trials, "trial"))
         if self._left:
-            log.warning(
-                "The budget of %s left out %s, the largest: %s. %s",
-                duration(self._budget.seconds),
-                count(len(self._left), "task"),
-                some(list(self._left)),
-                self._resume_hint,
+            left = ", ".join(self._left) if len(self._left) < 4 else count(len(self._left), "task")
+            budget = duration(self._budget.seconds)
+            log.info(
+                "The budget of %s is spent, and left out %s. %s", budget, left, self._resume_hint
             )
+
+    def _to_do(self, pass_rate: PassRate, wait: Callable[[], None]) -> Iterator[Task]:
+        """The unfinished tasks. Those that were begun come first, so that no error goes missing."""
+        begun = {task_id for task_id, _, _ in self._sittings}
+        first = (task for task in self._tasks if task.id in begun)
+        rest = (task for task in in_order(self._tasks, pass_rate, wait) if task.id not in begun)
+        return (task for task in chain(first, rest) if task.id in self._left)
+
+    def _pass_rate(self, task: Task) -> float | None:
+        """Over all of the arms. With `--fix-bits-only`, a trial tells as much as a pass would."""
+        if task.id in self._left:
+            return None
+        outcomes = self._outcomes.get(task.id, [])
+        return sum(outcome in ("passed", "ungraded") for outcome in outcomes) / (len(outcomes) or 1)
 
     def _arms_left(self, task: Task, repeat: int) -> list[Arm]:
         arms = (arm for arm in self._arms if arm.takes(task))
@@ -175,30 +200,47 @@ class _TrialQueue:
     def _record(self, job: TaskJob, finished: FinishedTrial) -> None:
         task, trace = job.task, finished.result.trace
         self._backends.require(trace.arm, finished.machine["backend"])
+        sitting = self._sittings.get((task.id, trace.arm, trace.repeat), self._sitting)
         for key, entry in finished.to_cache.items():
-            self._cache.put(key, entry)
+            self._cache.put(key, entry and replace(entry, result=entry.result.made_in(sitting)))
         arm = next(arm for arm in self._arms if arm.name == trace.arm and arm.takes(task))
-        self._recorder.add(task, arm.columns() | finished.machine, finished.result, job.position)
+        result = finished.result.made_in(sitting)
+        self._recorder.add(task, arm.columns() | finished.machine, result, job.position)
         self._trials += 1
         self._cached += trace.cached
         if finished.took_time:
             self._took_time.add(task.id)
+        self._outcomes[task.id].append(trace.outcome)
         self._left[task.id] -= 1
         if not self._left[task.id]:
             del self._left[task.id]
-            if task.id in self._took_time:  # a cached task says nothing of how long the next takes
-                self._budget.finished += 1
-                self._log_forecast()
+            self._budget.finish(sort_of(task), took_time=task.id in self._took_time)
+            self._log_forecast()
+
+    def _forecast(self) -> Forecast | None:
+        """Supposing that each sort of task goes on passing as often as it has."""
+        rates = defaultdict(list)
+        for task in self._tasks:
+            if (rate := self._pass_rate(task)) is not None:
+                rates[sort_of(task)].append(rate)
+        usual = {sort: fmean(own) for sort, own in rates.items()}
+
+        def likely_rate(task: Task) -> float:
+            rate = self._pass_rate(task)
+            return usual.get(sort_of(task), 0) if rate is None else rate
+
+        return self._budget.forecast(map(sort_of, self._to_do(likely_rate, lambda: None)))
 
     def _log_forecast(self) -> None:
-        budget, waiting = self._budget, len(self._left)
-        if waiting and (budget.finished in (1, 3) or budget.finished % 10 == 0):
-            more = budget.forecast(waiting)
+        waiting, timed = len(self._left), len(self._took_time)
+        if waiting and timed >= self._next_forecast and (forecast := self._forecast()):
+            self._next_forecast = 3 * timed
+            share = "" if forecast.tasks == waiting else f"{forecast.tasks:,} of "
             log.info(
-                "Forecast: at %s a task, %s will fit, in about %s. Larger ones take longer.",
-                duration(budget.per_task),
-                f"the other {waiting}" if more == waiting else f"{more} of the other {waiting}",
-                duration(more * budget.per_task),
+                "Forecast: %sthe other %s will fit, in about %s.",
+                share,
+                count(waiting, "task"),
+                duration(forecast.seconds),
             )
 
     @property
@@ -214,35 +256,3 @@ def _label(arms: Sequence[Arm]) -> str:
     skill_sets = (arm.skill_set for arm in arms)
     skills = [each.label for each in skill_sets if each.skills and not each.variant_of]
     return "-".join(dict.fromkeys([*solvers, *skills]))
-
-
-class Budget:
-    """Time is spent a whole task at a time, so that every arm sees the same tasks."""
-
-    def __init__(self, seconds: float | None, clock: Callable[[], float] = time.monotonic) -> None:
-        self.seconds = math.inf if seconds is None else seconds
-        self._clock = clock
-        self._started = clock()
-        self.finished = 0  # tasks
-
-    @property
-    def elapsed(self) -> float:
-        return self._clock() - self._started
-
-    @property
-    def is_overrun(self) -> bool:
-        return self.elapsed > self.seconds + GRACE
-
-    @property
-    def has_room(self) -> bool:
-        return self.elapsed < self.seconds and self.forecast(1) == 1
-
-    @property
-    def per_task(self) -> float:
-        return self.elapsed / self.finished
-
-    def forecast(self, waiting: int) -> int:
-        """How many of the `waiting` tasks should still fit."""
-        if self.finished == 0 or self.per_task == 0:
-            return waiting
-        return int(max(0, min(waiting, (self.seconds - self.elapsed) / self.per_task)))

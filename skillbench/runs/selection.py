@@ -71,7 +71,7 @@ def within_baseline(tasks: list[Task], baseline: dict[str, object]) -> list[Task
     if new := [task.id for task in tasks if task.id not in names]:
         if len(new) == len(tasks):
             raise SkillbenchError("The baseline has none of these tasks. Record a new one.")
-        log.info("Not in the baseline, and so not run: %s.", some(new))
+        log.info("Not in the baseline, and so not run: %s.", count(len(new), "task"))
     return [task for task in tasks if task.id in names]
 
 

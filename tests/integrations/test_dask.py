@@ -12,7 +12,7 @@ from skillbench import SkillbenchError
 
 from helpers import Repo, cli, column, git, rows, skill, task, traces, wait_until, write
 
-OWN_TO_A_RUN = {"run_id", "started_at", "trial_id", "seconds", "grade_seconds"}
+OWN_TO_A_RUN = {"run_id", "started_at", "sitting", "trial_id", "seconds", "grade_seconds"}
 
 
 def lasting(path):

@@ -9,7 +9,6 @@ from click.testing import CliRunner
 
 import skillbench
 from skillbench.cli import main
-from skillbench.runs.score import Budget
 
 from helpers import COMMAND, cli, column, git, rows, skill, wait_until, write
 
@@ -70,27 +69,16 @@ def test_a_budget_cuts_between_tasks_and_resume_finishes(calc):
     done = cli(calc.path, "score", *CONTROLS, "--budget", "0.01s")
     first, path = rows(done), done.stdout.splitlines()[-1]
     assert column(first, "task_id") == [(calc.add,)] * 2
-    assert re.search(f"left out .*{calc.sign}", done.stderr)
+    assert f"left out {calc.sign}" in done.stderr
     finished = rows(cli(calc.path, "score", "--resume", path))
     assert (finished[:2], len(finished)) == (first, 4)
     assert rows(cli(calc.path, "score", *CONTROLS, "--resume", path)) == finished
 
 
 def test_a_long_overrun_stops_between_repeats(calc, monkeypatch):
-    monkeypatch.setattr("skillbench.runs.score.GRACE", 0)
+    monkeypatch.setattr("skillbench.runs.budget.GRACE", 0)
     path = skillbench.score(root=calc.path, agents=["noop", "reference"], repeats=3, budget=0.01)
     assert column(rows(path), "arm", "repeat") == [("noop", "1"), ("reference", "1")]
-
-
-@pytest.mark.quick
-def test_the_forecast():
-    now = [0.0]
-    budget = Budget(100, lambda: now[0])
-    assert budget.forecast(50) == 50
-    now[0], budget.finished = 20, 2
-    assert (budget.forecast(50), budget.forecast(3)) == (8, 3)
-    now[0] = 70
-    assert budget.forecast(50) == 0
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

@@ -1,0 +1,83 @@
+"""The order of a run's tasks: real commits while the model passes some, and otherwise mutants.
+
+It depends only on the share of each task's trials that passed, pooled over the arms. So it can
+favour no arm, which keeps the paired test valid, and a rerun or a resumed run takes the same order.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from skillbench.storage import digest
+from skillbench.tasks.suite import Task
+
+FIRST_COMMITS = 2  # that any model gets to try
+EARNED = 3  # further commits, for one that every trial passed: so passing a third keeps them coming
+MAX_SAVED = 4  # and half of the commits passed, so that a few easy ones can't pay for many failures
+TOO_EASY = 0.75  # a model that passes more of the mutants than this earns commits with the excess
+
+Sort = Literal["written", "commit", "mutant"]
+PassRate = Callable[[Task], float | None]  # None until all of the task's trials are graded
+
+
+def sort_of(task: Task) -> Sort:
+    return "mutant" if task.miner == "mutate" else "commit" if task.miner else "written"
+
+
+@dataclass(frozen=True)
+class _Credit:
+    """How many more commits the results so far have earned. A pass never lowers it."""
+
+    from_commits: float = FIRST_COMMITS
+    from_mutants: float = 0
+    commits_passed: float = 0
+
+    @property
+    def allows_a_commit(self) -> bool:
+        return self.from_commits + max(self.from_mutants, 0) >= 1
+
+    def after(self, tasks: Iterable[Task], pass_rate: PassRate) -> "_Credit":
+        credit = self
+        for task in tasks:
+            rate = pass_rate(task) or 0
+            if sort_of(task) == "mutant":
+                credit = replace(credit, from_mutants=credit.from_mutants + rate - TOO_EASY)
+            else:
+                passed = credit.commits_passed + rate
+                left = min(credit.from_commits - 1 + EARNED * rate, MAX_SAVED + passed / 2)
+                credit = replace(credit, from_commits=left, commits_passed=passed)
+        return credit
+
+
+def in_order(
+    tasks: Sequence[Task], pass_rate: PassRate, wait: Callable[[], None] = lambda: None
+) -> Iterator[Task]:
+    """Hand-written tasks, and then the rest. `tasks` are smallest first, as commits will be.
+
+    Start each task before asking for the next. `wait` finishes those that were started, and is
+    called only when their results could change the choice.
+    """
+    yield from (task for task in tasks if sort_of(task) == "written")
+    commits = deque(task for task in tasks if sort_of(task) == "commit")
+    mutants = deque(_shuffled(task for task in tasks if sort_of(task) == "mutant"))
+    credit, started = _Credit(), deque[Task]()
+    while commits and mutants:
+        while started and pass_rate(started[0]) is not None:
+            credit = credit.after([started.popleft()], pass_rate)
+        worst, best = credit.after(started, lambda _: 0), credit.after(started, lambda _: 1)
+        if worst.allows_a_commit != best.allows_a_commit:
+            wait()
+            worst = credit.after(started, pass_rate)
+        started.append((commits if worst.allows_a_commit else mutants).popleft())
+        yield started[-1]
+    yield from commits + mutants
+
+
+def _shuffled(mutants: Iterable[Task]) -> list[Task]:
+    """One from each cluster before a second from any. Hashes keep the order as a suite grows."""
+    taken, places = Counter[str](), []
+    for task in sorted(mutants, key=lambda task: digest(task.id)):
+        places.append(((taken[task.cluster], digest(task.cluster)), task))
+        taken[task.cluster] += 1
+    return [task for _, task in sorted(places, key=lambda place: place[0])]

@@ -1,0 +1,77 @@
+"""Which tasks a run spends its budget on."""
+
+import random
+from itertools import islice
+from types import SimpleNamespace
+
+import pytest
+
+from skillbench.runs.budget import Budget, Forecast
+from skillbench.runs.order import in_order, sort_of
+
+pytestmark = pytest.mark.quick
+
+WRITTEN = [SimpleNamespace(id="w", miner="", cluster="")]
+COMMITS = [SimpleNamespace(id=f"c{n}", miner="replay", cluster=f"c{n}") for n in range(30)]
+MUTANTS = [SimpleNamespace(id=f"m{n}", miner="mutate", cluster=f"f{n % 80}") for n in range(120)]
+TASKS = [*WRITTEN, *MUTANTS, *COMMITS]
+
+
+def commits_among_first_60(commit_rates, mutant_rate):
+    rates = dict(zip((task.id for task in COMMITS), commit_rates, strict=False))
+    order = in_order(TASKS, lambda t: mutant_rate if t.miner == "mutate" else rates.get(t.id, 0))
+    return [task.id for task in islice(order, 60) if sort_of(task) == "commit"]
+
+
+@pytest.mark.parametrize(
+    ("commit_rates", "mutant_rate", "commits"),
+    [
+        pytest.param([], 0.4, 2, id="it passes none"),
+        pytest.param([1], 0.4, 5, id="one lucky commit"),
+        pytest.param([1] * 5, 0.4, 11, id="only the small ones"),
+        pytest.param([0, 1] * 15, 0.9, 30, id="a strong model"),
+        pytest.param([0, 0, *[1] * 28], 1, 30, id="after a bad start"),
+    ],
+)
+def test_commits_run_while_some_pass(commit_rates, mutant_rate, commits):
+    assert commits_among_first_60(commit_rates, mutant_rate) == [t.id for t in COMMITS[:commits]]
+
+
+def test_every_function_has_a_mutant_before_any_has_two():
+    order = list(in_order(MUTANTS, lambda _: 0))
+    assert len({task.cluster for task in order[:80]}) == 80
+    assert order != MUTANTS
+    assert list(in_order(MUTANTS[::-1], lambda _: 1)) == order
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_order_is_the_same_however_late_the_results_come(seed):
+    chance = random.Random(seed)
+    rates = {task.id: min(chance.randint(0, 1 + seed % 5) / 2, 1) for task in TASKS}
+    expected = list(in_order(TASKS, lambda task: rates[task.id]))
+    assert (expected[0].id, sorted(task.id for task in expected)) == ("w", sorted(rates))
+
+    started, known = [], {}
+
+    def wait():
+        known.update((task.id, rates[task.id]) for task in started)
+
+    for task in in_order(TASKS, lambda task: known.get(task.id), wait):
+        started.append(task)
+        early = chance.choice(started[-5:])
+        known[early.id] = rates[early.id]
+    assert started == expected
+
+
+def test_the_forecast_times_each_sort_and_not_the_loading_or_the_cache():
+    now = [0]
+    budget = Budget(600, lambda: now[0])
+    for now[0], sort in [(140, "commit"), (220, "commit")]:
+        budget.finish(sort)
+    assert budget.forecast(["commit"] * 9) == Forecast(4, 320)
+    assert budget.forecast(["commit", "mutant"]) is None
+    for now[0], took_time in [(225, False), (245, True)]:
+        budget.finish("mutant", took_time)
+    assert budget.forecast(["commit", *["mutant"] * 99]) == Forecast(14, 340)
+    now[0] = 570
+    assert (budget.has_room(["commit"]), budget.has_room(["mutant"])) == (False, True)
