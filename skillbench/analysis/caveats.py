@@ -6,23 +6,31 @@ from pathlib import Path
 
 import pandas as pd
 
-from skillbench.analysis.arms import TASK, ArmTrials, Match, tasks_in, what_differs
+from skillbench.analysis.arms import TASK, ArmTrials, Match, failure_modes, tasks_in, what_differs
 from skillbench.analysis.behaviour import pickups
-from skillbench.analysis.doubts import is_partly_tested, is_suspect
+from skillbench.analysis.doubts import is_error, is_partly_tested, is_suspect
 from skillbench.analysis.load import GRADED, superseded
 from skillbench.analysis.verdicts import BitsPair, Pair
 from skillbench.runs.options import CONTROLS
 from skillbench.text import count, some
 
 MAX_RUNS = 4  # with no pairs, up to this many runs are told what differs between them
+_COMPARED = ("model", "harness", "skills")  # the parts of a set-up that people mean to compare
+
+
+class Remark(str):
+    """A note that is good to know. Any other is a warning, which bears on trust in the verdict."""
 
 
 def omissions(variant_rows: int, twins: Sequence[Sequence[str]]) -> Iterator[str]:
     if variant_rows:
-        yield f"Left out: {count(variant_rows, 'trial')} in formatting that only some arms had."
+        trials = count(variant_rows, "trial")
+        yield Remark(f"Left out: {trials} in formatting that only some arms had.")
     if twins:
         names = some([" = ".join(same) for same in twins])
-        yield f"Counted as one piece of evidence, being the same change under several ids: {names}."
+        yield Remark(
+            f"Counted as one piece of evidence, being the same change under several ids: {names}."
+        )
 
 
 def caveats(
@@ -34,59 +42,56 @@ def caveats(
 ) -> Iterator[str]:
     trials, has_bits = rows[~superseded(rows)], bool(rows["fix_bits"].notna().any())
     if not has_bits and not trials["outcome"].isin(GRADED).any():
-        all_errors = (trials["outcome"] == "error").all()
-        why = "every trial ended in an error" if all_errors else "no row has a figure"
+        why = "every trial ended in an error" if is_error(trials).all() else "no row has a figure"
         yield f"Nothing was measured: {why}. See the `detail` column."
         return
-    yield from _on_zeros(trials, has_bits)
-    yield from _on_errors_and_pins(trials)
+    yield from _on_errors(trials)
+    if unpinned := sorted(set(trials.loc[trials["pinned"].str.lower() == "false", "model"])):
+        yield f"Not pinned, and so may differ from one run to the next: {some(unpinned)}."
     yield from _on_pairing(trials, arms, matches)
-    if has_bits:
-        yield from _on_fix_bits(matches, bits)
+    yield from _on_fix_bits(matches, bits) if has_bits else _on_zeros(trials)
     if len(arms) > 1 and not matches:
-        yield "To pair these arms task by task, name the one to compare with: --against ARM."
+        yield "To pair these arms task by task, name one: `skillbench compare CSV --against ARM`."
     yield from _on_overflows(arms)
     yield from _on_confounds(rows, [*bits, *pairs])
     yield from _on_unloaded_skills(arms)
     yield from _on_grading(trials)
     yield from _on_suspect_passes(arms)
     if any("edit" in arm.setup["agent"].split("+") and arm.setup["skills"] for arm in arms):
-        yield (
+        yield Remark(
             "The `edit` agent has no tools, so it can't show what a skill about process does, "
             "such as planning, running tests or searching the code. `--agent tools` can."
         )
 
 
-def _on_zeros(trials: pd.DataFrame, has_bits: bool) -> Iterator[str]:
-    scored = trials.loc[trials["outcome"].isin(GRADED), ["agent", "kind", "score", "pinned"]]
+def _on_errors(trials: pd.DataFrame) -> Iterator[str]:
+    errors = trials[is_error(trials)]
+    is_stale = errors["failure_mode"] == "stale task"
+    if len(errors):
+        modes = some([mode for mode in failure_modes(errors) if mode != "error"], 3)
+        why = f" ({modes})" if modes else ""
+        remedy = "" if is_stale.all() else " `skillbench score --resume CSV` tries them again."
+        trials_lost = count(len(errors), "trial")
+        yield f"{trials_lost} ended in an error{why}, and no score counts them.{remedy}"
+    if (errors.loc[is_stale, "kind"] == "written").any():
+        yield "Some hand-written tasks fail their own solution. The `detail` column says where."
+    if (errors.loc[is_stale, "kind"] != "written").any():
+        yield "Some tasks no longer validate. `skillbench check` marks them, to be left out."
     if crashes := int((trials["failure_mode"] == "agent command failed").sum()):
         yield (
             f"The agent's command failed without an edit in {count(crashes, 'trial')}, which score "
             "zero. If it lacked the network, a path or a variable, open those under `[agent]`."
         )
-    elif set(scored.loc[~scored["agent"].isin(CONTROLS), "score"]) == {0}:
-        yield (
-            "Every arm scored zero: this suite is too hard for this model, so the scores say "
-            "nothing about skills. Try a larger model, or mine more commits for smaller tasks."
+
+
+def _on_zeros(trials: pd.DataFrame) -> Iterator[str]:
+    scored = trials[trials["outcome"].isin(GRADED) & ~trials["agent"].isin(CONTROLS)]
+    is_edit = scored["kind"].isin(["fix", ""]) & (scored["agent"] == "edit")
+    if not scored["score"].any() and (is_edit & (scored["pinned"].str.lower() != "false")).any():
+        yield Remark(
+            "Every arm scored zero. `skillbench score --fix-bits-only` can still tell them apart, "
+            "and runs no tests: it measures how surprised the model is by each true fix."
         )
-        is_edit = scored["kind"].isin(["fix", ""]) & (scored["agent"] == "edit")
-        if not has_bits and (is_edit & (scored["pinned"].str.lower() != "false")).any():
-            yield (
-                "`skillbench score --fix-bits-only` can still tell arms apart, and runs no tests: "
-                "it measures how surprised the model is by each true fix."
-            )
-
-
-def _on_errors_and_pins(trials: pd.DataFrame) -> Iterator[str]:
-    if errors := int((trials["outcome"] == "error").sum()):
-        yield f"{count(errors, 'trial')} ended in an error, and no score counts them."
-    if unpinned := sorted(set(trials.loc[trials["pinned"].str.lower() == "false", "model"])):
-        yield f"Not pinned, and so may differ from one run to the next: {some(unpinned)}."
-    stale = trials.loc[trials["failure_mode"] == "stale task", "kind"]
-    if (stale == "written").any():
-        yield "Some hand-written tasks fail their own solution. The `detail` column says where."
-    if (stale != "written").any():
-        yield "Some tasks no longer validate. `skillbench check` marks them, to be left out."
 
 
 def _on_pairing(
@@ -98,12 +103,13 @@ def _on_pairing(
         lone = tasks_in(arm.trials) ^ tasks_in(base.trials)
         if lone and not (arm.is_bits_only or base.is_bits_only):
             tasks = count(len({task_id for task_id, *_ in lone}), "task")
-            yield f"Left out of {arm.label} against {base.label}: {tasks} that only one ran."
+            pair = f"{arm.label} against {base.label}"
+            yield Remark(f"Left out of {pair}: {tasks} that only one ran.")
     if len(tasks_in(trials)) > trials["task_id"].nunique():
         yield "Some tasks, or their judge, changed between runs. Different versions are not paired."
     for arm in arms:
         if (runs := len(arm.trials[["file", "run"]].drop_duplicates())) > 1:
-            yield f"{arm.label} is the same in {runs} runs, which count as repeats."
+            yield Remark(f"{arm.label} is the same in {runs} runs, which count as repeats.")
     for arm, base in matches:
         if shared := len(set(arm.trials["trial_id"]) & set(base.trials["trial_id"]) - {""}):
             yield (
@@ -147,7 +153,8 @@ def _on_confounds(rows: pd.DataFrame, pairs: Sequence[Pair | BitsPair]) -> Itera
             found.append((name, next_name, what_differs(run, next_run)))
     for one, other, parts in found:
         if len(parts) == 1:
-            yield f"{one} and {other} differ only in: {parts[0]}."
+            note = f"{one} and {other} differ only in: {parts[0]}."
+            yield Remark(note) if parts[0] in _COMPARED else note
         elif parts:
             yield (
                 f"{one} and {other} differ in: {', '.join(parts)}. That is more than one thing, "
@@ -181,13 +188,14 @@ def _on_grading(trials: pd.DataFrame) -> Iterator[str]:
             "A larger `tests.suite_timeout` lets the whole suite run."
         )
     if ((trials["sandbox"] == "none") & (trials["outcome"] != "ungraded")).any():
-        yield "Some trials ran with no sandbox."
+        yield Remark("Some trials ran with no sandbox.")
 
 
 def _on_suspect_passes(arms: list[ArmTrials]) -> Iterator[str]:
-    for arm in arms:
-        if not (suspects := arm.trials[is_suspect(arm.trials)]).empty:
-            yield (
-                f"{arm.label} has suspect passes, which seem to game the tests: {len(suspects):,}, "
-                f"in {some(list(suspects['task_id'].unique()))}. `skillbench show` has the edits."
-            )
+    suspects = {arm.label: arm.trials.loc[is_suspect(arm.trials), "task_id"] for arm in arms}
+    if tallies := [f"{len(own):,} in {arm}" for arm, own in suspects.items() if len(own)]:
+        tasks = some(list(dict.fromkeys(task for own in suspects.values() for task in own)), 3)
+        yield (
+            f"Some passes are suspect, and seem to game the tests: {some(tallies)}. "
+            f"`skillbench show` has the edits, under {tasks}."
+        )

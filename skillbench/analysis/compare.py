@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from skillbench.analysis.advice import advice
 from skillbench.analysis.arms import (
     TASK,
     ArmTrials,
@@ -17,10 +18,17 @@ from skillbench.analysis.arms import (
     with_shared_formatting,
 )
 from skillbench.analysis.behaviour import CheckChange, Pickup, check_changes, pickups
-from skillbench.analysis.caveats import caveats, omissions
+from skillbench.analysis.caveats import Remark, caveats, omissions
 from skillbench.analysis.doubts import is_suspect
 from skillbench.analysis.identity import join_same_changes
 from skillbench.analysis.load import Source, or_none, trials_of
+from skillbench.analysis.origins import (
+    OriginPair,
+    OriginSummary,
+    origin_by_task,
+    origin_pairs,
+    origin_summaries,
+)
 from skillbench.analysis.statistics import pass_at_and_hat
 from skillbench.analysis.verdicts import (
     BitsPair,
@@ -62,10 +70,14 @@ class ArmSummary:
     suspect_passes: int  # that seem to game the tests
 
 
-TableName = Literal["arms", "pairs", "fix_bits", "ablation", "pickups", "moves"]
+TableName = Literal[
+    "arms", "pairs", "arms_by_origin", "pairs_by_origin", "fix_bits", "ablation", "pickups", "moves"
+]
 _TABLES = {
     "arms": ArmSummary,
     "pairs": Pair,
+    "arms_by_origin": OriginSummary,
+    "pairs_by_origin": OriginPair,
     "fix_bits": BitsPair,
     "ablation": SkillContribution,
     "pickups": Pickup,
@@ -77,12 +89,20 @@ _TABLES = {
 class Comparison:
     arms: list[ArmSummary]
     pairs: list[Pair]
+    arms_by_origin: list[OriginSummary]  # empty unless the tasks have several origins
+    pairs_by_origin: list[OriginPair]
     fix_bits: list[BitsPair]
     ablation: list[SkillContribution]
     pickups: list[Pickup]
     moves: list[CheckChange]
-    notes: list[str]
+    warnings: list[str]  # on whether the verdicts can be trusted
+    advice: list[str]
+    remarks: list[str]
     _trials: list[ArmTrials] = field(compare=False, repr=False)  # for plots and the report
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.warnings, *self.advice, *self.remarks]
 
     @property
     def conclusions(self) -> list[str]:
@@ -91,7 +111,7 @@ class Comparison:
 
     def to_json(self) -> dict[str, object]:
         tables = {name: list(map(asdict, getattr(self, name))) for name in _TABLES}
-        return {**tables, "notes": self.notes}
+        return {**tables, "notes": self.notes, "warnings": self.warnings, "advice": self.advice}
 
     def to_frame(self, table: TableName = "pairs") -> pd.DataFrame:
         if table not in _TABLES:
@@ -124,17 +144,20 @@ def compare(
     prices = _prices_by_model(prices, arms)
     graded = [(arm, base) for arm, base in matches if not (arm.is_bits_only or base.is_bits_only)]
     pairs, bits = score_verdicts(graded), bits_verdicts(matches)
+    notes = [*omissions(len(given) - len(rows), twins), *caveats(rows, arms, matches, pairs, bits)]
+    is_mixed = len(set(origin_by_task(arms).values())) > 1
     return Comparison(
         arms=[_summarise(arm, k, prices) for arm in arms],
         pairs=pairs,
+        arms_by_origin=[part for arm in arms if is_mixed for part in origin_summaries(arm)],
+        pairs_by_origin=[part for match in graded if is_mixed for part in origin_pairs(*match)],
         fix_bits=bits,
         ablation=rank_skills(graded, pairs),
         pickups=[pickup for arm in arms for pickup in pickups(arm)],
         moves=[change for arm, base in graded for change in check_changes(arm, base)],
-        notes=[
-            *omissions(len(given) - len(rows), twins),
-            *caveats(rows, arms, matches, pairs, bits),
-        ],
+        warnings=[note for note in notes if not isinstance(note, Remark)],
+        advice=advice(arms),
+        remarks=[str(note) for note in notes if isinstance(note, Remark)],
         _trials=arms,
     )
 

@@ -15,17 +15,20 @@ from matplotlib.figure import Figure
 from skillbench.analysis.arms import IDENTITY
 from skillbench.analysis.compare import Comparison
 from skillbench.analysis.load import GRADED, trial_numbers
+from skillbench.analysis.metrics import SCORE, PairedTasks
+from skillbench.analysis.origins import origin_by_task, origin_title
 from skillbench.analysis.verdicts import BitsPair, Pair
 from skillbench.errors import SkillbenchError
 from skillbench.text import one_line
 
-Kind = Literal["differences", "fix_bits", "tokens", "seconds", "grid", "history"]
+Kind = Literal["differences", "changes", "fix_bits", "tokens", "seconds", "grid", "history"]
 
 MAX_GRID_TASKS = 100
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MARKERS = "osD^vPX"
 _VERDICT_COLOURS = {"helps": "#1a7f37", "hurts": "#cf222e", "costs more for no gain": "#9a6700"}
 _GREY, _BLUE = "#57606a", "#0969da"
+_ORIGIN_COLOURS = (_BLUE, "#e16f24", "#8250df")
 
 
 class _NotebookFigure(Figure):
@@ -38,7 +41,7 @@ class _NotebookFigure(Figure):
 
 
 def plot(comparison: Comparison, kind: Kind = "differences") -> Figure:
-    """Differences in score or `fix_bits`, score against a cost, a grid, or the history."""
+    """Differences in score or `fix_bits`, tasks' changes, score against a cost, a grid, history."""
     if kind not in _DRAW:
         raise SkillbenchError(f"There is no plot {kind!r}. There are: {', '.join(_DRAW)}.")
     with matplotlib.rc_context(_STYLE):
@@ -55,6 +58,11 @@ def grid(comparison: Comparison) -> pd.DataFrame:
     table = pd.DataFrame(scores).reindex(tasks)
     spread = (table.max(axis=1) - table.min(axis=1)).fillna(0)
     return table.loc[spread.sort_values(ascending=False, kind="stable").index]
+
+
+def clearest_pair(comparison: Comparison) -> Pair | None:
+    pairs = (pair for pair in comparison.pairs if pair.difference is not None)
+    return min(pairs, key=lambda pair: pair.p_value, default=None)
 
 
 def history(comparison: Comparison) -> dict[str, pd.DataFrame]:
@@ -88,6 +96,30 @@ def _draw_differences(axes: Axes, comparison: Comparison) -> None:
     pairs = [pair for pair in comparison.pairs if pair.difference is not None]
     _draw_intervals(axes, pairs, [_VERDICT_COLOURS.get(pair.verdict, _GREY) for pair in pairs])
     axes.set_xlabel("difference in score, with its 95% interval")
+
+
+def _draw_changes(axes: Axes, comparison: Comparison) -> None:
+    """Each task's change in score, in the `clearest_pair`."""
+    axes.axhline(0, color="#8c959f", linewidth=1)
+    axes.set(xticks=[], ylim=(-105, 105), ylabel="change in score")
+    axes.spines["bottom"].set_visible(False)
+    _resize(axes, 6, 2.9)
+    if not (pair := clearest_pair(comparison)):
+        axes.set_xlabel("no two arms are paired")
+        return
+    arms = {arm.label: arm for arm in comparison._trials}
+    changes = PairedTasks(SCORE, arms[pair.arm], arms[pair.against]).changes.sort_values()
+    origins = changes.index.get_level_values("task_id").map(origin_by_task(comparison._trials))
+    tasks = pd.DataFrame({"change": changes.to_numpy(), "origin": origins})
+    colours = dict(zip(tasks["origin"].value_counts().index, cycle(_ORIGIN_COLOURS)))
+    for origin, colour in colours.items():
+        own = tasks.loc[tasks["origin"] == origin, "change"]
+        axes.vlines(own.index, 0, own, color=colour, linewidth=1.5, alpha=0.6)
+        axes.plot(own, "o", color=colour, markersize=3, label=origin_title(origin))
+    if len(colours) > 1:
+        axes.legend(loc="upper left", frameon=False, markerscale=2)
+    axes.set_title(f"{_label(pair.arm)} against {_label(pair.against)}", fontsize=11)
+    axes.set_xlabel(f"tasks: {pair.losses} worse, {pair.ties} level, {pair.wins} better")
 
 
 def _draw_fix_bits(axes: Axes, comparison: Comparison) -> None:
@@ -160,6 +192,7 @@ def _resize(axes: Axes, width: float, height: float) -> None:
 
 _DRAW: dict[str, Callable[[Axes, Comparison], None]] = {
     "differences": _draw_differences,
+    "changes": _draw_changes,
     "fix_bits": _draw_fix_bits,
     "tokens": partial(_draw_cost, "tokens"),
     "seconds": partial(_draw_cost, "seconds"),

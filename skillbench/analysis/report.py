@@ -6,9 +6,6 @@ import logging
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +13,21 @@ import jinja2
 import matplotlib
 
 from skillbench.analysis import plots
-from skillbench.analysis.arms import ArmTrials
 from skillbench.analysis.compare import Comparison, Price, Prices, compare
 from skillbench.analysis.files import keep_out_of_git, require_ours
+from skillbench.analysis.findings import findings, proxy_findings
 from skillbench.analysis.load import Source, or_none
+from skillbench.analysis.origins import origin_by_task, origin_title
+from skillbench.analysis.overview import overview
+from skillbench.analysis.report_attempts import Attempts
 from skillbench.analysis.tables import tables_of
-from skillbench.analysis.traces import Section, sections
 from skillbench.errors import SkillbenchError, explained
-from skillbench.runs.results import trace_path
-from skillbench.storage import MB, write_bytes
-from skillbench.tasks.trace import Trace
-from skillbench.text import StrPath, clip, printable
+from skillbench.storage import write_bytes
+from skillbench.text import StrPath, printable
 
 log = logging.getLogger(__name__)
 
-MAX_TASKS, MAX_TRIALS = 1_000, 5_000  # that are shown one by one
-MAX_SECTION, MAX_TRACES = 20_000, 30 * MB  # characters
+MAX_TASKS = 1_000  # that are shown one by one
 _REPORT = re.compile("<title>skillbench report</title>")
 
 _TEMPLATES = jinja2.Environment(
@@ -42,14 +38,6 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
-
-
-@dataclass(frozen=True)
-class _ShownTrial:
-    title: str
-    outcome: str
-    detail: str
-    sections: list[Section]
 
 
 @explained()
@@ -74,7 +62,10 @@ def report(
     comparison = compare(csvs, against=against, k=k, prices=prices)
     arms, grid = comparison._trials, plots.grid(comparison)
     tasks = list(grid.index[:MAX_TASKS])
-    trials, is_cut = _shown_trials(arms, tasks, traces)
+    attempts = Attempts(arms, tasks, traces)
+    by_origin, origins = defaultdict(list), origin_by_task(arms)
+    for task in tasks:
+        by_origin[origin_title(origins[task]) if comparison.arms_by_origin else ""].append(task)
     charts: list[plots.Kind] = [
         cost for cost in ("tokens", "seconds") if any(arm.by_task[cost].any() for arm in arms)
     ]
@@ -83,21 +74,25 @@ def report(
     ends = [abs(end or 0) for p in comparison.pairs for end in (p.low, p.high, p.difference)]
     page = _TEMPLATES.get_template("report.html.jinja").render(
         comparison=comparison,
+        findings=findings(comparison),
+        proxy_findings=proxy_findings(comparison),
+        overview=overview(comparison),
         tables=tables_of(comparison),
         axis_end=min(10 * (max(ends, default=0) // 10 + 1), 100),  # of the verdicts' intervals
         charts={kind: _chart(comparison, kind) for kind in charts},
+        changes_chart=_chart(comparison, "changes") if plots.clearest_pair(comparison) else None,
         bits_chart=_chart(comparison, "fix_bits") if comparison.fix_bits else None,
         grid={task: list(map(or_none, grid.loc[task])) for task in tasks},
         more_tasks=len(grid) - len(tasks),
-        trials=trials,
-        is_cut=is_cut,
+        by_origin=dict(sorted(by_origin.items())),
+        attempts=attempts,
         setups={arm.label: arm.setup for arm in arms},
         files=list(dict.fromkeys(Path(file).name for arm in arms for file, _ in arm.runs)),
     )
     if traces:
         keep_out_of_git(Path(out))
     write_bytes(Path(out), page.encode())
-    if any(x.sections for by_arm in trials.values() for shown in by_arm.values() for x in shown):
+    if attempts.quotes_code:
         log.info(
             "The report quotes your code, so git ignores it. --no-traces makes one that doesn't."
         )
@@ -112,41 +107,3 @@ def _chart(comparison: Comparison, kind: plots.Kind) -> str:
     with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
         plots.plot(comparison, kind).savefig(svg, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-
-
-def _shown_trials(
-    arms: list[ArmTrials], tasks: list[str], with_traces: bool
-) -> tuple[dict[str, dict[str, list[_ShownTrial]]], bool]:
-    """The trials by task and arm, and whether the limits left anything out."""
-    shown: dict[str, dict[str, list[_ShownTrial]]] = defaultdict(lambda: defaultdict(list))
-    rows, room = _rows_by_task(arms, tasks), MAX_TRACES
-    for arm, row in islice(rows, MAX_TRIALS):
-        parts = list(_trace_sections(row)) if with_traces and room > 0 else []
-        room -= sum(len(text) for _, text in parts)
-        words = [row["outcome"], row["failure_mode"], row["variant"] and f"as {row['variant']}"]
-        title = f"#{row['repeat']} {', '.join(filter(None, words))}"
-        if len(arm.runs) > 1:
-            title += f" ({row['run'].partition('-')[0]})"
-        trial = _ShownTrial(title, row["outcome"], row["detail"] if with_traces else "", parts)
-        shown[row["task_id"]][arm.label].append(trial)
-    return shown, room <= 0 or next(rows, None) is not None
-
-
-def _rows_by_task(
-    arms: list[ArmTrials], tasks: list[str]
-) -> Iterator[tuple[ArmTrials, dict[Hashable, Any]]]:
-    positions = {arm: arm.trials.groupby("task_id").indices for arm in arms}
-    for task in tasks:
-        for arm in arms:
-            for position in positions[arm].get(task, []):
-                yield arm, arm.trials.iloc[position].to_dict()
-
-
-def _trace_sections(row: dict[Hashable, Any]) -> Iterator[Section]:
-    path = trace_path(Path(row["file"]), row["task_id"], row["arm"], row["repeat"])
-    try:
-        if path and path.is_file():
-            for title, text in sections(Trace.read(path), path):
-                yield title, clip(text, MAX_SECTION)
-    except (SkillbenchError, OSError) as error:
-        log.warning("A trace is left out. %s", error)

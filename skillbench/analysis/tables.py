@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from skillbench.analysis.behaviour import CheckChange, Pickup
 from skillbench.analysis.compare import ArmSummary, Comparison
+from skillbench.analysis.origins import OriginPair, OriginSummary
 from skillbench.analysis.verdicts import BitsPair, Pair, SkillContribution, interval_text
 from skillbench.text import count
 
@@ -18,7 +19,7 @@ class Table:
     title: str
     labels: Sequence[str]  # the headings of the first columns, which hold text
     figures: Sequence[str]  # those of the rest, which hold numbers
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[str]]  # a first cell that starts with spaces is indented
     footnote: str = ""
 
 
@@ -32,6 +33,8 @@ def tables_of(comparison: Comparison) -> list[Table]:
     tables = [
         _arms(comparison.arms),
         _pairs("Paired by task", pairs, "+.1f", 0, detectable=detectable),
+        _arms_by_origin(comparison.arms_by_origin),
+        _pairs_by_origin(comparison.pairs_by_origin),
         _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+.3f", 3),
         _ablation(comparison.ablation),
         _costs(comparison.arms),
@@ -78,6 +81,16 @@ def _pairs(
     }
     footnote = f"p is corrected for the {len(pairs)} pairs." if len(pairs) > 1 else ""
     return _table(title, labels, {**figures, **more}, footnote)
+
+
+def _arms_by_origin(parts: list[OriginSummary]) -> Table:
+    rows = [[p.arm, p.origin, str(p.tasks), f"{p.score:.1f}", f"{p.pass_rate:.0%}"] for p in parts]
+    return Table("Arms, by origin", ["arm", "origin"], ["tasks", "score", "pass rate"], rows)
+
+
+def _pairs_by_origin(parts: list[OriginPair]) -> Table:
+    rows = [[p.arm, p.against, p.origin, str(p.tasks), f"{p.difference:+.1f}"] for p in parts]
+    return Table("Pairs, by origin", ["arm", "against", "origin"], ["tasks", "difference"], rows)
 
 
 def _ablation(skills: list[SkillContribution]) -> Table:

@@ -10,6 +10,7 @@ import click
 
 from skillbench.cli import integrations, options, results, runs, setup, tasks
 from skillbench.cli.help import DocumentedGroup
+from skillbench.cli.verbose import verbose
 from skillbench.errors import SkillbenchError
 from skillbench.text import printable
 
@@ -94,6 +95,15 @@ def main() -> None:
 
 
 main.add_command(integrations.vscode_hook)
+
+for _names, _help in {
+    ("compare",): "Print every verdict, table and note.",
+    ("score", "demo", "regrade"): "Print a line for each trial, and then every table and note.",
+    ("noise", "triggers"): "Print a line for each trial.",
+    ("mine",): "Print a line for each mutant.",
+}.items():
+    for _name in _names:
+        main.commands[_name].params.append(verbose(_help))
 
 # The library reads these two flags from the environment, so no command has to pass them on.
 for _name in ("score", "smoke", "noise", "triggers", "regrade", "gate", "import", "vscode", "demo"):

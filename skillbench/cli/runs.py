@@ -17,7 +17,9 @@ _TOOL_AGENTS = "`tools`, a TOML or .agent.md file that customises it, or a harne
 _switch = partial(flag, default=None)
 
 
-def _score_options(*, repeats: int, variants: int, budget: str) -> list[click.Option | Heading]:
+def _score_options(
+    *, repeats: int | str, variants: int, budget: str
+) -> list[click.Option | Heading]:
     """The options of `score`, and with other defaults, of `noise`."""
     kinds = click.Choice([*options.MINED_KINDS, "written"])
     return [
@@ -88,7 +90,9 @@ def _score_options(*, repeats: int, variants: int, budget: str) -> list[click.Op
 
 @command(
     "score",
-    *_score_options(repeats=1, variants=0, budget="30m"),
+    *_score_options(
+        repeats="6 for `edit` on a local model that samples, else 1", variants=0, budget="30m"
+    ),
     examples={
         "Does this skill help?": "skillbench score --skill skills/tdd",
         "Which model is better?": "skillbench score --model qwen3.5-4b --model qwen3.5-9b",
@@ -103,7 +107,7 @@ def score(**arguments: Any) -> None:
     with no skill is called `none`. One attempt at a task is a trial, and makes one row of the CSV.
     Trials that have not changed since an earlier run come from the cache.
 
-    This prints how the arms compare, and then the CSV's path.
+    This prints the verdict, a table of the arms, and last the CSV's path.
     """
     from skillbench.cli.summaries import print_run
 

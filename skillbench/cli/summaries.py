@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING
 import click
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
 from skillbench.analysis.compare import Comparison, compare
+from skillbench.analysis.findings import findings, proxy_findings
+from skillbench.analysis.overview import overview
 from skillbench.analysis.smoke import Smoke, SmokeSummary
 from skillbench.analysis.tables import Table, figure, tables_of
+from skillbench.cli.verbose import is_verbose
 from skillbench.text import count, one_line
 
 if TYPE_CHECKING:
@@ -25,17 +29,28 @@ if TYPE_CHECKING:
     from skillbench.commands.triggers import Triggers
 
 _PIPE_WIDTH = 1000  # so that nothing wraps in a log
+_OVERVIEW_WIDTH = 80
 
 
 def print_run(csv: Path) -> None:
-    print_comparison(compare(csv))
+    hint = "For costs, failures and notes, run `skillbench compare --verbose` on:"
+    print_comparison(compare(csv), hint)
     click.echo(csv)
 
 
-def print_comparison(comparison: Comparison) -> None:
-    """The verdicts come last, where a terminal leaves them in view."""
-    _print_tables(*tables_of(comparison))
-    _print_lines(comparison.conclusions)
+def print_comparison(
+    comparison: Comparison, hint: str = "For costs, failures and notes, add --verbose."
+) -> None:
+    if is_verbose(click.get_current_context()):
+        verdicts = [pair.summary for pair in (*comparison.pairs, *comparison.fix_bits)]
+        _print_lines([*verdicts, ""] if verdicts else [])
+        _print_tables(*tables_of(comparison))
+        _print_lines(comparison.notes)
+        return
+    verdicts = [finding.text for finding in findings(comparison)] + proxy_findings(comparison)
+    _print_lines([*verdicts, ""])
+    _print_tables(overview(comparison), pipe_width=_OVERVIEW_WIDTH)
+    _print_lines([*comparison.warnings, *comparison.advice, hint])
 
 
 def print_noise(noise: "Noise") -> None:
@@ -107,7 +122,7 @@ def print_triggers(triggers: "Triggers") -> None:
     click.echo(triggers.csv)
 
 
-def _print_tables(*tables: Table) -> None:
+def _print_tables(*tables: Table, pipe_width: int = _PIPE_WIDTH) -> None:
     for table in (table for table in tables if table.rows):
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for name in table.labels:
@@ -115,10 +130,16 @@ def _print_tables(*tables: Table) -> None:
         for name in table.figures:
             grid.add_column(name, justify="right", overflow="fold")
         for row in table.rows:
-            grid.add_row(*(Text(one_line(cell, 1000)) for cell in row))
-        _console().print(Text(one_line(table.title), "bold"))
-        _console().print(grid)
+            grid.add_row(_indented(row[0]), *(Text(one_line(cell, 1000)) for cell in row[1:]))
+        if table.title:
+            _console().print(Text(one_line(table.title), "bold"))
+        _console(pipe_width).print(grid)
         _print_lines([table.footnote, ""] if table.footnote else [""])
+
+
+def _indented(text: str) -> Padding:
+    indent = len(text) - len(text.lstrip(" "))
+    return Padding.indent(Text(one_line(text, 1000)), indent)
 
 
 def _print_lines(lines: Iterable[str]) -> None:
@@ -127,8 +148,8 @@ def _print_lines(lines: Iterable[str]) -> None:
         _console().print(Text(one_line(line, 1000)))
 
 
-def _console() -> Console:
+def _console(pipe_width: int = _PIPE_WIDTH) -> Console:
     console = Console()
     if not console.is_terminal:
-        console.width = _PIPE_WIDTH
+        console.width = pipe_width
     return console

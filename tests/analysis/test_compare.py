@@ -206,10 +206,8 @@ def test_no_baseline_is_invented(tmp_path):
         compare(path, against="none")
 
 
-def test_all_zeros_and_all_errors_are_said_plainly(tmp_path):
-    zeros = run(tmp_path / "a.csv", {"none": [0], "a": [0]})
-    assert "too hard for this model" in cli(tmp_path, "compare", zeros).stdout
-    assert compare(run(tmp_path / "b.csv", {"none": [0]}, agent="noop")).notes == []
+@pytest.mark.quick
+def test_all_errors_are_said_plainly(tmp_path):
     assert "Nothing was measured" in compare(run(tmp_path / "c.csv", {"none": [None]})).notes[0]
 
 

@@ -1,5 +1,6 @@
 """The report in a real browser, and the notebooks in a real kernel."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -37,13 +38,13 @@ def test_the_report_in_a_browser(runs):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(path.as_uri())
         assert requests == [path.as_uri()]
-        assert page.locator("h2").first.inner_text() == "Verdict"
+        assert page.locator("h2").first.inner_text() == "Helps"
         assert f"{HOSTILE}@02 helps: +100.0 points" in page.locator(".helps").first.inner_text()
         assert page.locator("#figures caption").first.inner_text() == "Arms"
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
 
-        page.get_by_role("link", name="job").click()
-        trials = page.locator("h3:target + div .trial")
+        page.get_by_text("job", exact=True).click()
+        trials = page.locator(".task[open] .trial")
         for trial in trials.all():
             trial.locator("summary").first.click()
         assert trials.last.locator(".plus").last.inner_text() == f"+{HOSTILE}"
@@ -60,6 +61,17 @@ def test_a_report_can_leave_the_code_out(runs):
         for traces in (True, False)
     )
     assert ("diff --git" in whole, "diff --git" in bare) == (True, False)
+
+
+@pytest.mark.quick
+def test_a_reply_is_shown_once_with_its_count(tmp_path):
+    scores, miners = {"none": [[100, 0, 0, 0]] * 2}, lambda _, task, __: ("replay", "mutate")[task]
+    replies = {"output_sha256": lambda _, __, repeat: "aabc"[-repeat]}
+    path = run(tmp_path / "a.csv", scores, miner=miners, **replies)
+    page = skillbench.report(path, out=tmp_path / "a.html").read_text()
+    attempts = [("2", "failed"), ("1", "passed"), ("1", "failed")]
+    assert re.findall(r"<summary>(\d) \W (\w+)", page) == attempts * 2
+    assert re.findall("<h3>(.*?)<", page) == ["Commits", "Mutants"]
 
 
 def execute(path):

@@ -48,7 +48,7 @@ def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
         (tiny.pin.sha256, "1.2", "5", "false")
     }
     assert all(row["outcome"] != "error" and int(row["output_tokens"]) > 0 for row in found)
-    assert "can't show what a skill about process does" in done.stdout
+    assert "can't show what a skill about process does" in " ".join(skillbench.compare(path).notes)
 
     bare, skilled = (
         cli(calc.path, "show", path, calc.add, "--arm", arm).stdout for arm in ("none", "careful")
