@@ -68,7 +68,7 @@ def main(clone: str, out: Path, last: int, budget: str, repeat_tasks: int | None
     (out / SKILL / "SKILL.md").write_bytes((SAMPLE / f"{SKILL}.md").read_bytes())
 
     started = time.monotonic()
-    mined = json.loads(skillbench(out, "mine", clone, "--last", last, "--json"))
+    mined = json.loads(skillbench(out, "mine", "--miner=replay", clone, "--last", last, "--json"))
     print(f"mined {len(mined['tasks'])} tasks in {time.monotonic() - started:.0f} s")
     checks = [check_controls(out, [task["id"] for task in mined["tasks"]])]
 

@@ -83,7 +83,7 @@ def passing(out: Path, python: str | None, **options: Any) -> None:
     for repo, build in ((out / "pantry", build_sample), (out / "bugs", build_bugs)):
         if not (suite := repo / ".bench/tasks").exists():
             build(repo)
-            skillbench.mine(repo, root=repo, python=python)
+            skillbench.mine(repo, miner="replay", root=repo, python=python)
         todo += [(suite, task.id) for task in Suite(suite).load()]
     trials = score_all(out, todo, fix_bits=True, python=python, max_tokens=MAX_TOKENS, **options)
     print_pairs(trials)

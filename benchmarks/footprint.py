@@ -58,7 +58,9 @@ def start(runs: int) -> None:
 def memory(out: Path, model: str) -> None:
     """Real trials on the demo's tasks. Short replies and a fine grid make them quick."""
     build_sample(out)
-    tasks = [f"--task={task.id}" for task in skillbench.mine(out, root=out).tasks[:TASKS]]
+    tasks = [
+        f"--task={task.id}" for task in skillbench.mine(out, miner="replay", root=out).tasks[:TASKS]
+    ]
     skillbench.pin(model, root=out, temperature=1.0, max_tokens=4, chunk_tokens=16)
     peaks = []
     for trials in (100, 1000):

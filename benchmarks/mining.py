@@ -54,7 +54,7 @@ def known(answers: Path, out: Path, clones: tuple[Path, ...]) -> None:
     for clone in clones:
         root, started = out / clone.name, time.monotonic()
         root.mkdir(parents=True)
-        mined = skillbench.mine(clone, last=150, root=root)
+        mined = skillbench.mine(clone, miner="replay", last=150, root=root)
         seconds = time.monotonic() - started
         wanted = {commit for name, commit in listed if name == clone.name}
         hits = wanted & {task.origin.commit for task in mined.tasks}

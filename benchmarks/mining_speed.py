@@ -72,6 +72,7 @@ def ours(clone: Path, folder: Path, *options: str) -> tuple[Cost, list[MinedTask
     folder.mkdir(parents=True)
     env = os.environ | {"SKILLBENCH_CACHE": f"{folder}/cache", "UV_CACHE_DIR": f"{folder}/uv"}
     command = [sys.executable, "-m", "skillbench", "mine", "--require-sandbox", *options]
+    command += ["--miner=replay"]
     cost = cost_of([*command, clone], folder, env)
     tasks = Suite(folder / ".bench" / "tasks").load([])
     return cost, [task for task in tasks if isinstance(task, MinedTask)]
@@ -139,7 +140,9 @@ def scan(clone: Path, last: int) -> None:
     def seconds(commits: int) -> float:
         with tempfile.TemporaryDirectory() as root:
             started = time.monotonic()
-            mined = skillbench.mine(clone, last=commits, paths=["no/such/path"], root=root)
+            mined = skillbench.mine(
+                clone, miner="replay", last=commits, paths=["no/such/path"], root=root
+            )
             if len(mined.skipped) != commits:
                 raise click.ClickException(f"{clone} has under {commits} commits. Lower --last.")
             return time.monotonic() - started

@@ -41,7 +41,7 @@ STEPS = [
 def main(out: Path, model: str, count: int) -> None:
     out.mkdir(parents=True)
     build_sample(repo := out / "pantry")
-    skillbench.mine(repo, root=repo)
+    skillbench.mine(repo, miner="replay", root=repo)
     skillbench.pin(model, root=repo, max_tokens=MAX_TOKENS)
     (out / SKILL).mkdir()
     original = (SAMPLE / f"{SKILL}.md").read_text()

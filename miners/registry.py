@@ -3,6 +3,8 @@
 A miner proposes a task for a commit, without running any test. To add one, write a module beside
 `revert.py` with a function `find(history, commit)`, and give it a line in `MINERS`. Then describe
 it in the help for `--miner`, in `skillbench/cli/tasks.py`.
+
+`mutate` is not among them, since it starts from a function and not from a commit. See `mutate/`.
 """
 
 from collections.abc import Callable
@@ -19,6 +21,7 @@ class Miner:
     starts_from_head: bool  # whether its tasks start from today's code, or from the commit's
 
 
+MUTATE = "mutate"
 MINERS: dict[str, Miner] = {
     "replay": Miner(candidates.examine, starts_from_head=False),
     "revert": Miner(revert.find, starts_from_head=True),

@@ -51,7 +51,7 @@ class Support:
         the fix. Data that is named for tests never is.
         """
         source = {path for path in changed if self._layout.role(path) is Role.SOURCE}
-        found = {path for path in changed if path in self._tree and self._is_the_tests(path)}
+        found = {path for path in changed if path in self._tree and self.is_the_tests(path)}
         if source <= found:
             found -= {path for path in source if code.is_code(path) or not is_named_for_tests(path)}
         return found
@@ -65,11 +65,11 @@ class Support:
         if path not in self._tree:
             return False
         if not code.is_code(path):
-            return self._is_the_tests(path)
+            return self.is_the_tests(path)
         is_apart = self._looks_like_a_helper(path) or self._stands_alone(path)
         return is_apart and self._is_imported_by_tests(path)
 
-    def _is_the_tests(self, path: str) -> bool:
+    def is_the_tests(self, path: str) -> bool:
         if not code.is_code(path):
             return is_doctest_page(path, self._tree[path]) or self._is_test_data(path)
         text = self._code_of(path)

@@ -123,7 +123,7 @@ def mined_calc(tmp_path_factory):
             "tests/test_calc.py": TESTS + ADD_TESTS + SIGN_TEST,
         },
     )
-    mined = skillbench.mine(repo.path, root=repo.path)
+    mined = skillbench.mine(repo.path, miner="replay", root=repo.path)
     assert len(mined.tasks) == 2, mined.skipped
     return SimpleNamespace(path=repo.path, add=f"fix-{add[:10]}", sign=f"fix-{sign[:10]}")
 

@@ -145,7 +145,7 @@ def traces(csv):
 def mine_one(repo, before, after, message="Make f two", **options):
     repo.commit("Start", before)
     repo.commit(message, after)
-    mined = skillbench.mine(repo.path, last=1, root=repo.path, **options)
+    mined = skillbench.mine(repo.path, last=1, root=repo.path, **{"miner": "replay"} | options)
     return [*mined.tasks, *mined.skipped][0]
 
 

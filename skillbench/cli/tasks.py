@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     repeatable("--commit SHA", "Only this commit."),
     options.tags,
     options.paths,
-    flag("--force", "Try commits again that were mined before."),
+    flag("--force", "Try commits and mutants again that were mined before."),
     Heading("What to make of them"),
     repeatable(
         "--kind",
@@ -46,26 +46,31 @@ if TYPE_CHECKING:
     ),
     option(
         "--miner NAME",
-        "Start a task at the commit's parent (replay), or at HEAD with the commit undone (revert).",
-        default="replay",
+        "Start a task at the commit's parent (replay), at HEAD with the commit undone (revert), "
+        "or at HEAD with a small fault planted (mutate).",
+        otherwise="replay, then mutate",
     ),
+    option("--mutants N", "How many mutants the suite is to have.", type=int, otherwise="200"),
+    option("--seed N", "Chooses the faults of new mutants.", type=int, default=0),
     Heading("Running the tests"),
     options.python,
     options.test_cmd,
-    option("--jobs N", "How many commits to try at once.", type=int, otherwise="one for each core"),
+    option("--jobs N", "How many tasks to try at once.", type=int, otherwise="one for each core"),
     options.scheduler,
     options.require_sandbox,
     examples={
-        "Mine this repository's last 100 commits": "skillbench mine",
+        "Mine the last 100 commits, and add mutants": "skillbench mine",
+        "Mine commits alone": "skillbench mine --miner replay",
         "Look further back, at one folder": "skillbench mine --last 500 --path src/parser",
         "Mine another repository": "skillbench mine https://github.com/pallets/click",
     },
 )
 def mine(as_json: bool, **arguments: Any) -> None:
-    """Turn recent commits and their tests into tasks.
+    """Make tasks from recent commits, and by planting faults.
 
-    A commit becomes a task if some of its tests fail without its change and pass with it. REPO is
-    a path or a URL, and by default the current folder.
+    A commit becomes a task if some of its tests fail without its change and pass with it. A mutant
+    is a small fault in today's code that the tests catch. REPO is a path or a URL, and by default
+    the current folder.
 
     If no task is found, this exits 2, and `skillbench doctor` can say why.
     """
@@ -76,11 +81,18 @@ def mine(as_json: bool, **arguments: Any) -> None:
 
 
 def _print_mined(mined: "Mined") -> None:
-    commits = {task.origin.commit for task in mined.tasks} | {s.commit for s in mined.skipped}
+    mutants = [task for task in mined.tasks if task.miner == "mutate"]
+    tasks = [task for task in mined.tasks if task.miner != "mutate"]
+    commits = {task.origin.commit for task in tasks} | {s.commit for s in mined.skipped}
     # A commit that is skipped for one reason in several kinds of task counts once.
     skips = dict.fromkeys((skip.commit, skip.reason) for skip in mined.skipped)
     source = f"{count(len(commits), 'commit')}, in {mined.suite}"
-    print_new_tasks(mined.tasks, source, [reason for _, reason in skips])
+    if commits or not (mutants or mined.skipped_functions):
+        print_new_tasks(tasks, source, [reason for _, reason in skips])
+    if mutants or mined.skipped_functions:
+        functions = count(len({task.cluster for task in mutants}), "function")
+        click.echo(printable(f"{count(len(mutants), 'mutant')} of {functions}, in {mined.suite}"))
+        _print_reasons(skipped.reason for skipped in mined.skipped_functions.values())
 
 
 def print_new_tasks(tasks: Sequence["MinedTask"], source: str, reasons: Iterable[str]) -> None:
@@ -90,6 +102,10 @@ def print_new_tasks(tasks: Sequence["MinedTask"], source: str, reasons: Iterable
     for task in tasks:
         click.echo(summarise(task))
     click.echo(printable(f"{count(len(tasks), 'task')} from {source}"))
+    _print_reasons(reasons)
+
+
+def _print_reasons(reasons: Iterable[str]) -> None:
     for reason, number in Counter(reasons).most_common():
         click.echo(f"{number:>5} skipped: {reason}")
 

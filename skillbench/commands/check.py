@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from skillbench.activity import activity
 from skillbench.config import TestSettings
 from skillbench.errors import SkillbenchError, explained
 from skillbench.oracles.base import StaleTask
@@ -81,7 +82,8 @@ def _problem_with(project: Project, task: MinedTask) -> SkillbenchError | None:
     problem = None
     for _ in range(TRIES):
         try:
-            TaskSetup(task, project).prepare()
+            with activity(f"{task.id}: checking it"):
+                TaskSetup(task, project).prepare()
         except SkillbenchError as error:
             problem = error
         else:

@@ -48,7 +48,7 @@ def demo(
     skill = out / SKILL
     if not skill.exists():
         write_bytes(skill / "SKILL.md", (SAMPLE / f"{SKILL}.md").read_bytes())
-    mined = mine(repo, root=repo)
+    mined = mine(repo, miner="replay", root=repo)
     if not mined.tasks:
         raise SkillbenchError(mined.advice)
     log.info(

@@ -1,27 +1,34 @@
-"""`mine`: from a repository's history to a suite of validated tasks."""
+"""`mine`: from a repository's history and code to a suite of validated tasks."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 from miners.candidates import Skipped
-from miners.history import History
+from miners.history import Commit, History
 from miners.layout import Layout
-from skillbench.errors import explained
+from miners.registry import MUTATE
+from skillbench.activity import activity
+from skillbench.errors import SkillbenchError, explained
+from skillbench.executor import Executor, Job, Result
 from skillbench.integrations.dask import require_dask
-from skillbench.mining.commit import CommitJob, tasks_from_commit
+from skillbench.mining.commit import CommitJob, commit_worker
 from skillbench.mining.deleted import deleted_tasks, list_mined_tasks
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.kinds import task_ids
-from skillbench.mining.queue import NOT_TRIED, CommitExecutor, MiningQueue
+from skillbench.mining.mutants.planting import mutant_worker
+from skillbench.mining.mutants.queue import MutantQueue
+from skillbench.mining.queue import NOT_TRIED, MiningQueue
 from skillbench.mining.triage import (
+    DEFAULT_MUTANTS,
     DELETED,
     FILTERED,
+    MAX_MUTANTS,
     MiningOptions,
     MiningResult,
     SkippedCommits,
@@ -40,12 +47,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Mined:
-    """Every commit that was looked at is in `tasks` or `skipped`, newest first."""
+    """Every commit that was looked at is in `tasks` or `skipped`, newest first.
+
+    The mutants come last in `tasks`.
+    """
 
     suite: Path
     tasks: list[MinedTask]
     skipped: list[Skipped]
     advice: str  # what to do about finding no task; empty if any was found
+    # Why each function that was looked at has no mutant, by `path::name`.
+    skipped_functions: dict[str, Skipped] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, object]:
         tasks = [
@@ -53,6 +65,8 @@ class Mined:
                 "id": task.id,
                 "commit": task.origin.commit,
                 "kind": task.kind,
+                "miner": task.miner,
+                "cluster": task.cluster,
                 "statement": task.statement,
                 "fail_to_pass": task.tests.fail_to_pass,
                 "pass_to_pass": task.tests.pass_to_pass,
@@ -64,7 +78,14 @@ class Mined:
             }
             for task in self.tasks
         ]
-        return {"tasks": tasks, "skipped": [vars(skipped) for skipped in self.skipped]}
+        return {
+            "tasks": tasks,
+            "skipped": [vars(skipped) for skipped in self.skipped],
+            "skipped_functions": [
+                {"function": name, "reason": why.reason, "detail": why.detail, "remedy": why.remedy}
+                for name, why in self.skipped_functions.items()
+            ],
+        }
 
 
 @explained()
@@ -74,7 +95,9 @@ def mine(
     last: int | None = None,
     since: date | str | None = None,
     commits: Sequence[str] = (),
-    miner: str = "replay",
+    miner: str | None = None,
+    mutants: int | None = None,
+    seed: int = 0,
     kinds: Sequence[Kind] = (),
     tags: Sequence[str] = (),
     paths: Sequence[StrPath] = (),
@@ -88,7 +111,10 @@ def mine(
     require_sandbox: bool = False,
     root: StrPath = ".",
 ) -> Mined:
-    """Turn commits into tasks, saving each as soon as it is validated.
+    """Turn commits into tasks and add mutants, saving each as soon as it is validated.
+
+    `miner` is "replay" or "revert" for commits alone, or "mutate" for mutants alone. `mutants` is
+    how many the suite is to have, 200 by default, and `seed` chooses their faults.
 
     `repo` is a path or a URL. `kinds` defaults to "fix". `statement` is "tests", the default, or
     "message". `root` is the folder that holds `.bench/`. A commit that was mined before is passed
@@ -104,7 +130,8 @@ def mine(
     # Checked now, so that a wrong path is one error and not one for each commit.
     recorded_python = as_recorded(project.config.tests.python, project.root)
     given = {
-        "miner": miner,
+        "miner": "replay" if miner is None else miner,
+        "seed": seed,
         "kinds": listed(kinds) or ["fix"],
         "statement": statement,
         "tags": listed(tags),
@@ -115,50 +142,117 @@ def mine(
         "retry": force or bool(commits),
     }
     options = MiningOptions.parse(given, "mine")
+    number = _mutants_wanted(mutants, miner, commits, options)
+    options = options.model_copy(update={"mutants": number})
 
     history = open_history(repo)
     chosen = choose_commits(history, last, since, commits)
     history.fill({name for c in chosen for name in (c.id, *c.parents[:1]) if name in history})
-    memory, deleted = SkippedCommits(project, options), deleted_tasks(project.suite)
+    deleted = deleted_tasks(project.suite)
     if commits:
-        deleted -= {n for c in chosen for k in options.kinds for n in task_ids(c.id, k, miner)}
-    triaged = [x for c in chosen for x in triage(c, history, project, options, memory, deleted)]
-    todo = [item for item in triaged if isinstance(item, CommitJob)]
-    results = [item for item in triaged if not isinstance(item, CommitJob)]
-    log.info("Looked at %s: %d to validate.", count(len(chosen), "commit"), len(todo))
-
+        wanted = ((commit.id, kind) for commit in chosen for kind in options.kinds)
+        deleted -= {name for pair in wanted for name in task_ids(*pair, options.miner)}
+    mining = _Mining(project, history, chosen, options, deleted, scheduler)
     try:
-        if todo:
-            earlier = project.suite.mined()
-            # A cluster's refusals are not remembered, since one worker may lack what another has.
-            remembered = None if scheduler else memory
-            queue = MiningQueue(todo, project.suite, remembered, options.retry, deleted)
-            with _executor(project, history, todo, scheduler) as executor:
-                results += _one_for_each_change(
-                    queue.work_through(executor), earlier, project.suite
-                )
+        tasks, skipped = ([], []) if options.miner == MUTATE else mining.from_commits()
+        planted, functions = mining.mutants() if options.mutants else ([], {})
     finally:
         list_mined_tasks(project.suite, deleted)
 
-    age = {commit.id: index for index, commit in enumerate(chosen)}
-    tasks = [item for item in results if isinstance(item, MinedTask)]
-    skipped = [item for item in results if isinstance(item, Skipped)]
-    tasks.sort(key=lambda task: (age[task.origin.commit], task.id))
-    skipped.sort(key=lambda item: (age[item.commit], item.kind))
-    return Mined(project.suite.folder, tasks, skipped, "" if tasks else _advice(history, skipped))
+    advice = ""
+    if not tasks and not planted:
+        is_about_commits = options.miner != MUTATE and not any(
+            item.remedy for item in functions.values()
+        )
+        advice = (
+            _advice(history, skipped) if is_about_commits else _mutant_advice(history, functions)
+        )
+    return Mined(project.suite.folder, [*tasks, *planted], skipped, advice, functions)
 
 
-def _executor(
-    project: Project, history: History, jobs: Sequence[CommitJob], scheduler: str | None
-) -> AbstractContextManager[CommitExecutor]:
-    if scheduler:
-        from skillbench.integrations.dask.commands import mining_executor
+def _mutants_wanted(
+    number: int | None, miner: str | None, commits: Sequence[str], options: MiningOptions
+) -> int:
+    """A mutant is a `fix` task that shows its test, and comes from no commit."""
+    obstacles = {
+        f"--miner {miner}": miner not in (None, MUTATE),
+        "--commit": bool(commits),
+        f"--kind {options.kinds[0]}": "fix" not in options.kinds,
+        "--statement message": options.mode == "message",
+    }
+    obstacle = next((flag for flag, is_given in obstacles.items() if is_given), None)
+    if obstacle and (miner == MUTATE or number):
+        asking = "--miner mutate" if miner == MUTATE else "--mutants"
+        raise SkillbenchError(f"{obstacle} makes no mutants. Leave out either it or {asking}.")
+    if number is not None and not (miner == MUTATE) <= number <= MAX_MUTANTS:
+        least = int(miner == MUTATE)
+        raise SkillbenchError(f"--mutants must be from {least} to {MAX_MUTANTS:,}, not {number}.")
+    return 0 if obstacle else DEFAULT_MUTANTS if number is None else number
 
-        return mining_executor(scheduler, project, history, jobs)
-    require_alive(project.config.tests, project.root)
-    host = project.host(history.root)
-    host.check_files()
-    return project.in_threads(partial(tasks_from_commit, EnvironmentFinder(history, host)))
+
+@dataclass(frozen=True)
+class _Mining:
+    """What the two halves of one `mine` share.
+
+    A cluster's refusals are not remembered, since one worker may lack what another has.
+    """
+
+    project: Project
+    history: History
+    chosen: list[Commit]
+    options: MiningOptions
+    deleted: set[str]
+    scheduler: str | None
+
+    def from_commits(self) -> tuple[list[MinedTask], list[Skipped]]:
+        project, options, suite = self.project, self.options, self.project.suite
+        memory = SkippedCommits(project, options)
+        with activity("reading the history"):
+            triaged = [
+                item
+                for commit in self.chosen
+                for item in triage(commit, self.history, project, options, memory, self.deleted)
+            ]
+        todo = [item for item in triaged if isinstance(item, CommitJob)]
+        results = [item for item in triaged if not isinstance(item, CommitJob)]
+        log.info("Looked at %s: %d to validate.", count(len(self.chosen), "commit"), len(todo))
+        if todo:
+            earlier, remembered = suite.mined(), None if self.scheduler else memory
+            queue = MiningQueue(todo, suite, remembered, options.retry, self.deleted)
+            changes = [job.candidate for job in todo]
+            needed = {n for c in changes for n in (c.commit.id, c.commit.parents[0], c.base.id)}
+            with self._executor(commit_worker, needed) as executor:
+                results += _one_for_each_change(queue.work_through(executor), earlier, suite)
+
+        age = {commit.id: index for index, commit in enumerate(self.chosen)}
+        tasks = [item for item in results if isinstance(item, MinedTask)]
+        skipped = [item for item in results if isinstance(item, Skipped)]
+        tasks.sort(key=lambda task: (age[task.origin.commit], task.id))
+        skipped.sort(key=lambda item: (age[item.commit], item.kind))
+        return tasks, skipped
+
+    def mutants(self) -> tuple[list[MinedTask], dict[str, Skipped]]:
+        queue = MutantQueue(
+            self.project, self.history, self.chosen, self.options, self.deleted, not self.scheduler
+        )
+        with ExitStack() as stack:
+            queue.work_through(
+                cache(lambda: stack.enter_context(self._executor(mutant_worker, queue.commits)))
+            )
+        return queue.tasks, dict(sorted(queue.skipped.items()))
+
+    def _executor(
+        self, worker: Callable[[EnvironmentFinder], Callable[[Job], Result]], commits: set[str]
+    ) -> AbstractContextManager[Executor[Job, Result]]:
+        project, history = self.project, self.history
+        if self.scheduler:
+            from skillbench.integrations.dask.commands import mining_executor
+
+            return mining_executor(self.scheduler, project, history, commits, worker)
+        require_alive(project.config.tests, project.root)
+        host = project.host(history.root)
+        host.check_files()
+        return project.in_threads(worker(EnvironmentFinder(history, host)))
 
 
 def _one_for_each_change(
@@ -202,14 +296,35 @@ def _advice(history: History, skipped: list[Skipped]) -> str:
         return "These commits' tasks were deleted. To mine them again, delete the suite's folder."
     if FILTERED in reasons:
         return "No task has that --tag and --path. Loosen them, or look further back with --last."
-    if not Layout(history.tree(history.commit().id)).test_modules:
-        return (
-            f"{history.url or history.root} has no tests that we know by name, such as test_*.py, "
-            "*.test.js or *_test.go. Tasks are graded by tests: commit some, or keep them in "
-            "tests/ and give --test-cmd."
-        )
-    return (
+    return _lack_of_tests(history) or (
         f"No task was found in {count(len({item.commit for item in skipped}), 'commit')}. A task "
         "needs a change to the source that a test notices. Look further back with --last or "
         "--since, or try --miner revert, which needs no change to the tests."
+    )
+
+
+def _mutant_advice(history: History, functions: dict[str, Skipped]) -> str:
+    """What to do when no mutant was made."""
+    if broken := next((item for item in functions.values() if item.remedy), None):
+        detail = f": {broken.detail.rstrip('.')}" if broken.detail else ""
+        return f"No task was found. In today's code, {broken.reason}{detail}. {broken.remedy}"
+    if not functions:
+        return (
+            "No function is left to plant a fault in. Faults go in committed Python, JavaScript, "
+            "TypeScript, Go and Rust. Loosen any --tag and --path, or raise --mutants."
+        )
+    reason, number = Counter(item.reason for item in functions.values()).most_common(1)[0]
+    return _lack_of_tests(history) or (
+        f"No mutant was made. For {number:,} of {count(len(functions), 'function')}, {reason}. "
+        "A mutant needs a test that notices when its function goes wrong."
+    )
+
+
+def _lack_of_tests(history: History) -> str:
+    if Layout(history.tree(history.commit().id)).test_modules:
+        return ""
+    return (
+        f"{history.url or history.root} has no tests that we know by name, such as test_*.py, "
+        "*.test.js or *_test.go. Tasks are graded by tests: commit some, or keep them in "
+        "tests/ and give --test-cmd."
     )

@@ -48,10 +48,12 @@ def summarise(task: Task) -> str:
     title = one_line(lines[2] if task.kind == "test" and lines[2:] else lines[0], 60)
     if task.kind == "review":
         title = "Review a faulty diff" if task.review.faults else "Review a clean diff"
+    if mutation := task.origin.mutation:
+        title = one_line(f"{mutation.operator}, in {mutation.path}", 60)
     flags = [*task.flags, "stale"] if task.stale else task.flags
     notes = "".join(f"  [{one_line(flag)}]" for flag in flags)
     tags = one_line(" ".join(task.tags))
-    return f"{task.id}  {count(task.size, 'line'):>11}  {tags:<16}  {title}{notes}"
+    return f"{task.id}  {task.miner:<6}  {count(task.size, 'line'):>11}  {tags:<16}  {title}{notes}"
 
 
 def _written(task: WrittenTask) -> str:
@@ -74,11 +76,13 @@ def _written(task: WrittenTask) -> str:
 def _mined(suite: Suite, task: MinedTask) -> str:
     trees, spec = Trees.of(suite.history_of(task), task), task.environment
     source = {path: trees.fix[path] for path in task.origin.source}
+    mutation, known = task.origin.mutation, count(len(task.tests.pass_to_pass), "test")
     facts = [
-        f"commit {task.origin.commit}",
+        f"commit {task.origin.commit}, by {task.miner}",
+        *([f"{mutation.operator} fault planted in {task.cluster}"] if mutation else []),
         *([f"undone on {task.origin.base}"] if task.origin.base else []),
         spec.runner + (f", Python {spec.python}" if spec.python else ""),
-        f"{count(len(task.tests.pass_to_pass), 'test')} known to pass on both sides",
+        *([] if mutation else [f"{known} known to pass on both sides"]),
         *task.flags,
         *([f"stale: {task.stale}"] if task.stale else []),
     ]

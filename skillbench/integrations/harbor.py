@@ -7,7 +7,8 @@ from pathlib import Path
 import tomli_w
 
 from miners.tree import EXECUTABLE, Blob, Tree
-from skillbench.errors import explained
+from skillbench.activity import activity
+from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.container import (
     VERIFIER,
     WORKDIR,
@@ -21,6 +22,8 @@ from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import StrPath, count, listed
 from skillbench.workspace.patches import as_patch
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.testbed import Testbed
 from skillbench.workspace.trees import write_tree
 
 log = logging.getLogger(__name__)
@@ -56,7 +59,8 @@ def export_harbor(
 
 def _task_files(task: MinedTask, project: Project) -> Tree:
     trees, config = Trees.of(project.suite.history_of(task), task), project.config
-    container = Container(task, trees, trees.visible, config.tests.timeout)
+    graded = _with_all_tests(task, trees, project) if task.origin.mutation else task
+    container = Container(graded, trees, trees.visible, config.tests.timeout)
     settings = {
         "schema_version": "1.4",
         "metadata": {"commit": task.commit, "tags": task.tags, "task_sha256": task.sha256},
@@ -74,3 +78,24 @@ def _task_files(task: MinedTask, project: Project) -> Tree:
         "tests/test.sh": Blob.of(_TEST.encode(), EXECUTABLE),
         **{f"tests/{name}": blob for name, blob in verifier.items()},
     }
+
+
+def _with_all_tests(task: MinedTask, trees: Trees, project: Project) -> MinedTask:
+    """A mutant lists only a few of its tests, and a container can't look for the others."""
+    host = project.host(project.suite.history_of(task).root)
+
+    def passing() -> set[str]:
+        testbed = Testbed.open(task.environment, trees.after, host)
+        with activity("running the whole suite"):
+            one, other = (testbed.test(trees.after, Selection()) for _ in range(2))
+        if not (one.finished and other.finished):
+            raise SkillbenchError(
+                f"To export {task.id}, its whole suite must run here, but {one.complaint()}. "
+                "Mend that, or choose other tasks with --task."
+            )
+        return (one.passed & other.passed) - one.redacted
+
+    tests = task.tests
+    others = host.memo.get(("passing", task.commit, repr(task.environment)), passing)
+    known = sorted(others.difference(tests.fail_to_pass, tests.unstable))
+    return task.model_copy(update={"oracle": [tests.model_copy(update={"pass_to_pass": known})]})

@@ -1,10 +1,12 @@
 """How one commit becomes tasks, on this machine or on a cluster's worker. Nothing is saved here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from miners.candidates import Candidate, Skipped
 from miners.registry import MINERS
+from skillbench.activity import activity
 from skillbench.errors import once
 from skillbench.mining import kinds
 from skillbench.mining.environment import EnvironmentFinder
@@ -36,6 +38,14 @@ class Refusal:
     kind: Kind
     skipped: Skipped
     is_transient: bool  # and so worth trying again
+
+
+def commit_worker(finder: EnvironmentFinder) -> Callable[[CommitJob], list[MinedTask | Refusal]]:
+    def work(job: CommitJob) -> list[MinedTask | Refusal]:
+        with activity(f"{job.commit[:10]}: running its tests"):
+            return tasks_from_commit(finder, job)
+
+    return work
 
 
 def tasks_from_commit(finder: EnvironmentFinder, job: CommitJob) -> list[MinedTask | Refusal]:

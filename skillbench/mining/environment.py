@@ -47,7 +47,7 @@ class EnvironmentFinder:
         refusals = []
         for draft, selection in self._choices(candidate, trees, selections):
             try:
-                testbed, after = self._run(draft, candidate.base, trees, selection)
+                testbed, after = self.run(draft, candidate.base, trees, selection)
                 return testbed, check(testbed, selection, after)
             except Rejected as rejected:
                 refusals.append(rejected)
@@ -86,9 +86,10 @@ class EnvironmentFinder:
                 specs = [spec for spec, _ in projects_of(trees.after, anywhere, command)]
                 yield from ((spec, Selection()) for spec in sorted(specs, key=distance)[:1])
 
-    def _run(
+    def run(
         self, draft: EnvironmentSpec, base: Commit, trees: Trees, selection: Selection
     ) -> tuple[Testbed, Report]:
+        """The best environment for `selection` on `trees.after`, and how the tests did in it."""
         key = repr((base.id, draft, selection.files))
         with self._locks[key]:
             if key in self._runs:

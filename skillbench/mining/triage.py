@@ -9,24 +9,25 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from miners.candidates import Candidate, Skipped
 from miners.history import Commit, History
-from miners.registry import MINERS
+from miners.registry import MINERS, MUTATE
 from skillbench.errors import SkillbenchError
 from skillbench.mining.commit import CommitJob
 from skillbench.mining.kinds import tags_of, task_ids
 from skillbench.project import Project
-from skillbench.runs.keys import installation_sha256
 from skillbench.storage import Record, cache_dir, digest, write_bytes
 from skillbench.tasks.filters import TaskFilter
 from skillbench.tasks.task import Kind, MinedTask, Mode
 from skillbench.text import listed
+from skillbench.workspace.hashing import installation_sha256
 
 log = logging.getLogger(__name__)
 
 DEFAULT_LAST, MAX_LAST = 100, 10**9
+DEFAULT_MUTANTS, MAX_MUTANTS = 200, 10_000
 FILTERED = "left out by --tag or --path"
 DELETED = "its task was deleted, and only --commit brings it back"
 
@@ -34,8 +35,8 @@ MiningResult = MinedTask | Skipped
 
 
 def _known_miner(name: str) -> str:
-    if name not in MINERS:
-        raise ValueError(f"it must be one of {', '.join(MINERS)}")
+    if name not in [*MINERS, MUTATE]:
+        raise ValueError(f"it must be one of {', '.join([*MINERS, MUTATE])}")
     return name
 
 
@@ -51,6 +52,8 @@ class MiningOptions(Record):
     test_cmd: str | None
     force: bool
     retry: bool  # whether to validate the commits that gave no task before
+    mutants: int = Field(0, ge=0, le=MAX_MUTANTS)  # how many the suite is to have
+    seed: int = 0
 
     @property
     def mode(self) -> Mode:
@@ -66,17 +69,19 @@ class MiningOptions(Record):
         )
 
 
-class SkippedCommits:
-    """Remembers the commits that gave no task, so that a second `mine` needn't run their tests.
+def memory_folder(project: Project, asked: Sequence[object]) -> Path:
+    """Other settings, or another version of skillbench, start with nothing remembered."""
+    settings = project.config.tests.model_dump(exclude={"jobs"})
+    key = digest([str(project.suite.folder), *asked], settings, installation_sha256())
+    return cache_dir() / "skipped" / key[:20]
 
-    Other settings, or another version of skillbench, start with nothing remembered.
-    """
+
+class SkippedCommits:
+    """Remembers the commits that gave no task, so that a second `mine` needn't run their tests."""
 
     def __init__(self, project: Project, options: MiningOptions) -> None:
         tests = project.config.tests
-        asked = [str(project.suite.folder), options.miner, options.mode]
-        key = digest(asked, tests.model_dump(exclude={"jobs"}), installation_sha256())
-        self._folder = cache_dir() / "skipped" / key[:20]
+        self._folder = memory_folder(project, [options.miner, options.mode])
         self._uses_the_machine = tests.uses_the_machine or bool(tests.python)
 
     def recall(self, candidate: Candidate, kind: str) -> Skipped | None:

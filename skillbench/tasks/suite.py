@@ -132,13 +132,13 @@ class Suite:
         return [task for task in tasks if task.id not in twice]
 
     def _find(self, tasks: list[Task], name: str) -> list[Task]:
-        """The task with an id, or those of one commit."""
+        """The task with an id, or those of one cluster: a commit's, or a function's mutants."""
         if name in self.unreadable and all(task.id != name for task in tasks):
             raise self.unreadable[name]
         matches = [task for task in tasks if task.id == name] or [
-            task for task in tasks if task.id.startswith(name) or task.commit.startswith(name)
+            task for task in tasks if task.id.startswith(name) or _is_of_commit(task, name)
         ]
-        if len({task.commit or task.id for task in matches}) != 1:
+        if len({task.cluster or task.id for task in matches}) != 1:
             raise SkillbenchError(
                 f"{len(matches) or 'No'} tasks in {self.folder} match {name!r}. "
                 "`skillbench show` lists their ids."
@@ -190,6 +190,10 @@ def open_history(location: StrPath, update: bool = True) -> History:
     if is_url(str(location)):
         return clone(str(location), cache, update)
     return History(Path(location), cache)
+
+
+def _is_of_commit(task: Task, name: str) -> bool:
+    return task.miner != "mutate" and task.commit.startswith(name)
 
 
 def _read(path: Path) -> Task:

@@ -24,7 +24,9 @@ def test_the_demo_on_the_real_model(tiny, tmp_path, monkeypatch):
 def test_a_model_that_knows_the_fixes_passes_the_demo(tmp_path):
     sample = tmp_path / "pantry"
     build_sample(sample)
-    tasks = sorted(skillbench.mine(sample, root=sample).tasks, key=lambda t: (t.size, t.id))
+    tasks = sorted(
+        skillbench.mine(sample, miner="replay", root=sample).tasks, key=lambda t: (t.size, t.id)
+    )
     shown = (skillbench.show(task.id, suite=sample / ".bench/tasks") for task in tasks)
     fixes = [text.partition("== true fix ==")[2] for text in shown]
     with scripted() as model:

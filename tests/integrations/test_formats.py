@@ -85,7 +85,7 @@ def app(tmp_path_factory):
     repo = Repo(home / "app")
     base, fix = repo.commit("Start", START), repo.commit("Make f two", CHANGE)
     repo.git("remote", "add", "origin", "https://me:secret@example.invalid/us/app.git")
-    (mined,) = skillbench.mine(repo.path, last=1, root=repo.path).tasks
+    (mined,) = skillbench.mine(repo.path, miner="replay", last=1, root=repo.path).tasks
     file = skillbench.export_swebench(home / "app.jsonl", images=home / "images", root=repo.path)
     found = {"task": mined, "file": file, "instance": json.loads(file.read_text())}
     return SimpleNamespace(path=repo.path, base=base, fix=fix, images=home / "images", **found)

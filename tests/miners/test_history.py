@@ -37,7 +37,7 @@ def snapshot(folder):
 def test_reasons_for_skipping(repo, files, reason):
     repo.commit("Start", START)
     repo.commit("Change", files)
-    mined = skillbench.mine(repo.path, root=repo.path)
+    mined = skillbench.mine(repo.path, miner="replay", root=repo.path)
     assert [skipped.reason for skipped in mined.skipped] == [reason, "first commit"]
 
 
@@ -145,7 +145,7 @@ def test_a_hostile_git_config_changes_nothing(repo, tmp_path):
     (tmp_path / "hooks/reference-transaction").chmod(0o755)
     env = {"HOME": str(tmp_path / "home"), "GIT_CONFIG_GLOBAL": str(tmp_path / "home/.gitconfig")}
     env["GIT_DIR"] = str(tmp_path)
-    cli(tmp_path, "mine", repo.path.as_uri(), env=env)
+    cli(tmp_path, "mine", "--miner=replay", repo.path.as_uri(), env=env)
     run = cli(tmp_path, "score", "--agent=reference", env=env).stdout
     assert "100%" in run
     patch = next(tmp_path.glob("results/*/*/*.patch")).read_bytes()

@@ -51,9 +51,9 @@ def test_a_url_is_cloned_into_the_cache_and_fetched_again(repo, tmp_path):
     repo.commit("Start", {"app.py": BUG})
     write(tmp_path, {"elsewhere/.keep": ""})
     root, url = tmp_path / "elsewhere", repo.path.as_uri()
-    assert not skillbench.mine(url, root=root).tasks
+    assert not skillbench.mine(url, miner="replay", root=root).tasks
     repo.commit("Two", {"app.py": FIX, "test_a.py": TEST})
-    (task,) = skillbench.mine(url, root=root).tasks
+    (task,) = skillbench.mine(url, miner="replay", root=root).tasks
     assert task.origin.repository == url
     fresh = {"SKILLBENCH_CACHE": str(tmp_path / "another machine")}
     assert "+    return 2" in cli(root, "show", task.id, env=fresh).stdout

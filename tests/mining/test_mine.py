@@ -13,7 +13,7 @@ from helpers import BUG, COMMAND, FIX, TEST, Repo, cli, git, mine_one, rows, wai
 
 
 def test_the_json_contract(calc):
-    mined = json.loads(cli(calc.path, "mine", "--json").stdout)
+    mined = json.loads(cli(calc.path, "mine", "--miner=replay", "--json").stdout)
     assert [task["id"] for task in mined["tasks"]] == [calc.sign, calc.add]
     task = mined["tasks"][1]
     assert (task["commit"], task["kind"]) == (git(calc.path, "rev-parse", "HEAD~"), "fix")
@@ -39,7 +39,7 @@ def test_mining_again_repeats_itself_and_only_reads_the_repository(calc):
 def test_an_edited_task_is_kept(calc):
     path = calc.path / ".bench/tasks" / calc.add / "task.toml"
     path.write_text(path.read_text().replace("Make add add", "My own words"))
-    summary = cli(calc.path, "mine").stdout
+    summary = cli(calc.path, "mine", "--miner=replay").stdout
     assert "My own words" in summary
     assert "2 tasks from 3 commits" in summary
     assert "1 skipped: first commit" in summary
@@ -53,7 +53,7 @@ def test_a_merge_is_told_in_its_branchs_words(repo):
     repo.git("switch", "main")
     repo.commit("Unrelated", {"README.md": "Hello\n"})
     repo.git("merge", "topic", "-m", "Merge pull request #1 from test/topic")
-    (task,) = skillbench.mine(repo.path, root=repo.path).tasks
+    (task,) = skillbench.mine(repo.path, miner="replay", root=repo.path).tasks
     assert task.statement.startswith("Test that f is two\n\nJust `[...]`\n\nThese tests")
     assert task.tests.fail_to_pass == ["tests/test_café x.py::test_f"]
 
@@ -215,7 +215,7 @@ def test_commits_are_validated_side_by_side(calc, tmp_path_factory):
         touch {folder}/alone
     """
     write(calc.path, {".bench/config.toml": f"[tests]\nwrite = ['{folder}']\nsetup = '''{meet}'''"})
-    mined = skillbench.mine(calc.path, root=calc.path, last=2, jobs=2, force=True)
+    mined = skillbench.mine(calc.path, miner="replay", root=calc.path, last=2, jobs=2, force=True)
     assert len(mined.tasks) == 2
     assert len(list(folder.iterdir())) > 1
     assert not (folder / "alone").exists()
@@ -224,13 +224,13 @@ def test_commits_are_validated_side_by_side(calc, tmp_path_factory):
 def test_a_second_mine_looks_only_at_new_commits(repo):
     repo.commit("Start", {"app.py": BUG})
     repo.commit("Nothing to see", {"app.py": BUG + "\n", "test_b.py": "def test(): pass"})
-    assert "1 to validate" in cli(repo.path, "mine", code=2).stderr
+    assert "1 to validate" in cli(repo.path, "mine", "--miner=replay", code=2).stderr
     repo.commit("Two", {"app.py": FIX, "test_a.py": TEST})
-    assert "1 to validate" in cli(repo.path, "mine").stderr
-    done = cli(repo.path, "mine")
+    assert "1 to validate" in cli(repo.path, "mine", "--miner=replay").stderr
+    done = cli(repo.path, "mine", "--miner=replay")
     assert "0 to validate" in done.stderr
     assert "1 skipped: no test fails without the fix" in done.stdout
-    assert "2 to validate" in cli(repo.path, "mine", "--force").stderr
+    assert "2 to validate" in cli(repo.path, "mine", "--miner=replay", "--force").stderr
 
 
 def test_an_interrupted_mine_keeps_its_work(repo):
@@ -238,13 +238,13 @@ def test_an_interrupted_mine_keeps_its_work(repo):
     for number in range(3):
         test = f"import app\ndef test(): assert app.n >= {number}"
         repo.commit("Count", {"app.py": f"n = {number}", f"test_{number}.py": test})
-    command = [*COMMAND, "mine", "--jobs=1"]
+    command = [*COMMAND, "mine", "--miner=replay", "--jobs=1"]
     with subprocess.Popen(command, cwd=repo.path, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("[1/3]"))
         process.send_signal(signal.SIGINT)
         process.communicate()
     assert process.returncode == 130
-    assert "2 to validate" in cli(repo.path, "mine").stderr
+    assert "2 to validate" in cli(repo.path, "mine", "--miner=replay").stderr
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_tasks(repo, cluster, tmp_path, caplog):
@@ -253,14 +253,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_tasks(repo, cluster, tmp_p
     repo.git("tag", "v4.5")
     repo.commit("Nothing to see", {"app.py": BUG + "\n", "test_b.py": "def test(): pass"})
     repo.commit("Two", {"app.py": FIX, "test_a.py": TEST})
-    local = skillbench.mine(repo.path, root=repo.path, suite=tmp_path / "local")
+    local = skillbench.mine(repo.path, miner="replay", root=repo.path, suite=tmp_path / "local")
 
     scratch = tmp_path / "doomed"
     scratch.mkdir()
     doomed, _ = cluster.add_worker(TMPDIR=str(scratch)), cluster.add_worker()
     with ThreadPoolExecutor() as pool:
         given = {"root": repo.path, "suite": tmp_path / "remote", "scheduler": cluster.address}
-        mining = pool.submit(skillbench.mine, repo.path, **given)
+        mining = pool.submit(skillbench.mine, repo.path, miner="replay", **given)
         wait_until(lambda: mining.done() or glob.glob(f"{scratch}/skillbench-*/tree/app.py"))
         doomed.kill()
     remote = mining.result()
@@ -276,7 +276,7 @@ def test_a_broken_set_up_is_named_before_the_rest_are_tried(repo):
     repo.commit("Start", {"app.py": ""})
     for number in range(9):
         repo.commit("Count", {"app.py": f"n = {number}", "test_a.py": f"import absent # {number}"})
-    done = cli(repo.path, "mine", "--jobs=1", "--json", code=2)
+    done = cli(repo.path, "mine", "--miner=replay", "--jobs=1", "--json", code=2)
     assert "provides `absent` to `tests.requirements`" in done.stderr.splitlines()[-1]
     reasons = [item["reason"] for item in json.loads(done.stdout)["skipped"]]
     assert len(reasons) == 10
@@ -285,7 +285,10 @@ def test_a_broken_set_up_is_named_before_the_rest_are_tried(repo):
 
 def test_filters(calc):
     def mined(**filters):
-        return [task.id for task in skillbench.mine(calc.path, root=calc.path, **filters).tasks]
+        return [
+            task.id
+            for task in skillbench.mine(calc.path, miner="replay", root=calc.path, **filters).tasks
+        ]
 
     assert mined(tags=["small", "large", "feature"], paths=["src/calc"]) == [calc.add]
     assert mined(tags=["large"]) == mined(paths=["src/cal"]) == []
@@ -313,7 +316,10 @@ def test_repositories_that_cannot_be_mined(repo, calc, tmp_path):
     assert "has no tests" in done.stderr
     assert json.loads(done.stdout)["tasks"] == []
     git(tmp_path, "clone", "--depth=1", calc.path.as_uri(), "shallow")
-    assert "git fetch --unshallow" in cli(tmp_path / "shallow", "mine", code=2).stderr
+    assert (
+        "git fetch --unshallow"
+        in cli(tmp_path / "shallow", "mine", "--miner=replay", code=2).stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -329,7 +335,7 @@ def test_repositories_that_cannot_be_mined(repo, calc, tmp_path):
     ],
 )
 def test_bad_flags(calc, arguments, message):
-    assert message in cli(calc.path, "mine", *arguments, code=2).stderr
+    assert message in cli(calc.path, "mine", "--miner=replay", *arguments, code=2).stderr
 
 
 def test_a_task_whose_starting_files_have_changed_is_stale(calc, tiny):

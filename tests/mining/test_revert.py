@@ -17,7 +17,7 @@ def test_a_change_with_no_test_is_undone_on_todays_code(repo, sandbox):
     repo.commit("Change g again", {"app.py": OLD.format(2, 7), "CHANGES.md": "Old\nTwo, 7\n"})
     repo.commit("Move", {"app.py": None, "core.py": OLD.format(2, 7)})
     head = repo.commit("Test f", {"tests/test_core.py": TEST.format("core")})
-    assert not skillbench.mine(repo.path, root=repo.path).tasks
+    assert not skillbench.mine(repo.path, miner="replay", root=repo.path).tasks
 
     mined = skillbench.mine(
         repo.path, commits=[fix, lost], miner="revert", kinds=["fix", "test"], root=repo.path

@@ -27,7 +27,7 @@ def edit(path, old, new):
 
 
 def mine(repo, **options):
-    return skillbench.mine(repo.path, root=repo.path, **options)
+    return skillbench.mine(repo.path, miner="replay", root=repo.path, **options)
 
 
 def task_ids(repo):
@@ -90,7 +90,7 @@ def test_a_rewritten_file_holds_the_new_data_and_its_comment(tmp_path_factory, o
 
 def test_a_deleted_task_stays_out_until_its_commit_is_named(calc):
     shutil.rmtree(file_of(calc, calc.add).parent)
-    assert "only --commit brings it back" in cli(calc.path, "mine").stdout
+    assert "only --commit brings it back" in cli(calc.path, "mine", "--miner=replay").stdout
     mine(calc, force=True)
     assert task_ids(calc) == {calc.sign}
     mine(calc, commits=["HEAD~"])

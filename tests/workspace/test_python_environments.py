@@ -39,7 +39,7 @@ def test_the_project_behaves_as_if_installed(repo):
     repo.commit("Start", {"pyproject.toml": pyproject, "src/app/__init__.py": source.format(1)})
     repo.git("tag", "v4.5")
     repo.commit("Two", {"src/app/__init__.py": source.format(2), "tests/test_a.py": test})
-    (task,) = skillbench.mine(repo.path, root=repo.path).tasks
+    (task,) = skillbench.mine(repo.path, miner="replay", root=repo.path).tasks
     assert task.tests.fail_to_pass == ["tests/test_a.py::test_script"]
     assert task.tests.pass_to_pass == ["tests/test_a.py::test_metadata"]
 
@@ -53,7 +53,7 @@ def test_a_named_environment_is_used_without_its_copy_of_the_project(repo, sandb
     after = {"src/app.py": FIX, "tests/test_a.py": "import mine_only\n" + TEST}
     task = mine_one(repo, {"src/app.py": BUG}, after, python=".venv")
     assert task.environment.python == ".venv/bin/python"
-    assert "0 to validate" in cli(repo.path, "mine", "--python", venv).stderr
+    assert "0 to validate" in cli(repo.path, "mine", "--miner=replay", "--python", venv).stderr
     copying = f"cp {site}/app.py src || true"
     run = skillbench.score(root=repo.path, agents=["reference"], agent_cmd=copying)
     assert [row["outcome"] for row in rows(run)] == ["passed", "failed"]
@@ -109,7 +109,7 @@ def test_a_private_index_from_pips_settings_is_used_and_not_stored(repo, tmp_pat
     write(tmp_path, {"pip.conf": f"[global]\nextra-index-url = {(tmp_path / 's3cret').as_uri()}"})
     repo.commit("Start", {"app.py": BUG, "requirements.txt": "skillbench-sample-dep\nidna"})
     repo.commit("Two", {"app.py": FIX, "test_a.py": "import sample_dep\n" + TEST})
-    cli(repo.path, "mine", env={"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")})
+    cli(repo.path, "mine", "--miner=replay", env={"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")})
     stored = next(repo.path.glob(".bench/tasks/*/task.toml")).read_text()
     assert "skillbench-sample-dep==1.0" in stored  # which has no upload date
     assert "idna==3.10" in stored  # and is still dated
@@ -145,7 +145,10 @@ def test_a_submodule_is_in_the_tree_or_named_as_missing(repo, tmp_path):
     after = {"app.py": FIX, "test_a.py": "import vendor.helper\n" + TEST}
     assert mine_one(repo, {"app.py": BUG}, after).tests.fail_to_pass
     repo.git("clone", ".", tmp_path / "bare")
-    assert "git submodule update --init" in cli(tmp_path / "bare", "mine", code=2).stderr
+    assert (
+        "git submodule update --init"
+        in cli(tmp_path / "bare", "mine", "--miner=replay", code=2).stderr
+    )
 
 
 def test_a_translation_is_compiled_from_the_tree(repo):
@@ -178,10 +181,10 @@ def test_an_extension_is_built_and_a_change_to_it_needs_a_set_up_command(repo):
     assert task.environment.build
 
     repo.commit("Three", {"fast.c": module % 2, "test_a.py": TEST.replace("2", "3")})
-    (skipped,) = skillbench.mine(repo.path, last=1, root=repo.path).skipped
+    (skipped,) = skillbench.mine(repo.path, miner="replay", last=1, root=repo.path).skipped
     assert skipped.reason == "a change to compiled code is out of reach"
     write(repo.path, {".bench/config.toml": "[tests]\nsetup = 'python setup.py build_ext -i'"})
-    (task,) = skillbench.mine(repo.path, last=1, root=repo.path).tasks
+    (task,) = skillbench.mine(repo.path, miner="replay", last=1, root=repo.path).tasks
     assert task.origin.source == ["fast.c"]
 
 

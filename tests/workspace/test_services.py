@@ -68,14 +68,14 @@ def test_a_migration(repo, sandbox, postgres):
     write(
         repo.path, {".bench/config.toml": f'{config}ports = [{postgres.port}]\nreset = "{reset}"'}
     )
-    assert "small migration" in cli(repo.path, "mine").stdout
+    assert "small migration" in cli(repo.path, "mine", "--miner=replay").stdout
     own = f"echo '{MIGRATION}' > migrations/002_other.sql"
     assert outcomes(repo, own, agents=["reference", "noop"]) == ["passed", "no edit", "passed"]
 
     postgres.stop()
     (row,) = rows(cli(repo.path, "score", "--agent=reference"))
     assert (row["outcome"], row["score"], row["failure_mode"]) == ("error", "", "service down")
-    for command in (["mine", "--force"], ["check", "--prune"]):
+    for command in (["mine", "--miner=replay", "--force"], ["check", "--prune"]):
         assert f"Nothing answers on port {postgres.port}" in cli(repo.path, *command, code=2).stderr
 
 
@@ -123,9 +123,9 @@ def test_untracked_files_and_secrets_reach_tests_but_not_statements(repo, sandbo
     )
     repo.commit("Start", {"app.py": BUG})
     repo.commit("Two", {"app.py": FIX, "test_a.py": test})
-    assert "`tests.files` names .env" in cli(repo.path, "mine", code=2).stderr
+    assert "`tests.files` names .env" in cli(repo.path, "mine", "--miner=replay", code=2).stderr
     write(repo.path, {".env": "KEY=swordfish"})
-    mined = cli(repo.path, "mine", "--json").stdout
+    mined = cli(repo.path, "mine", "--miner=replay", "--json").stdout
     assert "AssertionError: $TOKEN KEY=$KEY" in mined
     assert "hunter2" not in mined
     assert outcomes(repo, "test ! -e .env && sed -i s/1/2/ app.py") == ["passed"]

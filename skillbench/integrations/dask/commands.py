@@ -1,6 +1,6 @@
 """What `mine` and `score` send to a cluster, and how a worker rebuilds their state from it.
 
-A worker then runs the same code as this machine would: `tasks_from_commit`, or a `LocalExecutor`.
+A worker then runs the same code as this machine would: a miner's, or a `LocalExecutor`.
 """
 
 import logging
@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Generic
 
 from miners.bundle import RepoBundle
 from miners.git import Git
@@ -17,11 +18,9 @@ from miners.history import History
 from miners.tree import Tree
 from skillbench.config import Config
 from skillbench.errors import SkillbenchError
-from skillbench.executor import Executor
+from skillbench.executor import Executor, Job, Result
 from skillbench.integrations.dask.executor import connected
-from skillbench.mining.commit import CommitJob, Refusal, tasks_from_commit
 from skillbench.mining.environment import EnvironmentFinder
-from skillbench.mining.queue import CommitExecutor
 from skillbench.models.lock import LOCK, Lock, Pin
 from skillbench.models.pinning import Model
 from skillbench.project import Project
@@ -41,12 +40,15 @@ log = logging.getLogger(__name__)
 
 
 def mining_executor(
-    address: str, project: Project, history: History, jobs: Sequence[CommitJob]
-) -> AbstractContextManager[CommitExecutor]:
-    candidates = [job.candidate for job in jobs]
-    commits = {name for c in candidates for name in (c.commit.id, c.commit.parents[0], c.base.id)}
+    address: str,
+    project: Project,
+    history: History,
+    commits: Collection[str],
+    worker: Callable[[EnvironmentFinder], Callable[[Job], Result]],
+) -> AbstractContextManager[Executor[Job, Result]]:
+    """`commits` are those that the jobs need, and `worker` gives the function that does one."""
     repository = _SentRepository.of(project, history, commits, with_past=True)
-    setup = _MiningSetup(_SentProject.of(project, [history]), repository)
+    setup = _MiningSetup(_SentProject.of(project, [history]), repository, worker)
     alone = project.sandbox.name == "none"  # then runs of tests could disturb each other
     return connected(address, setup, alone, project.config.tests.most_at_once)
 
@@ -107,17 +109,17 @@ class _SentRepository:
 
 
 @dataclass(frozen=True)
-class _MiningSetup:
+class _MiningSetup(Generic[Job, Result]):
     project: _SentProject
     repository: _SentRepository
+    worker: Callable[[EnvironmentFinder], Callable[[Job], Result]]
 
     @contextmanager
-    def open(self, folder: Path) -> Iterator[Callable[[CommitJob], list[MinedTask | Refusal]]]:
+    def open(self, folder: Path) -> Iterator[Callable[[Job], Result]]:
         history = self.repository.unpack(folder / "repository")
         project = self.project.open(Suite(folder))
         require_alive(project.config.tests, project.root)
-        finder = EnvironmentFinder(history, project.host(history.root))
-        yield partial(tasks_from_commit, finder)
+        yield self.worker(EnvironmentFinder(history, project.host(history.root)))
 
 
 class _SentSuite(Suite):

@@ -21,9 +21,9 @@ from distributed.comm.core import CommClosedError
 from skillbench.errors import SkillbenchError
 from skillbench.executor import Executor, Job, Result
 from skillbench.integrations.dask.worker import WorkerReply, WorkerSetup, hold, leave, serve
-from skillbench.runs.keys import installation_sha256
 from skillbench.storage import MB
 from skillbench.text import count, duration, one_line
+from skillbench.workspace.hashing import installation_sha256
 
 log = logging.getLogger(__name__)
 

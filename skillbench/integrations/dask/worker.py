@@ -16,7 +16,7 @@ from distributed import get_worker
 
 from skillbench.errors import SkillbenchError, explained
 from skillbench.executor import Job, Result
-from skillbench.runs.keys import installation_sha256
+from skillbench.workspace.hashing import installation_sha256
 
 IDLE_SECONDS = 60  # after which another command may have the memory
 

@@ -89,7 +89,8 @@ def export_swebench(
 
 
 def why_no_instance(task: MinedTask) -> str | None:
-    return "an instance starts from a commit, and a revert doesn't" if task.origin.base else None
+    sort = {"revert": "a revert", "mutate": "a mutant"}.get(task.miner)
+    return sort and f"an instance starts from a commit, and {sort} doesn't"
 
 
 def without_tests(changes: Changes, base: Tree) -> Changes:

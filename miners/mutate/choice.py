@@ -1,0 +1,121 @@
+"""Which functions may be given a fault. Those that recent commits touched come first."""
+
+import hashlib
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+
+from miners.history import Commit, History
+from miners.layout import Layout, Role
+from miners.manifests import text_at
+from miners.mutate.grammars import grammar_of
+from miners.mutate.syntax import parse
+from miners.support import Support
+from miners.tree import SYMLINK, Blob, Tree, parents
+
+_NOT_THE_PRODUCT = re.compile(
+    r"(^|/)(_?vendor(ed)?|_?extern(al)?|third[_-]?party|dist|_*generated_*)/"
+    r"|(^|/)(examples?|bench(es|marks?))/|^(build|out|target)/"
+    r"|(^|/)(setup\.py|noxfile\.py|_?versioneer\.py|build\.rs)$"
+    r"|[._](min|bundle|d|pb|pb2|pb2_grpc|gen|generated|config)\.\w+$"
+)
+_GENERATED = re.compile(
+    rb"(?im)^\W*(@generated|.{0,60}\b(do not (edit|modify)|auto(-?|matically )generated)\b"
+    rb"|(code |this (file|code) (is|was) )?generated (by|from|with)\b)"
+)
+_NOT_OURS = re.compile(r"(?m)^/?([^#\s]\S*)\s.*(?<![-!])linguist-(?:generated|vendored)(?!=false)")
+_HEADER_BYTES = 600
+
+
+@dataclass(frozen=True)
+class Function:
+    path: str
+    name: str  # qualified: `Class.method`
+    checksum: str  # of its code
+
+    @property
+    def cluster(self) -> str:
+        return f"{self.path}::{self.name}"
+
+
+def functions_to_mutate(
+    history: History, head: str, recent: Sequence[Commit], seed: int
+) -> list[Function]:
+    """The functions in `head`, by the newest `recent` commit that touched them.
+
+    The seed settles ties, so that the files are mixed.
+    """
+    tree, checksums = history.tree(head), cache(_checksums)
+    paths = list(_product_files(tree))
+    ages: dict[tuple[str, str], int] = {}
+    for age, commit in enumerate(recent):
+        if not commit.parents or commit.parents[0] not in history:
+            continue
+        old, new = history.tree(commit.parents[0]), history.tree(commit.id)
+        for path in paths:
+            if old.get(path) != new.get(path):
+                changed = (
+                    checksums(path, new.get(path)).items() - checksums(path, old.get(path)).items()
+                )
+                ages = {(path, name): age for name, _ in changed} | ages
+
+    def place(function: Function) -> tuple[int, str]:
+        age = ages.get((function.path, function.name), len(recent))
+        return age, _checksum(f"{seed} {function.cluster}".encode())
+
+    found = [
+        Function(path, *item) for path in paths for item in checksums(path, tree[path]).items()
+    ]
+    return sorted(found, key=place)
+
+
+def copy_of(function: Function, tree: Tree) -> str | None:
+    """A file of the same name that holds the function too, and so would show the answer."""
+    source, stem = parse(function.path, tree[function.path]), _stem(function.path)
+    code = source.code_of(function.name) if source else b""
+    namesakes = (path for path in tree if stem in path and _stem(path) == stem)
+    return next((p for p in namesakes if p != function.path and code in tree[p].read()), None)
+
+
+def _product_files(tree: Tree) -> Iterator[str]:
+    """The source that the project's own people wrote, less the tests' helpers."""
+    layout = Layout(tree)
+    support, foreign = Support(tree, layout), _marked_as_foreign(tree)
+    for path, blob in tree.items():
+        if not grammar_of(path) or blob.mode == SYMLINK or layout.role(path) is not Role.SOURCE:
+            continue
+        if _NOT_THE_PRODUCT.search(path) or foreign(path) or not path.isprintable():
+            continue
+        if not _GENERATED.search(blob.read()[:_HEADER_BYTES]) and not support.is_the_tests(path):
+            yield path
+
+
+def _marked_as_foreign(tree: Tree) -> Callable[[str], bool]:
+    """Whether a `.gitattributes` says that a path is generated or vendored."""
+    patterns = defaultdict(list)
+    for folder, name in map(posixpath.split, tree):
+        if name == ".gitattributes":
+            for pattern in _NOT_OURS.findall(text_at(tree, posixpath.join(folder, name))):
+                anywhere = [] if "/" in pattern else [f"*/{pattern}"]
+                for form in {pattern, pattern.replace("**/", ""), *anywhere}:
+                    patterns[folder].append(posixpath.join(folder, form))
+    return lambda path: any(
+        fnmatchcase(path, pattern) for f in ["", *parents(path)] for pattern in patterns.get(f, [])
+    )
+
+
+def _checksums(path: str, blob: Blob | None) -> dict[str, str]:
+    source = parse(path, blob) if blob else None
+    return {name: _checksum(source.code_of(name)) for name in source.functions} if source else {}
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _stem(path: str) -> str:
+    return posixpath.basename(path).partition(".")[0]

@@ -1,0 +1,178 @@
+"""Choose the few tests that are likeliest to notice a fault in a function."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from miners import inline
+from miners.history import Commit
+from miners.languages import language_of, project_folder
+from miners.mutate.syntax import Source
+from miners.support import imports_any
+from skillbench.activity import activity
+from skillbench.errors import once
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.tasks.trees import Trees, sound_trees
+from skillbench.workspace.coverage import Coverage, coverage_of
+from skillbench.workspace.diagnosis import NO_RUNNER, Rejected, require_working
+from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.memo import Memo
+from skillbench.workspace.report import Report
+from skillbench.workspace.runners.base import Selection
+from skillbench.workspace.runners.cargo import DOCTESTS
+from skillbench.workspace.runners.registry import projects_of
+from skillbench.workspace.testbed import Testbed
+
+MAX_TESTS, MAX_FILES = 30, 3  # that a fault is tried against
+MIN_CPU_LIMIT = 2.0  # seconds, after which a quick test is taken to hang
+
+UNTESTED = "no test runs it"
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Nearby:
+    """Tests that passed in two runs on the sound code."""
+
+    testbed: Testbed
+    selection: Selection  # runs them
+    tests: Sequence[str]  # nearest first
+    seconds: float  # at most
+    unstable: Sequence[str]  # others, which passed in one run and failed in the other
+
+
+class NearbyTests:
+    """Runs each project's tests on one commit's sound code, once for all its functions."""
+
+    def __init__(self, finder: EnvironmentFinder, commit: Commit) -> None:
+        self._finder, self._commit, self._memo = finder, commit, Memo()
+        self._trees = trees = sound_trees(finder.history, commit.id)
+        modules = [*trees.layout.test_modules, *_with_inline_tests(trees)]
+        self._projects = projects_of(trees.after, sorted({*modules}), finder.host.settings.command)
+        self._has_tests = bool(modules)
+
+    def of(self, path: str, source: Source, function: str) -> Nearby:
+        """Raises `Rejected` if no test can be expected to run the function."""
+        draft, modules = self._project_of(path)
+        if draft.runner == "pytest" and (found := self._covering(draft, path, source, function)):
+            return found
+        files = _related(self._trees, modules, path, function) if self._has_tests else ()
+        return self._shared(self._passing, draft, Selection(files))
+
+    def _project_of(self, path: str) -> tuple[EnvironmentSpec, list[str]]:
+        """The innermost that holds `path` and shares its language, with its test files."""
+        fitting = [
+            (spec, modules)
+            for spec, modules in self._projects
+            if spec.language in (language_of(path), "other")
+        ]
+        if not fitting and (command := self._finder.host.settings.command) and not self._has_tests:
+            fitting = projects_of(self._trees.after, [path], command)
+        if not fitting and self._has_tests and not self._projects:
+            raise Rejected("no known test runner", f"for {path}", NO_RUNNER)
+        if not fitting:
+            raise Rejected(UNTESTED)
+        own = project_folder(path, self._trees.after) or ""
+
+        def distance(project: tuple[EnvironmentSpec, list[str]]) -> tuple[bool, bool, int]:
+            spec, modules = project
+            holds = path.startswith(f"{spec.folder}/".lstrip("/"))
+            home = project_folder(modules[0], self._trees.after) or ""
+            return home != own, not holds, -len(spec.folder)
+
+        return min(fitting, key=distance)
+
+    def _covering(
+        self, draft: EnvironmentSpec, path: str, source: Source, function: str
+    ) -> Nearby | None:
+        """None if a watched run of the suite can't tell which tests run the function."""
+        watched = self._shared(self._watched, draft)
+        if watched is None:
+            return None
+        whole, coverage = watched
+        spans = source.lines_of(function)
+        running = (test for lines in spans for test in coverage.tests_running(path, lines))
+        stable = set(whole.tests)
+        if tests := _few([test for test in dict.fromkeys(running) if test in stable]):
+            seconds = [coverage.seconds[test] for test in tests]
+            limit = max(MIN_CPU_LIMIT, 10 * max(seconds))
+            selection = replace(Selection.of(tests), cpu_limit=limit)
+            return replace(whole, selection=selection, tests=tests)
+        # Tests that start other processes may run it unseen, which is likely if most of them do.
+        is_file_seen = any(file == path for file, _ in coverage.places)
+        is_unseen = len(coverage.opaque) > (len(stable) / 2 if is_file_seen else 0)
+        if is_unseen or any(coverage.is_shared(path, lines) for lines in spans):
+            return None
+        raise Rejected(UNTESTED)
+
+    def _watched(self, draft: EnvironmentSpec) -> tuple[Nearby, Coverage] | None:
+        with activity("running the whole suite"):
+            testbed, first = self._finder.run(draft, self._commit, self._trees, Selection())
+        if not first.finished or first.limit or not first.passed:
+            return None  # some of its files may still run by themselves
+        require_working(first, testbed)
+        coverage = coverage_of(testbed, self._trees.after)
+        return coverage and (_agreed(testbed, Selection(), first, coverage.report), coverage)
+
+    def _passing(self, draft: EnvironmentSpec, selection: Selection) -> Nearby:
+        with activity("running the tests on the sound code"):
+            testbed, first = self._finder.run(draft, self._commit, self._trees, selection)
+            require_working(first, testbed)
+            return _agreed(testbed, selection, first, testbed.test(self._trees.after, selection))
+
+    def _shared(self, step: Callable[..., Value], *arguments: object) -> Value:
+        """Do a step once, and give every caller its value or its refusal."""
+
+        def done() -> Callable[[], Value]:
+            outcome = once(partial(step, *arguments), Rejected)
+            with suppress(Rejected):
+                outcome()
+            return outcome
+
+        return self._memo.get(repr((step.__name__, arguments)), done)()
+
+
+def _agreed(testbed: Testbed, selection: Selection, one: Report, other: Report) -> Nearby:
+    # A Rust doctest is part of the source, so an agent could rewrite it.
+    passed = (one.passed & other.passed) - one.redacted
+    tests = sorted(test for test in passed if not test.startswith(f"{DOCTESTS}::"))
+    unstable = (one.passed & other.failed.keys()) | (other.passed & one.failed.keys())
+    return Nearby(testbed, selection, tests, one.seconds, sorted(unstable))
+
+
+def _few(tests: list[str]) -> list[str]:
+    """From the nearest files, and from as many test functions as can be, to take more branches."""
+    files = list(dict.fromkeys(test.partition("::")[0] for test in tests))[:MAX_FILES]
+    seen, turn = Counter[str](), {}
+    for test in tests:
+        if test.partition("::")[0] in files:
+            seen[name := test.partition("[")[0]] += 1
+            turn[test] = seen[name]
+    chosen = set(sorted(turn, key=turn.__getitem__)[:MAX_TESTS])
+    return [test for test in tests if test in chosen]
+
+
+def _related(trees: Trees, modules: list[str], path: str, function: str) -> tuple[str, ...]:
+    """The test files that seem to be about a function, going by names and places."""
+    named = {path, *trees.layout.tests_named_after([path])}
+    mention = re.compile(rf"(?<![\w$]){re.escape(function.rpartition('.')[2])}(?![\w$])")
+
+    def signs(module: str) -> list[bool]:
+        text = trees.after[module].text()
+        is_beside = posixpath.dirname(module) == posixpath.dirname(path)
+        is_near = module in named or is_beside or imports_any(text, [path])
+        mentions = bool(mention.search(text))
+        return [mentions and is_near, module in named, mentions, is_beside, is_near]
+
+    return tuple(sorted(sorted(modules, key=signs, reverse=True)[:MAX_FILES]))
+
+
+def _with_inline_tests(trees: Trees) -> list[str]:
+    paths = filter(inline.has_inline_tests, trees.after)
+    return [path for path in paths if inline.split(path, trees.after[path])[1]]

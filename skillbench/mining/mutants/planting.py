@@ -1,0 +1,157 @@
+"""How one function becomes a mutant, on this machine or on a cluster's worker. Nothing is saved."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from miners.candidates import Skipped
+from miners.mutate.choice import Function, copy_of
+from miners.mutate.syntax import parse
+from skillbench.activity import activity
+from skillbench.mining.environment import EnvironmentFinder
+from skillbench.mining.mutants.nearby import Nearby, NearbyTests
+from skillbench.mining.mutants.statement import Example, best_first
+from skillbench.tasks.task import MinedTask, Mutation, Origin, TestsOracle
+from skillbench.tasks.trees import Trees, sound_trees, with_start_sha256
+from skillbench.workspace.diagnosis import Rejected
+from skillbench.workspace.memo import Memo
+from skillbench.workspace.report import HUNG, Report, agreed
+from skillbench.workspace.runners.base import Selection
+
+MAX_TARGETS = 3
+ROUNDS = 1  # further runs of the targets alone, on each side
+WARY_ROUNDS = 8  # where chance may have a part
+
+TAGS = ["small", "bug-fix"]
+NOT_CAUGHT = "no test notices its faults"
+
+# What a compiler would have refused, and what breaks a module for every test.
+_BROKEN = re.compile(
+    r"\b(NameError|UnboundLocalError|ReferenceError|SyntaxError|IndentationError)\b|in <module>"
+)
+_CHANCE = re.compile(
+    r"(?i)rand(om|int|range|n?\b)|shuffle|uuid|@given|\bnow\(|\btime\.time|perf_counter|monotonic"
+    r"|sleep|thread|setTimeout|\bgo func"
+)
+
+
+@dataclass(frozen=True)
+class MutantJob:
+    """A function, and the faults to try in it until one is caught."""
+
+    id: str  # of the task
+    commit: str
+    function: Function
+    mutations: Sequence[Mutation]
+    repository: str  # how the task will name it
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a function gave no mutant."""
+
+    skipped: Skipped
+    is_transient: bool = False  # and so worth trying again
+
+
+def mutant_worker(finder: EnvironmentFinder) -> Callable[[MutantJob], MinedTask | Failure]:
+    return _Planter(finder).mutant_from
+
+
+class _Planter:
+    """One serves all the functions of a repository, from any thread."""
+
+    def __init__(self, finder: EnvironmentFinder) -> None:
+        self._finder, self._history = finder, finder.history
+        self._by_commit, self._sound_runs = Memo(), Memo()
+
+    def mutant_from(self, job: MutantJob) -> MinedTask | Failure:
+        try:
+            with activity(f"{job.function.cluster}: trying faults"):
+                return self._first_caught(job)
+        except Rejected as why:
+            return Failure(Skipped(job.commit, why.reason, why.detail, why.remedy), why.transient)
+
+    def _first_caught(self, job: MutantJob) -> MinedTask:
+        sound, function = sound_trees(self._history, job.commit), job.function
+        if copy := copy_of(function, sound.visible):
+            raise Rejected("another file has a copy of it", copy)
+        source = parse(function.path, sound.after[function.path])
+        assert source is not None
+        tests = partial(NearbyTests, self._finder, self._history.commit(job.commit))
+        nearby = self._by_commit.get(job.commit, tests).of(function.path, source, function.name)
+        code = source.code_of(function.name).decode(errors="replace")
+        for mutation in job.mutations:
+            trees = sound.with_fault(mutation)
+            examples = best_first(_noticing(trees, nearby), trees, mutation)
+            if examples := self._confirmed(job, _targets(examples), trees, nearby, code):
+                task = _task(job, mutation, examples, nearby)
+                return with_start_sha256(self._history, task)
+        raise Rejected(NOT_CAUGHT)
+
+    def _confirmed(
+        self, job: MutantJob, examples: list[Example], trees: Trees, nearby: Nearby, code: str
+    ) -> list[Example]:
+        """Those that pass without the fault and fail with it, run as a grader runs them."""
+        is_wary = any(_CHANCE.search(text) for text in [code, *(e.source for e in examples)])
+        testbed, rounds = nearby.testbed, 0
+        outputs = {example.test: [example.output] for example in examples}
+        while outputs and rounds < (WARY_ROUNDS if is_wary else ROUNDS):
+            alone = replace(Selection.of(outputs), cpu_limit=nearby.selection.cpu_limit)
+            key = job.commit, testbed.spec.folder, alone.only, rounds
+            fixed = self._sound_runs.get(key, partial(testbed.test, trees.after, alone))
+            faulty = testbed.test(trees.before, alone, testbed.timeout_for(fixed.seconds))
+            failures = _failures(faulty)
+            steady = [test for test in outputs if test in fixed.passed and test in failures]
+            rounds = rounds + 1 if len(steady) == len(outputs) else 0
+            outputs = {test: [*outputs[test], failures[test]] for test in steady}
+            is_wary |= not rounds or any(texts[-1] != texts[0] for texts in outputs.values())
+        return [replace(e, output=agreed(outputs[e.test])) for e in examples if e.test in outputs]
+
+
+def _noticing(trees: Trees, nearby: Nearby) -> dict[str, str]:
+    """The output of each test that the fault makes fail, nearest first."""
+    testbed = nearby.testbed
+    report = testbed.test(trees.before, nearby.selection, testbed.timeout_for(nearby.seconds))
+    failures = _failures(report)
+    if any(report.failure(test) and test not in report.seen for test in nearby.tests):
+        return {}  # a file no longer loads
+    found = {test: failures[test] for test in nearby.tests if test in failures}
+    if any(map(_BROKEN.search, found.values())):
+        return {}
+    # A panic in Go ends the tests after it, so they could never be seen to fail together.
+    return {test: found[test] for test in found if report.interrupted in (None, test)}
+
+
+def _failures(report: Report) -> dict[str, str]:
+    """There are none if the run hung or broke off."""
+    is_whole = report.finished and not report.limit and HUNG not in report.failed.values()
+    return report.failed if is_whole else {}
+
+
+def _targets(examples: list[Example]) -> list[Example]:
+    """The best, and the next from its file, which cost little more to run."""
+    file = examples[0].test.partition("::")[0] if examples else ""
+    others = (e for e in examples[1:] if e.test.partition("::")[0] == file)
+    return [*examples[:1], *(e for e in others if not _CHANCE.search(e.source))][:MAX_TARGETS]
+
+
+def _task(job: MutantJob, mutation: Mutation, examples: list[Example], nearby: Nearby) -> MinedTask:
+    origin = Origin(
+        repository=job.repository,
+        commit=job.commit,
+        parent=job.commit,
+        source=[mutation.path],
+        mutation=mutation,
+    )
+    targets = sorted(example.test for example in examples)
+    return MinedTask(
+        id=job.id,
+        size=mutation.stop - mutation.start + len(mutation.lines),
+        tags=TAGS,
+        statement=examples[0].statement,
+        origin=origin,
+        environment=nearby.testbed.spec,
+        oracle=[TestsOracle(fail_to_pass=targets, unstable=list(nearby.unstable))],
+    )

@@ -1,0 +1,91 @@
+"""Write a mutant's statement: a sentence, one failing test, and the gist of its error.
+
+Reading the prompt is most of a trial's cost, so of the failing tests, the briefest is shown.
+"""
+
+import re
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from miners.languages import language_of
+from miners.mutate.excerpts import excerpt_of
+from skillbench.outline import split_lines
+from skillbench.tasks.task import Mutation
+from skillbench.tasks.trees import Trees
+from skillbench.text import clip, fenced, one_line, printable
+
+MAX_COMPARED = 12  # failing tests
+MAX_SOURCE, MAX_ERROR, MAX_LINE = 900, 260, 160  # characters
+MAX_ERROR_LINES = 5
+MIN_QUOTATION = 8  # characters; a shorter line, such as `break`, gives nothing away
+
+# What a flaw in an example is worth, in characters of statement.
+_NO_SOURCE, _NO_MENTION, _EACH_STEP_AWAY = 1000, 80, 10
+
+_NOISE = re.compile(
+    r"""^\s*(at\ .*(:\d+|\))$ | Use\ -v | Full\ diff | \?\ | \.\.\.Full\ output | note:\ run\ with
+          | \[recovered | goroutine\ \d | \[signal\ | stack\ backtrace
+          | thread\ .*panicked\ at\ \S+:$
+          | \+\s+(where|and)\ .*(=\ <|<(function|bound|built-in|class|module)) | \W*$)""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A test that a fault makes fail."""
+
+    test: str  # its id
+    path: str  # of the file that defines it; empty if none was found
+    source: str
+    output: str
+
+    @property
+    def statement(self) -> str:
+        if not self.source:
+            parts = [f"Fix the source code so that the test {one_line(self.test)} passes."]
+        else:
+            language = language_of(self.path)
+            if re.search(r"\.[cm]?tsx?$", self.path):
+                language = "typescript"
+            parts = [f"Fix the source code so that this test in {one_line(self.path)} passes."]
+            parts.append(fenced(clip(printable(self.source), MAX_SOURCE), language))
+        if error := _gist(self.output):
+            parts.append(fenced(error))
+        return "\n\n".join(parts) + "\n"
+
+
+def best_first(failures: Mapping[str, str], trees: Trees, mutation: Mutation) -> list[Example]:
+    """`failures` has the nearest test first. One that would quote the right line is left out."""
+    name = mutation.function.rpartition(".")[2]
+    lines = split_lines(trees.after[mutation.path].text())[mutation.start : mutation.stop]
+    gone = {line.strip() for line in lines} - {line.strip() for line in mutation.lines}
+    answers = [line for line in gone if len(line) >= MIN_QUOTATION]
+    ranked = []
+    for step, (test, output) in enumerate(islice(failures.items(), MAX_COMPARED)):
+        example = Example(test, *excerpt_of(test, output, trees.after, trees.layout), output)
+        cost = len(example.statement) + _EACH_STEP_AWAY * step
+        cost += _NO_MENTION * (name not in example.source) + _NO_SOURCE * (not example.source)
+        if not any(answer in example.statement for answer in answers):
+            ranked.append((cost, step, example))
+    return [example for *_, example in sorted(ranked)]
+
+
+def _gist(output: str) -> str:
+    """The first lines of the error's own message, without the calls that led to it."""
+    if blocks := re.findall(r"(?m)(?:^E(?: .*)?\n?)+", output):  # pytest puts the last cause last
+        output = re.sub(r"(?m)^E", "", blocks[-1])
+    elif "Traceback (most recent call last)" in output:
+        output = re.split(r"(?m)^  File .*\n(?:    .*\n)*", output)[-1]
+    output = re.split(r"(?m)^goroutine \d+ \[", output)[0]
+    lines = [line for line in output.splitlines() if not _NOISE.match(line)]
+    kept: list[str] = []
+    for line in textwrap.dedent("\n".join(lines[:MAX_ERROR_LINES])).splitlines():
+        line = line.replace("AssertionError: assert", "assert")
+        line = line if len(line) <= MAX_LINE else line[: MAX_LINE - 3] + "..."
+        if sum(map(len, [*kept, line])) > MAX_ERROR:
+            break
+        kept.append(line)
+    return "\n".join(kept)
