@@ -7,6 +7,7 @@ from pathlib import Path
 
 from skillbench.errors import SkillbenchError, explained
 from skillbench.project import Project
+from skillbench.runs.progress import Progress
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results, TrialResult, folder_of, manifest_of
 from skillbench.runs.run import Run
@@ -59,8 +60,10 @@ def regrade(
         Run(project, options, tasks, earlier=earlier) as run,
         closing(Results.create(project.out, label, run.manifest(earlier.arms))) as results,
     ):
+        recorder = Recorder(run, results, Progress(len(tasks)))
         for task in tasks:
-            _regrade_task(task, traces[task.id], earlier.arms, Recorder(run, results))
+            _regrade_task(task, traces[task.id], earlier.arms, recorder)
+            recorder.progress.finish(task.id)
     return results.path
 
 

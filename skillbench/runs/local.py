@@ -46,7 +46,6 @@ class TaskJob:
     task: Task
     trials: list[tuple[str, int]]  # each one's arm and repeat
     cached: Mapping[str, CacheEntry]  # what the cache has for it, by key
-    position: str  # in the run, such as `[3/20]`
 
 
 @dataclass(frozen=True)

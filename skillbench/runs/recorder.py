@@ -2,19 +2,16 @@
 
 import hashlib
 import json
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from skillbench.runs.progress import Progress
 from skillbench.runs.results import Results, TrialResult
 from skillbench.runs.run import Run
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace
 from skillbench.tasks.written import WrittenTask
-from skillbench.text import one_line
-
-log = logging.getLogger(__name__)
 
 Cells = dict[str, object]
 
@@ -25,10 +22,9 @@ _POSITIONS = re.compile(rb"^(@@|index) .*", re.MULTILINE)
 class Recorder:
     run: Run
     results: Results
+    progress: Progress
 
-    def add(
-        self, task: Task, arm: Mapping[str, str], result: TrialResult, position: str = ""
-    ) -> None:
+    def add(self, task: Task, arm: Mapping[str, str], result: TrialResult) -> None:
         """`arm` holds the columns that are the same in each of the arm's rows."""
         run, trace, has_model = self.run, result.trace, bool(arm.get("model"))
         row: Cells = {"sandbox": run.sandbox.name, **arm}
@@ -38,10 +34,7 @@ class Recorder:
         row["output_sha256"] = hashlib.sha256(_output(task, result, has_model)).hexdigest()
         row["edit_sha256"] = _edit_sha256(result.patch)
         self.results.add(row, result)
-
-        repeat = f"#{trace.repeat}" if len(run.options.all_repeats) > 1 else ""
-        title = " ".join(filter(None, [position, task.id, trace.arm, repeat]))
-        log.info("%s: %s", title, _describe(trace))
+        self.progress.add(trace)
 
     def _judge_cells(self, task: Task) -> Cells:
         if not (isinstance(task, WrittenTask) and task.rubrics and (judge := self.run.judge)):
@@ -114,17 +107,3 @@ def _output(task: Task, result: TrialResult, has_model: bool) -> bytes:
 def _edit_sha256(patch: bytes) -> str:
     """Without line numbers and files' hashes, so that an edit is still the same after a rebase."""
     return hashlib.sha256(_POSITIONS.sub(b"", patch)).hexdigest() if patch else ""
-
-
-def _describe(trace: Trace) -> str:
-    text: str = trace.outcome
-    if trace.outcome not in ("passed", "ungraded"):
-        is_setup = trace.outcome == "error" or trace.failure_mode == "agent command failed"
-        detail = f": {one_line(trace.detail, 400)}" if is_setup else ""
-        text += f" ({trace.failure_mode}{detail})"
-        text += f", score {trace.score:.0f}" if trace.score else ""
-    if trace.cached:
-        text += ", cached"
-    if trace.fix_bits is not None:
-        text += f", {trace.fix_bits:.3f} bits a byte"
-    return text

@@ -20,6 +20,7 @@ from skillbench.runs.fit import require_room_for_skills
 from skillbench.runs.keys import fix_bits_key, trial_key
 from skillbench.runs.local import FinishedTrial, TaskJob, local_executor
 from skillbench.runs.order import PassRate, in_order, sort_of
+from skillbench.runs.progress import Progress
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results
 from skillbench.runs.run import Run
@@ -99,7 +100,7 @@ class _TrialQueue:
         sitting: str,
     ) -> None:
         self._options, self._arms, self._cache = run.options, arms, cache
-        self._path, self._recorder = results.path, Recorder(run, results)
+        self._path = results.path
         self._budget, self._backends = Budget(run.budget), backends
         # A verdict allows for any outcome of an error, so its retry belongs to the same sitting.
         self._sittings = {key: row.get("sitting", "") for key, row in results.rows().items()}
@@ -115,13 +116,14 @@ class _TrialQueue:
             self._outcomes[task_id].append(row["outcome"])
         self._took_time: set[str] = set()  # tasks that were not all in the cache
         self._trials = self._cached = 0
-        self._next_forecast = 1  # after this many tasks that took time
+        self._progress = Progress(len(self._left))
+        self._recorder = Recorder(run, results, self._progress)
 
     def work_through(self, executor: TrialExecutor) -> None:
-        total, started = len(self._left), list[Task]()
+        started: list[Task] = []
         log.info(
             "Scoring %s, %s, %s into %s",
-            count(total, "task"),
+            count(len(self._left), "task"),
             count(len({arm.name for arm in self._arms}), "arm"),
             count(len(self._options.all_repeats), "repeat"),
             self._path,
@@ -133,7 +135,7 @@ class _TrialQueue:
                     executor.wait()  # the others may need less time than it seems
                     if not self._budget.has_room([sort_of(task)]):
                         break
-                if not self._submit(task, f"[{number}/{total}]", executor):
+                if not self._submit(task, executor):
                     log.info("The budget ran out before %s had all its repeats.", task.id)
                     break
             executor.wait()
@@ -167,7 +169,7 @@ class _TrialQueue:
         arms = (arm for arm in self._arms if arm.takes(task))
         return [arm for arm in arms if (task.id, arm.name, repeat) not in self._written]
 
-    def _submit(self, task: Task, position: str, executor: TrialExecutor) -> bool:
+    def _submit(self, task: Task, executor: TrialExecutor) -> bool:
         """False if time ran out first. It stops only between repeats, so the arms stay paired."""
         repeats = [repeat for repeat in self._options.all_repeats if self._arms_left(task, repeat)]
         arms = [arm for arm in self._arms if arm.takes(task)]
@@ -183,7 +185,7 @@ class _TrialQueue:
                 if (task.id, arm.name, repeat) not in self._written
             ]
             cached = {} if self._options.no_cache else self._look_up(task, trials)
-            job = TaskJob(task, [(arm.name, repeat) for arm, repeat in trials], cached, position)
+            job = TaskJob(task, [(arm.name, repeat) for arm, repeat in trials], cached)
             executor.submit(job, partial(self._record, job))
         return True
 
@@ -205,7 +207,7 @@ class _TrialQueue:
             self._cache.put(key, entry and replace(entry, result=entry.result.made_in(sitting)))
         arm = next(arm for arm in self._arms if arm.name == trace.arm and arm.takes(task))
         result = finished.result.made_in(sitting)
-        self._recorder.add(task, arm.columns() | finished.machine, result, job.position)
+        self._recorder.add(task, arm.columns() | finished.machine, result)
         self._trials += 1
         self._cached += trace.cached
         if finished.took_time:
@@ -215,7 +217,7 @@ class _TrialQueue:
         if not self._left[task.id]:
             del self._left[task.id]
             self._budget.finish(sort_of(task), took_time=task.id in self._took_time)
-            self._log_forecast()
+            self._progress.finish(task.id, self._forecast() if self._took_time else None)
 
     def _forecast(self) -> Forecast | None:
         """Supposing that each sort of task goes on passing as often as it has."""
@@ -230,18 +232,6 @@ class _TrialQueue:
             return usual.get(sort_of(task), 0) if rate is None else rate
 
         return self._budget.forecast(map(sort_of, self._to_do(likely_rate, lambda: None)))
-
-    def _log_forecast(self) -> None:
-        waiting, timed = len(self._left), len(self._took_time)
-        if waiting and timed >= self._next_forecast and (forecast := self._forecast()):
-            self._next_forecast = 3 * timed
-            share = "" if forecast.tasks == waiting else f"{forecast.tasks:,} of "
-            log.info(
-                "Forecast: %sthe other %s will fit, in about %s.",
-                share,
-                count(waiting, "task"),
-                duration(forecast.seconds),
-            )
 
     @property
     def _resume_hint(self) -> str:

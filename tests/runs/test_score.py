@@ -32,7 +32,7 @@ def test_reference_passes_and_noop_fails(calc):
         (calc.sign, "noop", "failed", "0", ""),
     ]
     assert git(calc.path, "status", "-s", "-uall", "results") == f"?? results/{path.name}"
-    assert "Forecast" in done.stderr
+    assert f"[2/2] {calc.sign}: reference 1/1, noop 0/1" in done.stderr
 
 
 def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):

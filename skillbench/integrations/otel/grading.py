@@ -15,6 +15,7 @@ from skillbench.models.address import Address
 from skillbench.models.client import ApiClient
 from skillbench.runs.options import Manifest
 from skillbench.runs.prepare import TaskSetup
+from skillbench.runs.progress import Progress
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import MANIFEST, Results, TrialKey, TrialResult, manifest_of
 from skillbench.runs.run import Run
@@ -100,7 +101,7 @@ class ImportedTrial:
         def record(result: TrialResult) -> None:
             manifest.write(results.folder / MANIFEST)
             results.keep(rows.values())
-            Recorder(run, results).add(task, columns, result)
+            Recorder(run, results, Progress(tasks=1)).add(task, columns, result)
 
         setup = run.setup(task)
         trial = self._trial(setup, key)

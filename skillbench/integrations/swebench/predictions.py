@@ -22,6 +22,7 @@ from skillbench.integrations.swebench.export import why_no_instance, without_tes
 from skillbench.project import Project
 from skillbench.runs.options import Options
 from skillbench.runs.prepare import PreparedTask
+from skillbench.runs.progress import Progress
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results, TrialResult, manifest_of
 from skillbench.runs.run import Run
@@ -122,7 +123,7 @@ def import_predictions(
         Run(project, options, chosen) as run,
         closing(Results.create(project.out, Path(file).stem, run.manifest(arms))) as results,
     ):
-        recorder = Recorder(run, results)
+        recorder = Recorder(run, results, Progress(len(chosen)))
         for task in chosen:
             setup = run.setup(task)
             for arm, (name, by_task) in zip(arms, patches.items(), strict=True):
@@ -130,6 +131,7 @@ def import_predictions(
                 trial = Trial(task, name, name, trial_id=digest(arm["agent_sha256"], task.id)[:16])
                 solve = partial(_as_attempt, by_task.get(task.id))
                 run_trial(trial, setup, solve, partial(recorder.add, task, arm))
+            recorder.progress.finish(task.id)
     return results.path
 
 
