@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
@@ -235,12 +236,12 @@ def match_arms(trials: pd.DataFrame, against: str | None) -> tuple[list[ArmTrial
     """All the arms, and the pairs to compare. A base is never picked by its place in the file.
 
     `against` is an arm, a model or a CSV. By default each skill meets the same set-up without it,
-    and its own older version.
+    and its own older version. Failing those, the models of a run meet each other.
     """
     arms = group_arms(trials)
     if against is None:
         matches = [match for arm in arms if arm.has_skill for match in _default_matches(arm, arms)]
-        matches += _revision_matches(arms)
+        matches = [*matches, *_revision_matches(arms)] or list(_model_matches(arms))
     else:
         arms, matches = _matches_against(against, arms, trials)
     return arms, [(arm.as_graded_with(base), base.as_graded_with(arm)) for arm, base in matches]
@@ -271,6 +272,15 @@ def _revision_matches(arms: list[ArmTrials]) -> Iterator[Match]:
         earlier = [arm for arm in older if arm.setup != newest.setup]
         for other in [arm for arm in older if arm.shares_a_run(newest)] or earlier[-1:]:
             yield newest, other
+
+
+def _model_matches(arms: list[ArmTrials]) -> Iterator[Match]:
+    """Arms that ran together, with the same agent and skills. The base is the first by name."""
+    with_models = sorted((arm for arm in arms if arm.setup["model"]), key=lambda arm: arm.label)
+    for base, arm in combinations(with_models, 2):
+        is_alike = _agree(arm, base, ("agent", "skills")) and arm.shares_a_run(base)
+        if is_alike and not _agree(arm, base, ["model"]):
+            yield arm, base
 
 
 def _revision_of(arm: ArmTrials) -> tuple[str, tuple[object, ...]]:

@@ -7,21 +7,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, mul
 from statistics import fmean
 
 import pandas as pd
 
 from skillbench.analysis.arms import TASK, ArmTrials
 from skillbench.analysis.identity import ORIGIN, origins_of
-from skillbench.analysis.mix import mix_of
+from skillbench.analysis.looks import Looks
+from skillbench.analysis.mix import mix_of, sort_of
 from skillbench.analysis.statistics import (
     SIGNIFICANCE,
     Differences,
     NullDistribution,
     either_sign,
+    fewest_to_differ,
     holm,
     p_of_each,
     p_of_sum,
@@ -37,6 +39,7 @@ class Metric:
     higher_is_better: bool = False
     # An arm's means, in `column`. Two arms' rows are paired by the index.
     table: Callable[[ArmTrials], pd.DataFrame] = attrgetter("by_task")
+    rows: Callable[[ArmTrials], pd.DataFrame] = attrgetter("scored")  # behind those means
     span: float = math.inf  # the most that one task's value can move
     scale: int = 1  # makes small values large enough for the permutation test's grid
     tolerance: float = 1e-9  # a limit that is passed by no more than this is not passed
@@ -51,7 +54,7 @@ class Metric:
 
 
 SCORE = Metric("score", higher_is_better=True, span=100.0, tolerance=1e-3)
-FIX_BITS = Metric("fix_bits", table=attrgetter("bits"), scale=10_000)
+FIX_BITS = Metric("fix_bits", table=attrgetter("bits"), rows=attrgetter("rows"), scale=10_000)
 TOKENS = Metric("tokens")
 SECONDS = Metric("seconds")
 
@@ -82,21 +85,58 @@ class PairedTasks:
     @cached_property
     def differences(self) -> Differences:
         """Like `changes`, these are multiplied by the metric's `scale`."""
-        span, scale = self.metric.span, self.metric.scale
-        reversal = self.metric.reversal(*self.tasks[["was", "now"]].mean())
-        return Differences.of(self.changes, self.origins["cluster"], span * scale, reversal * scale)
+        return self._differences_in(self.tasks.index)
+
+    @property
+    def by_sort(self) -> dict[str, Differences]:
+        """The `differences` of each sort of task, in the order of the `mix`."""
+        sorts = self.origins["miner"].map(sort_of)
+        return {sort: self._differences_in(sorts.index[sorts == sort]) for sort in self.mix}
+
+    def _differences_in(self, tasks: pd.Index) -> Differences:
+        span, scale, clusters = self.metric.span, self.metric.scale, self.origins["cluster"]
+        reversal = self.metric.reversal(*self.tasks.loc[tasks].mean())
+        return Differences.of(self.changes[tasks], clusters[tasks], span * scale, reversal * scale)
+
+    @cached_property
+    def looks(self) -> Looks:
+        """The sittings that added to these tasks' trials, from the first that could be decisive."""
+        sides = [self.metric.rows(side)[[*TASK, "sitting"]] for side in (self.arm, self.base)]
+        trials = pd.concat(sides, keys=range(2), names=["side", None])
+        numbers, names = pd.factorize(trials["sitting"], sort=True)
+        if not any(names):
+            return Looks()
+        trials = trials.assign(sitting=numbers)
+        paired = trials.groupby([*TASK, "side"])["sitting"].min().groupby(TASK).max()
+        paired = paired[self.tasks.index]  # when both arms first had each task
+        differing = paired[self.changes.round(6) != 0].groupby(self.origins["cluster"]).min()
+        if len(differing) < (fewest := fewest_to_differ(SIGNIFICANCE)):
+            return Looks(())
+        since = paired.clip(lower=sorted(differing)[fewest - 1]).rename("since")
+        counted = trials.join(since, on=TASK, how="inner")[["sitting", "since"]].max(axis=1)
+        return Looks(tuple(counted.value_counts().sort_index().cumsum().tolist()))
+
+    def detectable(self, alpha: float) -> float | None:
+        return self.possible[0].detectable(self.looks.level(alpha))
+
+    def tasks_needed(self, difference: float, alpha: float) -> int:
+        """In all, if the rest are run in one more sitting, which has a stricter level."""
+        trials, needed = max(self.looks.sizes or [1]), 2 * len(self)
+        for _ in range(2):  # the level depends on the answer, but only a little
+            looks = self.looks.then(trials * needed // len(self) + 1)
+            later = replace(self.differences, miss_rate=looks.miss_rate)
+            needed = later.tasks_needed(difference, looks.level(alpha))
+        return needed
 
     @cached_property
     def possible(self) -> list[Differences]:
         """`differences`, and if some scores are unknown, the worst and best that they could be."""
-        arm, base = self.arm, self.base
-        if self.metric is not SCORE or not (arm.unknown.any() or base.unknown.any()):
-            return [self.differences]
-        extremes = (
-            PairedTasks(SCORE, arm.assuming(x, arm.unknown), base.assuming(100 - x, base.unknown))
-            for x in (0, 100)
-        )
-        return [paired.differences for paired in (self, *extremes)]
+        arm, base, cases = self.arm, self.base, [self]
+        if self.metric is SCORE and (arm.unknown.any() or base.unknown.any()):
+            for score in (0, 100):
+                sides = arm.assuming(score, arm.unknown), base.assuming(100 - score, base.unknown)
+                cases.append(PairedTasks(SCORE, *sides))
+        return [replace(case.differences, miss_rate=self.looks.miss_rate) for case in cases]
 
     @property
     def p_value(self) -> float:
@@ -129,13 +169,19 @@ class MetricPair:
     low: float | None = None  # of the 95% interval, which leaves out zero only if p_adjusted does
     high: float | None = None
     p_value: float = 1.0
-    p_adjusted: float = 1.0  # for all the pairs that were compared on this metric
+    p_adjusted: float = 1.0  # for all the pairs compared on this metric, and for all the looks
 
 
 def compare_pairs(pairs: Sequence[PairedTasks]) -> list[MetricPair]:
-    """Each pair's figures, with its p-value corrected for the number of pairs."""
-    p_values = [paired.p_value if paired else 1.0 for paired in pairs]
-    return list(map(_compare_pair, pairs, p_values, holm(p_values)))
+    """Each pair's figures, with its p-value corrected for its looks and the number of pairs."""
+    p_values, alpha = [paired.p_value if paired else 1.0 for paired in pairs], share_of(pairs)
+    factors = [alpha / paired.looks.level(alpha) if paired else 1.0 for paired in pairs]
+    return list(map(_compare_pair, pairs, p_values, holm(list(map(mul, p_values, factors)))))
+
+
+def share_of(pairs: Sequence[PairedTasks]) -> float:
+    """The chance of a false verdict that each of these pairs may have."""
+    return SIGNIFICANCE / max(len(pairs), 1)
 
 
 def _compare_pair(paired: PairedTasks, p_value: float, p_adjusted: float) -> MetricPair:

@@ -19,6 +19,11 @@ def mix_of(miners: Iterable[str]) -> dict[str, int]:
     return dict(sorted(sorts.items(), key=lambda item: (-item[1], item[0])))
 
 
+def plural(sort: str) -> str:
+    """For use beside other sorts."""
+    return f"other {sort}s" if sort == OTHER else f"{sort}s"
+
+
 def mix_text(mix: Mapping[str, int]) -> str:
     """As in "78 mutants, 4 commits and 2 other tasks"."""
     parts = [count(tasks, sort) for sort, tasks in mix.items() if sort != OTHER]

@@ -112,6 +112,11 @@ def p_of_each(nulls: Sequence[NullDistribution], observed: Sequence[float]) -> l
     return [corrected[p_value] for p_value in raw]
 
 
+def fewest_to_differ(alpha: float) -> int:
+    """How many clusters must differ, all in one direction, for a p below `alpha`."""
+    return math.floor(math.log2(2 / alpha)) + 1
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction, after which each p-value bounds the chance of any false finding."""
     corrected, floor = [1.0] * len(p_values), 0.0
@@ -129,6 +134,7 @@ class Differences:
     sizes: NDArray[np.float64]
     span: float = math.inf  # the largest difference that one task can have
     reversal: float = math.inf  # how far one task would plausibly go against the rest
+    miss_rate: float = 1 - CONFIDENCE  # of the interval
 
     @classmethod
     def of(
@@ -181,10 +187,33 @@ class Differences:
 
     def _ends_with(self, change: float) -> tuple[float, float]:
         """The t interval, after adding a cluster that rose by `change` and one that fell by it."""
-        size = float(self.sizes @ self.sizes / self.sizes.sum())  # of a typical task's cluster
-        sums = np.append(self.sums, [change * size, -change * size])
-        padded = Differences(sums, np.append(self.sizes, [size, size]))
-        return padded.mean - padded._margin(), padded.mean + padded._margin()
+        real, size, weight = len(self.sums), self._typical_size, self._padding
+        tasks = self.sizes.sum() + 2 * weight * size
+        mean = float(self.sums.sum() / tasks)
+        squares = np.square(self.sums - mean * self.sizes).sum()
+        squares += 2 * weight * size**2 * (change**2 + mean**2)
+        squares *= 1 + (1 - weight) / max(real - 1, 1)  # with no padding, it is Student's interval
+        margin = self._t(real + 2 * weight - 1) * math.sqrt(squares) / tasks
+        return mean - margin, mean + margin
+
+    @property
+    def _typical_size(self) -> float:
+        """Of the cluster that a task is in."""
+        return float(self.sizes @ self.sizes / self.sizes.sum())
+
+    @property
+    def _padding(self) -> float:
+        """The weight of each added cluster, from 1 down to 0.
+
+        Many partial changes, as repeats give, make an interval wide enough for a rare large one
+        without it. Whole changes don't count, since those are the rare ones, and may be too few.
+        """
+        is_partial = 1 - np.abs(self.sums / self.sizes) / self.span
+        spread = np.square(self._residuals / self._typical_size / self.span) @ is_partial
+        return math.exp(-spread)
+
+    def _t(self, freedom: float) -> float:
+        return float(scipy.special.stdtrit(freedom, 1 - self.miss_rate / 2))
 
     @property
     def _residuals(self) -> NDArray[np.float64]:
@@ -192,19 +221,20 @@ class Differences:
 
     def _margin(self) -> float:
         error = math.sqrt(np.square(self._residuals).sum()) / self.sizes.sum()
-        return float(scipy.special.stdtrit(len(self.sums) - 1, (1 + CONFIDENCE) / 2) * error)
+        return float(self._t(len(self.sums) - 1) * error)
 
     def detectable(self, alpha: float, clusters: int | None = None) -> float | None:
         """The smallest true difference that so many clusters like these would usually show."""
         clusters = clusters or len(self.sums)
-        fewest = math.floor(math.log2(2 / alpha)) + 1  # that must differ, all in one direction
+        fewest = fewest_to_differ(alpha)
         if clusters < fewest:
             return None
         variance = np.square(self._residuals / self.sizes.mean()).mean()
         error = math.sqrt(variance / (clusters - 1))
-        padded_error = math.sqrt(variance * clusters + 2 * self.reversal**2) / clusters
+        padding = self._padding ** (clusters / len(self.sums))
+        padded_error = math.sqrt(variance * clusters + 2 * padding * self.reversal**2) / clusters
         for_test, for_power = scipy.special.ndtri([1 - alpha / 2, POWER])
-        for_interval = scipy.special.stdtrit(clusters + 1, (1 + CONFIDENCE) / 2)
+        for_interval = self._t(clusters + 1)
         by_spread = max(for_test * error, for_interval * padded_error) + for_power * error
         moved = np.abs(self.sums / self.sizes)[self.sums != 0]
         must_move = scipy.special.gammaincinv(fewest, POWER)  # on average, to usually get `fewest`

@@ -16,8 +16,9 @@ from skillbench.analysis.metrics import (
     MetricPair,
     PairedTasks,
     compare_pairs,
+    share_of,
 )
-from skillbench.analysis.mix import mix_text
+from skillbench.analysis.mix import mix_text, plural
 from skillbench.analysis.statistics import SIGNIFICANCE
 from skillbench.text import count
 
@@ -36,6 +37,9 @@ Verdict = Literal[
 ]
 Standing = Literal["load-bearing", "can't tell yet", "never loaded", "dead weight", "harmful"]
 
+_OF_SKILLS = {"helps": "helps", "hurts": "hurts", "no difference": "makes no difference above"}
+_OF_MODELS = {"helps": "is better", "hurts": "is worse", "no difference": "is as good, to within"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pair(MetricPair):
@@ -50,6 +54,7 @@ class Pair(MetricPair):
     verdict: Verdict = "no task in common"
     summary: str = ""
     mix: dict[str, int]  # the `tasks`, by their sort
+    sittings: int = 1  # after each of which there could have been a verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +82,7 @@ class BitsPair:
     direction: Literal["lower", "higher", "can't tell yet"] = "can't tell yet"
     summary: str = ""
     mix: dict[str, int]
+    sittings: int = 1
 
 
 @dataclass(frozen=True)
@@ -127,10 +133,23 @@ def _on_passes(match: Match, pair: Pair, honest: Pair) -> Iterator[str]:
 
 def _score_verdicts(matches: Sequence[Match]) -> list[Pair]:
     paired = [PairedTasks(SCORE, arm, base) for arm, base in matches]
-    return [
-        _score_verdict(figures, scores, alpha=SIGNIFICANCE / len(paired))
-        for figures, scores in zip(compare_pairs(paired), paired, strict=True)
-    ]
+    pairs = []
+    for figures, scores in zip(compare_pairs(paired), paired, strict=True):
+        pair = _score_verdict(figures, scores, share_of(paired))
+        pairs.append(replace(pair, summary=" ".join([pair.summary, *_on_sorts(scores)])))
+    return pairs
+
+
+def _on_sorts(scores: PairedTasks) -> Iterator[str]:
+    """Sorts of task clearly disagree if some two of their intervals have no point in common."""
+    if len(scores.mix) < 2 or len(scores.possible) > 1:  # unknown scores could explain it
+        return
+    sorts = scores.by_sort
+    intervals = (each.interval(each.p_value < SIGNIFICANCE) for each in sorts.values())
+    lows, highs = zip(*filter(None, intervals), strict=True)
+    if max(lows) > min(highs):
+        parts = ", ".join(f"{each.mean:+.1f} on {plural(sort)}" for sort, each in sorts.items())
+        yield f"The sorts of task disagree: {parts}."
 
 
 def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pair:
@@ -143,13 +162,15 @@ def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pa
     tokens = PairedTasks(TOKENS, arm, base)
     pair = replace(
         pair,
-        detectable=scores.differences.detectable(alpha),
+        detectable=scores.detectable(alpha),
+        sittings=len(scores.looks) or 1,
         token_growth=tokens.growth,
         time_growth=PairedTasks(SECONDS, arm, base).growth,
         habits=tool_sequence_changes(arm, base),
         verdict="can't tell yet",
     )
-    unsure = f"Can't tell yet whether {pair.arm} helps"
+    words = _OF_MODELS if "model" in pair.differs_in else _OF_SKILLS
+    unsure = f"Can't tell yet whether {pair.arm} {words['helps']}"
     evidence = _evidence(pair, digits=1, end_digits=0, unit="points")
     costs_more = (tokens.growth or 0) >= MORE_TOKENS and tokens.differences.p_value < SIGNIFICANCE
     if costs_more:
@@ -158,7 +179,7 @@ def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pa
 
     if not low <= 0 <= high:
         verdict: Verdict = "helps" if low > 0 else "hurts"
-        return replace(pair, verdict=verdict, summary=f"{pair.arm} {verdict}: {evidence}.")
+        return replace(pair, verdict=verdict, summary=f"{pair.arm} {words[verdict]}: {evidence}.")
     unknowns = " ".join(_on_unknowns(arm, base))
     if ((values == 0).all() or (values == 100).all()) and not unknowns:
         both = "passed" if values.any() else "scored zero on"
@@ -169,19 +190,19 @@ def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pa
         return replace(pair, verdict="costs more for no gain", summary=summary)
     if max(-low, high) < NEGLIGIBLE:
         most = count(math.ceil(max(-low, high)), "point")
-        summary = f"{pair.arm} makes no difference above {most}: {evidence}."
+        summary = f"{pair.arm} {words['no difference']} {most}: {evidence}."
         return replace(pair, verdict="no difference", summary=summary)
     if is_guessed(arm.trials).any() or is_guessed(base.trials).any():
         return replace(pair, summary=f"{unsure}: {evidence}. {unknowns}")
 
     sought = max(abs(difference), NEGLIGIBLE)
-    needed = scores.differences.tasks_needed(sought, alpha)
+    needed = scores.tasks_needed(sought, alpha)
     advice = f"It would take about {needed:,} tasks to show a true {sought:.0f} points."
     if pair.p_adjusted < SIGNIFICANCE:
         advice = (
             f"That is beyond chance, but one task that went the other way could undo it. {advice}"
         )
-    if unknowns and scores.differences.p_value < alpha:  # the errors are what stands in the way
+    if unknowns and scores.differences.p_value < scores.looks.level(alpha):  # they stand in the way
         return replace(pair, summary=f"{unsure}: {evidence}. {unknowns}")
     summary = f"{unsure}: {evidence}. {advice} {unknowns}".rstrip()
     return replace(pair, tasks_needed=needed, summary=summary)
@@ -215,6 +236,7 @@ def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
     was, now = map(float, bits.tasks[["was", "now"]].mean())
     differs_in = what_differs(bits.arm.rows, bits.base.rows)
     pair = BitsPair(**vars(figures), was=was, now=now, differs_in=differs_in, mix=bits.mix)
+    pair = replace(pair, sittings=len(bits.looks) or 1)
     evidence = _evidence(pair, digits=3, end_digits=3, unit="bits a byte")
     if pair.low is None or pair.high is None or pair.low <= 0 <= pair.high:
         return replace(pair, summary=f"By the proxy, can't tell yet about {pair.arm}: {evidence}.")
@@ -227,7 +249,8 @@ def _evidence(pair: Pair | BitsPair, digits: int, end_digits: int, unit: str) ->
     text = f"{pair.difference:+.{digits}f} {unit} against {pair.against}"
     text += f" on {mix_text(pair.mix)}"
     if pair.low is not None:
-        text += f" (95% interval {interval_text(pair.low, pair.high, end_digits)})"
+        looks = f", allowing for {pair.sittings} sittings" if pair.sittings > 1 else ""
+        text += f" (95% interval {interval_text(pair.low, pair.high, end_digits)}{looks})"
     return text
 
 

@@ -53,12 +53,12 @@ def test_the_columns_keep_their_order(tmp_path):
     assert list(result.to_frame("fix_bits")) == list(result.to_json()["fix_bits"][0])
     assert " ".join(result.to_frame("fix_bits")) == (
         "arm against tasks clusters was now difference low high wins losses ties differs_in "
-        "p_value p_adjusted direction summary mix"
+        "p_value p_adjusted direction summary mix sittings"
     )
     assert " ".join(result.to_frame("pairs")) == (
         "arm against tasks clusters wins losses ties difference low high p_value p_adjusted "
         "detectable tasks_needed token_growth time_growth differs_in habits verdict summary "
-        "mix"
+        "mix sittings"
     )
 
 

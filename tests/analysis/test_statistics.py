@@ -82,6 +82,20 @@ def test_the_interval_covers_an_effect_that_few_tasks_hold(tasks, share):
     assert sum(stats.binom.pmf(w, tasks, share) for w in range(tasks + 1) if covers(w)) >= 0.93
 
 
+def test_partial_changes_need_no_padding():
+    changes = np.random.default_rng(0).choice([-50, -25, 0, 25, 50], 80)
+    expected = stats.ttest_1samp(changes, 0).confidence_interval()
+    assert interval(differences(changes)) == pytest.approx(tuple(expected), abs=0.05)
+
+
+@pytest.mark.parametrize("noise", [0, 10, 20])
+def test_the_interval_covers_rare_whole_changes_among_partial_ones(noise):
+    random = np.random.default_rng(0)
+    suites = np.where(random.random((600, 60)) < 0.045, 100, random.normal(0, noise, (600, 60)))
+    ends = [differences(suite).interval(is_significant=False) for suite in suites]
+    assert fmean(low <= 4.5 <= high for low, high in ends) >= 0.93
+
+
 def test_the_interval_narrows_to_the_textbook_one():
     changes = np.random.default_rng(0).choice([-100, 0, 100], 2000, p=[0.2, 0.5, 0.3])
     expected = stats.ttest_1samp(changes, 0).confidence_interval()

@@ -151,6 +151,21 @@ def test_mutants_are_clustered_by_function_and_named_in_the_verdict(pair):
     assert "on 12 mutants, 2 commits and 1 other task (" in found.summary
 
 
+@pytest.mark.parametrize(("on_commits", "is_said"), [([0] * 10, True), ([100] * 9 + [0], False)])
+def test_commits_and_mutants_that_clearly_disagree_are_named(pair, on_commits, is_said):
+    miner = {"miner": lambda arm, task, _: "replay" if task < 10 else "mutate"}
+    found = pair([100] * 10 + [0] * 60, on_commits + [100, 0, 0, 0] * 15, **miner)
+    assert found.summary.endswith("disagree: +25.0 on mutants, -100.0 on commits.") == is_said
+    assert ("disagree" in found.summary) == is_said
+
+
+def test_the_models_of_a_run_meet_each_other(tmp_path):
+    scores = {"small": [0] * 8, "large": [100] * 8}
+    (found,) = compare(run(tmp_path / "a.csv", scores, model=lambda arm, *_: arm, skills="")).pairs
+    assert (found.verdict, found.differs_in) == ("hurts", ("model",))
+    assert found.summary.startswith("small is worse: -100.0 points against large on 8 tasks (")
+
+
 def test_what_is_left_out_is_counted(tmp_path):
     run(tmp_path / "a.csv", {"none": [100] * 7, "a": [100] * 9})
     run(tmp_path / "noise.csv", {"a": [[100, 0]] * 9}, variant=lambda a, t, r: "x" * (r - 1))
