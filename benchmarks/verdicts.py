@@ -3,7 +3,11 @@
 \b
     python benchmarks/verdicts.py gate
     python benchmarks/verdicts.py gate-options
+    python benchmarks/verdicts.py gate-mutants
+    python benchmarks/verdicts.py order
+    python benchmarks/verdicts.py resuming
     python benchmarks/verdicts.py intervals
+    python benchmarks/verdicts.py widths
     python benchmarks/verdicts.py errors
     python benchmarks/verdicts.py bits
     python benchmarks/verdicts.py scale
@@ -17,10 +21,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import click
 import numpy as np
@@ -28,13 +34,18 @@ import pandas as pd
 import scipy
 from numpy.typing import NDArray
 
+from skillbench import compare
 from skillbench.analysis.arms import group_arms
 from skillbench.analysis.gate.baseline import ArmRecord, Baseline, TaskRecord
 from skillbench.analysis.gate.check import MIN_RERUNS, GateCheck, GateLimits, rerun_scores, suspects
 from skillbench.analysis.load import load_trials
+from skillbench.analysis.looks import Looks
 from skillbench.analysis.metrics import SCORE, PairedTasks, compare_pairs
-from skillbench.analysis.statistics import SIGNIFICANCE, Differences
+from skillbench.analysis.statistics import SIGNIFICANCE, Differences, fewest_to_differ
+from skillbench.analysis.verdicts import NEGLIGIBLE, Pair
+from skillbench.runs.order import in_order
 from skillbench.runs.results import COLUMNS
+from skillbench.tasks.suite import Task
 
 MAX_FALSE_ALARMS, MIN_POWER, MIN_COVERAGE = 0.05, 0.9, 0.93
 MAX_RATIO, MAX_BYTES = 12, 10**9
@@ -102,10 +113,15 @@ def with_scores(rows: pd.DataFrame, found: Array) -> pd.DataFrame:
     return rows.assign(score=found, outcome=outcomes)
 
 
-def record_of(found: Array) -> ArmRecord:
+def record_of(found: Array, miner: str = "") -> ArmRecord:
     """What `baseline` stores of a sampled run, without the time that reading its table takes."""
     tasks = {
-        f"t{task}": TaskRecord(scores=own.tolist(), dead_band=max(own.mean() - own.min(), 0))
+        f"t{task}": TaskRecord(
+            scores=own.tolist(),
+            dead_band=max(own.mean() - own.min(), 0),
+            miner=miner,
+            cluster=miner and f"f{task}",
+        )
         for task, own in enumerate(found)
     }
     dead_band = max(found.mean() - found.mean(axis=0).min(), 0)
@@ -270,6 +286,246 @@ def intervals(runs: int) -> None:
         _, power = coverage(runs, size, repeats, "coin tosses", "everywhere", 1)
         print(f"a 20-point gain shown, {size} tasks x {repeats} repeats: {power:.1%}")
     sys.exit(0 if lowest >= MIN_COVERAGE else 1)
+
+
+@dataclass(frozen=True)
+class Population:
+    """Tasks whose log-odds of passing are normal, and which each arm's prompt moves at random."""
+
+    centre: float
+    effect: float = 0  # of the skill, on the log-odds
+    jitter: float = 0.7  # the standard deviation of what any prompt does to a task's log-odds
+    shared: float = 0.7  # the chance that a repeat draws the same random number in both arms
+
+    def chances(self, random: Random, size: int) -> Array:
+        """Of each task, without the skill and with it."""
+        odds = random.normal(self.centre, 2, size) + random.normal(0, self.jitter, (2, size))
+        return np.asarray(scipy.special.expit(odds + np.array([[0], [self.effect]])))
+
+    def scores(self, random: Random, size: int, repeats: int = 6) -> Array:
+        """By arm, task and repeat."""
+        draws = random.random((2, size, repeats))
+        draws = np.where(random.random((size, repeats)) < self.shared, draws[0], draws)
+        return 100.0 * (draws < self.chances(random, size)[..., None])
+
+    @cached_property
+    def truth(self) -> float:
+        """The skill's effect in points."""
+        normal = scipy.special.ndtri(np.linspace(0, 1, 10_001)[1:-1])
+        odds = self.centre + normal * np.hypot(2, self.jitter)
+        return 100 * float(
+            np.mean(scipy.special.expit(odds + self.effect) - scipy.special.expit(odds))
+        )
+
+
+MUTANTS, HARD_COMMITS, EASY_COMMITS = Population(-1), Population(-5), Population(0.5)
+SECONDS = {"replay": 80, "mutate": 20}  # for all of a task's trials
+
+
+class SimulatedTask(NamedTuple):
+    id: str
+    miner: str
+    cluster: str
+    row: int
+
+
+class SimulatedRun:
+    """A suite's scores in two arms, in the order that `score` would run them."""
+
+    def __init__(
+        self, random: Random, commits: Population, mutants: Population, seconds: int
+    ) -> None:
+        sizes = {"replay": 40, "mutate": seconds // SECONDS["mutate"]}
+        miners = [miner for miner, size in sizes.items() for _ in range(size)]
+        tasks = [SimulatedTask(f"t{n}", miner, f"c{n}", n) for n, miner in enumerate(miners)]
+        parts = commits.scores(random, sizes["replay"]), mutants.scores(random, sizes["mutate"])
+        found = np.concatenate(parts, axis=1)
+        rates = dict(zip((task.id for task in tasks), found.mean(axis=(0, 2)) / 100, strict=True))
+        order = in_order(cast(list[Task], tasks), lambda task: rates[task.id])
+        rows = [task.row for task in cast(Iterator[SimulatedTask], order)]
+        self.scores, self.miners = found[:, rows], np.array(miners)[rows]
+        self.truths = np.where(self.miners == "mutate", mutants.truth, commits.truth)
+
+    def sittings(self, seconds: int, number: int) -> list[int]:
+        """How many tasks have been run after each."""
+        spent, ends = np.cumsum([0, *map(SECONDS.get, self.miners)]), [0]
+        for _ in range(number):
+            ends.append(int(np.searchsorted(spent, spent[ends[-1]] + seconds, "right")) - 1)
+        return ends[1:]
+
+    def differences(self, tasks: int) -> Differences:
+        old, new = self.scores[:, :tasks].mean(axis=2)
+        reversal = SCORE.reversal(old.mean(), new.mean())
+        return Differences.of(new - old, range(tasks), SCORE.span, reversal)
+
+    def looks(self, ends: list[int]) -> Looks:
+        differing = np.cumsum(self.differences(ends[-1]).sums != 0)
+        fewest, trials = fewest_to_differ(SIGNIFICANCE), self.scores[:, 0].size
+        return Looks(tuple(end * trials for end in ends if differing[end - 1] >= fewest))
+
+    def intervals(self, ends: list[int]) -> list[tuple[float, float]]:
+        """After the last of these sittings: as `compare` gives it, and with no allowance."""
+        found = self.differences(ends[-1])
+        return [
+            replace(found, miss_rate=looks.miss_rate).interval(
+                found.p_value < looks.level(SIGNIFICANCE)
+            )
+            or (0, 0)
+            for looks in (self.looks(ends), Looks())
+        ]
+
+    def through_compare(self, ends: list[int]) -> Pair:
+        """The slow way, from a CSV."""
+        rows = pd.concat(map(table, self.scores[:, : ends[-1]], ["none", "a"]))
+        tasks = rows["task_id"].str[1:].astype(int)
+        sittings = [f"s{number:02}" for number in np.searchsorted(ends, tasks, "right")]
+        return compare(loaded(rows.assign(sitting=sittings, miner=self.miners[tasks]))).pairs[0]
+
+
+@main.command()
+@click.option("--runs", default=300, show_default=True)
+def order(runs: int) -> None:
+    """What 30 minutes are spent on."""
+    random, is_met = np.random.default_rng(0), True
+    models = {
+        "weak": (HARD_COMMITS, MUTANTS),
+        "middling": (Population(-2), Population(1)),
+        "strong": (EASY_COMMITS, Population(4)),
+    }
+    for name, (commits, mutants) in models.items():
+        counts = []
+        for _ in range(runs):
+            run = SimulatedRun(random, commits, mutants, 1800)
+            (end,) = run.sittings(1800, 1)
+            counts.append((end, (run.miners[:end] == "replay").sum()))
+        tasks, tried = np.transpose(counts)
+        rates = (f"{part.chances(random, 10**5).mean():.0%}" for part in (commits, mutants))
+        print(
+            f"a {name} model, which passes {' of commits and '.join(rates)} of mutants: "
+            f"{tried.mean():.1f} commits among {tasks.mean():.0f} tasks, "
+            f"60 or more tasks in {np.mean(tasks >= 60):.1%}"
+        )
+        is_met &= name != "weak" or bool(np.mean(tasks >= 60) >= 0.99)
+    sys.exit(0 if is_met else 1)
+
+
+def resumed(
+    runs: int, commits: Population, mutants: Population, seconds: int, most: int
+) -> dict[str, Array]:
+    """A user resumes until there is a verdict, for `most` sittings at most.
+
+    For each run, with the allowance and without: the sitting with the verdict (infinite if none
+    had one), whether the interval then held the truth for that mix, and whether its sign was wrong.
+    """
+    random, found = np.random.default_rng([seconds, most]), np.zeros((2, runs, 3))
+    for number in range(runs):
+        run = SimulatedRun(random, commits, mutants, seconds * most)
+        ends, results = run.sittings(seconds, most), found[:, number]
+        results[:, 0] = np.inf
+        for sitting in range(1, most + 1):
+            intervals, truth = run.intervals(ends[:sitting]), run.truths[: ends[sitting - 1]].mean()
+            for result, (low, high) in zip(results, intervals, strict=True):
+                if np.isinf(result[0]):
+                    is_wrong = (low > 0 >= truth) or (high < 0 <= truth)
+                    when = np.inf if low <= 0 <= high else sitting
+                    result[:] = when, low <= truth <= high, is_wrong
+            if np.isfinite(results[:, 0]).all():
+                break
+        if number < 3:
+            pair = run.through_compare(ends[:sitting])
+            assert np.allclose([pair.low or 0, pair.high or 0], intervals[0]), "not the real test"
+    return dict(zip(["allowing for it", "not allowing"], found, strict=True))
+
+
+@main.command()
+@click.option("--runs", default=2000, show_default=True, help="A fifth as many with an effect.")
+def resuming(runs: int) -> None:
+    """The real order and the real test, for a user who resumes until there is a verdict."""
+    strong = Population(4)
+    cases = {
+        "no effect": (HARD_COMMITS, MUTANTS, 1800, 3),
+        "no effect, short sittings": (HARD_COMMITS, MUTANTS, 600, 11),
+        "no effect, a strong model": (EASY_COMMITS, strong, 1800, 3),
+        "a small gain": (HARD_COMMITS, replace(MUTANTS, effect=0.35), 1800, 3),
+        "a larger gain": (HARD_COMMITS, replace(MUTANTS, effect=0.7), 1800, 3),
+        "a gain on commits alone": (replace(EASY_COMMITS, effect=1), strong, 1800, 3),
+        "opposite effects": (Population(-1, -1), Population(0, 0.7), 1800, 3),
+    }
+    is_met = True
+    for name, (commits, mutants, seconds, most) in cases.items():
+        print(f"{name} ({commits.truth:+.1f} on commits, {mutants.truth:+.1f} on mutants):")
+        times = runs // 5 if commits.effect or mutants.effect else runs
+        for test, found in resumed(times, commits, mutants, seconds, most).items():
+            sitting, covered, wrong = found.T
+            by = ", ".join(f"{np.mean(sitting <= n):.1%} by sitting {n}" for n in (1, 2, most))
+            shares = f"wrong {wrong.mean():.1%}; covered {covered.mean():.1%}"
+            print(f"  {test}: a verdict in {by}; {shares}", flush=True)
+            if test == "allowing for it":
+                is_met &= wrong.mean() <= MAX_FALSE_ALARMS and covered.mean() >= MIN_COVERAGE
+    print(f"a gain shown by as many tasks as the advice named: {advice_power(runs // 20):.0%}")
+    sys.exit(0 if is_met else 1)
+
+
+def advice_power(runs: int) -> float:
+    """The true gain is the least that "it would take about N tasks" ever speaks of."""
+    random, shown, gain = np.random.default_rng(0), [], replace(MUTANTS, effect=0.37)
+    while len(shown) < runs:
+        run = SimulatedRun(random, HARD_COMMITS, gain, 12_000)
+        (end,) = run.sittings(1800, 1)
+        pair = run.through_compare([end])
+        if pair.tasks_needed and abs(pair.difference or 0) <= NEGLIGIBLE:
+            shown.append(run.intervals([end, min(pair.tasks_needed, 600)])[0][0] > 0)
+    return float(np.mean(shown))
+
+
+@main.command()
+@click.option("--runs", default=500, show_default=True)
+def widths(runs: int) -> None:
+    """Half the interval's width on mutants, where a skill gains 10 points."""
+    random, is_met = np.random.default_rng(0), True
+    for jitter, size, repeats in product([0.7, 1.5], [60, 90], [1, 4, 8]):
+        tasks = replace(MUTANTS, effect=0.7, jitter=jitter)
+        suites = (tasks.scores(random, size, repeats) for _ in range(runs))
+        ends = [score_interval(old, new, np.arange(size)) for old, new in suites]
+        (covered, decided), half = outcomes(ends, tasks.truth), np.diff(ends).mean() / 2
+        print(
+            f"jitter {jitter}, {size} mutants x {repeats}: ±{half:.1f}, covered {covered:.1%}, "
+            f"a verdict in {decided:.1%}"
+        )
+        is_met &= covered >= MIN_COVERAGE and (repeats == 1 or half <= 10)
+    # However many repeats agree, ten ties can't rule out that other tasks change wholly.
+    ties = interval(Differences.of(np.zeros(10), range(10), SCORE.span))[1]
+    print(f"ten ties: ±{ties:.1f}; a true gain of that gives them in {(1 - ties / 100) ** 10:.1%}")
+    sys.exit(0 if is_met else 1)
+
+
+@main.command()
+@click.option("--runs", default=400, show_default=True)
+def gate_mutants(runs: int) -> None:
+    """80 tasks x 6, judged as mutants are, and as other tasks are."""
+    random, threshold, is_met = np.random.default_rng(0), GateLimits().threshold, True
+    cases = {
+        "other seeds": replace(MUTANTS, jitter=0, shared=0),
+        "a harmless edit": MUTANTS,
+        "a harmless edit that moves tasks far": replace(MUTANTS, jitter=1.5),
+        **{f"a harmful edit, {x}": replace(MUTANTS, effect=x) for x in (-0.4, -0.8, -1.3)},
+    }
+    for name, tasks in cases.items():
+        failed = Counter[str]()
+        for _ in range(runs):
+            old, new = tasks.scores(random, 80)
+            for miner in ("mutate", ""):
+                base = record_of(old, miner)
+                now = dict(zip(base.tasks, new.tolist(), strict=True))
+                overall, each = base.score_changes(now, threshold)
+                failed[miner] += overall.failed or any(task.failed for task in each.values())
+        print(
+            f"{name} ({tasks.truth:+.1f}): failed {failed['mutate'] / runs:.1%} as mutants, "
+            f"{failed[''] / runs:.1%} as other tasks",
+            flush=True,
+        )
+        is_met &= bool(tasks.effect) or failed["mutate"] / runs <= MAX_FALSE_ALARMS
+    sys.exit(0 if is_met else 1)
 
 
 @main.command()

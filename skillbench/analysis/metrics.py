@@ -214,7 +214,7 @@ class TaskValues:
     before: Sequence[float]
     after: Sequence[float]
     cluster: str  # tasks with the same one are not independent
-    is_copy: bool = False  # the run's trials are the baseline's own, so they could not have moved
+    is_whole: bool = False  # its values can change sides only all together
 
 
 @dataclass(frozen=True)
@@ -260,7 +260,7 @@ def _gain(metric: Metric, cluster: Sequence[TaskValues]) -> float:
 def _null(metric: Metric, cluster: Sequence[TaskValues]) -> NullDistribution:
     """What `_gain` could have been, if each value was as likely to land in one run as the other."""
     task = cluster[0]
-    if len(cluster) > 1 or task.is_copy:  # these values can only change sides all together
+    if len(cluster) > 1 or task.is_whole:
         return either_sign(_gain(metric, cluster))
     pooled = sorted(metric.scale * metric.gain(value) for value in [*task.before, *task.after])
     return reshuffled(tuple(pooled), len(task.after))

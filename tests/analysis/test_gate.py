@@ -346,3 +346,42 @@ def test_tasks_that_were_never_graded_cannot_pass(gate):
     result = gate(TEN, TEN, GREEDY, ungraded)
     assert result.exit_code == 3
     assert "got no score: t2" in result.arms[0].reasons[0]
+
+
+MUTANTS = SAMPLED | {"miner": "mutate", "cluster": lambda arm, task, _: f"a.py::f{task}"}
+HALF, LESS = [100, 0] * 3, [100, 0, 100, 0, 0, 0]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("after", "columns", "code"),
+    [
+        pytest.param([[0] * 6, *[HALF] * 39], {}, 0, id="one mutant fails nothing"),
+        pytest.param([[100] * 6, *[LESS] * 16, *[HALF] * 23], {}, 1, id="a steady fall does"),
+        pytest.param(
+            [[100] * 6, *[LESS] * 16, *[HALF] * 23], {"cluster": "f"}, 3, id="one cluster"
+        ),
+        pytest.param([[0, 0, 0]] * 40, {}, 1, id="with fewer repeats"),
+    ],
+)
+def test_mutants_are_judged_together(gate, after, columns, code):
+    before = [[100] * 6, *[HALF, HALF[::-1]] * 19, HALF]
+    assert gate(before, after, MUTANTS | columns).exit_code == code
+
+
+@pytest.mark.quick
+def test_only_a_few_fallen_mutants_are_listed(gate, tmp_path):
+    gate([HALF] * 40, [[0] * 6] * 40, MUTANTS, markdown=tmp_path / "a.md")
+    text = (tmp_path / "a.md").read_text()
+    assert ("on 40 mutants" in text, text.count("\n| t"), "and 35 more" in text) == (True, 5, True)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("cached", "code"), [(True, 1), (False, 3)])
+def test_an_arm_of_copies_takes_no_share_of_the_error_rate(gate, cached, code):
+    def trial_id(arm, task, _):
+        return f"{arm}{task}"
+
+    before, after = {"none": TEN, "tdd": TEN}, {"none": TEN, "tdd": [0] * 6 + TEN[:4]}
+    now = {"cached": lambda arm, *_: cached and arm == "none"}
+    assert gate(before, after, SAMPLED | {"trial_id": trial_id}, now).exit_code == code

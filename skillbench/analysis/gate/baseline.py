@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -23,6 +24,7 @@ from skillbench.analysis.metrics import (
     change_by_task,
     overall_change,
 )
+from skillbench.analysis.mix import MUTANT, mix_of, mix_text, sort_of
 from skillbench.analysis.noise import spread_of
 from skillbench.analysis.statistics import t_margin
 from skillbench.config import BASELINE
@@ -47,6 +49,13 @@ MAX_ERRORS = 0.1  # of the recorded tasks' trials: errors may hide failures, and
 LARGE_FALL = 20  # points: past this, a fall that might be chance is still no pass
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
 COSTS = ("tokens", "seconds", "calls")
+_LABELS = {  # fields of `TaskRecord`, and their columns
+    "skills": "task_skills",
+    "miner": "miner",
+    "cluster": "cluster",
+    "sha256": "task_sha256",
+    "judge_sha256": "judge_sha256",
+}
 _BASELINE = re.compile(r'"arms":\s*\[[^{]*\{\s*"arm":')  # even one that a merge has broken
 
 Points = Annotated[float, Field(ge=0, le=100)]
@@ -64,6 +73,8 @@ class TaskRecord(Record):
     calls: float | None = Field(None, ge=0)
     fix_bits: dict[str, Bits] = {}  # by variant of formatting, or "plain"
     skills: str = ""  # that the task exercises
+    miner: str = ""
+    cluster: str = ""
     sha256: str = ""
     judge_sha256: str = ""
     trials: str = ""  # a short hash of each trial's id and score, by which to know its copies
@@ -71,6 +82,10 @@ class TaskRecord(Record):
     @property
     def score(self) -> float:
         return fmean(self.scores)
+
+    @property
+    def is_mutant(self) -> bool:
+        return sort_of(self.miner) == MUTANT
 
     def is_copy_of(self, other: "TaskRecord") -> bool:
         """Whether all of these trials are among the other's."""
@@ -142,17 +157,25 @@ class ArmRecord(Record):
         The chance of a false alarm is shared among `arms`. `copies` are the tasks whose trials
         are this record's own.
         """
-        tasks = [
-            TaskValues(self.tasks[name].scores, now, cluster=name, is_copy=name in copies)
-            for name, now in scores.items()
-        ]
+        records, together, alone = [self.tasks[name] for name in scores], [], []
+        for (name, now), task in zip(scores.items(), records, strict=True):
+            # Mutants are only a sample of faults, and any edit moves some up and others down. So
+            # none fails by itself, and chance is judged between clusters, as `compare` does it.
+            alone.append(TaskValues(task.scores, now, f" {name}", name in copies or task.is_mutant))
+            if task.cluster and len(now) == len(task.scores):
+                together.append(replace(alone[-1], cluster=task.cluster))
+            else:  # a change of sign is no fair toss between means of unequal numbers of repeats
+                together.append(replace(alone[-1], is_whole=name in copies))
         suite_alpha, task_alpha = ALPHA_SUITE / arms, ALPHA_TASKS / arms
         if self.is_exact:
             suite_alpha = task_alpha = 1  # any p will do
-        allowed_overall = _allowed_fall(tasks, self.dead_band, threshold)
-        suite = overall_change(SCORE, tasks, allowed_overall, suite_alpha)
-        allowed = [_allowed_fall([x], self.tasks[x.cluster].dead_band, threshold) for x in tasks]
-        each = change_by_task(SCORE, tasks, allowed, task_alpha)
+        allowed_overall = _allowed_fall(together, self.dead_band, threshold)
+        suite = overall_change(SCORE, together, allowed_overall, suite_alpha)
+        allowed = [
+            _allowed_fall([values], task.dead_band, threshold)
+            for values, task in zip(alone, records, strict=True)
+        ]
+        each = change_by_task(SCORE, alone, allowed, task_alpha)
         return suite, dict(zip(scores, each, strict=True))
 
     def can_fail(self, like: Scores, threshold: float, arms: int = 1) -> bool:
@@ -306,10 +329,9 @@ def _stored_setup(rows: pd.DataFrame) -> dict[str, str]:
 def _task_fields(arm: ArmTrials) -> dict[str, dict[str, Any]]:
     """Each task's fields of `TaskRecord`, but for its scores and dead band."""
     by_task = _measured_rows(arm).groupby("task_id")
-    labels = by_task[["task_skills", "task_sha256", "judge_sha256"]].first()
     tasks: dict[str, dict[str, Any]] = {}
-    for name, skills, sha256, judge in labels.itertuples():
-        tasks[name] = {"skills": skills, "sha256": sha256, "judge_sha256": judge, "fix_bits": {}}
+    for name, *labels in by_task[list(_LABELS.values())].first().itertuples():
+        tasks[name] = dict(zip(_LABELS, labels, strict=True), fix_bits={})
     costs = arm.scored.groupby("task_id")[list(COSTS)].mean().round(2)
     for name, *means in costs.itertuples():
         tasks[name].update(zip(COSTS, map(or_none, means), strict=True))
@@ -352,7 +374,7 @@ def _usable_arms(csv: Path, name: str | None) -> list[ArmTrials]:
 
 def _describe(record: ArmRecord) -> str:
     """What was recorded, and how small a drop the gate will be able to see."""
-    tasks = count(len(record.tasks), "task")
+    tasks = mix_text(mix_of(task.miner for task in record.tasks.values()))
     if record.is_bits_only:
         return f"fix_bits on {tasks}, and no scores. The gate will need --max-bits-growth."
     scores = {name: task.scores for name, task in record.tasks.items()}

@@ -56,11 +56,12 @@ class GateCheck:
 
     def decide(self) -> GateResult:
         matches, results = self.matches(), []
+        arms = sum(not _is_cached_copy(base, arm) for base, arm in matches) or 1  # that could fail
         for base, arm in matches:
             if arm is None or (arm.bits if arm.is_bits_only else arm.scored).empty:
                 results.append(GatedArm(base.arm, base.arm, reasons=[self._why_absent(base, arm)]))
             else:
-                results.append(_ArmCheck(self, base, arm, len(matches)).decide())
+                results.append(_ArmCheck(self, base, arm, arms).decide())
         others = sorted(set(self.trials["arm"]) - {arm.name for _, arm in matches if arm})
         is_own_run = self._is_baselines_run(matches)
         if self.only_arm or not others:
@@ -179,7 +180,7 @@ class _ArmCheck:
         if missing := sorted(base.tasks.keys() - set(self.arm.rows["task_id"])):
             yield (
                 f"The run lacks {count(len(missing), 'task')}: {some(missing)}. "
-                "`skillbench score --baseline` runs them all."
+                "`skillbench score --baseline` runs them all, and `--resume` finishes a run."
             )
         for key, what in (("sha256", "changed"), ("judge_sha256", "got another judge")):
             edited = [
@@ -327,6 +328,7 @@ class _ArmCheck:
                 failed=change.failed,
                 skills=sorted(skills or {self.arm.setup["skills"]} - {""}),
                 failure_modes=sorted(modes[name] - {""}),
+                miner=task.miner,
             )
 
     def _notes(self, suite: MeanChange, copies: int) -> Iterator[str]:
@@ -387,6 +389,12 @@ class _ArmCheck:
 
 def _is_source_of(base: ArmRecord, arm: ArmTrials) -> bool:
     return arm.name == base.arm and not arm.scored.empty and ArmRecord.of(arm).tasks == base.tasks
+
+
+def _is_cached_copy(base: ArmRecord, arm: ArmTrials | None) -> bool:
+    if arm is None or arm.scored.empty or not arm.rows["cached"].all():
+        return False
+    return all(task.is_copy_of(base.tasks[name]) for name, task in ArmRecord.of(arm).tasks.items())
 
 
 def _conflict(one: str | None, other: str | None) -> bool:

@@ -7,9 +7,11 @@ from html import escape
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from skillbench.analysis.gate.result import GatedArm, GatedBits, GatedTask, GateResult
+from skillbench.analysis.mix import MUTANT, mix_of, mix_text, sort_of
 from skillbench.text import count, one_line, some
 
 MAX_LISTED = 30  # of each arm's fallen tasks
+MAX_MUTANTS = 5  # among them, if the arm did not pass: many mutants fall by chance
 
 _HEADLINES = {
     "passed": "Gate passed",
@@ -32,10 +34,10 @@ SVG = re.compile(r"\A<svg .*\n<title>Gate ")
 def as_text(gate: GateResult) -> str:
     lines = [f"{_HEADLINES[gate.status]}."]
     for arm in gate.arms:
-        falls = [f"{'FAIL' if t.failed else 'fell'} {_fall(t)}" for t in arm.fallen[:MAX_LISTED]]
+        falls = [f"{'FAIL' if t.failed else 'fell'} {_fall(t)}" for t in _listed(arm)]
         lines += ["", _plain(f"{arm.arm}: {_figures(arm)}")]
         lines += (f"  {_plain(line)}" for line in [*_remarks(arm), *falls])
-        if unlisted := len(arm.fallen[MAX_LISTED:]):
+        if falls and (unlisted := len(arm.fallen) - len(falls)):
             lines.append(f"  and {unlisted} more")
     lines += map(_plain, gate.notes)
     return "\n".join(lines) + "\n"
@@ -46,12 +48,18 @@ def as_markdown(gate: GateResult) -> str:
     for arm in gate.arms:
         blocks.append(f"**{_markdown(arm.arm)}**: {_figures(arm)}")
         blocks.append("\n".join(f"- {_markdown(remark)}" for remark in _remarks(arm)))
-        if arm.fallen:
-            blocks.append("\n".join(_markdown_table(arm.fallen[:MAX_LISTED])))
-        if unlisted := len(arm.fallen[MAX_LISTED:]):
+        if listed := _listed(arm):
+            blocks.append("\n".join(_markdown_table(listed)))
+        if listed and (unlisted := len(arm.fallen) - len(listed)):
             blocks.append(f"and {unlisted} more")
     blocks += map(_markdown, gate.notes)
     return "\n\n".join(blocks) + "\n"
+
+
+def _listed(arm: GatedArm) -> list[GatedTask]:
+    mutants = [task for task in arm.fallen if sort_of(task.miner) == MUTANT and not task.failed]
+    hidden = {task.task_id for task in mutants[0 if arm.status == "passed" else MAX_MUTANTS :]}
+    return [task for task in arm.fallen if task.task_id not in hidden][:MAX_LISTED]
 
 
 def _markdown_table(tasks: list[GatedTask]) -> Iterator[str]:
@@ -146,9 +154,10 @@ def _plain(text: str) -> str:
 def _figures(arm: GatedArm) -> str:
     if arm.was is None or arm.now is None:
         return arm.status
+    tasks = mix_text(mix_of(task.miner for task in arm.tasks))
     chance = "" if arm.p_value is None else f", p = {arm.p_value:.2g}"
     return (
-        f"{arm.status}, {arm.now:.1f} against {arm.was:.1f} on {count(len(arm.tasks), 'task')} "
+        f"{arm.status}, {arm.now:.1f} against {arm.was:.1f} on {tasks} "
         f"({arm.now - arm.was:+.1f}; it may fall by {arm.allowed:.1f}{chance})"
     )
 

@@ -17,6 +17,7 @@ class GatedTask:
     failed: bool  # whether this task alone fails the gate
     skills: list[str]
     failure_modes: list[str]
+    miner: str = ""
 
     @property
     def drop(self) -> float:
