@@ -14,6 +14,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from skillbench.errors import SkillbenchError
+from skillbench.models.thinking import opened_by
 from skillbench.text import one_line
 
 # Some templates print today's date, which would change every prompt daily.
@@ -55,7 +56,6 @@ class ChatTemplate:
         variables = {
             "bos_token": bos,
             "eos_token": eos,
-            "enable_thinking": thinking,
             "add_generation_prompt": True,
             "raise_exception": _raise,
             "strftime_now": FROZEN_DATE.strftime,
@@ -64,11 +64,17 @@ class ChatTemplate:
             self._template = environment.from_string(source, variables)
         except (jinja2.TemplateError, RecursionError) as error:
             raise _unusable(error) from error
-        question = Message("user", "A question.")
-        self._render([question])
+        self._thinking = thinking
+        question = [Message("user", "A question.")]
+        instructed = [Message("system", "An instruction."), *question]
+        prompt = self._render(question, thinking)
+        has_switch = thinking and prompt != self._render(question, False)
+        # Whether thinking was asked for, and the prompt does nothing to bring it about.
+        self.ignores_thinking = thinking and not has_switch and opened_by(prompt) is None
         try:
-            self._render([Message("system", "An instruction."), question])
-            self.has_system_role = True
+            prompt = self._render(instructed, thinking)
+            # Granite asks for thinking in its own system message, which one of ours would replace.
+            self.has_system_role = not has_switch or prompt != self._render(instructed, False)
         except SkillbenchError:
             self.has_system_role = False
 
@@ -77,9 +83,9 @@ class ChatTemplate:
         if messages[0].role == "system" and not self.has_system_role:
             system, user, *rest = messages
             messages = [Message("user", f"{system.content}\n\n{user.content}"), *rest]
-        return self._render(messages)
+        return self._render(messages, self._thinking)
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def _render(self, messages: Sequence[Message], thinking: bool) -> str:
         texts: dict[str, str] = {}  # by placeholder
         shown = []
         for number, message in enumerate(messages):
@@ -89,13 +95,26 @@ class ChatTemplate:
                 texts[placeholder], content = text, content.replace(text, placeholder, 1)
             shown.append({"role": message.role, "content": content})
         try:
-            layout = self._template.render(messages=shown)
+            layout = self._template.render(
+                messages=shown, enable_thinking=thinking, **other_thinking_switches(thinking)
+            )
         except Exception as error:  # a template is a program, and can fail in any way
             raise _unusable(error) from error
         for each in shown:
             if each["role"] != "assistant" and each["content"].strip() not in layout:
                 raise _unusable(f"it drops or alters the {each['role']} message")
         return re.sub(_PLACEHOLDER.format(r"\d+"), lambda m: texts.get(m[0], m[0]), layout)
+
+
+def other_thinking_switches(thinking: bool) -> dict[str, object]:
+    """What some templates read in place of `enable_thinking`. The rest ignore them."""
+    return {
+        "thinking": thinking,  # Granite 3, Kimi K3
+        "reasoning": thinking,  # Cohere
+        "disable_reasoning": not thinking,  # Muse
+        "thinking_budget": -1 if thinking else 0,  # Seed-OSS, for which -1 is no limit
+        "thinking_mode": "enabled" if thinking else "disabled",  # MiniMax M3
+    }
 
 
 def _unusable(cause: object) -> SkillbenchError:

@@ -95,7 +95,8 @@ def split_thinking(text: str, prompt: str = "", may_be_open: bool = True) -> tup
         thinking, text = f"{thinking}\n{text[: end.start()]}".strip(), text[end.end() :]
     if wrapper := _BEFORE_ANSWER.match(text):
         text = text[wrapper.end() :]
-    if markers or thinking or wrapper:
+    # With thinking off, Kimi K3's template opens the answer, so only its end is here.
+    if markers or thinking or wrapper or "<|close|>response<|sep|>" in text:
         text = _AFTER_ANSWER.sub("", text).lstrip("\n")
     return thinking, text
 

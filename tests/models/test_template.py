@@ -62,3 +62,30 @@ def test_the_date_is_frozen_and_training_tags_render():
 def test_unusable_templates(source):
     with pytest.raises(SkillbenchError, match="chat template can't be used"):
         ChatTemplate(source)
+
+
+@pytest.mark.parametrize(
+    "is_on",
+    [
+        "enable_thinking",
+        "thinking",
+        "reasoning is undefined or reasoning",
+        "not disable_reasoning",
+        "thinking_budget != 0",
+        "thinking_mode == 'enabled'",
+    ],
+)
+def test_thinking_is_switched_by_whatever_name_a_template_reads(is_on):
+    source = EACH.replace("BODY", "{{ m.content }}") + f"[{{{{ 'on' if {is_on} else 'off' }}}}]"
+    off, on = (ChatTemplate(source, thinking=thinking) for thinking in (False, True))
+    assert off.render(CHAT) == "The skill.The task.[off]"
+    assert on.render(CHAT) == "The skill.The task.[on]"
+    assert not on.ignores_thinking
+
+
+def test_a_system_message_does_not_displace_the_request_to_think():
+    default = "{% if messages[0].role != 'system' and thinking %}[Think first.]{% endif %}"
+    source = default + EACH.replace("BODY", "[{{ m.content }}]")
+    assert ChatTemplate(source).render(CHAT) == "[The skill.][The task.]"
+    thinking = ChatTemplate(source, thinking=True)
+    assert thinking.render(CHAT) == "[Think first.][The skill.\n\nThe task.]"

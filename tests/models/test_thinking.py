@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from miniatures import engine_for
 
 import skillbench
-from skillbench.models.decoding import Sampler
+from skillbench.models.sampling import Sampler
 from skillbench.models.template import Message
 from skillbench.models.thinking import ReplyBuffer, split_thinking
 
@@ -67,6 +67,11 @@ def test_each_familys_thinking_is_taken_out(form, thought, answer):
 def test_a_marker_that_the_answer_quotes_stays(answer):
     assert split_thinking(answer) == ("", answer)
     assert split_thinking(f"Hm.</think>{answer}") == ("Hm.", answer)
+
+
+@pytest.mark.quick
+def test_the_end_of_an_answer_that_the_template_opened_is_taken_out():
+    assert split_thinking("Yes.<|close|>response<|sep|><|close|>message<|sep|>") == ("", "Yes.")
 
 
 @pytest.mark.quick

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from miniatures import TOKENS, write_miniature
+from miniatures import TOKENS, engine_for, write_miniature
 
 import skillbench
 from skillbench.models.template import Message
@@ -56,3 +56,16 @@ def test_text_that_continues_a_prompt_holds_no_control_token(byte_pairs):
 
 def test_suppressed_tokens_are_read_from_the_gguf(sentencepiece, byte_pairs):
     assert (sentencepiece.suppressed, byte_pairs.suppressed) == ([5, 70], [])
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("temperature", [0.0, 5.0])
+def test_suppressed_tokens_are_never_sampled(tmp_path, temperature):
+    allowed = {TOKENS.index("<0x61>"), TOKENS.index("<0x62>")}
+    suppressed = sorted(set(range(len(TOKENS))) - allowed)
+    write_miniature("llama", tmp_path / "mini.gguf", suppressed=suppressed)
+    model = skillbench.pin(tmp_path / "mini.gguf", root=tmp_path)
+    with engine_for(model, temperature=temperature, max_tokens=40, min_p=0.0, top_k=0) as engine:
+        reply = engine.complete([Message("user", "Hello.")], seed=0, timeout=60).turn.reply
+    assert len(reply) == 40
+    assert set(reply) <= {"a", "b"}
