@@ -117,7 +117,7 @@ def pin(**arguments: Any) -> None:
     """Choose the default model, and record its exact version.
 
     MODEL is the path of a GGUF, owner/repo/file.gguf on Hugging Face, or one of qwen3.5-4b,
-    qwen3.5-9b, qwen3.8-27b, smollm2-135m and smollm2-360m.
+    qwen3.5-9b, qwen3.8-27b, smollm3-3b, smollm2-1.7b, smollm2-360m and smollm2-135m.
 
     Its hash, the engine's version and its settings go in .bench/lock.toml, so that later runs use
     the same model. A setting given here is stored, and one given to another command applies to

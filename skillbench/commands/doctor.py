@@ -13,6 +13,7 @@ from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.triage import DEFAULT_LAST
 from skillbench.models import sources
 from skillbench.models.lock import Lock
+from skillbench.models.memory import require_memory
 from skillbench.models.pinning import checked_models
 from skillbench.models.probe import engine_version
 from skillbench.project import Project
@@ -126,4 +127,5 @@ def _model(root: Path) -> tuple[Status, str]:
             f"{sources.DEFAULT_MODEL}, or `skillbench pin` chooses another."
         )
     (model,) = checked_models([lock.default or next(iter(lock.models))], {}, root)
+    require_memory(model)
     return "ok", f"{model.name} matches its pin, and loads on {model.backend}."

@@ -8,7 +8,10 @@ Agents see a model as a `chat.Chat`. There are two kinds:
 - `endpoint.Endpoint` asks a server at an `address`, through `client`. `answers` checks that the
   right model read the whole prompt.
 
-For both, `thinking` takes a model's thinking out of its reply.
+`sources` downloads through `hub`. For a model in `recipes`, it then calls `convert`, which calls
+`quantize`. `memory` refuses a model that can't fit.
+
+For both kinds, `thinking` takes a model's thinking out of its reply.
 
 An outside harness calls `proxy` in one of the three `apis`. Its requests go through the same
 `client`, to one of the `providers`.

@@ -23,6 +23,7 @@ from skillbench.activity import activity
 from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
 from skillbench.models.chat import EngineError
+from skillbench.models.memory import require_memory
 from skillbench.models.pinning import Model
 from skillbench.storage import MB
 
@@ -136,6 +137,7 @@ class Context:
 
 def _load(model: Model, batch: int) -> tuple[llama_cpp.llama_model_p, llama_cpp.llama_context_p]:
     """Keys and values are not quantised, since that would change the model under test."""
+    require_memory(model)
     loading = llama_cpp.llama_model_default_params()
     loading.n_gpu_layers = 0 if model.backend.startswith("cpu") else 2**31 - 1
     # On x86, llama.cpp reads a prompt faster from the file's own layout than from a repacked copy,

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from skillbench.activity import activity
 from skillbench.errors import SkillbenchError, explained
 from skillbench.models import sources
+from skillbench.models.hub import DownloadError, DownloadRefused
 from skillbench.models.lock import DEFAULT_CONTEXT, LOCK, Lock, Pin, Settings
 from skillbench.models.probe import ProbeResult, probe
 from skillbench.models.template import ChatTemplate
@@ -27,6 +29,7 @@ class Model:
     backend: str  # such as `cpu-x86_64` or `cuda`
     build: str  # a hash of what else on this machine can change a logit
     chat_template: str
+    bytes_per_token: int  # of memory, for each token of context
 
 
 @explained()
@@ -58,6 +61,7 @@ def pin(
     pinned = _make_pin(name, source, root, settings, old, template_file, update)
     if old and old.sha256 != pinned.pin.sha256:
         log.warning("The weights of %s changed: earlier results are of another model.", name)
+    _warn_if_thinking_is_ignored(pinned)
     _save_pin(pinned, root, default=True)
     return pinned
 
@@ -91,21 +95,28 @@ def checked_models(
     else:
         raise SkillbenchError(f"{root / LOCK} has no `default`. Choose one with --model.")
     unique = {model.name: model for model in models}
-    return [_with_overrides(model, overrides) for model in unique.values()]
+    models = [_with_overrides(model, overrides) for model in unique.values()]
+    for model in models:
+        _warn_if_thinking_is_ignored(model)
+    return models
 
 
 def _pin_default(root: Path) -> Model:
     try:
         return _open(sources.DEFAULT_MODEL, root)
-    except sources.DownloadError as error:
+    except DownloadRefused as refusal:
         log.warning(
-            "No model is pinned, and the default, %s, can't be downloaded. Pinning %s instead: "
-            "it is far weaker and solves few real tasks. %s",
+            "No model is pinned, and the hub refuses the default, %s. Pinning %s instead; "
+            "`skillbench pin` chooses another. %s",
             sources.DEFAULT_MODEL,
-            sources.FALLBACK_MODEL,
-            error,
+            sources.STAND_IN,
+            refusal,
         )
-        return _open(sources.FALLBACK_MODEL, root)
+        return _open(sources.STAND_IN, root)
+    except DownloadError as error:  # it may pass, and a pin is for good
+        raise DownloadError(
+            f"{error} Nothing was pinned: try again, or choose a model with `skillbench pin`."
+        ) from error
 
 
 def _open(model: str, root: Path) -> Model:
@@ -120,7 +131,8 @@ def _open(model: str, root: Path) -> Model:
         return pinned
 
     path = sources.fetch(old.source, old.revision, root).path
-    actual = file_sha256(path)
+    with activity(f"checking the weights of {name}"):
+        actual = file_sha256(path)
     if actual != old.sha256:
         raise SkillbenchError(
             f"The weights of {name} changed: {path} has sha256 {actual[:12]}, but the lock says "
@@ -144,7 +156,9 @@ def _open(model: str, root: Path) -> Model:
             name,
         )
     running = old.model_copy(update={"engine": probed.engine})
-    return Model(name, path, running, probed.backend, probed.build, template)
+    return Model(
+        name, path, running, probed.backend, probed.build, template, probed.bytes_per_token
+    )
 
 
 def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
@@ -174,8 +188,9 @@ def _make_pin(
 ) -> Model:
     """Pin the files as they now are. What the caller doesn't change is kept from the `old` pin."""
     weights = sources.fetch(source, old.revision if old and not update else None, root)
-    sha256 = file_sha256(weights.path)
-    probed = probe(weights.path, sha256)
+    with activity(f"checking the weights of {name}"):
+        sha256 = file_sha256(weights.path)
+        probed = probe(weights.path, sha256)
     template_file = template_file or (old.chat_template_file if old else None)
     template = _chat_template(name, probed, template_file, root)
     context = min(DEFAULT_CONTEXT, probed.trained_context or DEFAULT_CONTEXT)
@@ -190,7 +205,9 @@ def _make_pin(
         chat_template_file=template_file,
         settings=_merge_settings(name, settings, changes),
     )
-    return Model(name, weights.path, pinned, probed.backend, probed.build, template)
+    return Model(
+        name, weights.path, pinned, probed.backend, probed.build, template, probed.bytes_per_token
+    )
 
 
 def _chat_template(name: str, probed: ProbeResult, file: str | None, root: Path) -> str:
@@ -202,6 +219,16 @@ def _chat_template(name: str, probed: ProbeResult, file: str | None, root: Path)
         )
     ChatTemplate(text)  # refuses one that doesn't render
     return text
+
+
+def _warn_if_thinking_is_ignored(model: Model) -> None:
+    """Thinking can always be turned off, since the engine ends it as soon as it starts."""
+    if ChatTemplate(model.chat_template, thinking=model.pin.settings.thinking).ignores_thinking:
+        log.warning(
+            "`thinking` can't make %s think: its chat template has no switch for it that "
+            "skillbench knows. The model thinks only if it starts to by itself.",
+            model.name,
+        )
 
 
 def _merge_settings(name: str, settings: Settings, changes: Mapping[str, object]) -> Settings:

@@ -17,22 +17,29 @@ from pathlib import Path
 import psutil
 
 from skillbench.errors import SkillbenchError
-from skillbench.storage import Stored, cache_dir, digest, file_sha256
+from skillbench.storage import MB, Stored, cache_dir, digest, file_sha256
 from skillbench.text import one_line
 
-_CHILD = """
+_CONTEXT = 256  # llama.cpp's smallest
+_CHILD = f"""
 import json, sys
 import llama_cpp
+from llama_cpp._internals import LlamaContext, LlamaModel
 print("imported", flush=True)
-model = llama_cpp.Llama(sys.argv[1], n_ctx=256, n_batch=32, n_threads=1, verbose=True)
-architecture = model.metadata["general.architecture"]
-print(json.dumps({
-    "engine": "llama-cpp-python " + llama_cpp.__version__,
-    "gpu": bool(llama_cpp.llama_supports_gpu_offload()),
-    "system": llama_cpp.llama_print_system_info().decode(),
-    "trained_context": int(model.metadata.get(architecture + ".context_length", 0)),
-    "chat_template": model.metadata.get("tokenizer.chat_template"),
-}))
+llama_cpp.llama_backend_init()
+loading = llama_cpp.llama_model_default_params()
+loading.n_gpu_layers, loading.use_extra_bufts = 0, False  # so that the weights are only mapped
+model = LlamaModel(path_model=sys.argv[1], params=loading)
+running = llama_cpp.llama_context_default_params()
+running.n_ctx, running.n_batch, running.n_ubatch, running.n_threads = {_CONTEXT}, 32, 32, 1
+context = LlamaContext(model=model, params=running)
+print(json.dumps(dict(
+    engine="llama-cpp-python " + llama_cpp.__version__,
+    gpu=bool(llama_cpp.llama_supports_gpu_offload()),
+    system=llama_cpp.llama_print_system_info().decode(),
+    trained_context=model.n_ctx_train(),
+    chat_template=model.metadata().get("tokenizer.chat_template"),
+)))
 """
 _REBUILD = (
     "Build it for this machine: pip install --force-reinstall --no-cache-dir "
@@ -47,6 +54,7 @@ class ProbeResult(Stored):
     backend: str  # such as `cpu-x86_64` or `cuda`
     build: str  # see `_build_sha256`
     trained_context: int
+    bytes_per_token: int  # of memory, for each token of context
     chat_template: str | None
     boot: str | None  # with a GPU, the result holds only until a restart, which may swap it
 
@@ -91,11 +99,14 @@ def _load_in_child(path: Path) -> ProbeResult:
         names = re.findall(r"(\w+) : ", found["system"])
         backend = next((name.lower() for name in names if name not in ("CPU", "BLAS")), "gpu")
     gpus = re.findall(r"using device \S+ \((.*?)\) [(-]", done.stderr)
+    # Only llama.cpp knows which layers of an architecture keep keys and values, and how many.
+    caches = re.findall(r"KV buffer size = +([\d.]+) MiB", done.stderr)
     return ProbeResult(
         engine=found["engine"],
         backend=backend,
         build=_build_sha256(found["system"], gpus),
         trained_context=found["trained_context"],
+        bytes_per_token=int(sum(map(float, caches)) * MB / _CONTEXT),
         chat_template=found["chat_template"],
         boot=_this_boot() if found["gpu"] else None,
     )

@@ -1,5 +1,6 @@
 """Where a proxy gets its answers: a `llama-server` that we start, or the user's endpoint."""
 
+import json
 import os
 import platform
 import re
@@ -11,7 +12,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,10 @@ from skillbench.models.apis import SYSTEM_ROLES, Prompt
 from skillbench.models.chat import EngineError
 from skillbench.models.client import ApiClient, Upstream
 from skillbench.models.endpoint import Endpoint
+from skillbench.models.memory import require_memory
 from skillbench.models.pinning import Model
 from skillbench.models.proxy import HOST
+from skillbench.models.template import other_thinking_switches
 from skillbench.text import one_line
 from skillbench.workspace.temporary import temporary_folder
 
@@ -129,6 +132,7 @@ class LlamaServer:
 @contextmanager
 def _start_server(llama: LlamaInstallation, model: Model, seed: int) -> Iterator[LlamaServer]:
     """Run it until the block ends. Raises `EngineError` if it can't load the model."""
+    require_memory(replace(model, backend=llama.backend))
     with socket.create_server((HOST, 0)) as free:
         port = free.getsockname()[1]
     key = secrets.token_hex(16)  # so that only the proxy can call it
@@ -190,6 +194,7 @@ def _flags(model: Model, seed: int, backend: str) -> dict[str, object]:
         "min-p": settings.min_p,
         "reasoning": "on" if settings.thinking else "off",
         "reasoning-budget": settings.thinking_tokens,
+        "chat-template-kwargs": json.dumps(other_thinking_switches(settings.thinking)),
     }
 
 

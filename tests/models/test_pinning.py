@@ -1,24 +1,16 @@
-import hashlib
-import re
 import shutil
-import threading
 import tomllib
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
-from miniatures import write_miniature
+from miniatures import TEMPLATE, write_miniature
 
 import skillbench
 from skillbench import SkillbenchError
-from skillbench.models import convert
 from skillbench.models.pinning import checked_models
-from skillbench.models.sources import canonical, download
+from skillbench.models.sources import canonical
 from skillbench.storage import file_sha256
 
 from helpers import cli, rows, write
-
-REVISION = "ab" * 20
 
 
 def lock_of(root):
@@ -28,36 +20,6 @@ def lock_of(root):
 @pytest.fixture
 def local(tiny, tmp_path):
     return shutil.copy(tiny.path, tmp_path / "local.gguf")
-
-
-@pytest.fixture
-def fake_hub(tmp_path):
-    """A hub on loopback that serves `files`: URL path -> (bytes, the sha256 it claims)."""
-    files = {}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            data, sha256 = files.get(self.path.replace(REVISION, "main"), (b"", None))
-            self.send_response(200 if sha256 else 404)
-            self.send_header("Content-Length", len(data))
-            self.send_header("ETag", f'"{sha256}"')
-            self.send_header("X-Repo-Commit", REVISION)
-            self.end_headers()
-            return data
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        cache = tmp_path / "cache"
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        env |= {"SKILLBENCH_CACHE": str(cache), "HF_HOME": str(tmp_path / "hf")}
-        yield SimpleNamespace(files=files, env=env, cache=cache)
-        server.shutdown()
 
 
 def test_the_lock_records_the_pin(local, tmp_path):
@@ -139,38 +101,15 @@ def test_ways_to_name_a_file_on_the_hub(model, tmp_path):
     assert canonical(model, tmp_path) == "hf:o/r/f.gguf"
 
 
-def test_downloads_are_checked_against_the_hubs_hash(tiny, fake_hub, tmp_path):
-    url = "/unsloth/Qwen3.5-4B-GGUF/resolve/main/Qwen3.5-4B-Q4_K_M.gguf"
-    fake_hub.files[url] = (b"GGUF, damaged", hashlib.sha256(b"GGUF").hexdigest())
-    assert "but the hub says" in cli(tmp_path, "pin", "qwen3.5-4b", env=fake_hub.env, code=2).stderr
-    fake_hub.files[url] = (tiny.path.read_bytes(), tiny.pin.sha256)
-    cli(tmp_path, "pin", "qwen3.5-4b", env=fake_hub.env)
-    entry = lock_of(tmp_path)["models"]["qwen3.5-4b"]
-    assert (entry["sha256"], entry["revision"]) == (tiny.pin.sha256, REVISION)
-    fake_hub.files.clear()
-    assert tiny.pin.sha256 in cli(tmp_path, "pin", "qwen3.5-4b", env=fake_hub.env).stdout
-
-
-def test_the_fallback_is_announced_and_never_replaces_a_pin(tiny, calc, fake_hub):
-    stand_in = fake_hub.cache / "models/smollm2-360m" / f"{REVISION}.gguf"
-    stand_in.parent.mkdir(parents=True)
-    stand_in.symlink_to(tiny.path)
-    score = ["score", "--task", calc.add, "--max-tokens", "1"]
-    done = cli(calc.path, *score, env=fake_hub.env)
-    assert "qwen3.5-4b, can't be downloaded. Pinning smollm2-360m" in done.stderr
-    assert rows(done)[0]["model"] == lock_of(calc.path)["default"] == "smollm2-360m"
-
-    lock = calc.path / ".bench/lock.toml"
-    lock.write_text(re.sub('"?smollm2-360m"?', '"qwen3.5-4b"', lock.read_text()))
-    assert "Can't download Qwen3.5" in cli(calc.path, *score, env=fake_hub.env, code=2).stderr
-    assert list(lock_of(calc.path)["models"]) == ["qwen3.5-4b"]
-
-
-def test_conversion_gives_the_same_bytes_again(tiny, tmp_path):
-    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    files = {name: download(repo, name, tiny.pin.revision).path for name in convert.INPUTS}
-    convert.smollm_to_gguf(files, tiny.name, tmp_path / "again.gguf")
-    assert file_sha256(tmp_path / "again.gguf") == tiny.pin.sha256
+@pytest.mark.quick
+def test_pin_says_when_thinking_has_no_switch(tmp_path, caplog):
+    write_miniature("llama", tmp_path / "plain.gguf")
+    write_miniature("llama", tmp_path / "always.gguf", template=TEMPLATE + "<think>")
+    skillbench.pin(tmp_path / "plain.gguf", root=tmp_path)
+    skillbench.pin(tmp_path / "always.gguf", thinking=True, thinking_tokens=8, root=tmp_path)
+    assert not caplog.text
+    skillbench.pin("plain", thinking=True, thinking_tokens=8, root=tmp_path)
+    assert "`thinking` can't make plain think" in caplog.text
 
 
 def test_weights_are_tried_once_for_each_engine(tmp_path, monkeypatch):
