@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Import = ast.Import | ast.ImportFrom
 
 # Parsing other people's code can warn, as of a bad escape. This silences only those warnings.
 _FILENAME = "<skillbench>"

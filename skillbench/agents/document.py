@@ -23,7 +23,7 @@ class Document:
         endings = re.findall(r"\r\n|\r|\n", text)
         self._endings: dict[int | None, str] = dict(enumerate(endings))  # by original line
         self._newline = Counter(endings or ["\n"]).most_common(1)[0][0]
-        self._lacks_final_newline = bool(text) and not text.endswith(("\n", "\r"))
+        self.has_final_newline = not text or text.endswith(("\n", "\r"))
         self.lines = split_lines(text)
         # Each line's number in the original, or None for a new line.
         self.origins: list[int | None] = list(range(len(self.lines)))
@@ -33,9 +33,18 @@ class Document:
     def text(self) -> str:
         return "".join(line + "\n" for line in self.lines)
 
-    @property
-    def is_shown_whole(self) -> bool:
-        return len(self.shown) >= self.original.count("\n")
+    def reopened(self, data: bytes) -> "Document":
+        """A later version of this file. The model knows the lines that it saw or wrote."""
+        later = Document(data)
+        unseen = {
+            number
+            for tag, start, stop, first, _ in opcodes(self.lines, later.lines)
+            if tag == "equal"
+            for number, own in enumerate(range(start, stop), first)
+            if not self.is_shown(range(own, own + 1))
+        }
+        later.shown = set(range(len(later.lines))) - unseen
+        return later
 
     def is_shown(self, span: range) -> bool:
         """Whether the model saw, or wrote, any of these lines."""
@@ -59,7 +68,7 @@ class Document:
 
     def encode(self) -> bytes:
         endings = [self._endings.get(origin, self._newline) for origin in self.origins]
-        if self._lacks_final_newline and endings:
+        if endings and not self.has_final_newline:
             endings[-1] = ""
         text = "".join(line + ending for line, ending in zip(self.lines, endings, strict=True))
         return text.encode(self._encoding, "backslashreplace")

@@ -2,12 +2,14 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 
 from miners import inline
 from miners.languages import language_of
 from miners.layout import Role
 from miners.tree import Blob, Changes
-from skillbench.agents.edit.replies import CodeBlock, Edit, EditError
+from skillbench.agents.edit.draft import Draft
+from skillbench.agents.edit.replies import UNREADABLE, CodeBlock, Edit, EditError
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import fenced
@@ -29,9 +31,16 @@ def request_for_a_test(task: MinedTask, trees: Trees) -> str:
 
 def as_test_file(edits: Sequence[Edit], task: MinedTask, trees: Trees) -> Changes:
     """Save the reply's code block that is most like a test. The others may quote the source."""
-    blocks = ["\n".join(edit.lines) + "\n" for edit in edits if isinstance(edit, CodeBlock)]
+    blocks = [edit.text for edit in edits if isinstance(edit, CodeBlock)]
+    if patches := [edit for edit in edits if not isinstance(edit, CodeBlock)]:
+        draft = Draft(trees.visible, {}, [_new_path(_neighbour(task, trees))])
+        with suppress(EditError) if blocks else nullcontext():
+            draft.patch(patches)
+            # Beside a block, a patch that adds no file is an unwanted fix for the source.
+            if not blocks or draft.changes.keys() - trees.visible.keys():
+                return draft.changes
     if not blocks:
-        raise EditError("unreadable edit", "The reply holds no code block.")
+        raise EditError(UNREADABLE, "The reply holds no code block.")
     code = max(reversed(blocks), key=lambda text: sum(map(text.lower().count, ("test", "assert"))))
     neighbour = _neighbour(task, trees)
     if _is_inline(neighbour, trees):

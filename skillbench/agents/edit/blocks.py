@@ -1,0 +1,190 @@
+"""Tell what a block of code is: a whole file, a quotation, or new lines for some old ones."""
+
+import ast
+import builtins
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from difflib import SequenceMatcher
+
+from skillbench.agents.document import Document, indent_of, reindent
+from skillbench.agents.edit.docstrings import docstring_lines
+from skillbench.agents.edit.matching import places
+from skillbench.agents.edit.replies import CodeBlock, Replacement
+from skillbench.diffs import opcodes
+from skillbench.outline import (
+    Import,
+    body_of,
+    bound_names,
+    decorators,
+    definitions,
+    undefined_names,
+)
+
+MAX_FRAGMENT = 200  # lines in a block that is placed by its likeness to the code
+
+# `...`, or a comment such as `// ... rest unchanged`
+_ELISION = re.compile(
+    r"\s*(\.\.\.,?\s*$|(\.\.\.\s*)?(#|//|/\*|\{/\*|<!--)\s*[(\[]?(\.\.\.|…"
+    r"|(the )?(rest|remainder) of|(other|existing|remaining) \w+.*(unchanged|same|here|\.\.\.)))",
+    re.IGNORECASE,
+)
+
+
+def is_elision(line: str) -> bool:
+    return bool(_ELISION.match(line))
+
+
+def filled_in(document: Document, span: range, lines: Sequence[str]) -> list[str]:
+    """`lines`, a new version of `span`, with the old lines that they elide or could not know."""
+    old, result = document.lines[span.start : span.stop], []
+    known = set(map(str.strip, old))
+    docstrings = docstring_lines(document.original)
+    for tag, start, stop, first, last in opcodes(old, lines, autojunk=False):
+        new = [line for line in lines[first:last] if line.strip()]
+        lost = [
+            range(n, n + 1)
+            for n in span[start:stop]
+            if document.lines[n].strip() and document.origins[n] not in docstrings
+        ]
+        is_elided = len(new) == 1 and is_elision(new[0]) and new[0].strip() not in known
+        is_unseen = not new and not any(map(document.is_shown, lost))
+        keeps = tag != "equal" and lost and (is_elided or is_unseen)
+        result += old[start:stop] if keeps else lines[first:last]
+    return result
+
+
+def is_in(block: CodeBlock, documents: Collection[Document]) -> bool:
+    """Whether the files have this code, exactly or apart from its indent."""
+    found = places(documents, Replacement(None, block.lines, block.lines))
+    shape = _shape(block.lines)
+    return any(_shape([place.document.lines[n] for n in place.matched]) == shape for place in found)
+
+
+def _shape(lines: list[str]) -> list[int]:
+    depths = [len(indent_of(line)) for line in lines if line.strip()]
+    return [depth - depths[0] for depth in depths]
+
+
+# Whole files
+
+
+def is_whole_text(lines: list[str], old_lines: list[str]) -> bool:
+    """Whether `lines` are a new version of the whole file, going by the text alone."""
+    old, new = ([line.strip() for line in x if re.search(r"\w", line)] for x in (old_lines, lines))
+    if any(map(is_elision, set(lines) - set(old_lines))):
+        return False
+    steps = opcodes(old, new, autojunk=False)
+    shrinks = [stop - start > last - first for _, start, stop, first, last in steps]
+    if not any(shrinks):
+        return _likeness(old, new) >= 0.5 or _resembles(old[:20], new[:20])
+    kept = sum(stop - start for tag, start, stop, _, _ in steps if tag == "equal")
+    return (
+        not (shrinks[0] or shrinks[-1])
+        and 2 * kept > len(old)
+        and _count_paragraphs(lines) >= _count_paragraphs(old_lines)
+    )
+
+
+def is_whole_module(new: str, document: Document) -> bool:
+    """Whether `new` can stand in for a Python module, and is no part of it or example."""
+    old, given = document.text, set(map(str.strip, new.split("\n")))
+    unseen = set(range(len(document.lines))) - {*document.shown, *docstring_lines(old)}
+    new_body, old_body = (_without_docstring(body_of(text)) for text in (new, old))
+    if not (new_body and old_body) or any(document.lines[n].strip() not in given for n in unseen):
+        return False
+    old_code = set(map(ast.unparse, old_body))
+    added = set(map(ast.unparse, new_body)) - old_code
+    # What it lacks was deleted only if it copies other code that it does not change.
+    is_a_copy = any(ast.unparse(n) in old_code for n in new_body if not isinstance(n, Import))
+    new_rest, old_rest = (sum(not bound_names(n) for n in body) for body in (new_body, old_body))
+    lost_exports = _imported_names(old) - _imported_names(new) - _names_in(old_body)
+    return (
+        _outline(new) >= _outline(old)
+        and _imported_names(new).isdisjoint(defined_names(old))
+        and (is_a_copy or not (lost_exports or new_rest < old_rest))
+        and type(new_body[-1]) is type(old_body[-1])
+        and 2 * len(new_body) > len(old_body)
+        and not any(code.startswith(("print(", "assert ", "def test_")) for code in added)
+        and not any(map(is_elision, given - set(map(str.strip, document.lines))))
+        and new.count("...") <= old.count("...")
+        and undefined_names(new) <= undefined_names(old) | set(dir(builtins))
+    )
+
+
+def _outline(text: str) -> Counter[str]:
+    """How often a module and its classes define each name. Handlers differ in their decorators."""
+    classes = [found for found in definitions(text) if found.is_class]
+    scopes = [("", body_of(text)), *((found.name, found.node.body) for found in classes)]
+    return Counter(
+        f"{owner}.{name} {decorators(node) if name == '_' else ''}"
+        for owner, body in scopes
+        for node in body
+        for name in ([] if isinstance(node, Import) else bound_names(node))
+    )
+
+
+def defined_names(text: str) -> set[str]:
+    """What a Python module defines at its top level, apart from imports and tests."""
+    body = [node for node in body_of(text) if not isinstance(node, Import)]
+    names = {name for node in body for name in bound_names(node)}
+    return {name for name in names if not name.startswith(("test_", "Test"))}
+
+
+def _imported_names(text: str) -> set[str]:
+    imports = [node for node in body_of(text) if isinstance(node, Import)]
+    return {name for node in imports for name in bound_names(node)}
+
+
+def _names_in(body: list[ast.stmt]) -> set[str]:
+    return {node.id for top in body for node in ast.walk(top) if isinstance(node, ast.Name)}
+
+
+def _without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
+    return [n for n in body if not (isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))]
+
+
+def _count_paragraphs(lines: list[str]) -> int:
+    return len(re.split(r"\n\s*\n", "\n".join(lines).strip()))
+
+
+# Fragments
+
+
+def as_replacement(
+    block: CodeBlock, before: CodeBlock | None, documents: Collection[Document]
+) -> Replacement | None:
+    """What `block` replaces: a quotation `before` it, or lines that start and end as it does."""
+    new = block.text.strip("\n").split("\n")
+    if len(new) > MAX_FRAGMENT or any(map(is_elision, new)):
+        return None
+    if before and is_in(before, documents) and _resembles(before.lines, new):
+        return Replacement(block.path, before.lines, block.lines)
+    stripped = [line.strip() for line in new]
+    options = [
+        document.lines[start : end + 1]
+        for document in documents
+        for start, first in enumerate(document.lines)
+        if first.strip() == stripped[0] and document.is_shown(range(start, start + 1))
+        for end in range(start + 1, min(start + 2 * len(new), len(document.lines)))
+        if document.lines[end].strip() == stripped[-1]
+    ]
+    old = max(options, key=lambda lines: _likeness(lines, new), default=[])
+    is_likely = re.search(r"\w", stripped[0]) and _likeness(old, new) > 0.5
+    if not is_likely:
+        return None
+    indents = indent_of(new[0]), indent_of(old[0])
+    return Replacement(block.path, old, [reindent(line, *indents) for line in new])
+
+
+def _likeness(old: list[str], new: list[str]) -> float:
+    """The share of their lines that they have in common."""
+    steps = opcodes([x.strip() for x in old], [x.strip() for x in new], autojunk=False)
+    same = sum(stop - start for tag, start, stop, _, _ in steps if tag == "equal")
+    return 2 * same / max(len(old) + len(new), 1)
+
+
+def _resembles(old: list[str], new: list[str]) -> bool:
+    """Whether half of their words and signs are the same."""
+    words = (re.findall(r"\w+|\S", "\n".join(lines))[:1000] for lines in (old, new))
+    return SequenceMatcher(None, *words, autojunk=False).ratio() >= 0.5
