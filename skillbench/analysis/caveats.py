@@ -10,6 +10,7 @@ from skillbench.analysis.arms import TASK, ArmTrials, Match, failure_modes, task
 from skillbench.analysis.behaviour import pickups
 from skillbench.analysis.doubts import is_error, is_partly_tested, is_suspect
 from skillbench.analysis.load import GRADED, superseded
+from skillbench.analysis.mix import plural
 from skillbench.analysis.verdicts import BitsPair, Pair
 from skillbench.runs.options import CONTROLS
 from skillbench.text import count, some
@@ -57,11 +58,21 @@ def caveats(
     yield from _on_unloaded_skills(arms)
     yield from _on_grading(trials)
     yield from _on_suspect_passes(arms)
+    yield from _on_disagreements(pairs)
     if any("edit" in arm.setup["agent"].split("+") and arm.setup["skills"] for arm in arms):
         yield Remark(
             "The `edit` agent has no tools, so it can't show what a skill about process does, "
             "such as planning, running tests or searching the code. `--agent tools` can."
         )
+
+
+def _on_disagreements(pairs: Sequence[Pair]) -> Iterator[str]:
+    for pair in pairs:
+        if parts := [f"{x:+.1f} on {plural(sort)}" for sort, x in pair.disagreement.items()]:
+            yield (
+                f"The sorts of task disagree about {pair.arm} against {pair.against}: "
+                f"{', '.join(parts)}. The verdict holds only for this mix."
+            )
 
 
 def _on_errors(trials: pd.DataFrame) -> Iterator[str]:

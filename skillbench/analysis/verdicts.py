@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from skillbench.analysis.arms import ArmTrials, Match, what_differs
@@ -18,7 +18,7 @@ from skillbench.analysis.metrics import (
     compare_pairs,
     share_of,
 )
-from skillbench.analysis.mix import mix_text, plural
+from skillbench.analysis.mix import mix_text
 from skillbench.analysis.statistics import SIGNIFICANCE
 from skillbench.text import count
 
@@ -55,6 +55,7 @@ class Pair(MetricPair):
     summary: str = ""
     mix: dict[str, int]  # the `tasks`, by their sort
     sittings: int = 1  # after each of which there could have been a verdict
+    disagreement: dict[str, float] = field(default_factory=dict)  # each sort's difference, if so
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,23 +134,20 @@ def _on_passes(match: Match, pair: Pair, honest: Pair) -> Iterator[str]:
 
 def _score_verdicts(matches: Sequence[Match]) -> list[Pair]:
     paired = [PairedTasks(SCORE, arm, base) for arm, base in matches]
-    pairs = []
-    for figures, scores in zip(compare_pairs(paired), paired, strict=True):
-        pair = _score_verdict(figures, scores, share_of(paired))
-        pairs.append(replace(pair, summary=" ".join([pair.summary, *_on_sorts(scores)])))
-    return pairs
+    return [
+        _score_verdict(figures, scores, share_of(paired))
+        for figures, scores in zip(compare_pairs(paired), paired, strict=True)
+    ]
 
 
-def _on_sorts(scores: PairedTasks) -> Iterator[str]:
+def _disagreement(scores: PairedTasks) -> dict[str, float]:
     """Sorts of task clearly disagree if some two of their intervals have no point in common."""
     if len(scores.mix) < 2 or len(scores.possible) > 1:  # unknown scores could explain it
-        return
+        return {}
     sorts = scores.by_sort
     intervals = (each.interval(each.p_value < SIGNIFICANCE) for each in sorts.values())
     lows, highs = zip(*filter(None, intervals), strict=True)
-    if max(lows) > min(highs):
-        parts = ", ".join(f"{each.mean:+.1f} on {plural(sort)}" for sort, each in sorts.items())
-        yield f"The sorts of task disagree: {parts}."
+    return {sort: each.mean for sort, each in sorts.items()} if max(lows) > min(highs) else {}
 
 
 def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pair:
@@ -164,6 +162,7 @@ def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pa
         pair,
         detectable=scores.detectable(alpha),
         sittings=len(scores.looks) or 1,
+        disagreement=_disagreement(scores),
         token_growth=tokens.growth,
         time_growth=PairedTasks(SECONDS, arm, base).growth,
         habits=tool_sequence_changes(arm, base),

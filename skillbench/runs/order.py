@@ -6,8 +6,7 @@ favour no arm, which keeps the paired test valid, and a rerun or a resumed run t
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
@@ -25,8 +24,7 @@ def sort_of(task: Task) -> Sort:
     return "mutant" if task.miner == "mutate" else "commit" if task.miner else "written"
 
 
-@dataclass(frozen=True)
-class _Credit:
+class _Credit(NamedTuple):
     """How many more commits the results so far have earned. A pass never lowers it."""
 
     from_commits: float = FIRST_COMMITS
@@ -38,16 +36,15 @@ class _Credit:
         return self.from_commits + max(self.from_mutants, 0) >= 1
 
     def after(self, tasks: Iterable[Task], pass_rate: PassRate) -> "_Credit":
-        credit = self
+        from_commits, from_mutants, passed = self
         for task in tasks:
             rate = pass_rate(task) or 0
             if sort_of(task) == "mutant":
-                credit = replace(credit, from_mutants=credit.from_mutants + rate - TOO_EASY)
+                from_mutants += rate - TOO_EASY
             else:
-                passed = credit.commits_passed + rate
-                left = min(credit.from_commits - 1 + EARNED * rate, MAX_SAVED + passed / 2)
-                credit = replace(credit, from_commits=left, commits_passed=passed)
-        return credit
+                passed += rate
+                from_commits = min(from_commits - 1 + EARNED * rate, MAX_SAVED + passed / 2)
+        return _Credit(from_commits, from_mutants, passed)
 
 
 def in_order(

@@ -216,8 +216,9 @@ class _TrialQueue:
         self._left[task.id] -= 1
         if not self._left[task.id]:
             del self._left[task.id]
-            self._budget.finish(sort_of(task), took_time=task.id in self._took_time)
-            self._progress.finish(task.id, self._forecast() if self._took_time else None)
+            took_time = task.id in self._took_time
+            self._budget.finish(sort_of(task), took_time)
+            self._progress.finish(task.id, self._forecast() if took_time else None)
 
     def _forecast(self) -> Forecast | None:
         """Supposing that each sort of task goes on passing as often as it has."""

@@ -58,7 +58,7 @@ def test_the_columns_keep_their_order(tmp_path):
     assert " ".join(result.to_frame("pairs")) == (
         "arm against tasks clusters wins losses ties difference low high p_value p_adjusted "
         "detectable tasks_needed token_growth time_growth differs_in habits verdict summary "
-        "mix sittings"
+        "mix sittings disagreement"
     )
 
 

@@ -152,11 +152,12 @@ def test_mutants_are_clustered_by_function_and_named_in_the_verdict(pair):
 
 
 @pytest.mark.parametrize(("on_commits", "is_said"), [([0] * 10, True), ([100] * 9 + [0], False)])
-def test_commits_and_mutants_that_clearly_disagree_are_named(pair, on_commits, is_said):
+def test_commits_and_mutants_that_clearly_disagree_are_named(tmp_path, on_commits, is_said):
     miner = {"miner": lambda arm, task, _: "replay" if task < 10 else "mutate"}
-    found = pair([100] * 10 + [0] * 60, on_commits + [100, 0, 0, 0] * 15, **miner)
-    assert found.summary.endswith("disagree: +25.0 on mutants, -100.0 on commits.") == is_said
-    assert ("disagree" in found.summary) == is_said
+    scores = {"none": [100] * 10 + [0] * 60, "a": on_commits + [100, 0, 0, 0] * 15}
+    result = compare(run(tmp_path / "a.csv", scores, **miner))
+    assert ("+25.0 on mutants, -100.0 on commits" in " ".join(result.warnings)) == is_said
+    assert bool(result.pairs[0].disagreement) == is_said
 
 
 def test_the_models_of_a_run_meet_each_other(tmp_path):

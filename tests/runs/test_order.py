@@ -6,10 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+import skillbench
 from skillbench.runs.budget import Budget, Forecast
 from skillbench.runs.order import in_order, sort_of
+from skillbench.tasks.suite import Suite
+from skillbench.tasks.task import Mutation
 
-pytestmark = pytest.mark.quick
+from helpers import column, rows
 
 WRITTEN = [SimpleNamespace(id="w", miner="", cluster="")]
 COMMITS = [SimpleNamespace(id=f"c{n}", miner="replay", cluster=f"c{n}") for n in range(30)]
@@ -23,6 +26,7 @@ def commits_among_first_60(commit_rates, mutant_rate):
     return [task.id for task in islice(order, 60) if sort_of(task) == "commit"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("commit_rates", "mutant_rate", "commits"),
     [
@@ -37,6 +41,7 @@ def test_commits_run_while_some_pass(commit_rates, mutant_rate, commits):
     assert commits_among_first_60(commit_rates, mutant_rate) == [t.id for t in COMMITS[:commits]]
 
 
+@pytest.mark.quick
 def test_every_function_has_a_mutant_before_any_has_two():
     order = list(in_order(MUTANTS, lambda _: 0))
     assert len({task.cluster for task in order[:80]}) == 80
@@ -44,6 +49,7 @@ def test_every_function_has_a_mutant_before_any_has_two():
     assert list(in_order(MUTANTS[::-1], lambda _: 1)) == order
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("seed", range(20))
 def test_the_order_is_the_same_however_late_the_results_come(seed):
     chance = random.Random(seed)
@@ -63,6 +69,7 @@ def test_the_order_is_the_same_however_late_the_results_come(seed):
     assert started == expected
 
 
+@pytest.mark.quick
 def test_the_forecast_times_each_sort_and_not_the_loading_or_the_cache():
     now = [0]
     budget = Budget(600, lambda: now[0])
@@ -75,3 +82,28 @@ def test_the_forecast_times_each_sort_and_not_the_loading_or_the_cache():
     assert budget.forecast(["commit", *["mutant"] * 99]) == Forecast(14, 340)
     now[0] = 570
     assert (budget.has_room(["commit"]), budget.has_room(["mutant"])) == (False, True)
+
+
+def test_a_run_turns_to_mutants_and_resumes_in_the_same_order(calc):
+    suite = Suite(calc.path / ".bench/tasks")
+    add, head = suite.get(calc.add), suite.get(calc.sign).commit
+    place = {"path": "src/calc/__init__.py", "start": 1, "stop": 2, "function": "add"}
+    fault = Mutation(**place, lines=["    return a - b"], operator="arithmetic")
+    origin = add.origin.model_copy(update={"commit": head, "parent": head, "mutation": fault})
+    suite.save(add.model_copy(update={"id": "a-mutant", "origin": origin, "start_sha256": None}))
+    suite.save(add.model_copy(update={"id": "large", "size": 99}))
+    expected = [calc.add, calc.sign, "a-mutant", "large"]
+    given = {"root": calc.path, "agents": ["noop"], "tasks": sorted(expected)}
+
+    path = skillbench.score(**given, budget=0.01)
+    skillbench.baseline(path, root=calc.path)
+    found = rows(skillbench.score(root=calc.path, resume=path))
+    assert [row["task_id"] for row in found] == expected
+    assert (found[2]["miner"], found[2]["cluster"]) == ("mutate", "src/calc/__init__.py::add")
+    again = rows(skillbench.score(**given))
+    assert column(again, "task_id", "sitting") == column(found, "task_id", "sitting")
+    assert found[0]["sitting"] < found[1]["sitting"] == found[3]["sitting"]
+
+    baseline = calc.path / ".bench/baseline.json"
+    gated = skillbench.score(**given, baseline=baseline)
+    assert (len(rows(gated)), skillbench.gate(gated, root=calc.path).status) == (1, "passed")

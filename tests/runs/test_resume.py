@@ -49,3 +49,13 @@ def test_a_huge_cell_is_refused(unfinished, tmp_path, old, new):
     unfinished.write_text(edited)
     assert "has been edited" in cli(tmp_path, "score", "--resume", unfinished, code=2).stderr
     assert unfinished.read_text() == edited
+
+
+@pytest.mark.parametrize(("outcome", "sittings"), [("failed", 2), ("error", 1)])
+def test_mending_an_error_is_no_new_sitting(tmp_path, outcome, sittings):
+    task(tmp_path)
+    path = skillbench.score(root=tmp_path, agents=["noop"], repeats=2)
+    header, first, second = path.read_text().splitlines(keepends=True)
+    path.write_text(header + first + second.replace(",failed,", ",error,") * (outcome == "error"))
+    found = rows(skillbench.score(root=tmp_path, resume=path, no_cache=True))
+    assert (len(found), len(set(column(found, "sitting")))) == (2, sittings)

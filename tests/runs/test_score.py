@@ -96,6 +96,7 @@ def test_an_interrupted_run_resumes(calc, sent, code):
         file.write("fix-torn,no")  # as a power cut might leave it
     finished = rows(cli(calc.path, "score", "--resume", paths[0]))
     assert finished[: len(kept)] == kept
+    assert len(set(column(finished, "sitting"))) == 1
     assert len(set(column(finished, "task_id", "arm"))) == len(finished) == 4
 
 
