@@ -438,7 +438,7 @@ def resumed(
 
 
 @main.command()
-@click.option("--runs", default=2000, show_default=True, help="A fifth as many with an effect.")
+@click.option("--runs", default=1000, show_default=True, help="A fifth as many with an effect.")
 def resuming(runs: int) -> None:
     """The real order and the real test, for a user who resumes until there is a verdict."""
     strong = Population(4)

@@ -206,11 +206,11 @@ class Differences:
         """The weight of each added cluster, from 1 down to 0.
 
         Many partial changes, as repeats give, make an interval wide enough for a rare large one
-        without it. Whole changes don't count, since those are the rare ones, and may be too few.
+        without it. Ties don't count, nor do whole changes, which are the ones that may be too few.
         """
-        is_partial = 1 - np.abs(self.sums / self.sizes) / self.span
-        spread = np.square(self._residuals / self._typical_size / self.span) @ is_partial
-        return math.exp(-spread)
+        how_partial = 1 - np.abs(self.sums / self.sizes) / self.span
+        spreads = np.minimum(np.abs(self._residuals), np.abs(self.sums))
+        return math.exp(-np.square(spreads / self._typical_size / self.span) @ how_partial)
 
     def _t(self, freedom: float) -> float:
         return float(scipy.special.stdtrit(freedom, 1 - self.miss_rate / 2))
