@@ -42,7 +42,12 @@ def _score_options(
             otherwise="edit for mined tasks, tools for hand-written ones",
         ),
         option("--repeats K", "Trials of each task in each arm.", type=int, otherwise=repeats),
-        option("--budget TIME", "Start only what should fit: 90s, 1h or none.", default=budget),
+        option(
+            "--budget TIME",
+            "Start only what should fit: 90s, 1h or none.",
+            default=budget,
+            otherwise="30m, or none with --baseline" if budget == "auto" else None,
+        ),
         option("--resume CSV", "Finish this run: do the trials that are missing or were errors."),
         Heading("Choosing tasks"),
         option(
@@ -91,7 +96,7 @@ def _score_options(
 @command(
     "score",
     *_score_options(
-        repeats="6 for `edit` on a local model that samples, else 1", variants=0, budget="30m"
+        repeats="6 for `edit` on a local model that samples, else 1", variants=0, budget="auto"
     ),
     examples={
         "Does this skill help?": "skillbench score --skill skills/tdd",

@@ -59,7 +59,7 @@ def score(
     repair: bool | None = None,
     max_steps: int | None = None,
     python: str | None = None,
-    budget: float | str | None = "30m",
+    budget: float | str | None = "auto",
     resume: StrPath | None = None,
     scheduler: str | None = None,
     out: StrPath | None = None,
@@ -69,14 +69,17 @@ def score(
     root: StrPath = ".",
     **settings: float | bool | str | None,
 ) -> Path:
-    """Run every arm on the suite's tasks, smallest first, and return the path of the CSV.
+    """Run every arm on the suite's tasks, and return the path of the CSV.
 
-    `budget` is seconds, text such as "30m", or None for no limit. `settings` override the pins
-    for this run: see `pin`. `root` is the folder that holds `.bench/`. With `resume`, arguments
-    left out are taken from that run, and any that would change it are refused. `scheduler` is
-    the address of a Dask scheduler, whose workers then run the trials.
+    `budget` is seconds, text such as "30m", or None for no limit. By default it is 30 minutes,
+    or with a `baseline`, unlimited. `settings` override the pins for this run: see `pin`. `root` is
+    the folder that holds `.bench/`. With `resume`, arguments left out are taken from that run, and
+    any that would change it are refused. `scheduler` is the address of a Dask scheduler, whose
+    workers then run the trials.
     """
     given = _as_options(locals())
+    if budget == "auto":  # the gate needs every one of a baseline's tasks
+        budget = None if baseline else "30m"
     seconds = _seconds(budget)
     if scheduler:
         require_dask()
