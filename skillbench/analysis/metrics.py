@@ -101,12 +101,14 @@ class PairedTasks:
     @cached_property
     def looks(self) -> Looks:
         """The sittings that added to these tasks' trials, from the first that could be decisive."""
-        sides = [self.metric.rows(side)[[*TASK, "sitting"]] for side in (self.arm, self.base)]
-        trials = pd.concat(sides, keys=range(2), names=["side", None])
+        result = [*TASK, "repeat", "seed", "output_sha256", self.metric.column]
+        sides = (self.metric.rows(side)[[*result, "sitting"]] for side in (self.arm, self.base))
+        trials = pd.concat(rows.assign(side=number) for number, rows in enumerate(sides))
         numbers, names = pd.factorize(trials["sitting"], sort=True)
         if not any(names):
             return Looks()
-        trials = trials.assign(sitting=numbers)
+        trials = trials.assign(sitting=numbers).sort_values("sitting")
+        trials = trials.drop_duplicates([*result, "side"])  # an exact rerun is no new chance
         paired = trials.groupby([*TASK, "side"])["sitting"].min().groupby(TASK).max()
         paired = paired[self.tasks.index]  # when both arms first had each task
         differing = paired[self.changes.round(6) != 0].groupby(self.origins["cluster"]).min()

@@ -48,9 +48,9 @@ def test_only_a_real_chance_of_a_verdict_costs_anything(tmp_path, sitting, sitti
     assert ("allowing for 2 sittings" in found.summary) == (sittings == 2)
 
 
-def test_runs_with_other_seeds_are_further_looks(tmp_path):
-    for seed in "123":
-        run(tmp_path / f"{seed}.csv", {"none": [0] * 30, "a": [100] * 30}, sitting=seed)
+def test_runs_with_other_seeds_are_further_looks_and_exact_reruns_are_not(tmp_path):
+    for day, seed in enumerate("1123", start=1):
+        run(tmp_path / f"{day}.csv", {"none": [0] * 30, "a": [100] * 30}, sitting=day, seed=seed)
     (found,) = compare(tmp_path).pairs
     assert (found.verdict, found.sittings) == ("helps", 3)
 
