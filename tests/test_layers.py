@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("__main__", "cli", "__init__", "commands", "integrations", "analysis", "mining", "runs"),
     *("oracles", "agents", "skills", "models", "project", "tasks", "workspace"),
-    *("executor", "identity", "outline", "diffs", "cpus", "config", "storage", "lazy"),
+    *("executor", "identity", "outline", "diffs", "stopwatch", "cpus", "config", "storage", "lazy"),
     *("activity", "text", "errors"),
     "miners",
 ]

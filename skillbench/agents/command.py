@@ -53,7 +53,7 @@ class CommandAgent:
                 changes, setback = {}, Setback("limit", "edit too large", str(error))
         output = printable(finished.output + stderr)
         transcript = Transcript(
-            turns=[Turn(prompt=prompt, reply=output, seconds=finished.seconds)],
+            turns=[Turn(prompt=prompt, reply=output, seconds=finished.seconds + finished.waited)],
             calls=None,
             reply=printable(finished.output),
             skills_loaded=[skill.name for skill in forced],

@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import subprocess
-import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,8 @@ from threading import Event
 from typing import Literal
 
 import psutil
+
+from skillbench.stopwatch import Stopwatch
 
 KEPT_BYTES = 64 * 1024  # from each end of the output
 _MARKER = "SKILLBENCH_JOB"  # a variable that a command's descendants inherit, to find them by
@@ -27,8 +28,9 @@ class Finished:
 
     exit_code: int
     output: str
-    seconds: float
+    seconds: float  # that it would have taken on an idle machine
     limit: Limit | None  # the limit that stopped it, if one did
+    waited: float = 0.0  # the further seconds that it took, waiting for a processor
 
 
 class _Output:
@@ -61,15 +63,15 @@ def run(
     contained: bool,
     inherit: Sequence[int] = (),
     until: Event | None = None,
+    is_served: bool = False,
 ) -> Finished:
     """Run `argv`, and then kill its process group.
 
     Setting `until` ends it quietly, and setting `cancelled` raises `KeyboardInterrupt`. Unless it
     is `contained`, descendants that left the group are found and killed too. `inherit` lists file
-    descriptors to pass on.
+    descriptors to pass on. If it `is_served` by us or a child of ours, that work is timed with it.
     """
     token = uuid.uuid4().hex
-    started = time.monotonic()
     output = _Output()
     limit: Limit | None = None
     with subprocess.Popen(
@@ -83,6 +85,7 @@ def run(
         pass_fds=inherit,
     ) as process:
         assert process.stdout is not None
+        stopwatch = Stopwatch(None if is_served else process.pid)
         try:
             while limit is None and not (until and until.is_set()):
                 exited = process.poll() is not None
@@ -97,14 +100,16 @@ def run(
                         process.wait(0.05)
                 if output.total > output_limit:
                     limit = "output"
-                elif time.monotonic() - started > timeout:
+                elif stopwatch.read() > timeout:
                     limit = "time"
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             if not contained:
                 _kill_marked(token)
-    return Finished(process.returncode, output.text(), time.monotonic() - started, limit)
+    seconds = stopwatch.read()
+    waited = stopwatch.wall_seconds - seconds
+    return Finished(process.returncode, output.text(), seconds, limit, waited)
 
 
 def _read(pipe: int, wait: float) -> bytes | None:

@@ -109,10 +109,11 @@ class Sandbox:
         private: Sequence[Path] = (),
         timeout: float | None = None,
         until: Event | None = None,
+        is_served: bool = False,
     ) -> process.Finished:
         """Run `argv` in `scratch`'s tree, with the limits and the openings that `access` gives.
 
-        It also sees the paths in `read`, but not those in `private`. Setting `until` ends it.
+        It also sees the paths in `read`, but not those in `private`. See `process.run` too.
         """
         is_bubblewrap = self.name == "bubblewrap"
         variables = self._variables(scratch, access, env or {})
@@ -153,6 +154,7 @@ class Sandbox:
                 contained=is_bubblewrap,
                 inherit=inherit,
                 until=until,
+                is_served=is_served,
             )
         if finished.limit == "time":
             with self._lock:

@@ -140,6 +140,7 @@ class Testbed:
         read: Sequence[Path] = (),
         hidden: Sequence[Path] = (),
         until: Event | None = None,
+        is_served: bool = False,
     ) -> Finished:
         """Run shell code at the tree's root. Raises `ServiceError` if a server is or goes down."""
         environment, host = self.environment, self.host
@@ -157,6 +158,7 @@ class Testbed:
             private=[host.repository, *environment.hidden, *hidden],
             timeout=timeout,
             until=until,
+            is_served=is_served,
         )
         services.require_alive(access, host.root)
         return finished

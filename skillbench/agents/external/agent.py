@@ -147,7 +147,7 @@ def _setback_at_end(process: HarnessProcess, last_call_is_invalid: bool) -> Setb
     if finished.limit:
         wasted = sum(exchange.retry_seconds for exchange in exchanges)
         wasted += sum(each.seconds for each in exchanges[:-1] if each.ending == "abandoned")
-        if wasted > MAX_RETRY_SHARE * finished.seconds:
+        if wasted > MAX_RETRY_SHARE * (finished.seconds + finished.waited):
             why = "Requests that had to be made again used up the time."
             return Setback("error", "engine failed", why)
         return TIMED_OUT

@@ -23,6 +23,7 @@ from skillbench.models.apis import Exchange, Prompt
 from skillbench.models.client import RequestError
 from skillbench.models.providers import ModelServer
 from skillbench.models.proxy import Proxy
+from skillbench.stopwatch import MIN_INTERVAL, Stopwatch
 from skillbench.storage import MB, write_bytes
 from skillbench.tasks.trace import Setback
 from skillbench.text import clip, one_line, printable
@@ -88,6 +89,7 @@ def run_harness(
             read=program.read,
             hidden=program.hidden,
             until=monitor.stopped,
+            is_served=True,
         )
         if finished.limit is None:
             monitor.wait_for_answers(CLOSING_SECONDS)
@@ -185,8 +187,10 @@ class RequestMonitor:
             self._lock.notify_all()
 
     def wait_for_answers(self, seconds: float) -> None:
+        stopwatch = Stopwatch()
         with self._lock:
-            self._lock.wait_for(lambda: all(r.exchange.ending for r in self.requests), seconds)
+            while not all(r.exchange.ending for r in self.requests) and stopwatch.read() < seconds:
+                self._lock.wait(MIN_INTERVAL)
 
     def finish(self) -> Checkpoint:
         """The last checkpoint. Call this once the harness has exited."""

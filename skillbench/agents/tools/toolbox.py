@@ -115,6 +115,7 @@ class Toolbox:
         # Python would run stale bytecode after an edit of the same size within the same second.
         env = {"PYTHONDONTWRITEBYTECODE": "1"}
         finished = self._testbed.run(command, scratch, self._settings, env, timeout)
+        self.seconds_left += finished.waited  # which is no fault of the agent's
         # Timings and temporary paths would make the next prompt differ from run to run.
         places = {f"{scratch.inside}/support/job.sh": "sh", f"{scratch.inside}/tree/": ""}
         output = repeatable(finished.output, places | {str(scratch.inside): "/sandbox"})

@@ -1,0 +1,83 @@
+"""Time some processes' work as if the machine had nothing else to do.
+
+Every time limit reads this clock, so that a busy machine makes a run slower and changes no outcome.
+"""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from skillbench.cpus import usable_cpus
+
+MIN_INTERVAL, MAX_INTERVAL = 0.1, 1.0  # seconds between looks, which grow with the time so far
+MAX_SLOWDOWN = 50  # so that a limit still ends work that never gets a processor
+
+
+class Stopwatch:
+    """Counts the time in which a process and its descendants compute, or all of them sleep.
+
+    Time spent waiting for a processor is left out. That is found by sampling, so call `read` often.
+    By default it watches this process, apart from the thread that reads it.
+    """
+
+    def __init__(self, pid: int | None = None) -> None:
+        self._started = self._looked = time.monotonic()
+        self._root, self._cores = psutil.Process(pid), usable_cpus()
+        self._used = 0.0 if pid else _processor_seconds(self._family())
+        self._seconds = 0.0
+        self._idle = psutil.cpu_times().idle
+
+    @property
+    def wall_seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def read(self) -> float:
+        """The seconds so far. Since the last look, it assumes the same pace as before."""
+        now, until_then = time.monotonic(), self._looked - self._started
+        interval = now - self._looked
+        is_due = interval >= min(max(MIN_INTERVAL, until_then / 20), MAX_INTERVAL)
+        if not (is_due and (family := self._family())):
+            return self._seconds + interval * (self._seconds / until_then if until_then else 1)
+        earlier, self._used = self._used, _processor_seconds(family)
+        used, ready = max(0.0, self._used - earlier), self._ready(family, interval)
+        counted = used / min(ready, self._cores) if ready else used + interval
+        counted = max(counted, interval / MAX_SLOWDOWN)
+        self._seconds, self._looked = min(self._seconds + counted, now - self._started), now
+        return self._seconds
+
+    def _family(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return [self._root, *self._root.children(recursive=True)]
+        return []
+
+    def _ready(self, family: list[psutil.Process], interval: float) -> int:
+        """How many of their threads have a processor, or wait for one."""
+        if sys.platform == "linux":
+            return sum(_ready_threads(process.pid) for process in family)
+        # macOS doesn't show that. While half a core is idle nobody waits, and all the time counts.
+        earlier, self._idle = self._idle, psutil.cpu_times().idle
+        return int(self._idle - earlier < interval / 2)
+
+
+def _processor_seconds(family: list[psutil.Process]) -> float:
+    total = 0.0
+    for process in family:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])  # with that of its children that have ended
+    return total
+
+
+def _ready_threads(pid: int) -> int:
+    """Those that wait for a disk are among them, since other work slows that too."""
+    ready, folder = 0, Path(f"/proc/{pid}/task")
+    with suppress(OSError):
+        for name in set(os.listdir(folder)) - {str(threading.get_native_id())}:
+            with suppress(OSError):
+                state = (folder / name / "stat").read_bytes().rpartition(b") ")[2][:1]
+                ready += state in (b"R", b"D")
+    return ready
