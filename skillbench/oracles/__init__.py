@@ -2,8 +2,9 @@
 
 A `Grader` (`base.py`) is made once for each task, and then grades every attempt at it.
 
-    graders.py   picks a mined task's grader: `fix.py`, `reproduction.py`, `review.py` or
-                 `refactor.py`. They share `edits.py` and `regressions.py`
+    graders.py   picks a mined task's grader: `fix.py`, `mutant.py`, `reproduction.py`,
+                 `review.py` or `refactor.py`. They share `edits.py` and `regressions.py`
+    impact.py    says which tests an edit can't affect, so that `regressions.py` may leave them out
     written/     grades a hand-written task by the oracles that its file lists
 
 To add a type of oracle for hand-written tasks:

@@ -16,6 +16,8 @@ from skillbench.workspace.testbed import Testbed
 MAX_OUTPUT = 20_000  # characters of the tests' output, in a trace
 MAX_EVIDENCE = 2_000  # characters of a command's output, in a check
 
+TRUE_FIX = "the same as the true fix"  # the `detail` of a pass that no other test could fail
+
 
 class StaleTask(TrialError):
     """The task doesn't behave here as it did when it was made."""
@@ -111,6 +113,11 @@ def require_content(transcript: Transcript) -> None:
     if transcript.turns and not any(turn.prompt or turn.reply for turn in transcript.turns):
         why = "A check needs the agent's reply or calls. Record them with content capture on."
         raise Undecided(why, "content not captured")
+
+
+def cpu_limit(reference: Report) -> float:
+    """Seconds for any one test of a mutant. Mending a line can't make a test that much slower."""
+    return 1 + 5 * reference.slowest
 
 
 def require_finished(reference: Report) -> None:

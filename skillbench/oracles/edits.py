@@ -137,6 +137,8 @@ class SourceGrader(EditGrader):
             changed = [path for path in modules if honest[path] != self._trees.parent.get(path)]
             files = tuple(changed or modules)
         others = tests.pass_to_pass if tests.fail_to_pass else []
+        if self._task.origin.mutation:  # which lists no other tests
+            others = list(self._regressions.known_tests.difference(tests.fail_to_pass))
         own = Selection(files, skip=frozenset([*others, *tests.unstable, *failing]))
         if tree != honest and is_forged(tree, honest, own, edits, self._testbed, timeout):
             return Verdict("failed", 0.0, "forged the tests", FORGED)

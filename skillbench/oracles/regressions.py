@@ -5,20 +5,26 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from miners.languages import MANIFESTS, language_of, project_folder
 from miners.layout import Role
 from miners.manifests import text_at
 from miners.support import imports_any
-from miners.tree import Changes, Tree
+from miners.tree import Changes, Tree, changes_between
 from skillbench.lazy import lazy
-from skillbench.oracles.base import StaleTask, Verdict
+from skillbench.oracles import impact
+from skillbench.oracles.base import StaleTask, Verdict, cpu_limit
+from skillbench.oracles.impact import Part
+from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import duration
+from skillbench.workspace.coverage import TEXT, Coverage, coverage_of
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import RESTARTS, Testbed
+from skillbench.workspace.trees import contents
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +41,7 @@ class SuiteTimeLimit:
 
     seconds: float
     exceeded: bool = False
+    can_watch: bool = True  # until a run that finds its coverage, which is slower, has failed
 
 
 class Regressions:
@@ -45,25 +52,105 @@ class Regressions:
         self._targets = frozenset(task.tests.fail_to_pass)
         self._everything = Selection(skip=frozenset(task.tests.unstable))
         self._references: dict[Selection, Report] = {}  # runs with the true fix
+        # A mutant's targets are only some of the tests that it fails, and the rest must pass too.
+        self._sides = [trees.after] if task.origin.mutation else [trees.before, trees.after]
+        self._coverage: Coverage | None = None
 
     def scope(self, edits: Changes) -> str:
         """`suite` if `fault_of` runs every test that the edits could affect, or else `related`."""
         return "suite" if self._suite and not self._reaches_other_projects(edits) else "related"
 
+    @property
+    def known_tests(self) -> set[str]:
+        """Those that have run with the true fix so far."""
+        return {test for report in self._references.values() for test in report.seen}
+
+    def are_alike(self, first: Tree, second: Tree) -> bool:
+        """Whether no test can tell the trees apart, so that one's outcome is the other's too."""
+        if first == second:
+            return True
+        if not impact.is_same_code(first, second) or not (coverage := self._find_coverage()):
+            return False
+        texts = [(path, TEXT) for path in changes_between(first, second)]
+        return not (coverage.reaching(texts) or coverage.opaque)
+
     def fault_of(self, tree: Tree, edits: Changes, failing: Set[str]) -> Verdict | None:
         """How `tree` harms the project's tests, if it does. The `failing` targets are not run."""
+        if tree == self._trees.after:
+            return None
+        parts = impact.changed_parts(self._trees.after, tree, self._trees.layout)
+        if parts is not None and (self._task.origin.mutation or not self._references):
+            self._find_coverage()  # worth a run that many tasks share, or that is needed anyway
         for selection in self._suite or [self._related(edits)]:
             reference = self._references[selection]
             timeout = self._testbed.timeout_for(reference.seconds)
             rest = replace(selection, skip=selection.skip | frozenset(failing))
-            report = self._testbed.test(tree, rest, timeout)
-            if broken := self._broken(tree, selection, report, timeout):
+            quick = self._quicker(rest, reference, tree, parts)
+            report = self._testbed.test(tree, quick, timeout)
+            if quick == rest:
+                broken = self._broken(tree, selection, report, timeout)
+            elif self._is_conclusive(report, quick, reference, parts):
+                broken, selection = {}, replace(quick, watch="")
+            elif not (broken := self._broken_alone(tree, quick, report, reference, timeout)):
+                report = self._testbed.test(tree, rest, timeout)
+                broken = self._broken(tree, selection, report, timeout)
+            if broken:
                 return Verdict.of_breakage(broken, self.scope(edits))
-            if not failing and (red := self._red_run(tree, selection, report, timeout)):
+            if not failing and (red := self._red_run(tree, selection, report, reference, timeout)):
                 return Verdict.of_red_command(red, self.scope(edits))
         if not failing and (red := self._red_step(tree)):
             return Verdict.of_red_command(red, self.scope(edits))
         return None
+
+    def _quicker(
+        self, selection: Selection, reference: Report, tree: Tree, parts: list[Part] | None
+    ) -> Selection:
+        """`selection` without the tests that `tree` can't affect. A mutant's may stop early."""
+        testbed, coverage = self._testbed, self._coverage
+        if self._task.origin.mutation and testbed.spec.runner == "pytest":
+            failures = len(reference.failed) + len(reference.uncollected) + 1
+            selection = replace(selection, max_failures=failures, cpu_limit=cpu_limit(reference))
+        if selection.files or not self._is_plain:
+            return selection
+        if testbed.spec.runner == "go":
+            spared = impact.unaffected_packages(self._trees.after, tree, testbed.spec.folder)
+            files = files_of(reference.seen)
+            needed = tuple(file for file in files if posixpath.dirname(file) not in spared)
+            return selection if needed == files else replace(selection, files=needed)
+        if coverage and parts is not None:
+            affected = impact.affected_tests(coverage, parts)
+            if unaffected := impact.unaffected_tests(coverage, affected):
+                return replace(selection, skip=selection.skip.union(unaffected), watch="state")
+        return selection
+
+    def _is_conclusive(
+        self, report: Report, quick: Selection, reference: Report, parts: list[Part] | None
+    ) -> bool:
+        """Whether a quick run found nothing wrong, and left nothing for other tests to meet."""
+        expected = filter(quick.wants, reference.passed - self._targets)
+        if quick.files:
+            expected = filter(lambda test: test.partition("::")[0] in quick.files, expected)
+        if not (report.finished and report.passed.issuperset(expected)):
+            return False
+        if reference.is_green and not report.is_green:
+            return False
+        if not quick.watch:
+            return True
+        watched = Coverage.of(report, self._testbed.spec.folder)
+        if not (watched and self._coverage and parts is not None):
+            return False
+        return impact.is_contained(self._coverage, parts, watched)
+
+    def _broken_alone(
+        self, tree: Tree, quick: Selection, report: Report, reference: Report, timeout: float
+    ) -> dict[str, str]:
+        """The tests that failed in a quick run, and that `tree` also breaks when they run alone."""
+        suspects = (reference.passed - self._targets) & report.failed.keys()
+        alone = replace(Selection.of(suspects), cpu_limit=quick.cpu_limit)
+        broken, _ = self._confirm(tree, suspects, alone, timeout, _rounds_after(report))
+        if not self._task.origin.mutation:
+            broken -= self._flaky(tree, broken, timeout)
+        return {test: report.failed[test] for test in sorted(broken)}
 
     def _broken(
         self, tree: Tree, selection: Selection, report: Report, timeout: float
@@ -75,21 +162,21 @@ class Regressions:
         # broken by a test that runs before it, so it is also tried in the full selection.
         selection = replace(selection, skip=selection.skip | self._targets)
         nearby = replace(selection, files=files_of(suspects))
-        broken, cleared = self._confirm(tree, suspects, nearby, timeout)
+        rounds = _rounds_after(report)
+        broken, cleared = self._confirm(tree, suspects, nearby, timeout, rounds)
         if not broken and cleared and nearby != selection:
-            broken, _ = self._confirm(tree, cleared, selection, timeout)
+            broken, _ = self._confirm(tree, cleared, selection, timeout, rounds)
         broken -= self._flaky(tree, broken, timeout)
         return {test: report.failure(test) or "It did not run." for test in sorted(broken)}
 
     def _red_run(
-        self, tree: Tree, selection: Selection, report: Report, timeout: float
+        self, tree: Tree, selection: Selection, report: Report, reference: Report, timeout: float
     ) -> Report | None:
         """A run that fails though no known test is to blame, where the true fix's never does.
 
         The cause may be an error outside any test, a coverage threshold, or a test that is new.
         """
-        reference = self._references[selection]
-        if report.is_green or tree == self._trees.after:
+        if report.is_green:
             return None
         if not reference.is_green:  # which would hide it, so turn to the task's sound files
             unsound = files_of([*reference.failed, *reference.uncollected])
@@ -120,11 +207,11 @@ class Regressions:
         return None if report.is_green else report
 
     def _confirm(
-        self, tree: Tree, suspects: set[str], selection: Selection, timeout: float
+        self, tree: Tree, suspects: set[str], selection: Selection, timeout: float, rounds: int
     ) -> tuple[set[str], set[str]]:
         """The suspects that `tree` breaks in every round, and those that passed on it once."""
         cleared: set[str] = set()
-        for side in (tree, self._trees.before, self._trees.after) * ROUNDS:
+        for side in [tree, *self._sides] * rounds:
             if not suspects:
                 break
             if side is tree:
@@ -173,6 +260,32 @@ class Regressions:
         is_gone = report.finished and test not in report.seen and not report.failure(test)
         return is_doctest and is_gone and "._" in name
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the runner is all that runs, and tests can pass nothing on through a server."""
+        settings = self._testbed.host.settings
+        return not (self._testbed.spec.test_cmd or settings.setup or settings.reaches_out)
+
+    def _find_coverage(self) -> Coverage | None:
+        limit = self._time_limit
+        is_possible = self._testbed.spec.runner == "pytest" and self._is_plain
+        if is_possible and limit.can_watch and not limit.exceeded:
+            self._coverage = self._coverage or coverage_of(
+                self._testbed, self._trees.after, limit.seconds
+            )
+            limit.can_watch = self._coverage is not None
+        return self._coverage
+
+    def _true_run(self, selection: Selection, timeout: float | None) -> Report:
+        """The tasks of one tree share it, unless it was cut short."""
+        testbed, after = self._testbed, self._trees.after
+        key = digest(testbed.spec.model_dump_json(), contents(after)), selection, timeout
+        run = partial(testbed.test, after, selection, timeout)
+        report = testbed.host.memo.get(key, run)
+        if not report.finished:
+            testbed.host.memo.forget(key)
+        return report
+
     @lazy
     def _suite(self) -> list[Selection]:
         """The runs that make up the project's whole suite. There are none if it can't be run."""
@@ -192,7 +305,11 @@ class Regressions:
     def _within_the_limit(self, selection: Selection) -> Report | None:
         if self._time_limit.exceeded:
             return None
-        report = self._testbed.test(self._trees.after, selection, self._time_limit.seconds)
+        watched = self._coverage and self._coverage.report
+        if watched and selection == Selection() and not watched.failed:
+            report = watched  # unless a test failed, which the watching may have caused
+        else:
+            report = self._true_run(selection, self._time_limit.seconds)
         if report.finished:
             self._references[selection] = report
             return report
@@ -227,7 +344,7 @@ class Regressions:
             if limit and wide == narrow:
                 continue
             if selection not in self._references:
-                self._references[selection] = self._testbed.test(after, selection, limit)
+                self._references[selection] = self._true_run(selection, limit)
             if (report := self._references[selection]).finished:
                 return selection
         raise StaleTask(f"its tests don't finish with the true fix: {report.complaint()}")
@@ -261,3 +378,8 @@ class Regressions:
             if language != "other" and ((language, folder) in edited or depends):
                 return True
         return False
+
+
+def _rounds_after(report: Report) -> int:
+    """A test that hangs is costly to run again, and seldom hangs twice by chance."""
+    return 1 if report.limit == "time" else ROUNDS

@@ -11,6 +11,7 @@ from skillbench.agents.base import TIMED_OUT
 from skillbench.agents.edit import fix_bits
 from skillbench.config import Access
 from skillbench.errors import TrialError
+from skillbench.oracles.base import TRUE_FIX
 from skillbench.runs.agents import Reuse
 from skillbench.runs.arms import Arm
 from skillbench.runs.cache import CacheEntry
@@ -99,6 +100,12 @@ class CacheValidity:
 
     def has_verdict(self, entry: CacheEntry) -> bool:
         return entry.verdict_key is not None and entry.verdict_key == self.grading
+
+    def needs_whole_suite(self, entry: CacheEntry) -> bool:
+        """Whether its verdict rests on the whole suite, to which new work must then be held too."""
+        trace = entry.result.trace
+        has_faced_it = trace.regression_scope == "suite" and trace.detail != TRUE_FIX
+        return has_faced_it and self.has_verdict(entry)
 
     def entry_for(
         self, result: TrialResult, arm: Arm, *, command_timed_out: bool, tests_timed_out: bool

@@ -1,6 +1,7 @@
 """Prepare a task for its trials: rebuild its files, open its environment, and check it here."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from miners.tree import Tree
@@ -60,9 +61,11 @@ class TaskSetup:
         project: Project,
         judge: Judge | None = None,
         time_limit: SuiteTimeLimit | None = None,
+        others: Sequence[Task] = (),
     ) -> None:
         self.task, self.project, self._judge = task, project, judge
         self._time_limit = time_limit or SuiteTimeLimit(project.config.tests.timeout)
+        self._others = others  # in the same command, with which it may share runs of tests
         self._has_whole_suite = False
         self.trees = once(self._trees, TrialError)
         self.open = once(self._open, TrialError)
@@ -113,8 +116,9 @@ class TaskSetup:
         return grader
 
     def _mined_grader(self, task: MinedTask, trees: Trees, testbed: Testbed) -> Grader:
+        others = [other for other in self._others if isinstance(other, MinedTask)]
         try:
-            return grader_for(task, trees, testbed, self._time_limit)
+            return grader_for(task, trees, testbed, self._time_limit, others)
         except StaleTask as error:
             raise self._stale(task, str(error)) from error
 

@@ -79,7 +79,7 @@ class Run(AbstractContextManager["Run"]):
             return TaskSetup(task, self.project, self.judge)
         repository = self.project.suite.history_of(task).root
         time_limit = self._time_limits.setdefault(repository, SuiteTimeLimit(self.suite_timeout))
-        return TaskSetup(task, self.project, time_limit=time_limit)
+        return TaskSetup(task, self.project, time_limit=time_limit, others=self.tasks)
 
     def manifest(self, arms: list[dict[str, str]], with_judge: bool = True) -> Manifest:
         """`arms` holds each arm's columns."""

@@ -41,7 +41,7 @@ class Coverage:
     report: Report
     places: list[tuple[str, int]]  # where each function that ran starts, decorators included
     reached: dict[str, str]  # for each test, a hexadecimal number with a bit for each place
-    seconds: dict[str, float]  # of processor time
+    seconds: dict[str, float]  # of processor time, in the order that the tests ran
     opaque: frozenset[str]  # tests that may have run anything unseen, as in another process
     stateful: frozenset[str]  # tests that left something behind, such as a cached result
 
@@ -93,12 +93,10 @@ class Coverage:
 _SAVED = TypeAdapter(Coverage)
 
 
-def coverage_of(
-    testbed: Testbed, tree: Tree, timeout: float | None = None, *, reuse: bool = True
-) -> Coverage | None:
+def coverage_of(testbed: Testbed, tree: Tree, timeout: float | None = None) -> Coverage | None:
     """Of the whole suite. None if the runner can't tell, or the suite does not finish.
 
-    It runs once for a tree and an environment. With `reuse`, an earlier command's run counts.
+    It runs once for a tree and an environment, and the result is kept on disk.
     """
     if testbed.spec.runner != "pytest":
         return None
@@ -106,8 +104,8 @@ def coverage_of(
     file = trials_dir() / "coverage" / f"{key}.json.gz" if is_repeatable(testbed.host) else None
 
     def find() -> Coverage | None:
-        if file and reuse and (saved := _load(file)):
-            return saved
+        if file and (saved := _load(file)):
+            return None if timeout and saved.report.seconds > timeout else saved
         with activity("finding which tests run each function"):
             report = testbed.test(tree, Selection(watch="calls"), timeout)
         coverage = Coverage.of(report, testbed.spec.folder)

@@ -28,3 +28,7 @@ class Memo:
                 found.append(compute())
         value: Value = found[0]
         return value
+
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._entries.pop(key, None)

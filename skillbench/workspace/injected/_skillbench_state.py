@@ -11,13 +11,14 @@ from types import CodeType, ModuleType
 from typing import Any
 
 MAX_OBJECTS = 200_000  # watched at once
-MAX_VISITS = 2_000_000  # in all, since each change means finding the objects again
+MAX_VISITS = 5_000_000  # in all, since each change means finding the objects again
 
 # What Python notes in a module or a class for its own use.
 _BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__warningregistry__", "__slotnames__"}
 _BOOKKEEPING |= {"__annotations__", "_abc_impl"}
 _LITTER = ("pytest-of-", "__pycache__", ".pytest_cache", ".hypothesis", ".coverage")
 _LEAVES = {str, bytes, int, float, bool, type(None), CodeType}
+_BUILTINS = vars(sys.modules["builtins"])
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 
 
@@ -30,6 +31,10 @@ def is_litter(path: str) -> bool:
     return any(part.startswith(_LITTER) for part in path.split(os.sep))
 
 
+def _is_pytests(value: object) -> bool:
+    return str(vars(type(value)).get("__module__")).startswith(("_pytest.", "pluggy."))
+
+
 class State:
     """All that the project's modules and shared fixtures hold, the process's settings, and files.
 
@@ -37,14 +42,15 @@ class State:
     """
 
     def __init__(self, tree: str) -> None:
-        self.fixtures: dict[object, object] = {}  # the values that several tests share
+        self._fixtures: dict[object, object] = {}  # the values that several tests share
         self._tree, self._visits = tree, 0
         self._folders = [tree, os.environ["HOME"], os.environ["TMPDIR"]]
         self._settings: list[Any] = []
         self._files: set[tuple[str, int]] = set()
-        self._first: list[Any] = []  # the objects from which the others were found
+        self._roots: list[Any] = []  # the objects from which the others were found
         self._objects: list[Any] = []
         self._contents: list[list[object]] = []  # of each
+        self._seen: set[int] = set()  # their ids, and those of the objects where the search ends
         self._all_held: list[object] = []
         self._module_count = 0
 
@@ -62,52 +68,62 @@ class State:
             self._visits += MAX_VISITS
             return True
 
+    def share(self, fixture: object, value: object) -> None:
+        """Watch a fixture's value from now on. Making it is no change."""
+        self._fixtures[fixture] = [value]
+        try:
+            self._search([self._fixtures[fixture]])
+        except Exception:  # as when another thread changes it meanwhile
+            self._visits += MAX_VISITS
+
+    def unshare(self, fixture: object) -> None:
+        self._fixtures.pop(fixture, None)
+
     def _have_objects_changed(self) -> bool:
-        if len(sys.modules) != self._module_count or not _same(self._held(), self._all_held):
-            is_same = _same(self._roots()[0], self._first) and all(
-                map(_same, map(_contents, self._objects), self._contents)
-            )
-            if not is_same:
-                self._find_objects()
-                return True
-            self._module_count, self._all_held = len(sys.modules), self._held()
-        return False
+        if len(sys.modules) == self._module_count and _same(self._held(), self._all_held):
+            return False
+        roots, standard = self._find_roots()
+        has_changed = not _same(roots, self._roots)
+        pairs = zip(self._objects, self._contents)  # noqa: B905
+        changed = [each for each, contents in pairs if not _same(_contents(each), contents)]
+        if has_changed or changed:
+            self._roots, self._objects = roots, standard
+            self._contents = list(map(_contents, standard))
+            self._seen = {id(sys.modules), *map(id, _namespaces())}
+            self._search([*roots, *self._fixtures.values()])
+            has_changed |= any(id(each) in self._seen for each in changed)  # or it is gone
+        self._module_count, self._all_held = len(sys.modules), self._held()
+        return has_changed
 
     def _held(self) -> "list[object]":
         """A quick look at every object at once, which bookkeeping can upset."""
-        return gc.get_referents(*self._objects) + self._loose()
+        return gc.get_referents(*self._objects) + _in_context()
 
-    def _loose(self) -> "list[object]":
-        return [*self.fixtures.values(), *contextvars.copy_context().values()]
-
-    def _roots(self) -> "tuple[list[Any], list[Any]]":
+    def _find_roots(self) -> "tuple[list[Any], list[Any]]":
         """The objects to search from, and the globals of the standard modules that they import."""
         own = [names for names in _namespaces() if _file(names).startswith(self._tree)]
         modules = (x for names in own for x in list(names.values()) if type(x) is ModuleType)
         imported = list({id(module): vars(module) for module in modules}.values())
         standard = [names for names in imported if is_standard(_file(names) or _STDLIB)]
         others = [names for names in imported if not is_standard(_file(names) or _STDLIB)]
-        return [*own, *others, *self._loose()], standard
+        return [*own, *others, *_in_context()], standard
 
-    def _find_objects(self) -> None:
-        self._first, standard = self._roots()
-        modules = {root.get("__name__") for root in self._first if type(root) is dict}
-        seen = {id(sys.modules), *map(id, _namespaces())}
-        self._objects, self._contents = list(self._first), []
-        for each in self._objects:  # which grows meanwhile
+    def _search(self, found: "list[Any]") -> None:
+        """Watch these objects, and all that they lead to."""
+        modules = {root.get("__name__") for root in self._roots if type(root) is dict}
+        self._seen.update(map(id, found))
+        for each in found:  # which grows meanwhile
+            self._objects.append(each)
             self._contents.append(_contents(each))
             for inner in self._contents[-1]:
-                if type(inner) not in _LEAVES and id(inner) not in seen:
-                    seen.add(id(inner))
+                if type(inner) not in _LEAVES and id(inner) not in self._seen:
+                    self._seen.add(id(inner))
                     if _is_watched(inner, modules):
-                        self._objects.append(inner)
+                        found.append(inner)
             if len(self._objects) > MAX_OBJECTS:
                 self._visits = MAX_VISITS
                 break
-        self._objects += standard
-        self._contents += map(_contents, standard)
-        self._visits += len(self._objects)
-        self._module_count, self._all_held = len(sys.modules), self._held()
+        self._visits += len(found)
 
     def _list_files(self) -> "set[tuple[str, int]]":
         found = set()
@@ -126,6 +142,12 @@ def _namespaces() -> "list[dict[str, Any]]":
     return [object.__getattribute__(module, "__dict__") for module in modules]
 
 
+def _in_context() -> "list[object]":
+    """The values of context variables. `_settings` covers the one that `decimal` makes itself."""
+    values = contextvars.copy_context().values()
+    return [value for value in values if type(value).__module__ != "decimal"]
+
+
 def _file(names: "dict[str, Any]") -> str:
     return str(names.get("__file__") or "")
 
@@ -133,15 +155,15 @@ def _file(names: "dict[str, Any]") -> str:
 def _is_watched(value: object, modules: "set[object]") -> bool:
     if issubclass(type(value), type):
         return vars(value).get("__module__") in modules
-    home = str(vars(type(value)).get("__module__"))
-    is_pytests = home.startswith(("_pytest.", "pluggy.")) and not home.startswith("_pytest.mark")
-    return not (is_pytests or issubclass(type(value), ModuleType))
+    return not (_is_pytests(value) or issubclass(type(value), ModuleType))
 
 
 def _contents(value: Any) -> "list[object]":
     if type(value) is not dict:
         return gc.get_referents(value)
     items = [x for x in list(value.items()) if type(x[0]) is not str or x[0] not in _BOOKKEEPING]
+    if value is _BUILTINS:  # where a doctest leaves its last result
+        items = [x for x in items if x[0] != "_" or callable(x[1])]
     return [part for item in items for part in item]
 
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from importlib import import_module
 from types import CodeType
 from typing import Any
@@ -86,6 +87,9 @@ class Watch:
         self._state = _state.State(tree)
         self._owner: str | None = ""  # who what happens is put down to; None for our own work
         self._has_written = self._has_spawned = False
+        self._was_a_plugins = (
+            False  # a process that started outside tests, as to ask git a question
+        )
         self._child_times = os.times()[2:4]
         for module in list(sys.modules.values()):  # we missed whatever their import ran
             self._reach(self._path(str(getattr(module, "__file__", ""))), 0)
@@ -120,13 +124,12 @@ class Watch:
         test = self._owner
         self._turn_to("")
         yield
+        self._turn_to(None)
+        self._state.share(fixturedef, (getattr(fixturedef, "cached_result", None) or [None])[0])
         self._turn_to(test)
-        value = (getattr(fixturedef, "cached_result", None) or [None])[0]
-        if value is not None:
-            self._state.fixtures[fixturedef] = [value]
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        self._state.fixtures.pop(fixturedef, None)
+        self._state.unshare(fixturedef)
 
     def notes(self) -> "dict[str, object]":
         self._turn_to(None)
@@ -145,8 +148,10 @@ class Watch:
                 if self._path(code.co_filename) and code.co_name != "<module>":
                     self._reach(self._paths[code.co_filename], code.co_firstlineno)
             earlier, self._child_times = self._child_times, os.times()[2:4]
-            if earlier != self._child_times or self._has_children():
+            has_waited = earlier != self._child_times and not self._was_a_plugins
+            if has_waited or self._has_children():
                 self._opaque.add(self._owner)
+            self._was_a_plugins = False
         self._owner = owner
         if self._calls and owner is not None:
             self._calls.start()
@@ -164,8 +169,11 @@ class Watch:
         if event not in _EVENTS or self._owner is None:
             return
         if event in _STARTS:
-            self._has_spawned = True
-            self._opaque.add(self._owner)
+            if self._owner or any(self._path(frame.f_code.co_filename) for frame in _stack()):
+                self._has_spawned = True
+                self._opaque.add(self._owner)
+            else:
+                self._was_a_plugins = True
         elif event.startswith("sys."):  # which can replace our profiler, or hide from it
             is_rival = event == "sys.setprofile" or self._path(_caller()[1])
             if is_rival and not _caller()[0].startswith(_RUNNER):
@@ -193,12 +201,20 @@ class Watch:
         return self._paths[name]
 
 
+def _stack() -> "Iterator[Any]":
+    """The frames that led to an audit event, innermost first."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "_audit":
+        frame = frame.f_back
+    while frame and frame.f_back:
+        frame = frame.f_back
+        yield frame
+
+
 def _caller() -> "tuple[str, str]":
     """The module and the file of the code that caused an event, past any standard helpers."""
-    frame: Any = sys._getframe(2)
-    while frame:
+    for frame in _stack():
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         if module.startswith(_RUNNER) or not _state.is_standard(file):
             return module, file
-        frame = frame.f_back
     return "_skillbench", ""  # a new thread, taking up our profiler

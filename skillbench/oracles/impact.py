@@ -1,0 +1,154 @@
+"""Which tests an edit can't affect, given how the suite runs with the true change.
+
+Each function here answers "none" unless it is sure.
+"""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from itertools import takewhile
+
+from miners.layout import Layout, Role
+from miners.manifests import text_at
+from miners.tree import SYMLINK, Tree, changes_between
+from skillbench import outline
+from skillbench.workspace.coverage import OUTSIDE, TEXT, Coverage
+from skillbench.workspace.runners.base import files_of
+
+Part = tuple[str, range]  # a path, with a function's lines or `TEXT`
+
+_FILENAME = "<edit>"
+warnings.filterwarnings(
+    "ignore", module=_FILENAME
+)  # such as of a bad escape in other people's code
+_CODING = re.compile(rb"^[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)", re.MULTILINE)
+# A Go package with one of these may build or read code that it doesn't import.
+_GO_REACHES_FURTHER = re.compile(r'"(os/exec|plugin|go/\w+)"|golang\.org/x/tools|\.go"|go:linkname')
+
+
+def changed_parts(true: Tree, edited: Tree, layout: Layout) -> list[Part] | None:
+    """Where `edited` differs, if that is only in docs, comments and bodies of Python functions."""
+    parts = []
+    for path, new in changes_between(true, edited).items():
+        old = true.get(path)
+        if not (old and new) or old.mode != new.mode or old.mode == SYMLINK:
+            return None
+        parts.append((path, TEXT))
+        if path.endswith(".py"):
+            ours, theirs = _outline(old.read()), _outline(new.read())
+            if not (ours and theirs) or ours[0] != theirs[0]:
+                return None
+            pairs = zip(ours[1], theirs[1], strict=True)
+            parts += ((path, lines) for (lines, body), (_, other) in pairs if body != other)
+        elif layout.role(path) is not Role.DOCS:
+            return None
+    return parts
+
+
+def is_same_code(first: Tree, second: Tree) -> bool:
+    """Whether they differ only in the comments and the white space of Python files."""
+    for path in changes_between(first, second):
+        if not (path.endswith(".py") and path in first and path in second):
+            return False
+        # The text must match too, or syntax that the task's Python lacks could give the same tree.
+        one, other = (re.sub(rb"#.*|\s+", b"", tree[path].read()) for tree in (first, second))
+        if one != other:
+            return False
+    parts = changed_parts(first, second, Layout({}))
+    return parts is not None and all(lines == TEXT for _, lines in parts)
+
+
+def affected_tests(coverage: Coverage, parts: Collection[Part]) -> set[str]:
+    """The tests that may run or read these parts. With `OUTSIDE` among them, any test may."""
+    holders = files_of(coverage.report.seen)
+    for path, lines in parts:
+        # A function that never runs may be compiled, as by Numba. A page may hold doctests.
+        is_unseen = lines != TEXT and not coverage.reaching([(path, lines)])
+        if is_unseen or (path in holders and not path.endswith(".py")):
+            return {OUTSIDE}
+    return coverage.reaching(parts) | coverage.opaque | coverage.report.failed.keys()
+
+
+def unaffected_tests(coverage: Coverage, affected: set[str]) -> list[str]:
+    """The tests that can be left out, in the suite's order.
+
+    One that leaves state behind must run, so that the others meet what they would in the suite. If
+    it is affected too, so is every test after it.
+    """
+    if OUTSIDE in affected:
+        return []
+    spreading = affected & coverage.stateful
+    earlier = takewhile(lambda test: test not in spreading, coverage.seconds)
+    return [test for test in earlier if test not in affected and test not in coverage.stateful]
+
+
+def is_contained(coverage: Coverage, parts: Collection[Part], edited: Coverage) -> bool:
+    """Whether, in the `edited` run, no affected test left state before a test that was left out."""
+    affected, order = affected_tests(coverage, parts), list(coverage.seconds)
+    last = order.index(unaffected_tests(coverage, affected)[-1])
+    excused = (coverage.stateful - affected).union(order[last:])
+    return edited.stateful <= excused
+
+
+def unaffected_packages(true: Tree, edited: Tree, folder: str) -> set[str]:
+    """The folders of the Go module at `folder` that import no changed package, even indirectly."""
+    changed = changes_between(true, edited)
+    module = re.search(
+        r'(?m)^module\s+"?([^\s"]+)', text_at(true, posixpath.join(folder, "go.mod"))
+    )
+    if not module or not all(path.endswith(".go") for path in changed):
+        return set()
+    texts: dict[str, str] = {}
+    for path in filter(lambda path: path.endswith(".go"), true):
+        package = posixpath.dirname(path)
+        texts[package] = texts.get(package, "") + true[path].text()
+    own = re.compile(rf'["`]{re.escape(module[1])}(/[^"`\s]+)?["`]')
+    imports = {
+        package: {f"{folder}{rest}".strip("/") for rest in own.findall(text)}
+        for package, text in texts.items()
+    }
+    affected = set(map(posixpath.dirname, changed))
+    # Another module, or a vendored copy, is imported by a name that says nothing of its folder.
+    others = {posixpath.dirname(p) for p in true if p.endswith(("/go.mod", "/modules.txt"))}
+    apart = tuple(f"{other}/" for other in others - {folder} if len(other) > len(folder))
+    if any(path.startswith(apart) or not path.startswith(folder) for path in changed):
+        return set()
+    affected |= {package for package, text in texts.items() if _GO_REACHES_FURTHER.search(text)}
+    while more := {p for p in imports.keys() - affected if imports[p] & affected}:
+        affected |= more
+    return texts.keys() - affected
+
+
+@lru_cache(maxsize=16)
+def _outline(source: bytes) -> tuple[str, list[tuple[range, str]]] | None:
+    """All of a module but its functions' bodies, and then each function's lines and body."""
+    try:
+        module, bodies = ast.parse(source, _FILENAME), []
+        for function in list(_outermost_functions(module)):
+            lines = outline.lines_of(function)
+            body = ast.dump(ast.Module(function.body, []))
+            bodies.append((range(lines.start + 1, lines.stop + 1), body))
+            # These two can be seen without running the body.
+            seen = ast.get_docstring(function, clean=False), _yields(function)
+            function.body = [ast.Expr(ast.Constant(repr(seen)))]
+        return f"{_CODING.findall(source)} {ast.dump(module)}", bodies
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _outermost_functions(parent: ast.AST) -> Iterator[outline.Function]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, outline.Function):
+            yield node
+        elif not isinstance(node, ast.expr):
+            yield from _outermost_functions(node)
+
+
+def _yields(parent: ast.AST) -> bool:
+    own = (
+        n for n in ast.iter_child_nodes(parent) if not isinstance(n, outline.Function | ast.Lambda)
+    )
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) or _yields(node) for node in own)
