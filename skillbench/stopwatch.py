@@ -22,15 +22,20 @@ class Stopwatch:
     """Counts the time in which a process and its descendants compute, or all of them sleep.
 
     Time spent waiting for a processor is left out. That is found by sampling, so call `read` often.
-    By default it watches this process, apart from the thread that reads it.
+    It watches this process, apart from the thread that reads it. Without `own`, it watches only a
+    process that is started later and given to `add`.
     """
 
-    def __init__(self, pid: int | None = None) -> None:
+    def __init__(self, own: bool = True) -> None:
         self._started = self._looked = time.monotonic()
-        self._root, self._cores = psutil.Process(pid), usable_cpus()
-        self._used = 0.0 if pid else _processor_seconds(self._family())
-        self._seconds = 0.0
-        self._idle = psutil.cpu_times().idle
+        self._known = set(psutil.pids())  # so that each look need examine only new processes
+        ours = [psutil.Process(), *psutil.Process().children(recursive=True)] if own else []
+        self._members = {process.pid: process for process in ours}
+        self._used, self._seconds = _processor_seconds(ours), 0.0
+        self._cores, self._idle = usable_cpus(), psutil.cpu_times().idle
+
+    def add(self, pid: int) -> None:
+        self._members[pid] = psutil.Process(pid)
 
     @property
     def wall_seconds(self) -> float:
@@ -40,7 +45,7 @@ class Stopwatch:
         """The seconds so far. Since the last look, it assumes the same pace as before."""
         now, until_then = time.monotonic(), self._looked - self._started
         interval = now - self._looked
-        is_due = interval >= min(max(MIN_INTERVAL, until_then / 20), MAX_INTERVAL)
+        is_due = interval >= min(max(MIN_INTERVAL, until_then / 10), MAX_INTERVAL)
         if not (is_due and (family := self._family())):
             return self._seconds + interval * (self._seconds / until_then if until_then else 1)
         earlier, self._used = self._used, _processor_seconds(family)
@@ -51,9 +56,18 @@ class Stopwatch:
         return self._seconds
 
     def _family(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            return [self._root, *self._root.children(recursive=True)]
-        return []
+        alive, parents = set(psutil.pids()), {}
+        for pid in alive - self._known:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                parents[process] = process.ppid()
+        while children := [child for child, parent in parents.items() if parent in self._members]:
+            for child in children:
+                self._members[child.pid] = child
+                del parents[child]
+        self._known = alive
+        self._members = {pid: each for pid, each in self._members.items() if pid in alive}
+        return list(self._members.values())
 
     def _ready(self, family: list[psutil.Process], interval: float) -> int:
         """How many of their threads have a processor, or wait for one."""

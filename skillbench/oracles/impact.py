@@ -132,7 +132,7 @@ def _outline(source: bytes) -> tuple[str, list[tuple[range, str]]] | None:
             body = ast.dump(ast.Module(function.body, []))
             bodies.append((range(lines.start + 1, lines.stop + 1), body))
             # These two can be seen without running the body.
-            seen = ast.get_docstring(function, clean=False), _yields(function)
+            seen = ast.get_docstring(function, clean=False), "Yield" in body and _yields(function)
             function.body = [ast.Expr(ast.Constant(repr(seen)))]
         return f"{_CODING.findall(source)} {ast.dump(module)}", bodies
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -114,11 +114,11 @@ class _MutantTargets(TargetTests):
         self._failures = set(self._unfixed_report.failed.values())  # known not to be chance
 
     def run(self, tree: Tree, retry: bool = True) -> Report:
-        if not (retry and self._shared.vouch_for(self.ids)):
+        if not retry:
             return super().run(tree, retry)
         quick = replace(Selection.of(self.ids), max_failures=2, cpu_limit=self._cpu_limit)
         report = self._testbed.test(tree, quick, self.timeout)
-        if report.failed and not report.limit:
+        if report.failed and not report.limit and self._shared.vouch_for(self.ids):
             self._probed |= self._shared.steady & self.ids
             if self._is_no_accident(report):
                 return report

@@ -29,7 +29,6 @@ from skillbench.workspace.hashing import (
     is_sealed,
     libraries,
 )
-from skillbench.workspace.hashing import installation_sha256 as installation_sha256
 from skillbench.workspace.trees import contents
 
 # Raise this when the same prompt, pin and seed would give another reply. See `identity.py`.

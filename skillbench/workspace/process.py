@@ -72,7 +72,7 @@ def run(
     descriptors to pass on. If it `is_served` by us or a child of ours, that work is timed with it.
     """
     token = uuid.uuid4().hex
-    output = _Output()
+    stopwatch, output = Stopwatch(own=is_served), _Output()
     limit: Limit | None = None
     with subprocess.Popen(
         argv,
@@ -85,8 +85,8 @@ def run(
         pass_fds=inherit,
     ) as process:
         assert process.stdout is not None
-        stopwatch = Stopwatch(None if is_served else process.pid)
         try:
+            stopwatch.add(process.pid)
             while limit is None and not (until and until.is_set()):
                 exited = process.poll() is not None
                 chunk = _read(process.stdout.fileno(), wait=0 if exited else 0.05)
