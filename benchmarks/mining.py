@@ -1,14 +1,17 @@
-"""Measure `mine` against known answers, given local clones.
+"""Measure `mine` against known answers and targets, given local clones.
 
 \b
     python benchmarks/mining.py known known-tasks.csv OUT CLONE...
     python benchmarks/mining.py swebench swebench.jsonl OUT CLONE...
+    python benchmarks/mining.py mutants OUT CLONE...
 
 A clone's folder has its repository's name, such as `click`. Exits 1 if a target is missed.
 """
 
 import csv
 import json
+import math
+import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +24,7 @@ from skillbench.cpus import usable_cpus
 
 KNOWN_SHARE, SWEBENCH_SHARE = 71 / 75, 14 / 15
 REPEATS = 3
+MIN_CLUSTERS, MAX_COST_SHARE = 150, 1 / 3
 
 _FILE = click.Path(exists=True, path_type=Path)
 _answers = click.argument("answers", type=_FILE)
@@ -104,6 +108,37 @@ def swebench(answers: Path, out: Path, clones: tuple[Path, ...]) -> None:
         matched += hits == len(published)
     print(f"{matched} of {len(instances)} instances have every published id")
     sys.exit(0 if matched >= SWEBENCH_SHARE * len(instances) else 1)
+
+
+@main.command()
+@_out
+@_clones
+@click.option("--last", default=100, show_default=True, help="First-parent commits.")
+def mutants(out: Path, clones: tuple[Path, ...], last: int) -> None:
+    """Count the clusters, and time a mutant against a commit's task.
+
+    Each time covers a whole `mine`, with all that it rejected. An untimed `mine` goes first, so
+    that neither pays for building environments.
+    """
+    is_met = True
+    for clone in clones:
+        seconds, found = {}, {}
+        for name, miner in [("warm-up", "replay"), ("replay", "replay"), ("mutate", "mutate")]:
+            root, started = out / clone.name / name, time.monotonic()
+            root.mkdir(parents=True)
+            found[miner] = skillbench.mine(clone, miner=miner, last=last, root=root).tasks
+            seconds[miner] = (time.monotonic() - started) / (len(found[miner]) or math.nan)
+        clusters = len({task.cluster for task in found["mutate"]})
+        lengths = [len(task.statement) for task in found["mutate"]] or [0]
+        share = seconds["mutate"] / seconds["replay"]
+        print(
+            f"{clone.name}: {len(found['mutate'])} mutants in {clusters} clusters, at "
+            f"{seconds['mutate']:.2f} s each, with a median statement of "
+            f"{statistics.median(lengths):.0f} characters; {len(found['replay'])} commits' tasks, "
+            f"at {seconds['replay']:.2f} s each; a mutant costs {share:.0%} of one"
+        )
+        is_met &= clusters >= MIN_CLUSTERS and share <= MAX_COST_SHARE
+    sys.exit(0 if is_met else 1)
 
 
 if __name__ == "__main__":

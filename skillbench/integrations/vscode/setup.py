@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from skillbench.activity import activity
 from skillbench.agents.external.custom import CustomAgent
 from skillbench.config import SERVE_PORT, SUITE
 from skillbench.errors import SkillbenchError, TrialError, explained
@@ -145,9 +146,9 @@ def _served_model(url: str) -> ServedModel:
 
 def _prepare(project: Project, task: Task) -> OpenedTask:
     """A task is checked now, so that nobody spends time on one that can't be graded."""
-    log.debug("%s: checking the task", task.id)
     try:
-        return TaskSetup(task, project).prepare()
+        with activity(f"{task.id}: checking the task"):
+            return TaskSetup(task, project).prepare()
     except TrialError as error:
         raise SkillbenchError(f"{task.id} can't be set up: {error}") from error
 

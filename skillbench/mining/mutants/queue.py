@@ -170,6 +170,7 @@ class MutantQueue:
             return
         self._mutants[job.id] = self._suite.save(found)
         self._room -= 1
+        log.log(logging.INFO - 5, "%s: %s", job.function.cluster, job.id)
         if len(self._mutants) % PROGRESS_STEP == 0:
             planted = count(len(self._mutants), "mutant")
             log.info("%s, of at most %s", planted, f"{self._options.mutants:,}")
