@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 
 from miners.history import Commit, History
 from miners.layout import Layout, Role
@@ -17,11 +17,12 @@ from miners.mutate.syntax import parse
 from miners.support import Support
 from miners.tree import SYMLINK, Blob, Tree, parents
 
+_BUILT = re.compile(r"(^|/)dist/|^(build|out|target)/|[._](min|bundle)\.\w+$")
 _NOT_THE_PRODUCT = re.compile(
-    r"(^|/)(_?vendor(ed)?|_?extern(al)?|third[_-]?party|dist|_*generated_*)/"
-    r"|(^|/)(examples?|bench(es|marks?))/|^(build|out|target)/"
-    r"|(^|/)(setup\.py|noxfile\.py|_?versioneer\.py|build\.rs)$"
-    r"|[._](min|bundle|d|pb|pb2|pb2_grpc|gen|generated|config)\.\w+$"
+    r"(^|/)(_?vendor(ed)?|_?extern|third[_-]?party|_*generated_*|examples?|bench(es|marks?))/"
+    r"|(^|/)(setup\.py|noxfile\.py|versioneer\.py|build\.rs)$"
+    r"|_pb2(_grpc)?\.py$|[._](pb|gen|generated)\.go$|\.(d|gen|generated|config)\.[cm]?[jt]s$"
+    f"|{_BUILT.pattern}"
 )
 _GENERATED = re.compile(
     rb"(?im)^\W*(@generated|.{0,60}\b(do not (edit|modify)|auto(-?|matically )generated)\b"
@@ -42,15 +43,18 @@ class Function:
         return f"{self.path}::{self.name}"
 
 
-def functions_to_mutate(
-    history: History, head: str, recent: Sequence[Commit], seed: int
-) -> list[Function]:
-    """The functions in `head`, by the newest `recent` commit that touched them.
+def functions_in(tree: Tree) -> list[Function]:
+    paths = _product_files(tree)
+    return [
+        Function(path, *item) for path in paths for item in _checksums(path, tree[path]).items()
+    ]
 
-    The seed settles ties, so that the files are mixed.
-    """
-    tree, checksums = history.tree(head), cache(_checksums)
-    paths = list(_product_files(tree))
+
+def recent_first(
+    functions: Sequence[Function], history: History, recent: Sequence[Commit], seed: int
+) -> list[Function]:
+    """By the newest commit that touched each. The seed settles ties, which mixes the files."""
+    paths, checksums = {function.path for function in functions}, cache(_checksums)
     ages: dict[tuple[str, str], int] = {}
     for age, commit in enumerate(recent):
         if not commit.parents or commit.parents[0] not in history:
@@ -58,27 +62,31 @@ def functions_to_mutate(
         old, new = history.tree(commit.parents[0]), history.tree(commit.id)
         for path in paths:
             if old.get(path) != new.get(path):
-                changed = (
-                    checksums(path, new.get(path)).items() - checksums(path, old.get(path)).items()
-                )
-                ages = {(path, name): age for name, _ in changed} | ages
+                before, after = (checksums(path, tree.get(path)) for tree in (old, new))
+                for name, _ in after.items() - before.items():
+                    ages.setdefault((path, name), age)
 
     def place(function: Function) -> tuple[int, str]:
         age = ages.get((function.path, function.name), len(recent))
         return age, _checksum(f"{seed} {function.cluster}".encode())
 
-    found = [
-        Function(path, *item) for path in paths for item in checksums(path, tree[path]).items()
-    ]
-    return sorted(found, key=place)
+    return sorted(functions, key=place)
 
 
-def copy_of(function: Function, tree: Tree) -> str | None:
-    """A file of the same name that holds the function too, and so would show the answer."""
-    source, stem = parse(function.path, tree[function.path]), _stem(function.path)
-    code = source.code_of(function.name) if source else b""
-    namesakes = (path for path in tree if stem in path and _stem(path) == stem)
-    return next((p for p in namesakes if p != function.path and code in tree[p].read()), None)
+def copy_of(code: bytes, path: str, tree: Tree) -> str | None:
+    """A namesake of `path`, or a built file, that holds `code` too and so would show the answer."""
+    stem, wanted = _stem(path), b"".join(code.split())
+    others = (
+        other
+        for other in tree
+        if other != path and (_stem(other) == stem or (_BUILT.search(other) and grammar_of(other)))
+    )
+    return next((other for other in others if wanted in _without_spaces(tree[other])), None)
+
+
+@lru_cache(maxsize=256)
+def _without_spaces(blob: Blob) -> bytes:
+    return b"".join(blob.read().split())
 
 
 def _product_files(tree: Tree) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import ast
 import posixpath
 import re
-import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -85,10 +84,20 @@ def _shortened(source: Source, test: Node, failing: list[int]) -> str:
         if lines[node.start_point.row].strip() == text_of(node).partition("\n")[0].strip()
     ]
 
+    # Inside a string, blank lines and indentation are data.
+    quoted = {row for node in walk(test) if "string" in node.type for row in _rows(node)[1:]}
+    first = lines[test.start_point.row]
+    indent = first.removesuffix(first.lstrip())
+
     def without(nodes: list[Node]) -> str:
         gone = {row for node in nodes for row in _rows(node)}
-        kept = (lines[row].rstrip() for row in _rows(test) if row not in gone)
-        return textwrap.dedent("\n".join(filter(None, kept)))
+        return "\n".join(
+            lines[row].removesuffix("\r")
+            if row in quoted
+            else lines[row].removeprefix(indent).rstrip()
+            for row in _rows(test)
+            if row not in gone and (row in quoted or lines[row].strip())
+        )
 
     last = next((i for i, statement in enumerate(statements) if _holds(statement, failing)), None)
     if len(text := without(prose)) <= SHORT or last is None:

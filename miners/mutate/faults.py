@@ -18,7 +18,7 @@ MAX_NODES = 5_000  # in a function; a larger one is a table, or was generated
 MAX_LINE = 200  # characters
 
 _BRANCH = re.compile(r"(^|_)(if|elif|else|except|catch|case|match)(_|$)")
-_SELF_ASSIGNMENT = re.compile(r"\s*(\S+) = \1;?\s*")
+_NONSENSE = re.compile(r"(?<![\w.])([\w.]+) (=|[=!]==?|and|or|&&|\|\|) \1\s*([):;]|$)")  # `a = a`
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,7 @@ def _as_fault(source: Source, edit: Edit, operator: str) -> Fault | None:
         lines = tuple(line.decode() for line in new.splitlines() if line.strip())
     except UnicodeDecodeError:
         return None
-    if new == old or any(
-        len(line) > MAX_LINE or _SELF_ASSIGNMENT.fullmatch(line) for line in lines
-    ):
+    if new == old or any(len(line) > MAX_LINE or _NONSENSE.search(line) for line in lines):
         return None
     # What a removal leaves on its line, a comment say, would mark the place.
     is_removal = not edit.text and not data[starts[start] : edit.start].strip()

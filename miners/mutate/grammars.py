@@ -102,7 +102,7 @@ GO = Grammar(
     member="selector_expression",
     confusable=_both_ways(
         "true/false break/continue min/max Min/Max HasPrefix/HasSuffix TrimPrefix/TrimSuffix "
-        "TrimLeft/TrimRight ToLower/ToUpper Index/LastIndex Floor/Ceil Before/After len/cap"
+        "TrimLeft/TrimRight ToLower/ToUpper Index/LastIndex Floor/Ceil Before/After"
     ),
     is_typed=True,
 )

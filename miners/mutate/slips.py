@@ -35,6 +35,7 @@ _INDEXING = {"subscript", "subscript_expression", "index_expression"}
 _OPTIONAL_ARGUMENTS = {"keyword_argument", "dictionary_splat"}
 _RECEIVERS = {"self", "cls", "this"}
 _NOT_A_NUMBER = re.compile(r"""["'`]|(^|[ (])\[|\b(str|list|tuple|join)\(""")
+_KEEPS_THE_TYPE = re.compile(r"(?i)trim|lower|upper|abs|rev|clean|round|floor|ceil|normal|escape")
 _TAKES_TYPES = re.compile(
     r"(.*\.)?(cast|make|new|super|require|TypeVar|isinstance|issubclass|[gs]etattr|hasattr)"
 )
@@ -223,7 +224,9 @@ def arguments(body: Body, node: Node) -> Iterator[Edit]:
         return
     given = parts_of(listed)
     for one, other in pairwise(given):
-        if body.is_plain(one) and body.is_plain(other):
+        known = filter(None, (body.variables.get(text_of(each)) for each in (one, other)))
+        would_compile = not body.grammar.is_typed or len({each.type for each in known}) < 2
+        if body.is_plain(one) and body.is_plain(other) and would_compile:
             yield from _swap(body, one, other)
     for index, argument in enumerate([] if body.grammar.is_typed else given):
         is_last = index > 0 and argument == given[-1]
@@ -253,6 +256,8 @@ def call(body: Body, node: Node) -> Iterator[Edit]:
         return
     function = node.child_by_field_name("function")
     given = parts_of(node.child_by_field_name("arguments"))
+    if body.grammar.is_typed and not _KEEPS_THE_TYPE.search(text_of(function).rpartition(".")[2]):
+        return
     if len(given) == 1 and body.is_plain(given[0]) and text_of(given[0]) not in _RECEIVERS:
         yield _put(node, text_of(given[0]))
     elif not given and function and function.type == body.grammar.member:

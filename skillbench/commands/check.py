@@ -58,7 +58,8 @@ def check(
             checked.unchecked[task.id] = str(problem)
             return
         why = one_line(str(problem), 400) if problem else None
-        log.info("%s: %s", task.id, f"stale ({why})" if why else "sound")
+        if why or not task.origin.mutation:  # of which there may be hundreds
+            log.info("%s: %s", task.id, f"stale ({why})" if why else "sound")
         if why != task.stale:
             project.suite.mark_stale(task, why)
         if why:

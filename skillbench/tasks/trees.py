@@ -84,7 +84,9 @@ def sound_trees(history: History, commit_id: str) -> Trees:
     """A commit's trees with nothing to fix, which its mutants start from."""
     layout = Layout(history.tree(commit_id))
     tree = _without(history.tree(commit_id), layout, Role.BENCH)
-    return Trees(tree, tree, tree, tree, _shown(tree, ()), {}, layout, frozenset())
+    # Bytecode that was committed by mistake would hold the answer.
+    shown = {p: blob for p, blob in _shown(tree, ()).items() if "__pycache__/" not in p}
+    return Trees(tree, tree, tree, tree, shown, {}, layout, frozenset())
 
 
 def start_sha256(history: History, task: MinedTask, start: Tree) -> str:

@@ -10,7 +10,6 @@ from functools import partial
 from typing import TypeVar
 
 from miners import inline
-from miners.history import Commit
 from miners.languages import language_of, project_folder
 from miners.mutate.syntax import Source
 from miners.support import imports_any
@@ -50,9 +49,9 @@ class Nearby:
 class NearbyTests:
     """Runs each project's tests on one commit's sound code, once for all its functions."""
 
-    def __init__(self, finder: EnvironmentFinder, commit: Commit) -> None:
-        self._finder, self._commit, self._memo = finder, commit, Memo()
-        self._trees = trees = sound_trees(finder.history, commit.id)
+    def __init__(self, finder: EnvironmentFinder, commit_id: str) -> None:
+        self._finder, self._commit, self._memo = finder, finder.history.commit(commit_id), Memo()
+        self._trees = trees = sound_trees(finder.history, commit_id)
         modules = [*trees.layout.test_modules, *_with_inline_tests(trees)]
         self._projects = projects_of(trees.after, sorted({*modules}), finder.host.settings.command)
         self._has_tests = bool(modules)
@@ -170,7 +169,9 @@ def _related(trees: Trees, modules: list[str], path: str, function: str) -> tupl
         mentions = bool(mention.search(text))
         return [mentions and is_near, module in named, mentions, is_beside, is_near]
 
-    return tuple(sorted(sorted(modules, key=signs, reverse=True)[:MAX_FILES]))
+    # Leaving out the doubtful ones lets more functions share a run on the sound code.
+    ranked = sorted(modules, key=signs, reverse=True)[:MAX_FILES]
+    return tuple(sorted([module for module in ranked if any(signs(module)[:2])] or ranked))
 
 
 def _with_inline_tests(trees: Trees) -> list[str]:

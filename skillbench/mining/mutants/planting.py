@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from miners.candidates import Skipped
-from miners.mutate.choice import Function, copy_of
-from miners.mutate.syntax import parse
+from miners.mutate.choice import copy_of
+from miners.mutate.faults import faults_of
+from miners.mutate.syntax import Source, parse
 from skillbench.activity import activity
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.mutants.nearby import Nearby, NearbyTests
@@ -19,32 +20,42 @@ from skillbench.workspace.memo import Memo
 from skillbench.workspace.report import HUNG, Report, agreed
 from skillbench.workspace.runners.base import Selection
 
+MAX_TRIES = 4  # faults, for one mutant
 MAX_TARGETS = 3
 ROUNDS = 1  # further runs of the targets alone, on each side
 WARY_ROUNDS = 8  # where chance may have a part
 
 TAGS = ["small", "bug-fix"]
 NOT_CAUGHT = "no test notices its faults"
+NO_FAULT = "no small fault fits it"
 
-# What a compiler would have refused, and what breaks a module for every test.
+# What a compiler would have refused, what breaks a module for every test, and what nobody writes.
 _BROKEN = re.compile(
     r"\b(NameError|UnboundLocalError|ReferenceError|SyntaxError|IndentationError)\b|in <module>"
+    r"|unsupported operand type\(s\) for -=?: '(str|bytes|list|tuple)'"
 )
 _CHANCE = re.compile(
-    r"(?i)rand(om|int|range|n?\b)|shuffle|uuid|@given|\bnow\(|\btime\.time|perf_counter|monotonic"
+    r"(?i)random|\brand|shuffle|uuid[14]|\bnow\(|\btime\.time|perf_counter|monotonic"
     r"|sleep|thread|setTimeout|\bgo func"
 )
 
 
 @dataclass(frozen=True)
 class MutantJob:
-    """A function, and the faults to try in it until one is caught."""
+    """A function in which to try faults until one is caught."""
 
     id: str  # of the task
     commit: str
-    function: Function
-    mutations: Sequence[Mutation]
+    path: str
+    function: str
+    seed: int
     repository: str  # how the task will name it
+    earlier: Sequence[Mutation] = ()  # the function's other mutants
+    again: Mutation | None = None  # the only fault to try, for a task that exists
+
+    @property
+    def cluster(self) -> str:
+        return f"{self.path}::{self.function}"
 
 
 @dataclass(frozen=True)
@@ -68,21 +79,23 @@ class _Planter:
 
     def mutant_from(self, job: MutantJob) -> MinedTask | Failure:
         try:
-            with activity(f"{job.function.cluster}: trying faults"):
+            with activity(f"{job.cluster}: trying faults"):
                 return self._first_caught(job)
         except Rejected as why:
             return Failure(Skipped(job.commit, why.reason, why.detail, why.remedy), why.transient)
 
     def _first_caught(self, job: MutantJob) -> MinedTask:
-        sound, function = sound_trees(self._history, job.commit), job.function
-        if copy := copy_of(function, sound.visible):
+        sound = sound_trees(self._history, job.commit)
+        source = parse(job.path, sound.after[job.path]) if job.path in sound.after else None
+        if source is None or job.function not in source.functions:
+            raise Rejected("its function is gone")
+        tests = self._by_commit.get(job.commit, partial(NearbyTests, self._finder, job.commit))
+        nearby, code = tests.of(job.path, source, job.function), source.code_of(job.function)
+        if copy := copy_of(code, job.path, sound.visible):
             raise Rejected("another file has a copy of it", copy)
-        source = parse(function.path, sound.after[function.path])
-        assert source is not None
-        tests = partial(NearbyTests, self._finder, self._history.commit(job.commit))
-        nearby = self._by_commit.get(job.commit, tests).of(function.path, source, function.name)
-        code = source.code_of(function.name).decode(errors="replace")
-        for mutation in job.mutations:
+        if not (mutations := _untried(job, source)[:MAX_TRIES]):
+            raise Rejected(NO_FAULT)
+        for mutation in mutations:
             trees = sound.with_fault(mutation)
             examples = best_first(_noticing(trees, nearby), trees, mutation)
             if examples := self._confirmed(job, _targets(examples), trees, nearby, code):
@@ -91,10 +104,11 @@ class _Planter:
         raise Rejected(NOT_CAUGHT)
 
     def _confirmed(
-        self, job: MutantJob, examples: list[Example], trees: Trees, nearby: Nearby, code: str
+        self, job: MutantJob, examples: list[Example], trees: Trees, nearby: Nearby, code: bytes
     ) -> list[Example]:
         """Those that pass without the fault and fail with it, run as a grader runs them."""
-        is_wary = any(_CHANCE.search(text) for text in [code, *(e.source for e in examples)])
+        involved = [code.decode(errors="replace"), *(example.source for example in examples)]
+        is_wary = any(map(_CHANCE.search, involved))
         testbed, rounds = nearby.testbed, 0
         outputs = {example.test: [example.output] for example in examples}
         while outputs and rounds < (WARY_ROUNDS if is_wary else ROUNDS):
@@ -108,6 +122,20 @@ class _Planter:
             outputs = {test: [*outputs[test], failures[test]] for test in steady}
             is_wary |= not rounds or any(texts[-1] != texts[0] for texts in outputs.values())
         return [replace(e, output=agreed(outputs[e.test])) for e in examples if e.test in outputs]
+
+
+def _untried(job: MutantJob, source: Source) -> list[Mutation]:
+    """The faults that come after those of the earlier mutants. Those before were not caught."""
+    mutations = [
+        Mutation.model_validate(vars(fault) | {"path": job.path, "function": job.function})
+        for fault in faults_of(source, job.function, job.seed)
+    ]
+    if again := job.again:  # whose lines may have moved
+        same = [m for m in mutations if (m.operator, m.lines) == (again.operator, again.lines)]
+        return sorted(same, key=lambda mutation: abs(mutation.start - again.start))[:1]
+    used = [mutation.lines for mutation in job.earlier]
+    last = max((i for i, mutation in enumerate(mutations) if mutation.lines in used), default=-1)
+    return mutations[last + 1 :]
 
 
 def _noticing(trees: Trees, nearby: Nearby) -> dict[str, str]:

@@ -9,35 +9,33 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from miners.candidates import Skipped
 from miners.history import Commit, History
-from miners.mutate.choice import Function, functions_to_mutate
-from miners.mutate.faults import faults_of
-from miners.mutate.syntax import parse
+from miners.mutate.choice import Function, functions_in, recent_first
 from skillbench.activity import activity
 from skillbench.executor import Executor
-from skillbench.mining.mutants.planting import NOT_CAUGHT, TAGS, Failure, MutantJob
+from skillbench.mining.mutants.planting import NO_FAULT, NOT_CAUGHT, TAGS, Failure, MutantJob
 from skillbench.mining.triage import MiningOptions, memory_folder
 from skillbench.project import Project
+from skillbench.runs.progress import VERBOSE
 from skillbench.storage import digest, write_bytes
 from skillbench.tasks.filters import TaskFilter
-from skillbench.tasks.task import MinedTask, Mutation
+from skillbench.tasks.task import MinedTask
 from skillbench.text import count, one_line, some
 
 log = logging.getLogger(__name__)
 
 MAX_PER_FUNCTION = 3
-MAX_TRIES = 4  # faults, for one mutant
 # Give up when the tests miss the faults of this many functions, plus two for each mutant wanted.
 MIN_MISSES = 20
 PROGRESS_STEP = 10  # mutants
 
-NO_FAULT = "no small fault fits it"
-
-MutantExecutor = Executor[MutantJob, MinedTask | Failure]
+Planted = MinedTask | Failure
+MutantExecutor = Executor[MutantJob, Planted]
 
 
 def mutant_id(function: Function, number: int) -> str:
@@ -66,9 +64,10 @@ class MutantQueue:
         self._memory = _Memory(project, options, self._head, remembers)
         self._mutants = {t.id: t for t in self._suite.mined() if self._is_ours(t)}
         self._taken = {path.parent.name for path in self._suite.files()} | set(deleted)
-        with activity("finding the functions that recent commits touched"):
-            self._functions = functions_to_mutate(history, self._head, recent, options.seed)
-        ids = {mutant_id(f, n + 1) for f in self._functions for n in range(MAX_PER_FUNCTION)}
+        with activity("reading the code"):
+            functions = functions_in(history.tree(self._head))
+        self._functions, self._recent = {f.cluster: f for f in functions}, recent
+        ids = {mutant_id(f, n + 1) for f in functions for n in range(MAX_PER_FUNCTION)}
         self._room = options.mutants - len(self._mutants.keys() | (ids & self._taken))
         self._misses_left = MIN_MISSES + 2 * options.mutants
         self._remedies: set[str] = set()  # those already shown
@@ -85,16 +84,25 @@ class MutantQueue:
         return {self._head, *(task.commit for task in self.tasks if task.commit in self._history)}
 
     def work_through(self, executor: Callable[[], MutantExecutor]) -> None:
-        """`executor` is called only once there is a test to run."""
-        for job in self._renewals():
-            executor().submit(job, partial(self._record_renewal, job))
+        """`executor` is called only once there is a job."""
+
+        def do(jobs: list[MutantJob], record: Callable[[MutantJob, Planted], None]) -> None:
+            for job in jobs:
+                executor().submit(job, partial(record, job))
             executor().wait()
+
+        if renewals := list(self._renewals()):
+            do(renewals, self._record_renewal)
+        if self._room <= 0:
+            return
+        chosen = [f for f in self._functions.values() if self._filter.admits(TAGS, [f.path])]
+        with activity("finding the functions that recent commits touched"):
+            ordered = recent_first(chosen, self._history, self._recent, self._options.seed)
         for number in range(1, MAX_PER_FUNCTION + 1):
-            jobs = self._jobs(number)
+            jobs = self._jobs(ordered, number)
+            # No batch is larger than the room that is left, so every mutant of it is kept.
             while batch := list(islice(jobs, max(0, min(self._room, self._misses_left)))):
-                for job in batch:
-                    executor().submit(job, partial(self._record, job, number))
-                executor().wait()
+                do(batch, self._record)
         if self._room > 0 and self._misses_left <= 0:
             log.warning("Stopped planting faults, since the tests notice so few of them.")
 
@@ -103,52 +111,35 @@ class MutantQueue:
         is_named = task.origin.repository == self._link
         return bool(task.origin.mutation) and (is_named or task.commit in self._history)
 
-    def _jobs(self, number: int) -> Iterator[MutantJob]:
-        """For each function's first mutant, or its second or third."""
-        for function in self._functions:
-            name = mutant_id(function, number)
-            earlier = [self._mutants.get(mutant_id(function, n)) for n in range(1, number)]
-            if name in self._taken or not all(earlier):
-                continue
-            if not self._filter.admits(TAGS, [function.path]):
-                continue
-            if skipped := self._memory.recall(name, function):
-                self._skip(function, number, skipped)
-            elif mutations := self._untried(function, list(filter(None, earlier))):
-                yield MutantJob(name, self._head, function, mutations[:MAX_TRIES], self._link)
-            else:
-                self._skip(function, number, Skipped(self._head, NO_FAULT))
+    def _job(self, name: str, commit: str, path: str, function: str) -> MutantJob:
+        return MutantJob(name, commit, path, function, self._options.seed, self._link)
 
-    def _untried(self, function: Function, earlier: list[MinedTask]) -> list[Mutation]:
-        """The faults that come after those of the `earlier` mutants. The rest were not caught."""
-        source = parse(function.path, self._history.tree(self._head)[function.path])
-        mutations = [
-            Mutation.model_validate(
-                vars(fault) | {"path": function.path, "function": function.name}
+    def _jobs(self, functions: Sequence[Function], number: int) -> Iterator[MutantJob]:
+        """For each function's first mutant, or its second or third."""
+        for function in functions:
+            tasks = (self._mutants.get(mutant_id(function, n)) for n in range(1, number))
+            earlier = [task.origin.mutation for task in tasks if task and task.origin.mutation]
+            if (name := mutant_id(function, number)) in self._taken or len(earlier) < number - 1:
+                continue
+            job = replace(
+                self._job(name, self._head, function.path, function.name), earlier=earlier
             )
-            for fault in (faults_of(source, function.name, self._options.seed) if source else [])
-        ]
-        used = [task.origin.mutation.lines for task in earlier if task.origin.mutation]
-        last = max(
-            (i for i, mutation in enumerate(mutations) if mutation.lines in used), default=-1
-        )
-        return mutations[last + 1 :]
+            if skipped := self._memory.recall(name, function):
+                self._skip(job, skipped)
+            else:
+                yield job
 
     def _renewals(self) -> Iterator[MutantJob]:
         """For the mutants that the options ask to validate again. Each keeps its fault."""
-        today, lost = {function.cluster: function for function in self._functions}, []
+        options, lost = self._options, []
         for task in self.tasks:
-            mutation = task.origin.mutation
-            assert mutation is not None
-            if task.commit in self._history:
-                if self._options.force or not self._options.are_met_by(task):
-                    function = Function(mutation.path, mutation.function, "")
-                    yield MutantJob(task.id, task.commit, function, [mutation], self._link)
-            elif not self._options.force:
+            mutation, is_lost = task.origin.mutation, task.commit not in self._history
+            if is_lost and not options.force:
                 lost.append(task.id)
-            elif function := today.get(task.cluster):
-                same = [m for m in self._untried(function, []) if m.lines == mutation.lines]
-                yield MutantJob(task.id, self._head, function, same[:1], self._link)
+            elif mutation and (options.force or not options.are_met_by(task)):
+                commit = self._head if is_lost else task.commit
+                job = self._job(task.id, commit, mutation.path, mutation.function)
+                yield replace(job, again=mutation)
         if lost:
             log.warning(
                 "This clone lacks the commit of %s. Fetch it, or give --force to plant the same "
@@ -156,33 +147,33 @@ class MutantQueue:
                 some(lost, 2),
             )
 
-    def _record_renewal(self, job: MutantJob, found: MinedTask | Failure) -> None:
+    def _record_renewal(self, job: MutantJob, found: Planted) -> None:
         if isinstance(found, MinedTask):
             self._mutants[job.id] = self._suite.save(found)
         else:
             log.warning("%s stays as it was: %s.", job.id, found.skipped.reason)
 
-    def _record(self, job: MutantJob, number: int, found: MinedTask | Failure) -> None:
+    def _record(self, job: MutantJob, found: Planted) -> None:
         if isinstance(found, Failure):
-            log.log(logging.INFO - 5, "%s: %s", job.function.cluster, found.skipped.reason)
-            self._memory.remember(job.id, job.function, found)
-            self._skip(job.function, number, found.skipped)
+            log.log(VERBOSE, "%s: %s", job.cluster, found.skipped.reason)
+            self._memory.remember(job.id, self._functions[job.cluster], found)
+            self._skip(job, found.skipped)
             return
         self._mutants[job.id] = self._suite.save(found)
         self._room -= 1
-        log.log(logging.INFO - 5, "%s: %s", job.function.cluster, job.id)
+        log.log(VERBOSE, "%s: %s", job.cluster, job.id)
         if len(self._mutants) % PROGRESS_STEP == 0:
             planted = count(len(self._mutants), "mutant")
             log.info("%s, of at most %s", planted, f"{self._options.mutants:,}")
 
-    def _skip(self, function: Function, number: int, skipped: Skipped) -> None:
-        if number == 1:
-            self.skipped[function.cluster] = skipped
+    def _skip(self, job: MutantJob, skipped: Skipped) -> None:
+        if not job.earlier:
+            self.skipped[job.cluster] = skipped
             self._misses_left -= skipped.reason == NOT_CAUGHT
         if skipped.remedy and skipped.remedy not in self._remedies:
             self._remedies.add(skipped.remedy)
             cause = one_line(f"{skipped.reason} ({skipped.detail})", 300)
-            log.warning("No fault is planted in %s: %s. %s", function.path, cause, skipped.remedy)
+            log.warning("No fault is planted in %s: %s. %s", job.path, cause, skipped.remedy)
 
 
 class _Memory:
@@ -197,7 +188,8 @@ class _Memory:
         with suppress(OSError, ValueError, TypeError):
             path = self._folder / f"{name}-{function.checksum}.json"
             skipped = Skipped(**json.loads(path.read_bytes()))
-            if self._reads and (skipped.reason == NOT_CAUGHT or skipped.commit == self._head):
+            lasts = skipped.reason in (NOT_CAUGHT, NO_FAULT) or skipped.commit == self._head
+            if self._reads and lasts:
                 return skipped
         return None
 

@@ -22,13 +22,13 @@ MAX_ERROR_LINES = 5
 MIN_QUOTATION = 8  # characters; a shorter line, such as `break`, gives nothing away
 
 # What a flaw in an example is worth, in characters of statement.
-_NO_SOURCE, _NO_MENTION, _EACH_STEP_AWAY = 1000, 80, 10
+_NO_SOURCE, _NO_MESSAGE, _NO_MENTION, _EACH_STEP_AWAY = 1000, 150, 80, 10
 
 _NOISE = re.compile(
     r"""^\s*(at\ .*(:\d+|\))$ | Use\ -v | Full\ diff | \?\ | \.\.\.Full\ output | note:\ run\ with
           | \[recovered | goroutine\ \d | \[signal\ | stack\ backtrace
           | thread\ .*panicked\ at\ \S+:$
-          | \+\s+(where|and)\ .*(=\ <|<(function|bound|built-in|class|module)) | \W*$)""",
+          | \+\s+(where|and)\ .*(=\ <|<(function|bound|built-in|class|module)) | [^\w+-]*$)""",
     re.VERBOSE,
 )
 
@@ -68,6 +68,7 @@ def best_first(failures: Mapping[str, str], trees: Trees, mutation: Mutation) ->
         example = Example(test, *excerpt_of(test, output, trees.after, trees.layout), output)
         cost = len(example.statement) + _EACH_STEP_AWAY * step
         cost += _NO_MENTION * (name not in example.source) + _NO_SOURCE * (not example.source)
+        cost += _NO_MESSAGE * (" " not in _gist(output))
         if not any(answer in example.statement for answer in answers):
             ranked.append((cost, step, example))
     return [example for *_, example in sorted(ranked)]
@@ -76,16 +77,27 @@ def best_first(failures: Mapping[str, str], trees: Trees, mutation: Mutation) ->
 def _gist(output: str) -> str:
     """The first lines of the error's own message, without the calls that led to it."""
     if blocks := re.findall(r"(?m)(?:^E(?: .*)?\n?)+", output):  # pytest puts the last cause last
-        output = re.sub(r"(?m)^E", "", blocks[-1])
+        output = _without_repeats(re.sub(r"(?m)^E", "", blocks[-1]))
     elif "Traceback (most recent call last)" in output:
         output = re.split(r"(?m)^  File .*\n(?:    .*\n)*", output)[-1]
     output = re.split(r"(?m)^goroutine \d+ \[", output)[0]
     lines = [line for line in output.splitlines() if not _NOISE.match(line)]
     kept: list[str] = []
     for line in textwrap.dedent("\n".join(lines[:MAX_ERROR_LINES])).splitlines():
-        line = line.replace("AssertionError: assert", "assert")
+        line = re.sub(r"^AssertionError: (?=assert)|^(\w+\.)+(?=[A-Z]\w*(:|$))", "", line)
         line = line if len(line) <= MAX_LINE else line[: MAX_LINE - 3] + "..."
         if sum(map(len, [*kept, line])) > MAX_ERROR:
             break
         kept.append(line)
     return "\n".join(kept)
+
+
+def _without_repeats(error: str) -> str:
+    """pytest follows a comparison with a diff, which is news only if the values were cut short."""
+    first, *rest = error.splitlines() or [""]
+    if not re.match(r"\s*(AssertionError: )?assert .* == ", first):
+        return error
+    wanted = r"\s*\+ +(where|and) " + (
+        r"|\s*([-+]( |$)|At index|\{.* != )" if "..." in first else ""
+    )
+    return "\n".join([first, *(line for line in rest if re.match(wanted, line))])
