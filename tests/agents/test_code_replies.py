@@ -2,6 +2,7 @@
 
 import ast
 import random
+from contextlib import suppress
 from textwrap import dedent, indent
 
 import pytest
@@ -291,6 +292,16 @@ def test_a_function_does_not_replace_its_module():
     ).replace("os.sep", "re")
 
 
+@pytest.mark.parametrize(
+    ("given", "kept"), [("abcefg", "abcefg"), ("abg", "abcdefg"), ("abcdef", "abcdefg")]
+)
+def test_only_a_copy_of_the_module_deletes_a_function(given, kept):
+    def module(names, value):
+        return "".join(f"def {x}():\n    return {value if x == 'b' else 0}\n" for x in names)
+
+    assert edited(module("abcdefg", 0), module(given, 1)) == module(kept, 1)
+
+
 def test_a_module_that_the_fix_imports_is_created():
     reply = "util.py\n" + fenced("TWO = 2")
     reply += "a.py\n" + fenced("from util import TWO\n\ndef f():\n    return TWO")
@@ -500,3 +511,15 @@ def test_a_fragment_is_placed_or_refused(path, text, fragment):
 )
 def test_any_text_file_can_be_given_whole(path, old, new):
     assert edited(old, new, path=path) == new
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_mix_of_code_is_applied_or_refused(seed):
+    rng = random.Random(seed)
+    path, text = rng.choice([*SOURCES.items(), ("a.py", SHOW), ("a.py", DOCUMENTED)])
+    parts = [*text.split("\n\n"), *rng.sample(text.split("\n"), 3), "...", "é = 1"]
+    parts += (part.format(doc="", n=1) for part in rng.sample([*PARTS, *MEMBERS], 3))
+    blocks = ["\n".join(rng.sample(parts, rng.randint(1, 3))).replace("a", "z", 1) for _ in "ab"]
+    with suppress(EditError):
+        result = edited(text, *blocks, path=path)
+        assert len(result) > len(text) / 2

@@ -22,6 +22,7 @@ from skillbench.outline import (
 )
 
 MAX_FRAGMENT = 200  # lines in a block that is placed by its likeness to the code
+COPIES = 4  # unchanged definitions that a whole file repeats for each one that it deletes
 
 # `...`, or a comment such as `// ... rest unchanged`
 _ELISION = re.compile(
@@ -100,7 +101,7 @@ def is_whole_module(new: str, document: Document) -> bool:
     new_rest, old_rest = (sum(not bound_names(n) for n in body) for body in (new_body, old_body))
     lost_exports = _imported_names(old) - _imported_names(new) - _names_in(old_body)
     return (
-        _outline(new) >= _outline(old)
+        _lacks_only_deletions(_outline(new), _outline(old))
         and _imported_names(new).isdisjoint(defined_names(old))
         and (is_a_copy or not (lost_exports or new_rest < old_rest))
         and type(new_body[-1]) is type(old_body[-1])
@@ -112,16 +113,24 @@ def is_whole_module(new: str, document: Document) -> bool:
     )
 
 
-def _outline(text: str) -> Counter[str]:
-    """How often a module and its classes define each name. Handlers differ in their decorators."""
+def _outline(text: str) -> list[tuple[str, str]]:
+    """The name and code of what a module and its classes define. A `_` goes by its decorators."""
     classes = [found for found in definitions(text) if found.is_class]
     scopes = [("", body_of(text)), *((found.name, found.node.body) for found in classes)]
-    return Counter(
-        f"{owner}.{name} {decorators(node) if name == '_' else ''}"
+    named = [
+        (node, f"{owner}.{name} {decorators(node) if name == '_' else ''}")
         for owner, body in scopes
         for node in body
         for name in ([] if isinstance(node, Import) else bound_names(node))
-    )
+    ]
+    return [(name, ast.unparse(node)) for node, name in sorted(named, key=lambda n: n[0].lineno)]
+
+
+def _lacks_only_deletions(new: list[tuple[str, str]], old: list[tuple[str, str]]) -> bool:
+    """A missing definition was deleted if the reply copies far more, from the first to the last."""
+    lost = Counter(name for name, _ in old) - Counter(name for name, _ in new)
+    copies = len(set(new) & set(old))
+    return not lost or (copies >= COPIES * lost.total() and not {old[0][0], old[-1][0]} & {*lost})
 
 
 def defined_names(text: str) -> set[str]:

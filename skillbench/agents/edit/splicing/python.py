@@ -128,7 +128,7 @@ class Splicer:
         options = [
             target
             for target in self._all_targets()
-            if key and key_of(target.node) == key and is_in_scope(target) and fits(target, snippet)
+            if target.key == key and is_in_scope(target) and fits(target, snippet)
         ]
         return max(reversed(options), key=lambda t: self._likeness(t, snippet), default=None)
 
@@ -173,7 +173,7 @@ class Splicer:
         is_new = signature(snippet.node) != signature(self._before.get(target.id, target.node))
         if old and new and is_new and document.is_shown(old):
             document.replace(old, snippet.lines(target.indent, new))
-        above = None
+        above = ""
         for node in body:
             member = replace(snippet, node=node, siblings=body)
             # The class is looked up again each time, since every edit moves its lines.
@@ -346,11 +346,8 @@ def _replace_docstring(owner: Target, docstring: Snippet) -> None:
 # Where a new statement goes
 
 
-def _add_member(owner: Target, member: Snippet, above: str | None = "") -> None:
-    """`above` is the key of the member that it follows in the reply, or None if it is the first.
-
-    The order of fields matters, as in a dataclass.
-    """
+def _add_member(owner: Target, member: Snippet, above: str = "") -> None:
+    """`above` is the key of the member before it. Order matters, as among a dataclass's fields."""
     assert isinstance(owner.node, ast.ClassDef)
     body, is_field = owner.node.body, not isinstance(member.node, Definition)
     lines = member.lines(indent_of(owner.document.lines[lines_of(body[0]).start]))

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from skillbench.agents.document import Document, indent_of, reindent
 from skillbench.agents.edit.blocks import is_elision
@@ -74,13 +75,14 @@ class Target:
     path: str
     document: Document
     owner: str  # the qualified name of the class or function that holds it
+    key: str
     node: ast.stmt
     namesakes: list[ast.stmt]  # the statements of that owner with the same key, and itself
     is_nested: bool  # inside a function
 
     @property
     def name(self) -> str:
-        return f"{self.owner}.{key_of(self.node)}".removeprefix(".")
+        return f"{self.owner}.{self.key}".removeprefix(".")
 
     @property
     def id(self) -> TargetId:
@@ -117,9 +119,13 @@ def snippets_in(block: CodeBlock) -> list[Snippet] | None:
     return [Snippet(node, lines, nodes, block.path, block.owner) for node in nodes]
 
 
-def targets(path: str, document: Document) -> Iterator[Target]:
+def targets(path: str, document: Document) -> Sequence[Target]:
     """Functions and classes at any depth, and other statements of the module and its classes."""
+    return _targets(path, document, document.text)
 
+
+@lru_cache(maxsize=16)  # they are looked through for each statement of a reply
+def _targets(path: str, document: Document, text: str) -> Sequence[Target]:
     def walk(parent: ast.AST, owner: str, is_nested: bool) -> Iterator[Target]:
         body = [] if is_nested else getattr(parent, "body", [])
         nodes = [*(n for n in body if not isinstance(n, Definition)), *_definitions_in(parent)]
@@ -128,14 +134,14 @@ def targets(path: str, document: Document) -> Iterator[Target]:
             by_key.setdefault(key_of(node), []).append(node)
         for key, namesakes in by_key.items():
             for node in namesakes if key else []:
-                yield (target := Target(path, document, owner, node, namesakes, is_nested))
+                yield (target := Target(path, document, owner, key, node, namesakes, is_nested))
                 if isinstance(node, ast.ClassDef):
                     yield from walk(node, target.name, is_nested)
                 elif isinstance(node, Function) and target.is_shown:
                     yield from walk(node, target.name, True)
 
-    if module := parse(document.text):
-        yield from walk(module, "", False)
+    module = parse(text)
+    return list(walk(module, "", False)) if module else []
 
 
 def _definitions_in(parent: ast.AST) -> Iterator[ast.stmt]:
