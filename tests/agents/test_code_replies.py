@@ -302,6 +302,17 @@ def test_only_a_copy_of_the_module_deletes_a_function(given, kept):
     assert edited(module("abcdefg", 0), module(given, 1)) == module(kept, 1)
 
 
+def test_a_line_that_a_reply_points_out_is_not_added_again():
+    new = "def year():\n    log.clear()\n    return 1\n"
+    assert edited(f"log = []\n{YEAR}{DAY}", new, "log.clear()") == f"log = []\n{new}{DAY}"
+
+
+def test_statements_come_with_a_function_that_has_no_fence():
+    reply = "So:\nTEXT = 'str'\n\n@show.register\ndef _(x: str):\n    return TEXT\n\n"
+    text = changed({"a.py": SHOW}, reply + "show.register(list, len)\nThat is all.")["a.py"]
+    assert run(text, "show(''), show([])") == ("str", 0)
+
+
 def test_a_module_that_the_fix_imports_is_created():
     reply = "util.py\n" + fenced("TWO = 2")
     reply += "a.py\n" + fenced("from util import TWO\n\ndef f():\n    return TWO")
@@ -461,6 +472,34 @@ def test_a_function_goes_to_its_place(path, code, change):
 )
 def test_helpers_and_imports_come_along(path, code, lines):
     assert [x for x in edited(SOURCES[path], code, path=path).split("\n") if x in lines] == lines
+
+
+ROUTES = "const app = make();\napp.get('/a', a);\napp.use(missing);\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "code", "change"),
+    [
+        ("a.js", ROUTES, "app.get('/b', b);", ("a);\n", "a);\n\napp.get('/b', b);\n")),
+        ("a.js", "export function f() {\n  1;\n}\n", "function f() {\n  2;\n}", ("1", "2")),
+        ("a.js", "x = {\n  a: () => 1,\n  b() {},\n};\n", "a: () => 2,", ("1", "2")),
+        ("a.js", "class A {\n  f() {}\n}\n", "f() {`a\nb`}", ("{}", "{`a\nb`}")),
+        (
+            "a.js",
+            "class A {\n  f() {}\n  g() {}\n}\n",
+            "class A {\n  h() {}\n}",
+            ("\n}", "\n\n  h() {}\n}"),
+        ),
+        (
+            "a.go",
+            'package a\nimport "fmt"\nfunc A() { fmt.X() }\nfunc B() {}\n',
+            'import "os"\nfunc A() { os.X() }',
+            ("fmt", "os"),
+        ),
+    ],
+)
+def test_what_surrounds_a_declaration_stays_sound(path, old, code, change):
+    assert edited(old, code, path=path) == old.replace(*change)
 
 
 @pytest.mark.parametrize(

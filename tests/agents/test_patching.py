@@ -2,12 +2,14 @@
 
 import difflib
 from textwrap import dedent, indent
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from skillbench.agents.edit.excerpt import Excerpt
+from skillbench.agents.edit.new_test import as_test_file
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.replies import EditError, parse_reply
 
@@ -94,6 +96,9 @@ FORMS = {
     "diff, context not marked": f"```diff\n--- a/{PATH}\n+++ b/{PATH}\n{HUNK[1:]}```",
     "diff, then a rule": f"@@\n{HUNK}\n---\n- Uses `sum`",
     "diff with a gap": f"```diff\n import math\n...\n{HUNK}```",
+    "diff called Python": code(HUNK),
+    "diff with no header or fence": f"Change it so:\n{HUNK}That sums them.",
+    "then a line pointed out": code(NEW) + "The key is\n" + code("return sum(prices)"),
     "diff with no header": f"```diff\n{HUNK}```",
 }
 
@@ -274,3 +279,29 @@ STATEMENTS = [
 def test_any_statements_may_come_with_a_rewrite(extra):
     reply = code("\n".join([*extra, "def total(prices):\n    return sum(prices)"]))
     assert b"return sum(prices)" in apply(reply, statement="Use *, p and é")[PATH]
+
+
+TEST = "from shop import total\ndef test_total():\n    assert total([1, 2]) == 3"
+TEST_DIFF = f"--- /dev/null\n+++ b/test_shop_new.py\n@@ -0,0 +1,3 @@\n{indent(TEST, '+')}\n"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        code(OLD) + code(TEST),
+        TEST_DIFF,
+        block("", TEST),
+        code(TEST) + FORMS["diff"],
+        "".join(map(code, TEST.split("\n", 1))),
+    ],
+)
+def test_a_new_test_file_in_any_form(reply):
+    task = SimpleNamespace(
+        origin=SimpleNamespace(tests=["test_shop.py"]),
+        tests=SimpleNamespace(fail_to_pass=[]),
+        environment=SimpleNamespace(language="python"),
+    )
+    layout = SimpleNamespace(test_modules=[], is_test_module=lambda path: True)
+    trees = SimpleNamespace(visible=tree_of({PATH: SHOP}), layout=layout)
+    changes = as_test_file(parse_reply(reply, [PATH]), task, trees)
+    assert changes == tree_of({"test_shop_new.py": f"{TEST}\n"})

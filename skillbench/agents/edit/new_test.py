@@ -10,6 +10,7 @@ from miners.layout import Role
 from miners.tree import Blob, Changes
 from skillbench.agents.edit.draft import Draft
 from skillbench.agents.edit.replies import UNREADABLE, CodeBlock, Edit, EditError
+from skillbench.outline import Import, body_of, bound_names, undefined_names
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.text import fenced
@@ -42,11 +43,17 @@ def as_test_file(edits: Sequence[Edit], task: MinedTask, trees: Trees) -> Change
     if not blocks:
         raise EditError(UNREADABLE, "The reply holds no code block.")
     code = max(reversed(blocks), key=lambda text: sum(map(text.lower().count, ("test", "assert"))))
+    imports = (text for text in blocks if all(isinstance(n, Import) for n in body_of(text)))
+    code = "".join(text for text in imports if _binds(text) & undefined_names(code)) + code
     neighbour = _neighbour(task, trees)
     if _is_inline(neighbour, trees):
         old = trees.visible[neighbour].read() if neighbour in trees.visible else b""
         return {neighbour: Blob.of(old + b"\n" + code.encode())}
     return {_new_path(neighbour): Blob.of(code.encode())}
+
+
+def _binds(text: str) -> set[str]:
+    return {name for node in body_of(text) for name in bound_names(node)}
 
 
 def _neighbour(task: MinedTask, trees: Trees) -> str:

@@ -45,7 +45,15 @@ _LABEL = re.compile(
     r"(?:[#*\s]|// )*(?:File(?:name)?:)?[*`\s]*([\w./-]+\.\w{1,10})[*`:\s]*", re.IGNORECASE
 )
 _OWNER = re.compile(r"\b[Ii]n (?:the )?class `?([\w.]*\w)")
-_DEFINITION = re.compile(r"\s*(@\w|(async )?def \w+|class \w+.*:)")
+_DEFINITION = re.compile(
+    r"\s*(@\w|import \w|from \S+ import |class \w.*[:{]"
+    r"|(export |default |pub |async )*(def|function|func|fn|impl) .*[({])"
+)
+# What can start a line of code, and does not start a sentence.
+_CODE = re.compile(
+    rf"{_DEFINITION.pattern}|\s|$|[)}}\]#]|//|[-+](?! \S)|(const|let|export|use|package) "
+    r"|[\w.]+(\[.*\])?(: \S+)? [+|]?= |[\w.]+\(.*[(),;]$"
+)
 
 
 class EditError(Exception):
@@ -134,7 +142,7 @@ def parse_reply(reply: str, paths: Collection[str], cut_off: bool = False) -> li
     edits = list(_ReplyParser(lines, paths, cut_off).edits())
     if edits or cut_off:
         return edits
-    return _unfenced_code(split_lines(reply))
+    return list(_unfenced_code(split_lines(reply)))
 
 
 def _with_markers(match: re.Match[str]) -> str:
@@ -195,7 +203,7 @@ class _ReplyParser:
             _HUNK.match(line) or line.startswith(("+++ ", "diff --git ", "*** Begin Patch"))
             for line in start
         )
-        if has_markers or language in ("diff", "patch"):
+        if has_markers or language in ("diff", "patch") or _is_a_bare_hunk(lines):
             patch = lines if has_markers else ["@@", *lines]
             inner = _ReplyParser(patch, self._paths, is_cut, fenced=True)
             inner._path, inner._owner = self._path, self._owner
@@ -414,15 +422,16 @@ def _unquoted(name: str) -> str:
     return codecs.decode(escaped, "unicode_escape").encode("latin-1").decode(errors="replace")
 
 
-def _unfenced_code(lines: list[str]) -> list[Edit]:
-    """Definitions written with no fence, up to the prose after them."""
-    start = next((i for i, line in enumerate(lines) if _DEFINITION.match(line)), None)
-    if start is None:
-        return []
-    code: list[str] = []
-    for line in lines[start:]:
-        if line[:1].strip() and not _DEFINITION.match(line) and not line.startswith((")", "#")):
-            break
-        code.append(line)
-    imports = [line for line in lines[:start] if re.match(r"import \w|from \S+ import \w", line)]
-    return [CodeBlock(None, block) for block in (code, imports) if block]
+def _unfenced_code(lines: list[str]) -> Iterator[Edit]:
+    """Definitions, imports or a bare hunk, written among prose with no fence."""
+    for is_code, group in groupby(lines, lambda line: bool(_CODE.match(line))):
+        run = list(group)
+        if is_code and _is_a_bare_hunk(run):
+            yield from _ReplyParser(["@@", *run], (), cut_off=False).edits()
+        elif is_code and any(map(_DEFINITION.match, run)):
+            yield CodeBlock(None, run)
+
+
+def _is_a_bare_hunk(lines: list[str]) -> bool:
+    adds = any(line.startswith("+") and not _PROSE.match(line) for line in lines)
+    return adds and all(map(_is_marked, lines))

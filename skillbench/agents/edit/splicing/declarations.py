@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from miners.mutate.syntax import MAX_DEPTH, parse, parts_of, text_of
+from miners.mutate.syntax import MAX_DEPTH, parse, parts_of, text_of, walk
 from miners.tree import Blob
 from skillbench.agents.document import Document, indent_of, reindent
 from skillbench.agents.edit.blocks import filled_in
@@ -44,18 +44,26 @@ class _Item:
 
     @property
     def words(self) -> list[str]:
-        return re.findall(r"[\w$]+|\S", "\n".join(self.lines("")))
+        return re.findall(
+            r"[\w$]+|\S", " ".join(map(text_of, dict.fromkeys([self.first, self.node])))
+        )
 
     def lines(self, indent: str) -> list[str]:
         lines = self.source[self.span.start : self.span.stop]
         lines[-1] = lines[-1].encode()[: self.node.end_point.column].decode()
         lines[0] = indent_of(lines[0]) + lines[0].encode()[self.first.start_point.column :].decode()
-        return [reindent(line, indent_of(lines[0]), indent) for line in lines]
+        strings = (node for node in walk(self.node) if "string" in node.type)
+        fixed = {n + 1 for s in strings for n in range(s.start_point.row, s.end_point.row)}
+        return [
+            line if number in fixed else reindent(line, indent_of(lines[0]), indent)
+            for number, line in zip(self.span, lines, strict=True)
+        ]
 
 
-def declared(path: str, text: str) -> set[tuple[str, str]]:
-    """What a file declares, apart from imports. It is empty for other languages."""
-    return {(item.owner, item.key) for item in _items(path, text) if not _imported(item)}
+def declared(path: str, text: str) -> set[tuple[str, str, str]]:
+    """What a file declares and exports, apart from imports. It is empty for other languages."""
+    items = (item for item in _items(path, text) if not _imported(item))
+    return {(item.owner, item.key, item.node.type) for item in items}
 
 
 def splice(
@@ -89,6 +97,9 @@ def splice(
     ):
         pending.remove(added)
         used.append(added[0])
+    for path in (path for path in documents if path.endswith(".go")):
+        given = [item for block in blocks for item in _snippets(path, block) if _imported(item)]
+        _remove_imports(path, documents[path], given)
     return used
 
 
@@ -99,7 +110,7 @@ def _items(path: str, text: str) -> list[_Item]:
     source = parse(path, Blob.of(text.encode())) if not path.endswith(".py") else None
     lines = text.split("\n")
 
-    def walk(parent: Node, owner: str, is_local: bool, depth: int) -> Iterator[_Item]:
+    def within(parent: Node, owner: str, is_local: bool, depth: int) -> Iterator[_Item]:
         first = None
         for node in parts_of(parent) if depth < MAX_DEPTH else []:
             first = first or node
@@ -108,19 +119,20 @@ def _items(path: str, text: str) -> list[_Item]:
             inner, key = _declared(node), _key(node)
             if key and (not is_local or _is_function(inner)):
                 yield _Item(key, owner, node, first, lines)
-                yield from walk(inner, key, not _HOLDER.fullmatch(inner.type), depth + 1)
+                yield from within(inner, key, not _HOLDER.fullmatch(inner.type), depth + 1)
             else:
                 is_list = node.type.startswith("import_") or node.type.endswith(("_list", "_body"))
-                yield from walk(node, owner, is_local or not is_list, depth + 1)
+                yield from within(node, owner, is_local or not is_list, depth + 1)
             first = None
 
-    return list(walk(source.root, "", False, 0)) if source else []
+    return list(within(source.root, "", False, 0)) if source else []
 
 
 def _snippets(path: str, block: CodeBlock) -> list[_Item]:
     """The items in a block, if it is in this file's language. A method may lack its class."""
     text = re.sub(r"(?m)^([ \t]*)\.\.\.$", r"\1// ...", block.text)
-    for attempt in (text, f"class _ {{\n{text.rstrip().removesuffix(',')}\n}}\n"):
+    members = text.rstrip().removesuffix(",")
+    for attempt in (text, f"class _ {{\n{members}\n}}\n", f"const _ = {{\n{members}\n}}\n"):
         source = parse(path, Blob.of(attempt.encode()))
         if source and not source.root.has_error:
             return [item for item in _items(path, attempt) if item.key != "_"]
@@ -185,9 +197,9 @@ def _imported(item: _Item) -> list[str]:
 
 def _parts(path: str, document: Document, snippets: list[_Item]) -> Iterator[_Item]:
     """The top-level snippets. A class that lacks some of the file's members stands for its own."""
-    existing = declared(path, document.text)
-    given = {(snippet.owner, snippet.key) for snippet in snippets}
-    holders = [item.key for item in _items(path, document.text) if _HOLDER.fullmatch(item.kind)]
+    items = _items(path, document.text)
+    existing, given = ({(item.owner, item.key) for item in each} for each in (items, snippets))
+    holders = [item.key for item in items if _HOLDER.fullmatch(item.kind)]
     for snippet in (snippet for snippet in snippets if snippet.owner in ("", "_")):
         is_partial = any(member[0] == snippet.key for member in existing - given)
         if snippet.key in holders and (is_partial or holders.count(snippet.key) > 1):
@@ -257,7 +269,8 @@ def _add(path: str, document: Document, snippet: _Item, is_in_an_edit: bool, tas
         is_local = re.search(rf"\b(const|let|var) {re.escape(snippet.name)}\b", document.text)
         is_wanted = (bool(users) and not is_local) or code.startswith("export")
     else:
-        is_wanted = bool(users) or is_in_an_edit or snippet.name in re.findall(r"[\w$]+", task)
+        is_named = snippet.name in re.findall(r"[\w$]+", task) or snippet.owner not in ("", "_")
+        is_wanted = bool(users) or is_in_an_edit or is_named
     if not is_wanted:
         return False
     is_method = snippet.owner or re.search(r"\bfn \w+[^(]*\((&('\w+ )?)?(mut )?self\b", code[:200])
@@ -275,7 +288,11 @@ def _add(path: str, document: Document, snippet: _Item, is_in_an_edit: bool, tas
         members = [item for item in items if item.owner == holder.key]
         indent = indent_of(document.lines[members[0].span.start]) if members else "    "
         document.insert(holder.span[-1], ["", *snippet.lines(indent)])
-    elif users and snippet.kind != "expression_statement":
+    elif snippet.kind == "expression_statement":  # routes go above what catches the rest
+        alike = [item for item in top if item.key.split("(")[0] == snippet.key.split("(")[0]]
+        at = alike[-1].span.stop if alike else len(document.lines)
+        document.insert(at, ["", *snippet.lines("")])
+    elif users:
         at = users[0].span.start
         while at and document.lines[at - 1].lstrip().startswith(("//", "/*", "*")):
             at -= 1
@@ -308,6 +325,18 @@ def _add_import(document: Document, snippet: _Item, top: list[_Item], is_in_an_e
         at = imports[-1].span.stop if imports else _after_the_opening(document.lines)
     document.insert(at, text.split("\n"))
     return True
+
+
+def _remove_imports(path: str, document: Document, given: list[_Item]) -> None:
+    """Go refuses an unused import. Remove those that the reply leaves out and has made unused."""
+    before, after = (
+        {word for item in _items(path, text) if not _imported(item) for word in item.words}
+        for text in (document.original, document.text)
+    )
+    unwanted = before - after - {name for item in given for name in _imported(item)}
+    for item in reversed(_items(path, document.text) if given else []):
+        if unwanted.intersection(_imported(item)):
+            document.replace(item.span, [])
 
 
 def _after_the_opening(lines: list[str]) -> int:

@@ -228,7 +228,10 @@ class Splicer:
         """Whether the module lacks `snippet`, and it or the reply has what that needs to load."""
         text, names = self._documents[path].text, set(snippet.names)
         body = body_of(text)
-        if any(is_same(snippet.node, node) for node in body):
+        # A block of bare statements may point out some lines of a function.
+        is_bare = not any(isinstance(node, Definition) for node in snippet.siblings)
+        known = (node for top in body for node in (ast.walk(top) if is_bare else [top]))
+        if any(isinstance(n, type(snippet.node)) and is_same(snippet.node, n) for n in known):
             return False
         for node in (n for n in body if not self._documents[path].is_shown(lines_of(n))):
             is_bound = isinstance(node, Assignment | Import) and set(bound_names(node)) & names
