@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class Activity:
     what: str
+    has_bar: bool  # it draws its own progress bar on a terminal
     started: float = field(default_factory=time.monotonic)
 
     def __str__(self) -> str:
@@ -24,9 +25,9 @@ _unfinished: list[Activity] = []  # of all threads, oldest first
 
 
 @contextmanager
-def activity(what: str) -> Iterator[None]:
+def activity(what: str, has_bar: bool = False) -> Iterator[None]:
     """Wrap or decorate a step that can be slow. `what` is a phrase such as "loading the model"."""
-    started = Activity(what)
+    started = Activity(what, has_bar)
     _unfinished.append(started)
     log.debug("Started: %s", what)
     try:

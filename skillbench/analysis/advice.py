@@ -7,6 +7,7 @@ import pandas as pd
 
 from skillbench.analysis.arms import ArmTrials
 from skillbench.analysis.mix import MUTANT, sort_of
+from skillbench.analysis.verdicts import Pair
 from skillbench.runs.options import CONTROLS
 from skillbench.text import count
 
@@ -66,25 +67,28 @@ _FAILURES = [
 ]
 
 
-def advice(arms: Sequence[ArmTrials]) -> list[str]:
+def advice(arms: Sequence[ArmTrials], pairs: Sequence[Pair]) -> list[str]:
     solvers = [arm for arm in arms if arm.setup["agent"] not in CONTROLS and len(arm.scored)]
     if not solvers:
         return []
     trials = pd.concat([arm.scored for arm in solvers], ignore_index=True)
     if len(trials) < MIN_TRIALS or trials["task_id"].nunique() < MIN_TASKS:
         return []
+    if any(pair.verdict in ("helps", "hurts") for pair in pairs):
+        # The failures are then the result, unless a limit that the user can raise caused them.
+        return list(_on_failures(trials[trials["outcome"] == "limit"], len(trials)))[:MAX_LINES]
     scores = [arm.by_task["score"].mean() for arm in solvers]
-    on_failures = list(_on_failures(trials))
+    on_failures = list(_on_failures(trials, len(trials)))
     on_tasks = _on_tasks(trials, scores, has_other_cause=bool(on_failures))
     return [*on_failures, *on_tasks][:MAX_LINES]
 
 
-def _on_failures(trials: pd.DataFrame) -> Iterator[str]:
-    """The commonest first."""
+def _on_failures(trials: pd.DataFrame, total: int) -> Iterator[str]:
+    """The commonest first. `trials` may be just some of the `total`."""
     tallies = [(int(trials["failure_mode"].isin(each.modes).sum()), each) for each in _FAILURES]
     for times, failure in sorted(tallies, reverse=True):
-        if times >= DOMINANT * len(trials):
-            yield f"{times:,} of {count(len(trials), 'trial')} {failure.what}. {failure.remedy}"
+        if times >= DOMINANT * total:
+            yield f"{times:,} of {count(total, 'trial')} {failure.what}. {failure.remedy}"
 
 
 def _on_tasks(trials: pd.DataFrame, scores: list[float], has_other_cause: bool) -> Iterator[str]:

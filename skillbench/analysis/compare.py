@@ -156,7 +156,7 @@ def compare(
         pickups=[pickup for arm in arms for pickup in pickups(arm)],
         moves=[change for arm, base in graded for change in check_changes(arm, base)],
         warnings=[note for note in notes if not isinstance(note, Remark)],
-        advice=advice(arms),
+        advice=advice(arms, pairs),
         remarks=[str(note) for note in notes if isinstance(note, Remark)],
         _trials=arms,
     )

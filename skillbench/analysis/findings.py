@@ -17,9 +17,15 @@ _SHARED = ("costs more for no gain", "no difference", UNSURE, "no task in common
 
 @dataclass(frozen=True)
 class Finding:
-    title: str  # such as a verdict
+    verdict: str  # or "ablation", or "no verdict"
     text: str
     pairs: Sequence[Pair] = ()  # those that it speaks of
+
+    @property
+    def title(self) -> str:
+        is_of_models = any("model" in pair.differs_in for pair in self.pairs)
+        words = {"helps": "better", "hurts": "worse"} if is_of_models else {}
+        return words.get(self.verdict, self.verdict).capitalize()
 
 
 def findings(comparison: Comparison) -> list[Finding]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from skillbench.analysis.arms import ArmTrials
 from skillbench.analysis.metrics import SCORE, PairedTasks
-from skillbench.analysis.mix import OTHER, sort_of
+from skillbench.analysis.mix import sort_of
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,6 @@ def origin_pairs(arm: ArmTrials, base: ArmTrials) -> Iterator[OriginPair]:
 
 def origin_by_task(arms: Iterable[ArmTrials]) -> dict[str, str]:
     return {str(task): sort_of(x) for arm in arms for task, x in arm.origins["miner"].items()}
-
-
-def origin_title(origin: str) -> str:
-    return f"other {origin}s" if origin == OTHER else f"{origin}s"
 
 
 def _by_origin(arm: ArmTrials) -> dict[str, ArmTrials]:

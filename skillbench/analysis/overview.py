@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from skillbench.analysis.compare import ArmSummary, Comparison
-from skillbench.analysis.origins import OriginSummary, origin_title
+from skillbench.analysis.mix import plural
+from skillbench.analysis.origins import OriginSummary
 from skillbench.analysis.tables import Table, figure
 from skillbench.analysis.verdicts import BitsPair, Pair, interval_text
 
@@ -52,7 +53,7 @@ def _rows(arm: ArmSummary, comparison: Comparison) -> Iterator[Row]:
     }
     parts = [part for part in comparison.arms_by_origin if part.arm == arm.arm]
     for part in parts if len(parts) > 1 else ():
-        title = _INDENT + origin_title(part.origin)
+        title = _INDENT + plural(part.origin)
         yield {"arm": title} | _score_cells(part) | changes.get(part.origin, {})
     yield from ({"arm": arm.arm} | cells for cells in others)
 

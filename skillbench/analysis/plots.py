@@ -16,7 +16,8 @@ from skillbench.analysis.arms import IDENTITY
 from skillbench.analysis.compare import Comparison
 from skillbench.analysis.load import GRADED, trial_numbers
 from skillbench.analysis.metrics import SCORE, PairedTasks
-from skillbench.analysis.origins import origin_by_task, origin_title
+from skillbench.analysis.mix import plural
+from skillbench.analysis.origins import origin_by_task
 from skillbench.analysis.verdicts import BitsPair, Pair
 from skillbench.errors import SkillbenchError
 from skillbench.text import one_line
@@ -115,7 +116,7 @@ def _draw_changes(axes: Axes, comparison: Comparison) -> None:
     for origin, colour in colours.items():
         own = tasks.loc[tasks["origin"] == origin, "change"]
         axes.vlines(own.index, 0, own, color=colour, linewidth=1.5, alpha=0.6)
-        axes.plot(own, "o", color=colour, markersize=3, label=origin_title(origin))
+        axes.plot(own, "o", color=colour, markersize=3, label=plural(origin))
     if len(colours) > 1:
         axes.legend(loc="upper left", frameon=False, markerscale=2)
     axes.set_title(f"{_label(pair.arm)} against {_label(pair.against)}", fontsize=11)

@@ -17,7 +17,8 @@ from skillbench.analysis.compare import Comparison, Price, Prices, compare
 from skillbench.analysis.files import keep_out_of_git, require_ours
 from skillbench.analysis.findings import findings, proxy_findings
 from skillbench.analysis.load import Source, or_none
-from skillbench.analysis.origins import origin_by_task, origin_title
+from skillbench.analysis.mix import plural
+from skillbench.analysis.origins import origin_by_task
 from skillbench.analysis.overview import overview
 from skillbench.analysis.report_attempts import Attempts
 from skillbench.analysis.tables import tables_of
@@ -65,7 +66,7 @@ def report(
     attempts = Attempts(arms, tasks, traces)
     by_origin, origins = defaultdict(list), origin_by_task(arms)
     for task in tasks:
-        by_origin[origin_title(origins[task]) if comparison.arms_by_origin else ""].append(task)
+        by_origin[plural(origins[task]) if comparison.arms_by_origin else ""].append(task)
     charts: list[plots.Kind] = [
         cost for cost in ("tokens", "seconds") if any(arm.by_task[cost].any() for arm in arms)
     ]

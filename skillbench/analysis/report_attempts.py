@@ -22,7 +22,8 @@ MAX_TRACES = 30 * MB  # characters, as are the next three
 MAX_SECTION, MAX_TEST_OUTPUT, MAX_EXCERPT = 20_000, 2_000, 60
 
 Row = dict[Hashable, Any]
-_SAME = ("outcome", "failure_mode", "variant", "run", "task_sha256", "output_sha256")
+_SAME = ("outcome", "failure_mode", "detail", "variant", "run", "task_sha256")
+_COLUMNS = [*_SAME, "output_sha256", "file", "task_id", "arm", "repeat"]
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,18 @@ class Attempts:
         self.by_task: dict[str, list[Side]] = defaultdict(list)
         self.is_cut = False  # whether the limits left anything out
         self._with_traces, self._attempts, self._characters = with_traces, 0, 0
-        positions = {arm: arm.trials.groupby("task_id").indices for arm in arms}
+        rows = defaultdict(list)
+        for arm in arms:
+            for row in arm.trials.loc[arm.trials["task_id"].isin(tasks), _COLUMNS].to_dict(
+                "records"
+            ):
+                rows[row["task_id"], arm].append(row)
         for task in tasks:
-            for arm in (arm for arm in arms if task in positions[arm]):
+            for arm in (arm for arm in arms if (task, arm) in rows):
                 if self._attempts >= MAX_ATTEMPTS:
                     self.is_cut = True
                     return
-                rows = arm.trials.iloc[positions[arm][task]].to_dict("records")
-                self.by_task[task].append(self._side(arm, rows))
+                self.by_task[task].append(self._side(arm, rows[task, arm]))
 
     @property
     def quotes_code(self) -> bool:
@@ -64,7 +69,10 @@ class Attempts:
     def _side(self, arm: ArmTrials, rows: list[Row]) -> Side:
         groups = defaultdict(list)
         for row in rows:
-            groups[tuple(row[column] for column in _SAME)].append(row)
+            reply = (
+                row["output_sha256"] or row["repeat"]
+            )  # with no hash, none is known to be a copy
+            groups[reply, *(row[column] for column in _SAME)].append(row)
         commonest = sorted(groups.values(), key=len, reverse=True)[:MAX_ATTEMPTS]
         attempts = [self._attempt(same, names_run=len(arm.runs) > 1) for same in commonest]
         self._attempts += len(attempts)

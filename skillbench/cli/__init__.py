@@ -99,7 +99,8 @@ main.add_command(integrations.vscode_hook)
 for _names, _help in {
     ("compare",): "Print every verdict, table and note.",
     ("score", "demo", "regrade"): "Print a line for each trial, and then every table and note.",
-    ("noise", "triggers"): "Print a line for each trial.",
+    ("noise",): "Print a line for each trial, and then every task's dead band.",
+    ("triggers",): "Print a line for each trial.",
     ("mine",): "Print a line for each mutant.",
 }.items():
     for _name in _names:

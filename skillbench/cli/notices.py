@@ -44,7 +44,8 @@ class _NoticeHandler(logging.Handler):
         ):
             self._print(text)
         # Each activity logs its start and its end.
-        if self._console.is_interactive and current_activity():
+        activity = current_activity()
+        if self._console.is_interactive and activity and not activity.has_bar:
             self._live.start()
         else:
             self._live.stop()
@@ -59,7 +60,8 @@ class _NoticeHandler(logging.Handler):
         self._console.print(*texts)
 
     def _status(self) -> Spinner:
-        self._spinner.text = Text(one_line(str(current_activity() or "")))
+        width = self._console.width - 2  # beside the spinner
+        self._spinner.text = Text(one_line(str(current_activity() or ""), width))
         return self._spinner
 
     def _break_silences(self) -> None:

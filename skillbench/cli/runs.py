@@ -129,8 +129,8 @@ def noise(as_json: bool, **arguments: Any) -> None:
     """Measure how far scores move when nothing has changed.
 
     This is `score`, five times as it is and five times with the prompts laid out differently. It
-    prints each task's dead band: the furthest that a repeat fell below the mean. Give the CSV to
-    `baseline`, and `gate` will allow for drops of that size.
+    prints the widest dead bands: the furthest that a task's repeat fell below its mean. Give the
+    CSV to `baseline`, and `gate` will allow for drops of that size.
     """
     from skillbench.cli.summaries import print_noise
 

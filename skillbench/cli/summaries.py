@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _PIPE_WIDTH = 1000  # so that nothing wraps in a log
 _OVERVIEW_WIDTH = 80
+_NOISIEST_TASKS = 10
 
 
 def print_run(csv: Path) -> None:
@@ -42,7 +43,7 @@ def print_comparison(
     comparison: Comparison, hint: str = "For costs, failures and notes, add --verbose."
 ) -> None:
     if is_verbose(click.get_current_context()):
-        verdicts = [pair.summary for pair in (*comparison.pairs, *comparison.fix_bits)]
+        verdicts = [p.summary for p in comparison.pairs] + [p.summary for p in comparison.fix_bits]
         _print_lines([*verdicts, ""] if verdicts else [])
         _print_tables(*tables_of(comparison))
         _print_lines(comparison.notes)
@@ -54,9 +55,11 @@ def print_comparison(
 
 
 def print_noise(noise: "Noise") -> None:
+    most = None if is_verbose(click.get_current_context()) else _NOISIEST_TASKS
     for arm, spread in noise.arms.items():
         rows = []
-        for task, scores in spread.scores.items():
+        for task in sorted(spread.scores, key=spread.dead_bands.__getitem__, reverse=True)[:most]:
+            scores = spread.scores[task]
             figures = [fmean(scores), min(scores), max(scores), spread.dead_bands[task]]
             rows.append([task, *(f"{number:.1f}" for number in figures)])
         runs = ", ".join(f"{score:.1f}" for score in spread.runs)
@@ -64,8 +67,10 @@ def print_noise(noise: "Noise") -> None:
             f"The suite scored {runs}. Its dead band is {spread.dead_band:.1f} points, and "
             f"{spread.unchanged_band:.1f} with no change of formatting."
         )
+        is_whole = len(rows) == len(spread.scores)
+        title = arm if is_whole else f"{arm}: the noisiest of {len(spread.scores):,} tasks"
         _print_tables(
-            Table(arm, ["task"], ["mean", "lowest", "highest", "dead band"], rows, verdict)
+            Table(title, ["task"], ["mean", "lowest", "highest", "dead band"], rows, verdict)
         )
     if noise.errors:
         _print_lines([f"{count(noise.errors, 'trial')} ended in an error."])

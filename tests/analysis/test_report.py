@@ -43,7 +43,7 @@ def test_the_report_in_a_browser(runs):
         assert page.locator("#figures caption").first.inner_text() == "Arms"
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
 
-        page.get_by_text("job", exact=True).click()
+        page.locator("#tasks").get_by_text("job", exact=True).click()
         trials = page.locator(".task[open] .trial")
         for trial in trials.all():
             trial.locator("summary").first.click()

@@ -133,3 +133,15 @@ def test_advice_fits_the_failures(tmp_path, scores, columns, expected):
     advice = compare(run(tmp_path / "a.csv", {"none": scores}, **columns)).advice
     assert len(advice) == len(expected)
     assert all(part in line for part, line in zip(expected, advice, strict=True))
+
+
+def test_beside_a_verdict_only_a_limit_gets_advice(tmp_path):
+    def advice(outcome, mode):
+        columns = {
+            "outcome": lambda arm, *_: outcome if arm == "a" else "passed",
+            "failure_mode": lambda arm, *_: mode if arm == "a" else "",
+        }
+        return compare(run(tmp_path / "a.csv", {"none": [100] * 9, "a": [0] * 9}, **columns)).advice
+
+    assert advice("failed", "no edit") == []
+    assert advice("limit", "reply cut off")[0].startswith("9 of 18 trials had their reply cut off")
