@@ -49,7 +49,8 @@ class Stopwatch:
         if not (is_due and (family := self._family())):
             return self._seconds + interval * (self._seconds / until_then if until_then else 1)
         earlier, self._used = self._used, _processor_seconds(family)
-        used, ready = max(0.0, self._used - earlier), self._ready(family, interval)
+        used = max(0.0, self._used - earlier)
+        ready = self._ready(family, interval, used)
         counted = used / min(ready, self._cores) if ready else used + interval
         counted = max(counted, interval / MAX_SLOWDOWN)
         self._seconds, self._looked = min(self._seconds + counted, now - self._started), now
@@ -69,13 +70,13 @@ class Stopwatch:
         self._members = {pid: each for pid, each in self._members.items() if pid in alive}
         return list(self._members.values())
 
-    def _ready(self, family: list[psutil.Process], interval: float) -> int:
+    def _ready(self, family: list[psutil.Process], interval: float, used: float) -> int:
         """How many of their threads have a processor, or wait for one."""
         if sys.platform == "linux":
             return sum(_ready_threads(process.pid) for process in family)
-        # macOS doesn't show that. While half a core is idle nobody waits, and all the time counts.
+        # macOS doesn't show that. Nobody waits while half a core is idle, and a sleeper uses none.
         earlier, self._idle = self._idle, psutil.cpu_times().idle
-        return int(self._idle - earlier < interval / 2)
+        return int(self._idle - earlier < interval / 2 and used > interval / MAX_SLOWDOWN)
 
 
 def _processor_seconds(family: list[psutil.Process]) -> float:

@@ -33,7 +33,7 @@ def generator():
     yield 'generator'
 '''
 TESTS = """
-    import inspect, os, pathlib, subprocess, sys, threading, pytest, app, other
+    import inspect, os, pathlib, pkgutil, subprocess, sys, threading, pytest, app, other
 
     @pytest.fixture(scope="module")
     def shared(): return [app.in_fixture()]
@@ -47,6 +47,7 @@ TESTS = """
         thread.join()
     def test_reads(): inspect.getsource(other)
     def test_reads_again(): inspect.getsource(other)
+    def test_reads_data(): pkgutil.get_data("app", "README.md")
     def test_subprocess(): subprocess.run(["true"])
     def test_own_tracer():
         earlier = sys.getprofile()
@@ -72,7 +73,7 @@ def coverage(mined_calc):
     trees = Trees.of(project.suite.history_of(task), task)
     testbed = Testbed.open(task.environment, trees.after, project.host(mined_calc.path))
     found = coverage_of(testbed, tree_of(FILES))
-    assert (len(found.report.passed), found.report.failed) == (17, {})
+    assert (len(found.report.passed), found.report.failed) == (18, {})
     assert coverage_of(testbed, tree_of(FILES)) is found
     again = Testbed.open(
         task.environment, trees.after, Project.open(project.root).host(project.root)
@@ -122,7 +123,8 @@ def test_doctests_and_tests_that_read_the_source_are_kept(coverage):
     assert ("app.documented" in spared, "test_reads" in spared) == (False, True)
     spared = left_out(coverage, "1", "1  # a comment", "other.py")
     assert spared & {"test_reads", "test_reads_again", "test_plain"} == {"test_plain"}
-    assert "test_plain" in left_out(coverage, "Hello", "Goodbye", "README.md")
+    spared = left_out(coverage, "Hello", "Goodbye", "README.md")
+    assert spared & {"test_reads_data", "test_plain"} == {"test_plain"}
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ _state = import_module("_skillbench_state")
 _STARTS = {"subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn"}
 _WRITES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "sqlite3.connect"}
 _EVENTS = {"open", "sys.settrace", "sys.setprofile", *_STARTS, *_WRITES}
-_RUNNER = ("_pytest", "_skillbench", "pluggy", "py.", "importlib._bootstrap", "_frozen_importlib")
+_RUNNER = ("_pytest", "_skillbench", "pluggy", "py.")
 _MONITOR = 4  # a tool's id that Python reserves for nobody
 _clock = time.process_time  # tests may mock the original
 
@@ -215,6 +215,8 @@ def _caller() -> "tuple[str, str]":
     """The module and the file of the code that caused an event, past any standard helpers."""
     for frame in _stack():
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
-        if module.startswith(_RUNNER) or not _state.is_standard(file):
+        if not _state.is_standard(file):
             return module, file
-    return "_skillbench", ""  # a new thread, taking up our profiler
+        if frame.f_code.co_name == "get_code":  # an import, whose functions we see run
+            break
+    return "_skillbench", ""  # or a new thread, taking up our profiler
