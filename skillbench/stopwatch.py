@@ -57,7 +57,8 @@ class Stopwatch:
         return self._seconds
 
     def _family(self) -> list[psutil.Process]:
-        alive, parents = set(psutil.pids()), {}
+        alive = set(psutil.pids())
+        parents: dict[psutil.Process, int] = {}
         for pid in alive - self._known:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)

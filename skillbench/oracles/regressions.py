@@ -87,6 +87,8 @@ class Regressions:
             rest = replace(selection, skip=selection.skip | frozenset(failing))
             quick = self._quicker(rest, reference, tree, parts)
             report = self._testbed.test(tree, quick, timeout)
+            if quick.cpu_limit and report.limit and not report.interrupted:  # as in an import
+                return Verdict.of_limit(report)
             if quick == rest:
                 broken = self._broken(tree, selection, report, timeout)
             elif self._is_conclusive(report, quick, reference, parts):

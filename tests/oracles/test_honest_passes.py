@@ -233,6 +233,7 @@ def test_go_must_pass_its_vet(repo, sandbox):
     source = 'package n\nimport "fmt"\nfunc N() string { return fmt.Sprintf(%s) }\n'
     test = 'package n\nimport "testing"\nfunc TestN(t *testing.T) { if N()[0] != 50 { t.Fail() } }'
     before = {"go.mod": "module sample/n\ngo 1.19\n", "n.go": source % '"%d", 1'}
+    before["apart/a_test.go"] = 'package a\nimport "testing"\nfunc TestApart(t *testing.T) {}'
     mined = mine_one(repo, before, {"n.go": source % '"%d", 2', "n_test.go": test})
     grade = grader_of(repo.path, mined)
     assert grade({"n.go": source % '"%v", 2'}) == "passed"

@@ -35,7 +35,7 @@ _only_text = "\n".join(_only)
 _parsed: "dict[str, Any]" = {}  # syntax trees, by their source
 _ranges: "dict[tuple[str, int], Any]" = {}
 _started = _slowest = 0.0
-_watch = None
+_watch: Any = None
 if _request["watch"]:
     _watch = import_module("_skillbench_watch").Watch(_tree, _request["watch"] == "calls")
 
