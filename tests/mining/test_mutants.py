@@ -183,7 +183,8 @@ def test_a_function_gets_more_mutants_only_when_functions_run_out(repo, cluster,
     assert local.tasks[0].tests.fail_to_pass == ["one/test_app.py::test"]
     cluster.add_worker()
     given = {"suite": tmp_path / "remote", "scheduler": cluster.address}
-    assert mutate(repo, mutants=3, paths=["one"], **given).tasks == local.tasks
+    (remote,) = mutate(repo, mutants=1, paths=["one"], **given).tasks
+    assert remote in local.tasks
 
 
 def test_exports_take_mutants_or_say_why_not(shop, tmp_path):

@@ -113,7 +113,7 @@ class _Planter:
         outputs = {example.test: [example.output] for example in examples}
         while outputs and rounds < (WARY_ROUNDS if is_wary else ROUNDS):
             alone = replace(Selection.of(outputs), cpu_limit=nearby.selection.cpu_limit)
-            key = job.commit, testbed.spec.folder, alone.only, rounds
+            key = job.commit, repr(testbed.spec), alone.only, rounds
             fixed = self._sound_runs.get(key, partial(testbed.test, trees.after, alone))
             faulty = testbed.test(trees.before, alone, testbed.timeout_for(fixed.seconds))
             failures = _failures(faulty)
