@@ -306,7 +306,7 @@ class Population:
         """By arm, task and repeat."""
         draws = random.random((2, size, repeats))
         draws = np.where(random.random((size, repeats)) < self.shared, draws[0], draws)
-        return 100.0 * (draws < self.chances(random, size)[..., None])
+        return np.asarray(100 * (draws < self.chances(random, size)[..., None]), float)
 
     @cached_property
     def truth(self) -> float:
@@ -468,7 +468,8 @@ def resuming(runs: int) -> None:
 
 def advice_power(runs: int) -> float:
     """The true gain is the least that "it would take about N tasks" ever speaks of."""
-    random, shown, gain = np.random.default_rng(0), [], replace(MUTANTS, effect=0.37)
+    random, gain = np.random.default_rng(0), replace(MUTANTS, effect=0.37)
+    shown: list[bool] = []
     while len(shown) < runs:
         run = SimulatedRun(random, HARD_COMMITS, gain, 12_000)
         (end,) = run.sittings(1800, 1)
