@@ -242,10 +242,15 @@ class Differences:
         return float(min(max(by_spread, by_count), self.span))
 
     def tasks_needed(self, difference: float, alpha: float) -> int:
-        """How many tasks would make `difference` detectable, rounded up to two figures."""
+        """How many tasks would make `difference` detectable, rounded up to two figures.
+
+        These clusters are among them, so the rest must make up for any less that these show.
+        """
+        shortfall = max(difference - abs(self.mean), 0) * len(self.sums)
 
         def is_enough(clusters: int) -> bool:
-            return (self.detectable(alpha, clusters) or math.inf) <= difference
+            expected = difference - shortfall / clusters
+            return (self.detectable(alpha, clusters) or math.inf) <= expected
 
         start = min(len(self.sums) + 1, MAX_CLUSTERS)
         tasks = bisect_left(range(MAX_CLUSTERS), True, start, key=is_enough) * self.sizes.mean()
