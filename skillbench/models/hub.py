@@ -48,7 +48,10 @@ class HubFile:
     def download(self) -> Path:
         if (size := self.bytes_to_download) > 10 * MB:
             log.info("Downloading %s from %s (%s MB).", self.name, self.repo, f"{size // MB:,}")
-        with activity(f"downloading {self.name}"), _as_download_error(self.repo, self.name):
+        with (
+            activity(f"downloading {self.name}", has_bar=True),
+            _as_download_error(self.repo, self.name),
+        ):
             path = Path(
                 huggingface_hub.hf_hub_download(
                     self.repo, self.name, revision=self.revision, cache_dir=downloads_dir()
