@@ -180,18 +180,15 @@ def test_even_a_getter_can_go_wrong():
     assert fault.lines == ("  def x(self): return self._y",)
 
 
+FORMS = [
+    *("{} + {}", "({} and {})", "(not {})", "({} in {})", "f({}, k={})", "({} if a else {})"),
+    *("min({}, {})", "a[{}:{}]", "(-{})", "({}).strip()", "f(*{})", "[{} for a in b if {}]"),
+    *("(lambda: {})", "f(\n  {},\n  k={},  # why\n)", "f(x for x in {})", "f(k={}, **{})"),
+    "f'{{a!r}}'",
+]
 EXPRESSIONS = st.recursive(
     st.sampled_from(["a", "b", "0", "1", "True", "self.c", "self.d", "'é'"]),
-    lambda inner: st.builds(
-        str.format,
-        st.sampled_from(
-            "{} + {};({} and {});(not {});({} in {});f({}, k={});({} if a else {});min({}, {});"
-            "a[{}:{}];(-{});({}).strip();f(*{});[{} for a in b if {}];(lambda: {});"
-            "f(\n  {},\n  k={},  # why\n);f(x for x in {});f(k={}, **{});f'{{a!r}}'".split(";")
-        ),
-        inner,
-        inner,
-    ),
+    lambda inner: st.builds(str.format, st.sampled_from(FORMS), inner, inner),
     max_leaves=5,
 )
 
