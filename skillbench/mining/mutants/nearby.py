@@ -27,7 +27,9 @@ from skillbench.workspace.runners.cargo import DOCTESTS
 from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import Testbed
 
-MAX_TESTS, MAX_FILES = 30, 3  # that a fault is tried against
+MAX_TESTS, MAX_FILES = 30, 3  # that a function's first fault is tried against
+WIDENING = 5  # its later faults face this many times more
+MAX_FAILURES = 8  # after which such a wider run stops
 MIN_CPU_LIMIT = 2.0  # seconds, after which a quick test is taken to hang
 
 UNTESTED = "no test runs it"
@@ -40,7 +42,8 @@ class Nearby:
     """Tests that passed in two runs on the sound code."""
 
     testbed: Testbed
-    selection: Selection  # runs them
+    selection: Selection  # runs the nearest
+    wider: Selection  # runs them all, since the nearest may only pass through the function
     tests: Sequence[str]  # nearest first
     seconds: float  # at most
     unstable: Sequence[str]  # others, which passed in one run and failed in the other
@@ -98,11 +101,14 @@ class NearbyTests:
         spans = source.lines_of(function)
         running = (test for lines in spans for test in coverage.tests_running(path, lines))
         stable = set(whole.tests)
-        if tests := _few([test for test in dict.fromkeys(running) if test in stable]):
-            seconds = [coverage.seconds[test] for test in tests]
-            limit = max(MIN_CPU_LIMIT, 10 * max(seconds))
-            selection = replace(Selection.of(tests), cpu_limit=limit)
-            return replace(whole, selection=selection, tests=tests)
+        if tests := [test for test in dict.fromkeys(running) if test in stable]:
+            few = _few(tests, MAX_TESTS, MAX_FILES)
+            more = {*few, *_few(tests, WIDENING * MAX_TESTS, WIDENING * MAX_FILES)}
+            limit = max(MIN_CPU_LIMIT, 10 * max(coverage.seconds[test] for test in more))
+            selection = replace(Selection.of(few), cpu_limit=limit)
+            wider = replace(Selection.of(more), cpu_limit=limit, max_failures=MAX_FAILURES)
+            tests = [test for test in tests if test in more]
+            return replace(whole, selection=selection, wider=wider, tests=tests)
         # Tests that start other processes may run it unseen, which is likely if most of them do.
         is_file_seen = any(file == path for file, _ in coverage.places)
         is_unseen = len(coverage.opaque) > (len(stable) / 2 if is_file_seen else 0)
@@ -142,19 +148,18 @@ def _agreed(testbed: Testbed, selection: Selection, one: Report, other: Report) 
     passed = (one.passed & other.passed) - one.redacted
     tests = sorted(test for test in passed if not test.startswith(f"{DOCTESTS}::"))
     unstable = (one.passed & other.failed.keys()) | (other.passed & one.failed.keys())
-    return Nearby(testbed, selection, tests, one.seconds, sorted(unstable))
+    return Nearby(testbed, selection, selection, tests, one.seconds, sorted(unstable))
 
 
-def _few(tests: list[str]) -> list[str]:
+def _few(tests: list[str], most: int, most_files: int) -> list[str]:
     """From the nearest files, and from as many test functions as can be, to take more branches."""
-    files = list(dict.fromkeys(test.partition("::")[0] for test in tests))[:MAX_FILES]
+    files = list(dict.fromkeys(test.partition("::")[0] for test in tests))[:most_files]
     seen, turn = Counter[str](), {}
     for test in tests:
         if test.partition("::")[0] in files:
             seen[name := test.partition("[")[0]] += 1
             turn[test] = seen[name]
-    chosen = set(sorted(turn, key=turn.__getitem__)[:MAX_TESTS])
-    return [test for test in tests if test in chosen]
+    return sorted(turn, key=turn.__getitem__)[:most]
 
 
 def _related(trees: Trees, modules: list[str], path: str, function: str) -> tuple[str, ...]:

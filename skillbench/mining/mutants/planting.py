@@ -8,7 +8,7 @@ from functools import partial
 from miners.candidates import Skipped
 from miners.mutate.choice import copy_of
 from miners.mutate.faults import faults_of
-from miners.mutate.syntax import Source, parse
+from miners.mutate.syntax import parse
 from skillbench.activity import activity
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.mutants.nearby import Nearby, NearbyTests
@@ -93,11 +93,16 @@ class _Planter:
         nearby, code = tests.of(job.path, source, job.function), source.code_of(job.function)
         if copy := copy_of(code, job.path, sound.visible):
             raise Rejected("another file has a copy of it", copy)
-        if not (mutations := _untried(job, source)[:MAX_TRIES]):
+        proposed = [
+            Mutation.model_validate(vars(fault) | {"path": job.path, "function": job.function})
+            for fault in faults_of(source, job.function, job.seed)
+        ]
+        if not (mutations := _untried(job, proposed)[:MAX_TRIES]):
             raise Rejected(NO_FAULT)
         for mutation in mutations:
             trees = sound.with_fault(mutation)
-            examples = best_first(_noticing(trees, nearby), trees, mutation)
+            selection = nearby.selection if mutation == proposed[0] else nearby.wider
+            examples = best_first(_noticing(trees, nearby, selection), trees, mutation)
             if examples := self._confirmed(job, _targets(examples), trees, nearby, code):
                 task = _task(job, mutation, examples, nearby)
                 return with_start_sha256(self._history, task)
@@ -124,12 +129,8 @@ class _Planter:
         return [replace(e, output=agreed(outputs[e.test])) for e in examples if e.test in outputs]
 
 
-def _untried(job: MutantJob, source: Source) -> list[Mutation]:
+def _untried(job: MutantJob, mutations: list[Mutation]) -> list[Mutation]:
     """The faults that come after those of the earlier mutants. Those before were not caught."""
-    mutations = [
-        Mutation.model_validate(vars(fault) | {"path": job.path, "function": job.function})
-        for fault in faults_of(source, job.function, job.seed)
-    ]
     if again := job.again:  # whose lines may have moved
         same = [m for m in mutations if (m.operator, m.lines) == (again.operator, again.lines)]
         return sorted(same, key=lambda mutation: abs(mutation.start - again.start))[:1]
@@ -138,10 +139,10 @@ def _untried(job: MutantJob, source: Source) -> list[Mutation]:
     return mutations[last + 1 :]
 
 
-def _noticing(trees: Trees, nearby: Nearby) -> dict[str, str]:
+def _noticing(trees: Trees, nearby: Nearby, selection: Selection) -> dict[str, str]:
     """The output of each test that the fault makes fail, nearest first."""
     testbed = nearby.testbed
-    report = testbed.test(trees.before, nearby.selection, testbed.timeout_for(nearby.seconds))
+    report = testbed.test(trees.before, selection, testbed.timeout_for(nearby.seconds))
     failures = _failures(report)
     if any(report.failure(test) and test not in report.seen for test in nearby.tests):
         return {}  # a file no longer loads
