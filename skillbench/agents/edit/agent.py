@@ -3,14 +3,21 @@
 from collections.abc import Sequence
 from functools import partial
 
-from miners.tree import Changes
+from miners.tree import Changes, overlay
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
+from skillbench.agents.edit import hunks
 from skillbench.agents.edit.new_test import as_test_file
 from skillbench.agents.edit.patching import Patcher
-from skillbench.agents.edit.prompt import BEHAVIOUR, REPAIR, EditPrompt, build_prompt
+from skillbench.agents.edit.prompt import (
+    BEHAVIOUR,
+    REPAIR,
+    EditPrompt,
+    build_prompt,
+    can_begin_replies,
+)
 from skillbench.agents.edit.replies import EditError, parse_reply
 from skillbench.agents.edit.stopping import reason_to_stop
-from skillbench.models.chat import Chat, Completion
+from skillbench.models.chat import Chat, Completion, Filled, Filler
 from skillbench.models.template import Message
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
@@ -38,7 +45,7 @@ class EditAgent:
 
     @property
     def has_cheap_repeats(self) -> bool:
-        return False
+        return can_begin_replies(self._chat) and not self._repair
 
     def attempt(self, assignment: Assignment) -> Attempt:
         task, trees, skills = assignment.task, assignment.trees, assignment.skill_set.skills
@@ -46,7 +53,8 @@ class EditAgent:
         assert trees is not None
         prompt = build_prompt(task, trees, self._panel)
         messages = prompt.messages(self._chat, skills, assignment.style)
-        completion = self._ask(prompt, messages, assignment.seed_for(0), self._timeout)
+        ask = self._fill if prompt.is_begun_for(self._chat) else self._ask
+        completion = ask(prompt, messages, assignment.seed_for(0), self._timeout)
         attempt = _apply(prompt, [completion])
 
         has_replied = completion.stop not in ("context", "time")
@@ -61,6 +69,13 @@ class EditAgent:
             return attempt
         skill_in = self._chat.settings.skill_in if self._chat.has_system_role else "user"
         return attempt.with_transcript(skill_in=skill_in, skills_loaded=[s.name for s in skills])
+
+    def _fill(
+        self, prompt: EditPrompt, messages: list[Message], seed: int, timeout: float
+    ) -> Completion:
+        assert isinstance(self._chat, Filler)
+        blanks = hunks.blanks(prompt.excerpt.places)
+        return self._chat.fill(messages, blanks, seed, timeout, shared=prompt.request)
 
     def _ask(
         self, prompt: EditPrompt, messages: list[Message], seed: int, timeout: float
@@ -119,10 +134,17 @@ def _apply(prompt: EditPrompt, completions: list[Completion]) -> Attempt:
 
 def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> Changes:
     task, trees, excerpt = prompt.task, prompt.trees, prompt.excerpt
-    patcher = Patcher(trees.visible, excerpt, task.statement)
+    changes: Changes = {}
     for completion in completions:
+        if isinstance(completion, Filled):
+            changes = hunks.changes_from(completion.texts, excerpt.places, trees.visible)
+            continue
         edits = parse_reply(completion.turn.reply, excerpt.paths, cut_off=completion.stop != "end")
-        changes = as_test_file(edits, task, trees) if task.kind == "test" else patcher.apply(edits)
+        if task.kind == "test":
+            changes = as_test_file(edits, task, trees)
+        else:
+            patcher = Patcher(overlay(trees.visible, changes), excerpt, task.statement)
+            changes = {**changes, **patcher.apply(edits)}
     return changes
 
 

@@ -1,18 +1,19 @@
-"""Choose the code to show: the places that the true fix changes, with what fits around them."""
+"""Choose the code to show: the places that the true fix changes, and a little around them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
-from miners.tree import SYMLINK, Blob, Tree
-from skillbench.agents.document import Document
-from skillbench.diffs import opcodes
-from skillbench.outline import Definition, definitions
+from miners.tree import Tree
+from skillbench.agents.document import indent_of
+from skillbench.agents.edit.places import ChangedFile, Place, changed_files, is_python
+from skillbench.outline import definitions
 from skillbench.text import fenced
 
-NEAR, WIDE = 3, 15  # lines on each side of a change: those needed, and those shown if there is room
-SMALL_FILE = 1500  # characters. Such a file is shown whole if a change lies outside its functions
-LABEL_COST = 60  # characters, for a block's heading and fences
+# Lines on each side of a place. Reading them is most of a trial's cost.
+NEAR = 2  # those that are needed
+NARROW, WIDE = 8, 20  # those shown if there is room, for one small place and for anything more
+SMALL_PLACE = 3  # lines
+LABEL_COST = 20  # characters, for a file's name or a gap
 
 
 @dataclass(frozen=True)
@@ -20,121 +21,97 @@ class Excerpt:
     text: str
     shown: dict[str, set[int]]  # each file's line numbers, from 0
     created: list[str]  # files that the fix adds
-    functions: list[str]  # those to rewrite, if all are shown whole and nothing else changes
-    complete: bool  # whether every place to change is shown
+    places: list[Place]  # those that are shown, or are in a new file
+    complete: bool  # whether that is all of them
 
     @property
     def paths(self) -> list[str]:
         return [*self.shown, *self.created]
 
 
-class _ChangedFile:
-    """A file that the fix changes, and the lines of it that are chosen so far."""
+class _Passages:
+    """The lines of one file that are chosen so far."""
 
-    def __init__(self, path: str, before: Blob, after: Blob | None) -> None:
-        self.path = path
-        self.lines = Document(before.read()).lines
-        self.outline = self._outline_of(self.lines)
-        self._function_at = {n: f for f in self.outline if not f.is_class for n in f.lines}
+    def __init__(self, file: ChangedFile) -> None:
+        self.file = file
         self.shown: set[int] = set()
-        fixed = Document(after.read()).lines if after else []
-        self.sites = [  # where it changes
-            # An insertion has no lines of its own, so the line above stands for it.
-            range(start, stop) if stop > start else range(max(start - 1, 0), max(start, 1))
-            for tag, start, stop, _, _ in opcodes(self.lines, fixed)
-            if tag != "equal"
-        ]
-        known = {found.name for found in self.outline}
-        gains_definitions = any(found.name not in known for found in self._outline_of(fixed))
-        self.changes_only_functions = not gains_definitions and all(
-            map(self.functions_at, self.sites)
-        )
+        self._visible = [n for n in range(len(file.lines)) if n not in file.hidden]
+        text = "\n".join(file.lines) if is_python(file.path) else ""
+        self._functions = [found.lines for found in definitions(text) if not found.is_class]
 
-    def _outline_of(self, lines: list[str]) -> Sequence[Definition]:
-        return definitions("\n".join(lines)) if is_python(self.path) else ()
+    def around(self, place: Place, margin: int) -> list[int]:
+        """`place` and a margin, without straying out of its function."""
+        span = place.span
+        last = span.stop - 1 if span else span.start - 1  # an addition belongs with what is above
+        inside = [f for f in self._functions if f.start <= min(span.start, last) and last < f.stop]
+        bounds = inside[-1] if inside else range(len(self.file.lines))
+        margin = margin if inside or not self._functions else min(margin, NARROW // 2)
+        above = [n for n in self._visible if bounds.start <= n < span.start]
+        below = [n for n in self._visible if span.stop <= n < bounds.stop]
+        return [*above[-margin:], *span, *below[:margin]]
 
-    def functions_at(self, site: range) -> list[Definition]:
-        """The functions that hold changed lines."""
-        return list(dict.fromkeys(filter(None, map(self._function_at.get, site))))
+    def headings(self, place: Place) -> Iterator[int]:
+        """The lines that open each block around `place`, such as a class, a function or a loop."""
+        depth = min((len(indent_of(x)) for x in place.old or place.new if x.strip()), default=0)
+        for number in reversed([n for n in self._visible if n < place.span.start]):
+            line = self.file.lines[number]
+            # A line that starts with a bracket ends a heading that began further up.
+            if line.strip()[:1] not in ("", ")", "]", "}") and len(indent_of(line)) < depth:
+                depth = len(indent_of(line))
+                yield number
 
-    def around(self, site: range, margin: int) -> range:
-        """`site` and a margin, without straying into a neighbouring function."""
-        start, stop = max(site.start - margin, 0), min(site.stop + margin, len(self.lines))
-        for function in self.functions_at(site):
-            if site.start in function.lines:
-                start = max(start, function.lines.start)
-            if site.stop - 1 in function.lines:
-                stop = min(stop, function.lines.stop)
-        return range(start, stop)
-
-    def cost(self, lines: range) -> int:
+    def cost(self, lines: Sequence[int]) -> int:
         """The characters that showing these lines would add."""
-        new = [number for number in lines if number not in self.shown]
-        label = LABEL_COST if new and len(new) == len(lines) else 0
-        return label + sum(len(self.lines[number]) + 1 for number in new)
+        new = set(lines) - self.shown - self.file.hidden
+        return sum(len(self.file.lines[number]) + 1 for number in new)
 
-    def blocks(self) -> Iterator[str]:
-        """A labelled code block for each unbroken run of the chosen lines."""
-        language = "python" if is_python(self.path) else ""
-        for _, pairs in groupby(enumerate(sorted(self.shown)), lambda pair: pair[1] - pair[0]):
-            numbers = [number for _, number in pairs]
-            holders = [d for d in self.outline if d.lines.start < numbers[0] < d.lines.stop]
-            where = ""
-            if holders:
-                where = f", {'in class' if holders[-1].is_class else 'part of'} {holders[-1].name}"
-            code = "\n".join(self.lines[number] for number in numbers).strip("\n")
-            yield f"File: {self.path}{where}\n{fenced(code, language)}"
+    def block(self) -> str:
+        lines, has_gap = list[str](), False
+        for number in self._visible:
+            line = self.file.lines[number]
+            if number not in self.shown:
+                has_gap |= bool(lines and line.strip())
+            elif line.strip() or (lines and not has_gap):
+                lines += [f"{indent_of(line)}...", line] if has_gap else [line]
+                has_gap = False
+        language = "python" if is_python(self.file.path) else ""
+        return f"{self.file.path}\n" + fenced("\n".join(lines), language)
 
 
 def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -> Excerpt:
     """Up to about `room` characters of `before`, around the places where `after` differs."""
-    created = [path for path in paths if path not in before or not before[path].read()]
-    files = [
-        _ChangedFile(path, before[path], after.get(path))
-        for path in paths
-        if path not in created and is_text(before[path])
-    ]
-    notes = [f"File: {path} is empty or does not exist yet." for path in created[:20]]
-    room -= sum(map(len, notes))
+    files = changed_files(before, after, paths)
+    created = [file for file in files if not file.lines]
+    notes = [f"{file.path} is empty or does not exist yet." for file in created[:20]]
+    chosen = [_Passages(file) for file in files if file.lines]
+    sites = [(passages, place) for passages in chosen for place in passages.file.places]
+    room -= sum(map(len, notes)) + LABEL_COST * len(sites)
 
-    def show(wanted: list[tuple[_ChangedFile, range]]) -> bool:
+    def show(wanted: list[tuple[_Passages, list[int]]]) -> bool:
         """Choose as many of these passages as fit, cheapest first, and say whether all did."""
         nonlocal room
         all_fit = True
-        for file, lines in sorted(wanted, key=lambda passage: passage[0].cost(passage[1])):
-            if (cost := file.cost(lines)) <= room:
-                file.shown.update(lines)
+        for passages, lines in sorted(wanted, key=lambda each: each[0].cost(each[1])):
+            if (cost := passages.cost(lines)) <= room:
+                passages.shown.update(lines)
                 room -= cost
             else:
                 all_fit = False
         return all_fit
 
-    # In order of need: the changed lines, their functions, more context, and small files whole.
-    sites = [(file, site) for file in files for site in file.sites]
-    complete = show([(file, file.around(site, NEAR)) for file, site in sites])
-    functions = {(file, found): None for file, site in sites for found in file.functions_at(site)}
-    functions_fit = show([(file, found.lines) for file, found in functions])
-    to_widen = [(f, site) for f, site in sites if f.functions_at(site) or not is_python(f.path)]
-    show([(file, file.around(site, WIDE)) for file, site in to_widen])
-    if not complete:  # the start of a change that is too long to show is better than nothing
-        show([(file, file.around(site[:WIDE], NEAR)) for file, site in sites])
-    restructured = [file for file in files if not file.changes_only_functions]
-    show([(f, range(len(f.lines))) for f in restructured if sum(map(len, f.lines)) <= SMALL_FILE])
+    # In order of need.
+    complete = show([(passages, passages.around(place, NEAR)) for passages, place in sites])
+    show([(passages, list(passages.headings(place))) for passages, place in sites])
+    is_small = sum(max(len(p.old), len(p.new)) for _, p in sites) <= SMALL_PLACE
+    for margin in (NARROW,) if is_small else (NARROW, WIDE):
+        show([(passages, passages.around(place, margin)) for passages, place in sites])
 
-    blocks = [block for file in files for block in file.blocks()]
-    names = list(dict.fromkeys(found.name for _, found in functions))
+    chosen = [passages for passages in chosen if passages.shown]
+    places = [place for passages, place in sites if passages.shown.issuperset(place.span)]
     return Excerpt(
-        text="\n\n".join(blocks + notes),
-        shown={file.path: file.shown for file in files},
-        created=created,
-        functions=names if functions_fit and not restructured and not created else [],
+        text="\n\n".join([*(passages.block() for passages in chosen), *notes]),
+        shown={each.file.path: each.shown | each.file.hidden for each in chosen},
+        created=[file.path for file in created],
+        places=places + [place for file in created for place in file.places],
         complete=complete,
     )
-
-
-def is_python(path: str) -> bool:
-    return path.endswith((".py", ".pyi"))
-
-
-def is_text(blob: Blob) -> bool:
-    return blob.mode != SYMLINK and b"\0" not in blob.read()

@@ -7,41 +7,35 @@ from miners import inline
 from miners.tree import Tree
 from skillbench import identity
 from skillbench.agents.edit.excerpt import Excerpt, choose_excerpt
+from skillbench.agents.edit.hunks import openings
 from skillbench.agents.edit.new_test import request_for_a_test
-from skillbench.models.chat import Chat
+from skillbench.models.chat import Chat, Filler
 from skillbench.models.template import Message
 from skillbench.skills.skill import Skill
 from skillbench.skills.styles import PLAIN, Style
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
-from skillbench.text import clip, one_line
+from skillbench.text import clip, fenced
 
 SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
-REQUEST = "{statement}\n\nThe current code:\n\n{code}"
-REWRITE = """\
-Answer with whole functions, a unified diff or SEARCH/REPLACE blocks.
-Write a new version of {}"""
-PATCH = """\
-Do not repeat code that stays the same. Answer with a unified diff, or with blocks like this:
+REQUEST = "{statement}\n\n{code}"
+ASK = "Fix the code, with a diff."
+# For a model whose reply we can't begin, this says as much as the begun reply would.
+WHERE = """\
+Change the code at these places, where `-` marks a line to replace:
 
-path/to/file.py
-<<<<<<< SEARCH
-a few lines, copied exactly from the current code
-=======
-the lines that replace them
->>>>>>> REPLACE
+{}
 
-Write an edit"""
+Answer with a unified diff, and nothing else."""
 REPAIR = "That did not complete the task. {}\n\nReply with a corrected edit, in the same form."
 
 # Raise this when `edit` shows other code, or reads a reply differently. See `identity.py`.
-VERSION = 1
-BEHAVIOUR = identity.behaviour("edit", VERSION, SYSTEM, REQUEST, REWRITE, PATCH, REPAIR)
+VERSION = 2
+BEHAVIOUR = identity.behaviour("edit", VERSION, SYSTEM, REQUEST, ASK, WHERE, REPAIR)
 
 # Sizes are set in characters, so that what is shown doesn't depend on a tokenizer.
 CODE_SHARE = 1.25  # characters of code, for each token of room in the prompt
 STATEMENT_SHARE = 0.75  # the same for the statement
-REWRITE_SHARE = 2  # characters for each token of reply. For longer code, we ask for a patch
 SKILL_RESERVE = 0.25  # the share of the prompt's room that every arm leaves free for skills
 MIN_ROOM = 200  # tokens, below which the prompt is not shrunk any further
 
@@ -60,7 +54,16 @@ class EditPrompt:
         self, chat: Chat, skills: Sequence[Skill] = (), style: Style = PLAIN
     ) -> list[Message]:
         """One arm's opening messages, with its skills where the pin of `chat` puts them."""
-        return opening(self.request, skills, style, self.ask, chat.settings.skill_in)
+        ask = ASK if self.is_begun_for(chat) else self.ask
+        return opening(self.request, skills, style, ask, chat.settings.skill_in)
+
+    def is_begun_for(self, chat: Chat) -> bool:
+        """Whether the reply is written for the model, but for the new lines."""
+        return can_begin_replies(chat) and self.task.kind != "test" and bool(self.excerpt.places)
+
+
+def can_begin_replies(chat: Chat) -> bool:
+    return isinstance(chat, Filler) and chat.settings.stop_early and not chat.settings.thinking
 
 
 def build_prompt(
@@ -73,13 +76,12 @@ def build_prompt(
     if task.kind == "review":  # the statement holds the diff, and none of it can be cut
         return EditPrompt(task, trees, task.statement.strip(), "", Excerpt("", {}, [], [], True))
     room: float = supposed_room or min(chat.settings.prompt_room for chat in panel)
-    reply_room = min(chat.settings.max_tokens for chat in panel) * REWRITE_SHARE
     fixed = _fixed_source(trees)
     while True:
         excerpt = choose_excerpt(trees.visible, fixed, task.origin.source, int(room * CODE_SHARE))
         statement = clip(task.statement.strip(), int(room * STATEMENT_SHARE))
         request = REQUEST.format(statement=statement, code=excerpt.text)
-        ask = _ask(task, trees, excerpt, reply_room)
+        ask = _ask(task, trees, excerpt)
         bare = opening(request, ask=ask)
         fits = all(c.measure(bare) <= c.settings.prompt_room * (1 - SKILL_RESERVE) for c in panel)
         if fits or supposed_room or room < MIN_ROOM:
@@ -96,13 +98,10 @@ def _fixed_source(trees: Trees) -> Tree:
     }
 
 
-def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt, reply_room: int) -> str:
+def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt) -> str:
     if task.kind == "test":
         return request_for_a_test(task, trees)
-    can_rewrite = excerpt.functions and len(excerpt.text) <= reply_room
-    names = ", ".join(f"`{name}`" for name in excerpt.functions)
-    title = one_line(task.statement.strip().partition("\n")[0])
-    return f"{REWRITE.format(names) if can_rewrite else PATCH} that makes this change: {title}"
+    return WHERE.format(fenced("".join(openings(excerpt.places)), "diff"))
 
 
 def opening(
