@@ -38,5 +38,7 @@ def settings(name: str, record: BaseModel, exclude: Collection[str] = ()) -> dic
         value = getattr(record, key)
         is_default = value == field.get_default(call_default_factory=True)
         if key not in exclude and (key in original or not is_default):
-            found[key] = settings(name, value) if isinstance(value, BaseModel) else values[key]
+            found[key] = (
+                settings(name, value) if isinstance(value, BaseModel) else values.get(key, value)
+            )
     return found

@@ -14,6 +14,7 @@ from skillbench.project import Project
 from skillbench.runs.arms import ArmPlan
 from skillbench.runs.local import local_executor
 from skillbench.runs.options import Options, agent_names, model_settings
+from skillbench.runs.repeats import with_default_sampling
 from skillbench.runs.results import manifest_of
 from skillbench.runs.run import Run
 from skillbench.runs.score import OpenExecutor, score_run
@@ -111,6 +112,9 @@ def score(
         chosen = within_baseline(chosen, accepted)
     elif not earlier:
         chosen = without_quoted_fixes(chosen)
+    if not earlier:
+        repeats_given = bool(repeats or from_baseline["repeats"])
+        options = with_default_sampling(options, chosen, project.root, repeats_given)
     with Run(project, options, chosen, earlier=earlier, budget=seconds) as run:
         plan = ArmPlan.of(run, skill_sets)
         executor = _on_cluster(scheduler, plan) if scheduler else local_executor

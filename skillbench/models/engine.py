@@ -11,6 +11,7 @@ from skillbench.models.context import MAX_OUTPUTS, MAX_SNAPSHOT_BYTES, CallTimer
 from skillbench.models.decoding import Decoder, ReplyTree, decode
 from skillbench.models.form import Form
 from skillbench.models.lock import Settings
+from skillbench.models.memory import fits
 from skillbench.models.pinning import Model
 from skillbench.models.sampling import Logits, Sampler
 from skillbench.models.template import Message
@@ -167,7 +168,8 @@ class Engine:
 
     def load(self) -> PrefixCache:
         if self._loaded is None:
-            if sum(peer.model.path.stat().st_size for peer in self._peers) > MAX_RESIDENT_BYTES:
+            together = sum(peer.model.path.stat().st_size for peer in self._peers)
+            if together > MAX_RESIDENT_BYTES or not fits(self.model):
                 for peer in self._peers:
                     peer.unload()
             self._loaded = PrefixCache(

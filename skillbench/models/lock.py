@@ -3,7 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    model_serializer,
+    model_validator,
+)
 
 from skillbench import identity
 from skillbench.config import BENCH
@@ -20,7 +26,7 @@ class Settings(Record):
 
     context: int = Field(DEFAULT_CONTEXT, ge=256, le=2**20)
     max_tokens: int = Field(1024, ge=1)  # of the reply
-    temperature: float = Field(0.0, ge=0)
+    temperature: float = Field(0.0, ge=0)  # if none is given, a run may choose another
     top_k: int = Field(40, ge=0, le=2**20)
     top_p: float = Field(0.95, gt=0, le=1)
     min_p: float = Field(0.05, ge=0, le=1)
@@ -30,6 +36,14 @@ class Settings(Record):
     stop_early: bool = True  # for `edit`: once the edit is whole, or the reply is in a loop
     chunk_tokens: int = Field(64, ge=16, le=2048)  # a prompt is read this many tokens at a time
     draft_tokens: int = Field(31, ge=0, le=31)  # the most tokens to guess ahead
+
+    @property
+    def has_temperature(self) -> bool:
+        return "temperature" in self.model_fields_set
+
+    @model_serializer(mode="wrap")
+    def _without_an_unchosen_temperature(self, dump: SerializerFunctionWrapHandler) -> object:
+        return {k: v for k, v in dump(self).items() if k != "temperature" or self.has_temperature}
 
     @property
     def thinking_cap(self) -> int:

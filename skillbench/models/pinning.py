@@ -101,6 +101,21 @@ def checked_models(
     return models
 
 
+def settings_of(
+    names: Sequence[str], overrides: Mapping[str, object], root: Path
+) -> list[Settings]:
+    """About what `checked_models` will give, found without fetching or pinning anything."""
+    lock = Lock.load(root)
+    known = [_identify(lock, name, root)[0] for name in names] or [lock.default or ""]
+    known = list(lock.models) if len(lock.models) == 1 and not names else known
+    pins = {
+        name: lock.models[name].settings if name in lock.models else Settings() for name in known
+    }
+    return [
+        _merge_settings(name or sources.DEFAULT_MODEL, pin, overrides) for name, pin in pins.items()
+    ]
+
+
 def _pin_default(root: Path) -> Model:
     try:
         return _open(sources.DEFAULT_MODEL, root)

@@ -33,7 +33,7 @@ class Candidates:
     def of(cls, logits: Logits, settings: Settings) -> "Candidates":
         """Apply top-k, top-p, min-p and then the temperature, in llama.cpp's order."""
         if settings.temperature == 0:
-            return cls(logits.argmax(keepdims=True), np.zeros(1))
+            return cls(np.array([logits.argmax()]), np.zeros(1))
         most = min(settings.top_k or logits.size, logits.size)
         tokens = np.flatnonzero(logits >= np.partition(logits, -most)[-most])
         tokens = tokens[np.argsort(-logits[tokens], kind="stable")][:most]

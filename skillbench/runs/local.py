@@ -18,7 +18,6 @@ from skillbench.runs.arms import Arm
 from skillbench.runs.cache import CacheEntry
 from skillbench.runs.keys import (
     CacheValidity,
-    EnvironmentHasher,
     fix_bits_key,
     is_cacheable,
     trial_key,
@@ -62,8 +61,8 @@ Deliver = Callable[[FinishedTrial], None]
 class _CurrentTask:
     """What the trials of one task share. Each part is worked out only if a trial needs it."""
 
-    def __init__(self, task: Task, run: Run, hasher: EnvironmentHasher) -> None:
-        self.task, self._run, self._hasher = task, run, hasher
+    def __init__(self, task: Task, run: Run) -> None:
+        self.task, self._run = task, run
         self.setup = run.setup(task)
         self.earlier_timeouts = run.sandbox.timeouts
         self.with_slow_commands: set[str] = set()  # the ids of trials in which one timed out
@@ -72,7 +71,7 @@ class _CurrentTask:
     @cached_property
     def validity(self) -> CacheValidity:
         with activity(f"{self.task.id}: checking the task"):
-            return CacheValidity.of(self.setup, self._run, self._hasher)
+            return CacheValidity.of(self.setup, self._run)
 
 
 class LocalExecutor:
@@ -82,7 +81,6 @@ class LocalExecutor:
         self, run: Run, arms: Sequence[Arm], grading: Executor[Step, None] | None = None
     ) -> None:
         self._run, self._options, self._arms, self._grading = run, run.options, arms, grading
-        self._hasher = EnvironmentHasher()
         self._current: _CurrentTask | None = None
 
     def submit(self, job: TaskJob, deliver: Deliver) -> None:
@@ -108,7 +106,7 @@ class LocalExecutor:
         current = self._current
         # A grader remembers its verdict on each edit, so --no-cache needs a new one each time.
         if current is None or current.task.id != job.task.id or self._options.no_cache:
-            current = self._current = _CurrentTask(job.task, self._run, self._hasher)
+            current = self._current = _CurrentTask(job.task, self._run)
         # Cached and new work must be held to the same tests.
         for entry in job.cached.values():
             if entry.result.trace.regression_scope == "suite" and current.validity.has_verdict(

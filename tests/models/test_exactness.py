@@ -16,9 +16,9 @@ import skillbench
 from skillbench.agents.tools import protocol
 from skillbench.models.chat import EngineError
 from skillbench.models.context import MAX_SNAPSHOT_BYTES, Context
-from skillbench.models.sampling import Sampler
 from skillbench.models.engine import Engine
 from skillbench.models.grammar import literal
+from skillbench.models.sampling import Sampler
 from skillbench.models.template import Message
 
 CHUNK = 16

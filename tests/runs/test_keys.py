@@ -3,8 +3,8 @@
 import numpy as np
 
 import skillbench
-from skillbench.models.sampling import Sampler
 from skillbench.models.lock import Settings
+from skillbench.models.sampling import Sampler
 from skillbench.runs import keys
 from skillbench.storage import digest
 

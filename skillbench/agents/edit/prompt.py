@@ -10,6 +10,7 @@ from skillbench.agents.edit.excerpt import Excerpt, choose_excerpt
 from skillbench.agents.edit.hunks import openings
 from skillbench.agents.edit.new_test import request_for_a_test
 from skillbench.models.chat import Chat, Filler
+from skillbench.models.lock import Settings
 from skillbench.models.template import Message
 from skillbench.skills.skill import Skill
 from skillbench.skills.styles import PLAIN, Style
@@ -63,7 +64,11 @@ class EditPrompt:
 
 
 def can_begin_replies(chat: Chat) -> bool:
-    return isinstance(chat, Filler) and chat.settings.stop_early and not chat.settings.thinking
+    return isinstance(chat, Filler) and allows_begun_replies(chat.settings)
+
+
+def allows_begun_replies(settings: Settings) -> bool:
+    return settings.stop_early and not settings.thinking
 
 
 def build_prompt(
