@@ -37,7 +37,6 @@ VERSION = 3
 _TIMEOUTS = {TIMED_OUT.failure_mode, "tests timed out"}
 
 
-EnvironmentHasher = object
 
 
 def trial_key(task: Task, arm: Arm, style: Style, seed: int, repeat: int) -> str:
@@ -75,7 +74,7 @@ class CacheValidity:
     grading: str | None = None  # the environment, and what else the oracles use
 
     @classmethod
-    def of(cls, setup: TaskSetup, run: Run, hasher: object = None) -> "CacheValidity":
+    def of(cls, setup: TaskSetup, run: Run) -> "CacheValidity":
         task, tests, agent = setup.task, run.project.config.tests, run.project.config.agent
         try:
             opened = setup.open()

@@ -108,11 +108,8 @@ class LocalExecutor:
         if current is None or current.task.id != job.task.id or self._options.no_cache:
             current = self._current = _CurrentTask(job.task, self._run)
         # Cached and new work must be held to the same tests.
-        for entry in job.cached.values():
-            if entry.result.trace.regression_scope == "suite" and current.validity.has_verdict(
-                entry
-            ):
-                current.setup.require_whole_suite()
+        if any(map(current.validity.needs_whole_suite, job.cached.values())):
+            current.setup.require_whole_suite()
         return current
 
     def _run_or_reuse(
