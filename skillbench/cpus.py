@@ -2,12 +2,15 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from skillbench.errors import SkillbenchError
+
+_taken: list[None] = []  # a list, since threads can safely add to one and take from it
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -19,29 +22,45 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 
 def cgroup_quotas(root: Path) -> list[int]:
-    """The CPU quotas of this process's cgroup and its parents, in whole cores.
+    """The CPU quotas in whole cores, rounded down, since a throttled thread stalls the rest."""
+    quotas = []
+    for folder, is_v1 in cgroup_folders(root, "cpu"):
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if is_v1 else ["cpu.max"]
+        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+            if quota > 0 and period > 0:
+                quotas.append(quota // period)
+    return quotas
 
-    They are rounded down, since a throttled thread stalls the rest. `root` holds `proc` and `sys`.
+
+def cgroup_folders(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
+    """Those of this process's cgroup and its parents, each with whether it is of version 1.
+
+    `root` holds `proc` and `sys`. In a container, only the last folder may exist.
     """
     try:
         membership = (root / "proc/self/cgroup").read_text(errors="surrogateescape")
     except OSError:
-        return []
-    quotas = []
+        return
     for controllers, name in re.findall(r"(?m)^\d+:([^:\n]*):/*(.*)", membership):
-        if not controllers:  # cgroup v2
-            mount, files = root / "sys/fs/cgroup", ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            continue
-        for folder in (Path(name), *Path(name).parents):  # in a container, only the last may exist
-            with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-                text = " ".join((mount / folder / file).read_text() for file in files)
-                quota, period = map(int, text.split())
-                if quota > 0 and period > 0:
-                    quotas.append(quota // period)
-    return quotas
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            for folder in (Path(name), *Path(name).parents):
+                yield mount / folder, bool(controllers)
+
+
+@contextmanager
+def taking_a_core() -> Iterator[None]:
+    """Models leave one core free meanwhile. No reply depends on their number of threads."""
+    _taken.append(None)
+    try:
+        yield
+    finally:
+        _taken.pop()
+
+
+def cores_taken() -> int:
+    return len(_taken)
 
 
 def model_threads() -> int:

@@ -138,7 +138,9 @@ def calc(mined_calc, tmp_path):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The real 135M model."""
-    return skillbench.pin("smollm2-135m", root=tmp_path_factory.mktemp("pin"), max_tokens=16)
+    return skillbench.pin(
+        "smollm2-135m", root=tmp_path_factory.mktemp("pin"), max_tokens=16, temperature=0
+    )
 
 
 @pytest.fixture
@@ -203,6 +205,7 @@ def scripted_engine(tiny, tmp_path, monkeypatch):
         return Completion(Turn(prompt=prompt.text, reply=text, **counts), state.stop)
 
     monkeypatch.setattr(Engine, "complete", complete)
+    monkeypatch.setattr("skillbench.agents.edit.prompt.can_begin_replies", lambda chat: False)
     monkeypatch.setattr(Engine, "load", lambda self: None)
     monkeypatch.setattr(
         "skillbench.models.pinning._open", lambda name, root: replace(tiny, name=name)

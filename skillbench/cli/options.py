@@ -89,7 +89,12 @@ def _toggle(name: str, help: str, unpinned: str) -> click.Option:
 
 sampling: list[click.Option | Heading] = [
     Heading("Model settings"),
-    _setting("--temperature T", "How freely to sample; 0 takes the likeliest token.", 0.0),
+    _setting(
+        "--temperature T",
+        "How freely to sample; 0 takes the likeliest token.",
+        "0.7 for `edit` on a local model, else 0",
+        type=float,
+    ),
     _setting("--context N", "Tokens for the prompt, thinking and reply together.", 8192),
     _setting("--max-tokens N", "The most tokens in one reply.", 1024),
     _toggle("thinking", "Let a reasoning model think before it replies.", "off"),

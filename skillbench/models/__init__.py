@@ -4,7 +4,8 @@ Agents see a model as a `chat.Chat`. There are two kinds:
 
 - `engine.Engine` runs a pinned GGUF in this process. `pinning` finds it through `sources`, tries it
   with `probe` and records it in the `lock`. `template` and `vocabulary` turn messages into tokens,
-  `context` reads them, and `decoding` chooses those of the reply.
+  `context` reads them, `decoding` computes the reply's logits, and `sampling` chooses its tokens.
+  A `form` is a reply that we write, but for some blanks.
 - `endpoint.Endpoint` asks a server at an `address`, through `client`. `answers` checks that the
   right model read the whole prompt.
 
@@ -16,3 +17,11 @@ For both kinds, `thinking` takes a model's thinking out of its reply.
 An outside harness calls `proxy` in one of the three `apis`. Its requests go through the same
 `client`, to one of the `providers`.
 """
+
+import os
+
+# The engine's threads wait for each other hundreds of times a token. By default OpenMP spins for
+# milliseconds meanwhile, which on a busy machine uses up the very time that the others need.
+# It reads this when it is loaded, which is why it is set here.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "500")

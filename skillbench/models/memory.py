@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from skillbench.cpus import cgroup_folders
 from skillbench.errors import SkillbenchError
 from skillbench.models.pinning import Model
 from skillbench.storage import MB
@@ -59,18 +60,10 @@ def available_bytes(root: Path = Path("/")) -> int:
 
 def _room_in_cgroups(root: Path) -> Iterator[int]:
     """What is left under the limit of this process's cgroup, and of each of its parents."""
-    try:
-        membership = (root / "proc/self/cgroup").read_text(errors="surrogateescape")
-    except OSError:
-        return
-    for controllers, name in re.findall(r"(?m)^\d+:([^:\n]*):/*(.*)", membership):
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
-        limit, usage, reclaimable = _V1 if controllers else _V2
-        for folder in (Path(name), *Path(name).parents):  # in a container, only the last may exist
-            with suppress(OSError, ValueError):  # no such file, or a limit of "max"
-                most, used = (int((mount / folder / file).read_text()) for file in (limit, usage))
-                stat = (mount / folder / "memory.stat").read_text()
-                cached = sum(map(int, re.findall(rf"(?m)^(?:{reclaimable}) (\d+)", stat)))
-                yield most - used + cached
+    for folder, is_v1 in cgroup_folders(root, "memory"):
+        limit, usage, reclaimable = _V1 if is_v1 else _V2
+        with suppress(OSError, ValueError):  # no such file, or a limit of "max"
+            most, used = (int((folder / file).read_text()) for file in (limit, usage))
+            stat = (folder / "memory.stat").read_text()
+            cached = sum(map(int, re.findall(rf"(?m)^(?:{reclaimable}) (\d+)", stat)))
+            yield most - used + cached

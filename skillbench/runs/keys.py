@@ -37,8 +37,6 @@ VERSION = 3
 _TIMEOUTS = {TIMED_OUT.failure_mode, "tests timed out"}
 
 
-
-
 def trial_key(task: Task, arm: Arm, style: Style, seed: int, repeat: int) -> str:
     return digest(_prompt_key(task, arm, style), seed, repeat)
 

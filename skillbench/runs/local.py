@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from skillbench.activity import activity
 from skillbench.agents.base import TIMED_OUT
 from skillbench.agents.edit import fix_bits
-from skillbench.cpus import model_threads, usable_cpus
+from skillbench.cpus import taking_a_core, usable_cpus
 from skillbench.errors import TrialError
 from skillbench.executor import Executor, in_threads
 from skillbench.oracles.base import Verdict
@@ -35,7 +35,8 @@ from skillbench.workspace.trees import contents
 
 log = logging.getLogger(__name__)
 
-MAX_UNGRADED = 2  # attempts that may wait while the model works; an interruption loses them
+# Attempts that may wait while the model works. An interruption loses them.
+MAX_UNGRADED, MAX_UNGRADED_SAMPLES = 2, 24
 
 
 @dataclass(frozen=True)
@@ -227,12 +228,14 @@ def local_executor(run: Run, arms: Sequence[Arm]) -> Iterator[LocalExecutor]:
     if not _can_grade_meanwhile(run, arms):
         yield LocalExecutor(run, arms)
         return
-    with in_threads(_call, 1, run.sandbox.cancel, queued=MAX_UNGRADED) as grading:
+    queued = MAX_UNGRADED_SAMPLES if all(arm.has_cheap_repeats for arm in arms) else MAX_UNGRADED
+    with in_threads(_call, 1, run.sandbox.cancel, queued) as grading:
         yield LocalExecutor(run, arms, grading)
 
 
 def _call(step: Step) -> None:
-    step()
+    with taking_a_core():
+        step()
 
 
 def _can_grade_meanwhile(run: Run, arms: Sequence[Arm]) -> bool:
@@ -241,7 +244,4 @@ def _can_grade_meanwhile(run: Run, arms: Sequence[Arm]) -> bool:
         return False
     if run.sandbox.name == "none" or tests.reaches_out or tests.jobs == 1:
         return False  # an agent's commands and the tests could disturb each other
-    # A model's threads wait on each other, so tests may use only a core that the model leaves free.
-    backends = {arm.solver.model.backend for arm in arms if arm.solver.model}
-    is_on_cpu = any(backend.startswith("cpu-") for backend in backends)
-    return bool(backends) and usable_cpus() > (model_threads() if is_on_cpu else 1)
+    return any(arm.solver.model for arm in arms) and usable_cpus() > 1
