@@ -21,9 +21,7 @@ from skillbench.workspace.runners.base import files_of
 Part = tuple[str, range]  # a path, with a function's lines or `TEXT`
 
 _FILENAME = "<edit>"
-warnings.filterwarnings(
-    "ignore", module=_FILENAME
-)  # such as of a bad escape in other people's code
+warnings.filterwarnings("ignore", module=_FILENAME)  # as of a bad escape in the user's code
 _CODING = re.compile(rb"^[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)", re.MULTILINE)
 # A Go package with one of these may build or read code that it doesn't import.
 _GO_REACHES_FURTHER = re.compile(r'"(os/exec|plugin|go/\w+)"|golang\.org/x/tools|\.go"|go:linkname')
@@ -62,14 +60,20 @@ def is_same_code(first: Tree, second: Tree) -> bool:
 
 
 def affected_tests(coverage: Coverage, parts: Collection[Part]) -> set[str]:
-    """The tests that may run or read these parts. With `OUTSIDE` among them, any test may."""
+    """The tests that may run or read these parts, and those that share a fixture with them.
+
+    With `OUTSIDE` among them, any test may be affected.
+    """
     holders = files_of(coverage.report.seen)
     for path, lines in parts:
         # A function that never runs may be compiled, as by Numba. A page may hold doctests.
         is_unseen = lines != TEXT and not coverage.reaching([(path, lines)])
         if is_unseen or (path in holders and not path.endswith(".py")):
             return {OUTSIDE}
-    return coverage.reaching(parts) | coverage.opaque | coverage.report.failed.keys()
+    affected = coverage.reaching(parts) | coverage.opaque | coverage.report.failed.keys()
+    while linked := [g for g in coverage.groups if g & affected and not g <= affected]:
+        affected = affected.union(*linked)
+    return affected
 
 
 def unaffected_tests(coverage: Coverage, affected: set[str]) -> list[str]:
@@ -85,12 +89,10 @@ def unaffected_tests(coverage: Coverage, affected: set[str]) -> list[str]:
     return [test for test in earlier if test not in affected and test not in coverage.stateful]
 
 
-def is_contained(coverage: Coverage, parts: Collection[Part], edited: Coverage) -> bool:
-    """Whether, in the `edited` run, no affected test left state before a test that was left out."""
-    affected, order = affected_tests(coverage, parts), list(coverage.seconds)
-    last = order.index(unaffected_tests(coverage, affected)[-1])
-    excused = (coverage.stateful - affected).union(order[last:])
-    return edited.stateful <= excused
+def tests_to_watch(coverage: Coverage, affected: set[str], left_out: list[str]) -> frozenset[str]:
+    """Those that, with the edit, could leave something behind for a test that is left out."""
+    earlier = takewhile(lambda test: test != left_out[-1], coverage.seconds)
+    return frozenset(affected.intersection(earlier))
 
 
 def unaffected_packages(true: Tree, edited: Tree, folder: str) -> set[str]:

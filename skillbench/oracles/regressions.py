@@ -91,8 +91,8 @@ class Regressions:
                 return Verdict.of_limit(report)
             if quick == rest:
                 broken = self._broken(tree, selection, report, timeout)
-            elif self._is_conclusive(report, quick, reference, parts):
-                broken, selection = {}, replace(quick, watch="")
+            elif self._is_conclusive(report, quick, reference):
+                broken, selection = {}, replace(quick, watch_state=frozenset())
             elif not (broken := self._broken_alone(tree, quick, report, reference, timeout)):
                 report = self._testbed.test(tree, rest, timeout)
                 broken = self._broken(tree, selection, report, timeout)
@@ -122,12 +122,11 @@ class Regressions:
         if coverage and parts is not None:
             affected = impact.affected_tests(coverage, parts)
             if unaffected := impact.unaffected_tests(coverage, affected):
-                return replace(selection, skip=selection.skip.union(unaffected), watch="state")
+                risky = impact.tests_to_watch(coverage, affected, unaffected)
+                return replace(selection, skip=selection.skip.union(unaffected), watch_state=risky)
         return selection
 
-    def _is_conclusive(
-        self, report: Report, quick: Selection, reference: Report, parts: list[Part] | None
-    ) -> bool:
+    def _is_conclusive(self, report: Report, quick: Selection, reference: Report) -> bool:
         """Whether a quick run found nothing wrong, and left nothing for other tests to meet."""
         expected = filter(quick.wants, reference.passed - self._targets)
         if quick.files:
@@ -136,12 +135,10 @@ class Regressions:
             return False
         if reference.is_green and not report.is_green:
             return False
-        if not quick.watch:
+        if not quick.watch_state:
             return True
         watched = Coverage.of(report, self._testbed.spec.folder)
-        if not (watched and self._coverage and parts is not None):
-            return False
-        return impact.is_contained(self._coverage, parts, watched)
+        return watched is not None and not watched.stateful
 
     def _broken_alone(
         self, tree: Tree, quick: Selection, report: Report, reference: Report, timeout: float

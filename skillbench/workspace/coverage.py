@@ -32,6 +32,7 @@ class _Notes(Record):
     seconds: dict[str, float]
     opaque: list[str]
     stateful: list[str]
+    groups: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Coverage:
     seconds: dict[str, float]  # of processor time, in the order that the tests ran
     opaque: frozenset[str]  # tests that may have run anything unseen, as in another process
     stateful: frozenset[str]  # tests that left something behind, such as a cached result
+    groups: list[frozenset[str]]  # the tests that shared each value of a fixture
 
     @classmethod
     def of(cls, report: Report, folder: str) -> "Coverage | None":
@@ -69,6 +71,7 @@ class Coverage:
             {name: notes.seconds[test] for test, name in ids.items()},
             frozenset(ids.get(test, OUTSIDE) for test in notes.opaque),
             frozenset(ids[test] for test in notes.stateful if test in ids),
+            [frozenset(ids.get(test, OUTSIDE) for test in group) for group in notes.groups],
         )
 
     def tests_running(self, path: str, lines: range) -> list[str]:
@@ -107,7 +110,7 @@ def coverage_of(testbed: Testbed, tree: Tree, timeout: float | None = None) -> C
         if file and (saved := _load(file)):
             return None if timeout and saved.report.seconds > timeout else saved
         with activity("finding which tests run each function"):
-            report = testbed.test(tree, Selection(watch="calls"), timeout)
+            report = testbed.test(tree, Selection(watch=True), timeout)
         coverage = Coverage.of(report, testbed.spec.folder)
         if file and coverage:
             _save(coverage, file)

@@ -15,11 +15,11 @@ from skillbench.workspace.testbed import Testbed
 from helpers import tree_of
 
 NAMES = "plain at_import in_fixture in_shared memoised in_global in_file in_variable in_thread"
-NAMES += " untraced never"
+NAMES += " untraced never in_database in_folder moves renames"
 APP = "".join(f"def {name}():\n    return '{name}'\n" for name in NAMES.split())
 APP += '''
 import functools
-STATE, AT_IMPORT = {}, at_import()
+STATE, AT_IMPORT, FREE, USED, LAST = {}, at_import(), [1], [], {'a': 1}
 memoised = functools.lru_cache(None)(memoised)
 
 def documented():
@@ -33,10 +33,19 @@ def generator():
     yield 'generator'
 '''
 TESTS = """
-    import inspect, os, pathlib, pkgutil, subprocess, sys, threading, pytest, app, other
+    import inspect, os, pathlib, pkgutil, sqlite3, subprocess, sys, threading, pytest, app, other
 
     @pytest.fixture(scope="module")
     def shared(): return [app.in_fixture()]
+
+    @pytest.fixture(scope="session")
+    def database(): return sqlite3.connect(":memory:")
+
+    @pytest.fixture(scope="session")
+    def folder(tmp_path_factory): os.environ["FOLDER"] = str(tmp_path_factory.mktemp("shared"))
+
+    @pytest.fixture(scope="session", autouse=True)
+    def for_all(): pass
 
     def test_plain(): app.plain()
     def test_idle(): pass
@@ -60,6 +69,13 @@ TESTS = """
     def test_sets_global(): app.STATE["a"] = app.in_global()
     def test_writes(): pathlib.Path("left").write_text(app.in_file())
     def test_sets_variable(): os.environ["LEFT"] = app.in_variable()
+    def test_opens(database, folder): pass
+    def test_inserts(database): database.execute(f"create table {app.in_database()} (a)")
+    def test_selects(request): request.getfixturevalue("database")
+    def test_saves(folder): pathlib.Path(os.environ["FOLDER"], app.in_folder()).touch()
+    def test_loads(folder): pass
+    def test_moves(): app.moves(), app.USED.append(app.FREE.pop())
+    def test_renames(): app.LAST[app.renames()] = app.LAST.pop("a")
     def test_last(): pass
 """
 FILES = {"app.py": APP, "other.py": "def f():\n    return 1\n", "test_a.py": TESTS}
@@ -73,7 +89,7 @@ def coverage(mined_calc):
     trees = Trees.of(project.suite.history_of(task), task)
     testbed = Testbed.open(task.environment, trees.after, project.host(mined_calc.path))
     found = coverage_of(testbed, tree_of(FILES))
-    assert (len(found.report.passed), found.report.failed) == (18, {})
+    assert (len(found.report.passed), found.report.failed) == (25, {})
     assert coverage_of(testbed, tree_of(FILES)) is found
     again = Testbed.open(
         task.environment, trees.after, Project.open(project.root).host(project.root)
@@ -100,7 +116,11 @@ def left_out(coverage, old, new, path="app.py"):
         ("in_thread", "test_thread"),
         ("memoised", "test_remembers"),
         ("in_global", "test_last"),
-        ("in_shared", "test_last"),
+        ("in_shared", "test_fixture"),
+        ("in_database", "test_selects"),
+        ("in_folder", "test_loads"),
+        ("moves", "test_last"),
+        ("renames", "test_last"),
         ("in_file", "test_last"),
         ("in_variable", "test_last"),
     ],

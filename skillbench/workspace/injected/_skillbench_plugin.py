@@ -36,8 +36,8 @@ _parsed: "dict[str, Any]" = {}  # syntax trees, by their source
 _ranges: "dict[tuple[str, int], Any]" = {}
 _started = _slowest = 0.0
 _watch: Any = None
-if _request["watch"]:
-    _watch = import_module("_skillbench_watch").Watch(_tree, _request["watch"] == "calls")
+if _request["watch"] or _request["watch_state"]:
+    _watch = import_module("_skillbench_watch").Watch(_tree, set(_request["watch_state"]))
 
 
 def _parse_each_file_once(code: Any) -> None:

@@ -6,18 +6,30 @@ import locale
 import os
 import sys
 import threading
+import weakref
+from itertools import chain
 from operator import is_
-from types import CodeType, ModuleType
+from types import BuiltinFunctionType, CodeType, GetSetDescriptorType, ModuleType
 from typing import Any
 
 MAX_OBJECTS = 200_000  # watched at once
-MAX_VISITS = 5_000_000  # in all, since each change means finding the objects again
+MAX_WORK = 100_000_000  # references compared in a run, which takes about ten seconds
+SLOW_WORK = 200  # what an object costs when Python code examines it, in the same unit
+BATCH = 100  # objects that are compared in one step
 
 # What Python notes in a module or a class for its own use.
 _BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__warningregistry__", "__slotnames__"}
 _BOOKKEEPING |= {"__annotations__", "_abc_impl"}
+_LAST_ERROR = (
+    "last_exc",
+    "last_type",
+    "last_value",
+    "last_traceback",
+)  # which pytest puts in `sys`
 _LITTER = ("pytest-of-", "__pycache__", ".pytest_cache", ".hypothesis", ".coverage")
 _LEAVES = {str, bytes, int, float, bool, type(None), CodeType}
+_IMMUTABLE = {tuple, frozenset, BuiltinFunctionType, GetSetDescriptorType, weakref.ref}
+_SEPARATOR = (object(),)
 _BUILTINS = vars(sys.modules["builtins"])
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 
@@ -31,32 +43,58 @@ def is_litter(path: str) -> bool:
     return any(part.startswith(_LITTER) for part in path.split(os.sep))
 
 
-def _is_pytests(value: object) -> bool:
-    return str(vars(type(value)).get("__module__")).startswith(("_pytest.", "pluggy."))
+def is_runners(value: object) -> bool:
+    module = str(vars(type(value)).get("__module__"))
+    return module.startswith(("_pytest.", "_skillbench", "pluggy."))
+
+
+class _Batch:
+    """Some objects, and what each held at the last look."""
+
+    def __init__(self, objects: "list[Any]") -> None:
+        self._objects, self._contents = objects, list(map(_contents, objects))
+        # Without the separator, an item that moves to the next object would go unnoticed.
+        self._separated = [part for each in objects for part in (each, _SEPARATOR)]
+        self._dicts = [each for each in objects if issubclass(type(each), dict)]
+        self.held = self._glance()
+
+    def changed(self) -> "list[Any]":
+        """The objects that hold something else than at the last look."""
+        earlier, self.held = self.held, self._glance()
+        if _same(earlier, self.held):
+            return []
+        earlier_contents, self._contents = self._contents, list(map(_contents, self._objects))
+        sames = map(_same, earlier_contents, self._contents)
+        return [each for each, is_same in zip(self._objects, sames) if not is_same]  # noqa: B905
+
+    def _glance(self) -> "list[object]":
+        """All that they hold, bookkeeping included. It is quick, since no Python code loops."""
+        held = gc.get_referents(*self._separated)
+        held += chain.from_iterable(map(dict.keys, self._dicts))  # which it omits if they are text
+        return held
 
 
 class State:
-    """All that the project's modules and shared fixtures hold, the process's settings, and files.
+    """All that the project's modules hold, the process's settings, and files.
 
     Of a package that those modules import, it covers the data in its globals.
     """
 
     def __init__(self, tree: str) -> None:
-        self._fixtures: dict[object, object] = {}  # the values that several tests share
-        self._tree, self._visits = tree, 0
+        self._tree, self._work = tree, 0
         self._folders = [tree, os.environ["HOME"], os.environ["TMPDIR"]]
         self._settings: list[Any] = []
         self._files: set[tuple[str, int]] = set()
+        self._outermost: list[object] = []  # the modules, and the values of context variables
         self._roots: list[Any] = []  # the objects from which the others were found
-        self._objects: list[Any] = []
-        self._contents: list[list[object]] = []  # of each
-        self._seen: set[int] = set()  # their ids, and those of the objects where the search ends
-        self._all_held: list[object] = []
-        self._module_count = 0
+        self._standard = _Batch([])  # modules' globals that are watched, but not searched
+        self._batches: list[_Batch] = []
+        self._watched = 0  # how many objects are in them
+        self._seen: dict[int, object] = {}  # by id, with the objects where the search ends
 
     def has_changed(self, may_have_written: bool) -> bool:
         """Since the last call. It is true from then on if there is too much to watch."""
-        if self._visits >= MAX_VISITS:
+        if self._work >= MAX_WORK:
             return True
         before = self._settings, self._files
         try:
@@ -65,39 +103,33 @@ class State:
                 self._files = self._list_files()
             return self._have_objects_changed() or before != (self._settings, self._files)
         except Exception:  # as when a test deletes the folder that it is in
-            self._visits += MAX_VISITS
+            self._work = MAX_WORK
             return True
 
-    def share(self, fixture: object, value: object) -> None:
-        """Watch a fixture's value from now on. Making it is no change."""
-        self._fixtures[fixture] = [value]
-        try:
-            self._search([self._fixtures[fixture]])
-        except Exception:  # as when another thread changes it meanwhile
-            self._visits += MAX_VISITS
-
-    def unshare(self, fixture: object) -> None:
-        self._fixtures.pop(fixture, None)
-
     def _have_objects_changed(self) -> bool:
-        if len(sys.modules) == self._module_count and _same(self._held(), self._all_held):
-            return False
-        roots, standard = self._find_roots()
-        has_changed = not _same(roots, self._roots)
-        pairs = zip(self._objects, self._contents)  # noqa: B905
-        changed = [each for each, contents in pairs if not _same(_contents(each), contents)]
-        if has_changed or changed:
-            self._roots, self._objects = roots, standard
-            self._contents = list(map(_contents, standard))
-            self._seen = {id(sys.modules), *map(id, _namespaces())}
-            self._search([*roots, *self._fixtures.values()])
-            has_changed |= any(id(each) in self._seen for each in changed)  # or it is gone
-        self._module_count, self._all_held = len(sys.modules), self._held()
+        changed = [each for batch in self._batches for each in batch.changed()]
+        has_changed = bool(self._standard.changed() or changed)
+        self._work += sum(len(batch.held) for batch in self._batches) + SLOW_WORK * len(changed)
+        earlier, self._outermost = self._outermost, [*sys.modules.values(), *_in_context()]
+        if has_changed or not _same(earlier, self._outermost):
+            roots, standard = self._find_roots()
+            self._standard = _Batch(standard)
+            if not _same(roots, self._roots):
+                self._start_from(roots)
+                return True
+            self._seen.update((id(names), names) for names in _namespaces())
+            self._watch(self._found_from(changed))
         return has_changed
 
-    def _held(self) -> "list[object]":
-        """A quick look at every object at once, which bookkeeping can upset."""
-        return gc.get_referents(*self._objects) + _in_context()
+    def _start_from(self, roots: "list[Any]") -> None:
+        self._roots, self._batches, self._watched = roots, [], 0
+        self._seen = {id(each): each for each in [sys.modules, *_namespaces(), *roots]}
+        self._watch(roots + self._found_from(roots))
+
+    def _watch(self, objects: "list[Any]") -> None:
+        objects = [each for each in objects if type(each) not in _IMMUTABLE]
+        self._batches += (_Batch(objects[at : at + BATCH]) for at in range(0, len(objects), BATCH))
+        self._watched += len(objects)
 
     def _find_roots(self) -> "tuple[list[Any], list[Any]]":
         """The objects to search from, and the globals of the standard modules that they import."""
@@ -108,22 +140,20 @@ class State:
         others = [names for names in imported if not is_standard(_file(names) or _STDLIB)]
         return [*own, *others, *_in_context()], standard
 
-    def _search(self, found: "list[Any]") -> None:
-        """Watch these objects, and all that they lead to."""
+    def _found_from(self, starts: "list[Any]") -> "list[Any]":
+        """All the objects that these lead to, and that were not seen before."""
         modules = {root.get("__name__") for root in self._roots if type(root) is dict}
-        self._seen.update(map(id, found))
+        found = list(starts)
         for each in found:  # which grows meanwhile
-            self._objects.append(each)
-            self._contents.append(_contents(each))
-            for inner in self._contents[-1]:
+            for inner in _contents(each):
                 if type(inner) not in _LEAVES and id(inner) not in self._seen:
-                    self._seen.add(id(inner))
+                    self._seen[id(inner)] = inner
                     if _is_watched(inner, modules):
                         found.append(inner)
-            if len(self._objects) > MAX_OBJECTS:
-                self._visits = MAX_VISITS
-                break
-        self._visits += len(found)
+            if self._watched + len(found) > MAX_OBJECTS:
+                raise OverflowError
+        self._work += SLOW_WORK * len(found)
+        return found[len(starts) :]
 
     def _list_files(self) -> "set[tuple[str, int]]":
         found = set()
@@ -133,6 +163,7 @@ class State:
                 found.add((folder, 0))
                 paths = [os.path.join(folder, x) for x in files if not x.startswith(_LITTER)]
                 found.update((path, os.lstat(path).st_mtime_ns) for path in paths)
+        self._work += SLOW_WORK * len(found)
         return found
 
 
@@ -155,15 +186,18 @@ def _file(names: "dict[str, Any]") -> str:
 def _is_watched(value: object, modules: "set[object]") -> bool:
     if issubclass(type(value), type):
         return vars(value).get("__module__") in modules
-    return not (_is_pytests(value) or issubclass(type(value), ModuleType))
+    return not (is_runners(value) or issubclass(type(value), ModuleType))
 
 
 def _contents(value: Any) -> "list[object]":
     if type(value) is not dict:
-        return gc.get_referents(value)
+        keys = dict.keys(value) if issubclass(type(value), dict) else ()
+        return [*gc.get_referents(value), *keys]
     items = [x for x in list(value.items()) if type(x[0]) is not str or x[0] not in _BOOKKEEPING]
     if value is _BUILTINS:  # where a doctest leaves its last result
         items = [x for x in items if x[0] != "_" or callable(x[1])]
+    elif value is vars(sys):
+        items = [x for x in items if x[0] not in _LAST_ERROR]
     return [part for item in items for part in item]
 
 

@@ -73,10 +73,10 @@ class _ProfiledCalls:
 
 
 class Watch:
-    """Without `with_calls`, it leaves out the functions that tests run, and so costs less."""
+    """Given `only`, it just finds which of those tests leave something behind, and costs less."""
 
-    def __init__(self, tree: str, with_calls: bool) -> None:
-        self._tree = tree
+    def __init__(self, tree: str, only: "set[str]") -> None:
+        self._tree, self._only = tree, only
         self._paths: dict[str, str | None] = {}  # in the tree, by the name that Python knows
         # A place is a path and the first line of a function, or 0 for the file's text.
         self._places: dict[tuple[str, int], int] = {}  # each one's bit
@@ -84,17 +84,18 @@ class Watch:
         self._seconds: dict[str, float] = {}
         self._opaque: set[str] = set()  # tests that may have run anything, unseen
         self._stateful: set[str] = set()
+        self._groups: list[list[str]] = []  # the tests that shared each value of a fixture
+        self._users: dict[Any, list[str]] = {}  # those groups whose fixture is still set up
         self._state = _state.State(tree)
+        self._has_looked = False  # at the state, since the last test
         self._owner: str | None = ""  # who what happens is put down to; None for our own work
-        self._has_written = self._has_spawned = False
-        self._was_a_plugins = (
-            False  # a process that started outside tests, as to ask git a question
-        )
+        self._may_have_written, self._has_spawned = True, False
+        self._was_a_plugins = False  # a process that a plugin started, as to ask git a question
         self._child_times = os.times()[2:4]
         for module in list(sys.modules.values()):  # we missed whatever their import ran
             self._reach(self._path(str(getattr(module, "__file__", ""))), 0)
         calls = _MonitoredCalls if hasattr(sys, "monitoring") else _ProfiledCalls
-        self._calls = calls() if with_calls else None
+        self._calls = None if only else calls()
         if self._calls:
             self._calls.start()
         sys.addaudithook(self._audit)
@@ -102,16 +103,18 @@ class Watch:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:
         self._turn_to(None)
-        if not self._seconds:
-            self._state.has_changed(True)  # the first look
+        is_wanted = not self._only or item.nodeid in self._only
+        if is_wanted and not self._has_looked:
+            self._has_state_changed()
         self._turn_to(item.nodeid)
         started = _clock()
         yield
         self._seconds[item.nodeid] = _clock() - started
         self._turn_to(None)
-        if self._state.has_changed(self._has_written or item.nodeid in self._opaque):
+        self._may_have_written |= item.nodeid in self._opaque
+        if is_wanted and self._has_state_changed():
             self._stateful.add(item.nodeid)
-        self._has_written = False
+        self._has_looked = is_wanted
         for name in list(filter(self._path, list(linecache.cache))):  # or the next read is unseen
             del linecache.cache[name]
         self._turn_to("")
@@ -124,12 +127,21 @@ class Watch:
         test = self._owner
         self._turn_to("")
         yield
-        self._turn_to(None)
-        self._state.share(fixturedef, (getattr(fixturedef, "cached_result", None) or [None])[0])
         self._turn_to(test)
+        if _may_hold_state(fixturedef):
+            self._users[fixturedef] = []
+            self._groups.append(self._users[fixturedef])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: Any) -> None:
+        # The request also knows the fixtures that the test asked for as it ran.
+        names = getattr(getattr(item, "_request", None) or item, "fixturenames", ())
+        for fixturedef, users in self._users.items():
+            if fixturedef.argname in names:
+                users.append(item.nodeid)
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        self._state.unshare(fixturedef)
+        self._users.pop(fixturedef, None)
 
     def notes(self) -> "dict[str, object]":
         self._turn_to(None)
@@ -139,7 +151,12 @@ class Watch:
             "seconds": self._seconds,
             "opaque": sorted(self._opaque),
             "stateful": sorted(self._stateful),
+            "groups": [group for group in self._groups if len(group) > 1],
         }
+
+    def _has_state_changed(self) -> bool:
+        with_files, self._may_have_written = self._may_have_written, False
+        return bool(self._state.has_changed(with_files))
 
     def _turn_to(self, owner: "str | None") -> None:
         codes = self._calls.stop() if self._calls else []
@@ -181,7 +198,7 @@ class Watch:
         elif isinstance(facts[0], (str, bytes, os.PathLike)):
             name = os.fsdecode(facts[0])
             if event in _WRITES or facts[2] & (os.O_WRONLY | os.O_RDWR):
-                self._has_written |= not _state.is_litter(name)
+                self._may_have_written |= not _state.is_litter(name)
             elif not (_state.is_litter(name) or _caller()[0].startswith(_RUNNER)):
                 self._paths.pop(name, None)  # it may be relative to another folder by now
                 self._reach(self._path(name), 0)
@@ -199,6 +216,17 @@ class Watch:
                 real = ""
             self._paths[name] = real[len(self._tree) :] if real.startswith(self._tree) else None
         return self._paths[name]
+
+
+def _may_hold_state(fixturedef: Any) -> bool:
+    """Whether tests could pass things on through it unseen, as in a database or a folder.
+
+    Many plugins give every test a fixture that lasts the session and has no value of its own.
+    """
+    value = (getattr(fixturedef, "cached_result", None) or [None])[0]
+    has_value = value is not None and not _state.is_runners(value)
+    has_folder = not {"tmp_path_factory", "tmpdir_factory"}.isdisjoint(fixturedef.argnames)
+    return has_value or has_folder or fixturedef.scope != "session"
 
 
 def _stack() -> "Iterator[Any]":

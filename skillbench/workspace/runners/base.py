@@ -4,7 +4,6 @@ import stat
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from miners.languages import Language, language_of
 from miners.tree import Tree
@@ -27,7 +26,8 @@ class Selection:
     # Only pytest heeds the rest.
     max_failures: int = 0  # after which to stop, unless it is 0
     cpu_limit: float = 0.0  # seconds for any one test, unless it is 0
-    watch: Literal["", "state", "calls"] = ""  # what to take notes on; see `coverage.py`
+    watch: bool = False  # whether to note all that each test does; see `coverage.py`
+    watch_state: frozenset[str] = frozenset()  # or else only what these tests leave behind
 
     @classmethod
     def of(cls, test_ids: Collection[str]) -> "Selection":
@@ -41,8 +41,8 @@ class Selection:
             return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
         files = (file for file in inside(self.files) if language_of(file) in (language, "other"))
-        only, skip = frozenset(inside(self.only)), frozenset(inside(self.skip))
-        return replace(self, files=tuple(files), only=only, skip=skip)
+        only, skip, state = (frozenset(inside(x)) for x in (self.only, self.skip, self.watch_state))
+        return replace(self, files=tuple(files), only=only, skip=skip, watch_state=state)
 
     def wants(self, test_id: str) -> bool:
         return (not self.only or test_id in self.only) and test_id not in self.skip

@@ -21,9 +21,10 @@ def script(run: Invocation) -> str:
         "skip": sorted(run.selection.skip),
         "cpu_limit": run.selection.cpu_limit,
         "watch": run.selection.watch,
+        "watch_state": sorted(run.selection.watch_state),
     }
     path = run.add_file("request.json", json.dumps(request).encode())
-    for name in _MODULES + (_WATCHING if run.selection.watch else []):
+    for name in _MODULES + (_WATCHING if run.selection.watch or run.selection.watch_state else []):
         run.add_file(name, injected.source(name))
     options = [*_OPTIONS, f"--maxfail={run.selection.max_failures}"]
     arguments = shlex.join([*options, *(f"./{file}" for file in run.selection.files)])
