@@ -4,6 +4,7 @@ A run has many mutants of one commit and many attempts at each, so the runs on t
 tree are shared, and an edit is not run if its outcome is known.
 """
 
+import re
 import shlex
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -109,7 +110,8 @@ class _MutantTargets(TargetTests):
         self, task: MinedTask, trees: Trees, testbed: Testbed, shared: _SharedRuns
     ) -> None:
         assert task.origin.mutation
-        self._path, self._shared = task.origin.mutation.path, shared
+        self._shared = shared
+        self._path = re.compile(rf"(?<![\w.-]){re.escape(task.origin.mutation.path)}\b")
         super().__init__(task, trees, testbed)
         self._failures = set(self._unfixed_report.failed.values())  # known not to be chance
 
@@ -118,6 +120,9 @@ class _MutantTargets(TargetTests):
             return super().run(tree, retry)
         quick = replace(Selection.of(self.ids), max_failures=2, cpu_limit=self._cpu_limit)
         report = self._testbed.test(tree, quick, self.timeout)
+        if report.limit == "time" and self._own_cpu_limit > 2 * self._cpu_limit:
+            self._cpu_limit = self._own_cpu_limit
+            return self.run(tree)
         if report.failed and not report.limit and self._shared.vouch_for(self.ids):
             self._probed |= self._shared.steady & self.ids
             if self._is_no_accident(report):
@@ -127,10 +132,16 @@ class _MutantTargets(TargetTests):
         self._failures.update(report.failed.values())
         return super().run(tree) if is_cut_short and not report.failed else report
 
+    @lazy
+    def _own_cpu_limit(self) -> float:
+        """Alone, a target may have more to do, such as an import that another file made for it."""
+        return cpu_limit(self._check_reference())
+
     def _is_no_accident(self, report: Report) -> bool:
         """A steady test may fail by chance, but hardly two, or in a way that fits the edit."""
         texts = [text for test, text in report.failed.items() if test in self._shared.steady]
-        return len(texts) > 1 or any(self._path in text or text in self._failures for text in texts)
+        fitting = (self._path.search(text) or text in self._failures for text in texts)
+        return len(texts) > 1 or any(fitting)
 
     def _reference(self) -> Report:
         is_vouched_for = self._shared.vouch_for(self.ids)

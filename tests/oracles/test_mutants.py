@@ -86,7 +86,7 @@ def attempt(body):
         ("return a +", "syntax error", 0),
         ("return a * b", "tests failed", 1),
         ("return a + c if b > 1 else 2", "tests failed", 1),
-        ("while True: pass", "tests timed out", 1),
+        ("while True: pass", "tests timed out", 2),
     ],
 )
 def test_an_edit_is_run_no_more_than_it_needs(shop, runs, body, result, starts):
@@ -135,3 +135,14 @@ def test_a_target_that_fails_by_chance_is_forgiven(template, repo, tmp_path):
     grader = TaskSetup(task, Project.open(repo.path)).prepare().grader
     assert grader.grade(attempt("return b + a")).outcome == "passed"
     assert (tmp_path / "shared/raced").exists()
+
+
+def test_a_target_that_is_slow_only_when_run_alone_does_not_time_out(template, repo, monkeypatch):
+    monkeypatch.setattr("skillbench.oracles.mutant.cpu_limit", lambda run: 0.1 + 5 * run.slowest)
+    slow = "import time\nend = time.process_time() + 0.2\nwhile time.process_time() < end: pass"
+    files = {"test_b.py": "import slow\ndef test_b(): pass", "slow.py": slow}
+    files["test_a.py"] = TESTS.replace("app.add(1, 1) == 2", "app.add(1, 1) == 2; import slow")
+    task, other = mutants_of(repo, template, files)
+    other = other.model_copy(update={"oracle": [TestsOracle(fail_to_pass=["test_b.py::test_b"])]})
+    grader = TaskSetup(task, Project.open(repo.path), others=[other]).prepare().grader
+    assert grader.feedback(attempt("return b + a").changes) is None
