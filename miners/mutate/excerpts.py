@@ -9,7 +9,7 @@ from contextlib import suppress
 from tree_sitter import Node
 
 from miners import inline
-from miners.layout import Layout
+from miners.layout import Layout, Role
 from miners.mutate.grammars import GO, PYTHON, RUST, grammar_of
 from miners.mutate.syntax import Source, parse, parts_of, text_of, walk
 from miners.tree import Tree
@@ -19,17 +19,29 @@ MAX_CASE = 240  # characters
 
 _ASSERTION = re.compile(r"(self\.|t\.)?(assert|expect\(|require\.)")
 _TEST_CALL = re.compile(r"(\w+\.)?(it|test|specify)\b")
+_words = re.compile(r"\w+").findall
 
 
 def excerpt_of(test_id: str, output: str, tree: Tree, layout: Layout) -> tuple[str, str]:
-    """The file that defines a test, and its source. Both are empty if it can't be found."""
+    """The file that defines a test, and its source. Both are empty if it can't be found.
+
+    `tree` is the one that gave `output`, so that their line numbers agree.
+    """
     file, _, name = test_id.partition("::")
     # Cargo's ids name the crate's root, and those in JUnit XML name no file.
     is_named = file in tree and not inline.has_inline_tests(file)
+    if is_named and layout.role(file) is not Role.TEST:
+        return "", ""  # a doctest, which is named after the code that it tests
     paths = [file] if is_named else [*layout.test_modules, *filter(inline.has_inline_tests, tree)]
-    last_word = re.findall(r"\w+", f"_ {name.partition('[')[0]}")[-1].encode()
-    for path in sorted(paths, key=lambda path: posixpath.basename(path) not in output):
-        if not grammar_of(path) or not (is_named or last_word in tree[path].read()):
+    *scopes, last_word = _words(f"_ {(name if file in tree else test_id).partition('[')[0]}")
+    modules = set(scopes) - {"test", "tests"}
+
+    def distance(path: str) -> tuple[int, bool, bool]:
+        """Tests of one name may lie in several modules."""
+        return len(modules - {*_words(path)}), path != file, posixpath.basename(path) not in output
+
+    for path in sorted(paths, key=distance):
+        if not grammar_of(path) or not (is_named or last_word.encode() in tree[path].read()):
             continue
         rows = [
             int(n) - 1 for n in re.findall(rf"{re.escape(posixpath.basename(path))}:(\d+)", output)
@@ -45,7 +57,7 @@ def _definitions(source: Source, name: str, rows: list[int]) -> Iterator[Node]:
     """What may be the test, the likeliest first."""
     if source.grammar in (PYTHON, GO, RUST):
         qualified = re.split(r"[\[/]", name)[0].replace("::", ".")
-        functions = source.functions | source.tests
+        functions = source.tests if source.grammar is RUST else source.functions
         yield from functions.get(qualified, [])
         for other, nodes in functions.items():  # as when a class inherits it
             if other.rpartition(".")[2] == qualified.rpartition(".")[2]:
@@ -128,7 +140,7 @@ def _row_of(decorator: str, case: str) -> str:
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         match ast.parse(decorator, mode="eval").body:
             case ast.Call(args=[first, ast.List(rows) | ast.Tuple(rows), *_], keywords=keywords):
-                names = re.findall(r"\w+", ast.unparse(first))
+                names = _words(ast.unparse(first))
                 ids = next((getattr(k.value, "elts", []) for k in keywords if k.arg == "ids"), [])
                 fitting = []
                 for index, row in enumerate(rows):

@@ -271,6 +271,21 @@ def test_a_string_in_a_test_is_shown_as_it_is():
     assert text == "def test_a(self):\n  assert f('''a\n\n  # b ''')"
 
 
+def test_the_code_under_test_is_never_taken_for_its_test():
+    def module(name):
+        test = f"#[test]\nfn same() {{ {name}(); }}\n"
+        return f"fn same() {{ 1 - 2; }}\n#[cfg(test)]\nmod tests {{\n{test}}}\n"
+
+    files = {f"src/{name}.rs": module(name) for name in ("lexer", "lib", "parser")}
+    tree = tree_of(files | {"a.py": "def f():\n    '>>> f()'\n    return 1\n"})
+    tests = ["src/lib.rs::parser::tests::same", "src/lib.rs::tests::same", "a.py::a.f"]
+    assert [excerpt_of(test, "at src/lexer.rs:1", tree, Layout(tree)) for test in tests] == [
+        ("src/parser.rs", "fn same() { parser(); }"),
+        ("src/lib.rs", "fn same() { lib(); }"),
+        ("", ""),
+    ]
+
+
 def test_a_long_test_is_cut_down_to_its_failing_check():
     checks = "".join(f"    assert cart.total({n}) == {n}\n" for n in range(20))
     tree = tree_of({"test_a.py": f"def test_a():\n    cart = Cart()\n{checks}"})

@@ -31,6 +31,9 @@ _NOISE = re.compile(
           | \+\s+(where|and)\ .*(=\ <|<(function|bound|built-in|class|module)) | [^\w+-]*$)""",
     re.VERBOSE,
 )
+_PYTEST = re.compile(r"(?m)(?:^E(?: .*)?$\n?)+")
+# pytest numbers a docstring's lines up to the failing example, and then says what that gave.
+_DOCTEST = re.compile(r"(?m)^\d+ +>>> .*\n(?:\d+ +\.\.\..*\n)*Expected.*\n(?:.+\n)*")
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def best_first(failures: Mapping[str, str], trees: Trees, mutation: Mutation) ->
     answers = [line for line in gone if len(line) >= MIN_QUOTATION]
     ranked = []
     for step, (test, output) in enumerate(islice(failures.items(), MAX_COMPARED)):
-        example = Example(test, *excerpt_of(test, output, trees.after, trees.layout), output)
+        example = Example(test, *excerpt_of(test, output, trees.before, trees.layout), output)
         cost = len(example.statement) + _EACH_STEP_AWAY * step
         cost += _NO_MENTION * (name not in example.source) + _NO_SOURCE * (not example.source)
         cost += _NO_MESSAGE * (" " not in _gist(output))
@@ -76,8 +79,10 @@ def best_first(failures: Mapping[str, str], trees: Trees, mutation: Mutation) ->
 
 def _gist(output: str) -> str:
     """The first lines of the error's own message, without the calls that led to it."""
-    if blocks := re.findall(r"(?m)(?:^E(?: .*)?\n?)+", output):  # pytest puts the last cause last
+    if blocks := _PYTEST.findall(output):  # the last cause comes last
         output = _without_repeats(re.sub(r"(?m)^E", "", blocks[-1]))
+    elif blocks := _DOCTEST.findall(output):
+        output = re.sub(r"(?m)^\d+ +(?=>>>|\.\.\.)", "", blocks[-1])
     elif "Traceback (most recent call last)" in output:
         output = re.split(r"(?m)^  File .*\n(?:    .*\n)*", output)[-1]
     output = re.split(r"(?m)^goroutine \d+ \[", output)[0]
