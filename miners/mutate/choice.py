@@ -13,7 +13,7 @@ from miners.history import Commit, History
 from miners.layout import Layout, Role
 from miners.manifests import text_at
 from miners.mutate.grammars import grammar_of
-from miners.mutate.syntax import parse
+from miners.mutate.syntax import Source, parse
 from miners.support import Support
 from miners.tree import SYMLINK, Blob, Tree, parents
 
@@ -36,7 +36,7 @@ _HEADER_BYTES = 600
 class Function:
     path: str
     name: str  # qualified: `Class.method`
-    checksum: str  # of its code
+    checksum: str  # of its code, but for its name
 
     @property
     def cluster(self) -> str:
@@ -46,7 +46,7 @@ class Function:
 def functions_in(tree: Tree) -> list[Function]:
     paths = _product_files(tree)
     return [
-        Function(path, *item) for path in paths for item in _checksums(path, tree[path]).items()
+        Function(path, *item) for path in paths for item in checksums_in(path, tree[path]).items()
     ]
 
 
@@ -54,7 +54,7 @@ def recent_first(
     functions: Sequence[Function], history: History, recent: Sequence[Commit], seed: int
 ) -> list[Function]:
     """By the newest commit that touched each. The seed settles ties, which mixes the files."""
-    paths, checksums = {function.path for function in functions}, cache(_checksums)
+    paths, checksums = {function.path for function in functions}, cache(checksums_in)
     ages: dict[tuple[str, str], int] = {}
     for age, commit in enumerate(recent):
         if not commit.parents or commit.parents[0] not in history:
@@ -71,6 +71,18 @@ def recent_first(
         return age, _checksum(f"{seed} {function.cluster}".encode())
 
     return sorted(functions, key=place)
+
+
+def checksums_in(path: str, blob: Blob | None) -> dict[str, str]:
+    """Of each of a file's functions, by name."""
+    if not (source := blob and parse(path, blob)):
+        return {}
+    return {name: _checksum(_without_name(source, name)) for name in source.functions}
+
+
+def _without_name(source: Source, function: str) -> bytes:
+    name = re.escape(function.rpartition(".")[2].encode())
+    return re.sub(rb"\b%s\b" % name, b"", source.code_of(function))
 
 
 def copy_of(code: bytes, path: str, tree: Tree) -> str | None:
@@ -114,11 +126,6 @@ def _marked_as_foreign(tree: Tree) -> Callable[[str], bool]:
     return lambda path: any(
         fnmatchcase(path, pattern) for f in ["", *parents(path)] for pattern in patterns.get(f, [])
     )
-
-
-def _checksums(path: str, blob: Blob | None) -> dict[str, str]:
-    source = parse(path, blob) if blob else None
-    return {name: _checksum(source.code_of(name)) for name in source.functions} if source else {}
 
 
 def _checksum(data: bytes) -> str:

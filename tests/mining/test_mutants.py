@@ -127,6 +127,23 @@ def test_mining_again_keeps_the_suite_as_it_is(shop, runs):
     assert (files_of(shop), runs) == (after, [])
 
 
+def test_a_function_that_is_moved_or_renamed_gets_no_second_cluster(shop, runs):
+    code = (
+        SHOP.partition(b"def unused")[0].replace(b"is_free", b"is_gratis").replace(b" in ", b" == ")
+    )
+    shop.commit("Move it", {"shop.py": None, "store.py": code})
+    assert (mutate(shop).tasks, runs) == ([shop.free, shop.listed], [])
+
+
+def test_a_doctest_is_shown_without_the_function_that_it_is_in(repo):
+    code = 'def f(a):\n    """Prose.\n\n    >>> f(None)\n    True\n    """\n    return a is None\n'
+    settings = "[pytest]\naddopts = --doctest-modules\n"
+    repo.commit("Start", {"app.py": code, "pytest.ini": settings, "test_a.py": ""})
+    (task,) = mutate(repo, mutants=1).tasks
+    assert task.statement.endswith("```\n>>> f(None)\nExpected:\n    True\nGot:\n    False\n```\n")
+    assert "return" not in task.statement
+
+
 def test_a_shallow_clone_gets_the_same_faults_when_their_commit_is_gone(shop, tmp_path, caplog):
     git(shop.path, "add", ".bench")
     head = shop.commit("Keep the suite", {"README.md": ""})
@@ -202,7 +219,7 @@ PROJECTS = {
         "calc.test.js": """
             const test = require("node:test"), assert = require("assert");
             test("two", () => {
-              assert.equal(require("./calc").same(2), true);
+              if (!require("./calc").same(2)) throw new Error("Expected two");
             });
         """,
     },
@@ -233,7 +250,7 @@ PROJECTS = {
 @pytest.mark.parametrize(
     ("program", "error"),
     [
-        pytest.param("npm", "false == true", marks=needs("npm")),
+        pytest.param("npm", "Expected two\n```", marks=needs("npm")),
         pytest.param("go", "not two", marks=needs("go")),
         pytest.param("cargo", "left: ", marks=needs("cargo")),
     ],

@@ -15,7 +15,7 @@ from itertools import islice
 
 from miners.candidates import Skipped
 from miners.history import Commit, History
-from miners.mutate.choice import Function, functions_in, recent_first
+from miners.mutate.choice import Function, checksums_in, functions_in, recent_first
 from skillbench.activity import activity
 from skillbench.executor import Executor
 from skillbench.mining.mutants.planting import NO_FAULT, NOT_CAUGHT, TAGS, Failure, MutantJob
@@ -95,7 +95,7 @@ class MutantQueue:
             do(renewals, self._record_renewal)
         if self._room <= 0:
             return
-        chosen = [f for f in self._functions.values() if self._filter.admits(TAGS, [f.path])]
+        chosen = [f for f in self._without_the_moved() if self._filter.admits(TAGS, [f.path])]
         with activity("finding the functions that recent commits touched"):
             ordered = recent_first(chosen, self._history, self._recent, self._options.seed)
         for number in range(1, MAX_PER_FUNCTION + 1):
@@ -110,6 +110,23 @@ class MutantQueue:
         """A suite may hold the tasks of several repositories."""
         is_named = task.origin.repository == self._link
         return bool(task.origin.mutation) and (is_named or task.commit in self._history)
+
+    def _without_the_moved(self) -> list[Function]:
+        """Today's functions, less those that have a mutant under an earlier path or name.
+
+        Another would start a second cluster, and the function would count twice in a verdict.
+        """
+        names, checksums = set(), set()
+        for task in self._mutants.values():
+            if (old := task.origin.mutation) and task.cluster not in self._functions:
+                tree = self._history.tree(task.commit) if task.commit in self._history else {}
+                names.add(old.function)
+                checksums.add(checksums_in(old.path, tree.get(old.path)).get(old.function))
+        return [
+            function
+            for function in self._functions.values()
+            if function.name not in names and function.checksum not in checksums
+        ]
 
     def _job(self, name: str, commit: str, path: str, function: str) -> MutantJob:
         return MutantJob(name, commit, path, function, self._options.seed, self._link)
