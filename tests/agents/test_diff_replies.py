@@ -3,11 +3,13 @@
 import random
 import re
 import shutil
+from itertools import chain
 
 import pytest
 
 from miners.tree import EXECUTABLE, Blob, changes_between, overlay
-from skillbench.agents.edit.excerpt import Excerpt
+from skillbench.agents.edit.excerpt import Excerpt, choose_excerpt
+from skillbench.agents.edit.hunks import openings
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.replies import EditError, parse_reply
 from skillbench.workspace.trees import read_folder, write_tree
@@ -205,6 +207,53 @@ def test_a_guessed_line_number_yields_to_what_was_shown():
 @pytest.mark.parametrize("again", [block("a", "a\nb"), "@@\n a\n+b\n"])
 def test_an_addition_given_twice_is_made_once(again):
     assert edited("a\nz\n", f"{HEADER}@@ -1,2 +1,3 @@\n a\n+b\n z\n\nOr:\n{again}") == "a\nb\nz\n"
+
+
+# The places that the prompt marks
+
+STEPS = "def f(a):\n" + "    a = g(a)\n    a += 1\n" * 3 + "    return a\n"
+FIXED = STEPS.replace("+= 1\n    return", "-= 1\n    return")
+
+
+def answered(old, new, reply=None):
+    """With no `reply`, it is the prompt's own hunks, with the true lines."""
+    before, after = (tree_of({"a.py": text}) for text in (old, new))
+    excerpt = choose_excerpt(before, after, ["a.py"], 5000)
+    hunks = zip(openings(excerpt.places), excerpt.places, strict=True)
+    true = "".join(text + "".join(f"+{line}\n" for line in place.new) for text, place in hunks)
+    patcher = Patcher(before, excerpt, "")
+    changes = patcher.apply(parse_reply(reply or true, excerpt.paths))
+    return changes["a.py"].read().decode(), [block.text for block in patcher.left_out]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_prompts_own_hunks_land_among_equal_lines(seed):
+    rng = random.Random(seed)
+    old = rng.choices(["a()", "b()"], k=20)
+    new = [rng.choice([["x()"], ["y()", x], []]) if rng.random() < 0.2 else [x] for x in old]
+    old, new = ("".join(f"{x}\n" for x in side) for side in (old, ["z()", *chain(*new)]))
+    assert answered(old, new) == (new, [])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "@@ -1 +1 @@\n-    a += 1\n+    a -= 1\n",
+        block("    a += 1", "    a -= 1"),
+        "```diff\n+    a -= 1\n```",
+        "It is: ```python\na -= 1\n```\nDone.",
+        "```\n    a = g(a)\n    a -= 1\n    return a\n```",
+        "```\na += 1  # wrong\n```\n```\na -= 1\n```\n```\nassert a == 1\n```",
+    ],
+)
+def test_new_lines_go_to_the_place_that_the_prompt_marks(reply):
+    assert answered(STEPS, FIXED, reply) == (FIXED, [])
+
+
+def test_new_code_that_has_no_place_is_reported():
+    stray, example = "if b is None:\n    return 0\n", "b = f(1)\nprint(b)\n"
+    reply = block("    a += 1", "    a -= 1") + f"```\n{stray}```\n```\n{example}```"
+    assert answered(STEPS, FIXED, reply) == (FIXED, [stray])
 
 
 # SEARCH/REPLACE blocks

@@ -4,12 +4,13 @@ import ast
 import builtins
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from skillbench.agents.document import Document, indent_of, reindent
 from skillbench.agents.edit.docstrings import docstring_lines
-from skillbench.agents.edit.matching import places
+from skillbench.agents.edit.matching import find
+from skillbench.agents.edit.places import Place
 from skillbench.agents.edit.replies import CodeBlock, Replacement
 from skillbench.diffs import opcodes
 from skillbench.outline import (
@@ -26,9 +27,14 @@ COPIES = 4  # unchanged definitions that a whole file repeats for each one that 
 
 # `...`, or a comment such as `// ... rest unchanged`
 _ELISION = re.compile(
-    r"\s*(\.\.\.,?\s*$|(\.\.\.\s*)?(#|//|/\*|\{/\*|<!--)\s*[(\[]?(\.\.\.|…"
+    r"^\s*(\.\.\.,?\s*$|(\.\.\.\s*)?(#|//|/\*|\{/\*|<!--)\s*[(\[]?(\.\.\.|…"
     r"|(the )?(rest|remainder) of|(other|existing|remaining) \w+.*(unchanged|same|here|\.\.\.)))",
     re.IGNORECASE,
+)
+_EXAMPLE = re.compile(r"\b(print\w*!?\(|assert|expect\(|console\.log|test_|Test[A-Z])|^>>> ")
+_DEFINITION = re.compile(r"\b(def|class|fn|func|function) \w")
+_STATEMENT = re.compile(
+    r"(def|class|fn|func|function|return|raise|throw|if|for|while)\b.*[\w:;{)]$|[^=#/]*\s\S?= "
 )
 
 
@@ -57,9 +63,24 @@ def filled_in(document: Document, span: range, lines: Sequence[str]) -> list[str
 
 def is_in(block: CodeBlock, documents: Collection[Document]) -> bool:
     """Whether the files have this code, exactly or apart from its indent."""
-    found = places(documents, Replacement(None, block.lines, block.lines))
+    found = find(documents, Replacement(None, block.lines, block.lines))
     shape = _shape(block.lines)
-    return any(_shape([place.document.lines[n] for n in place.matched]) == shape for place in found)
+    return any(_shape([match.document.lines[n] for n in match.matched]) == shape for match in found)
+
+
+def is_lost(block: CodeBlock, documents: Collection[Document]) -> bool:
+    """Whether it reads as new code for the project, and yet none of its statements is there."""
+    there = {_code_of(line) for document in documents for line in document.lines}
+    new = [line for line in map(_code_of, block.lines) if _STATEMENT.match(line)]
+    return bool(new) and there.isdisjoint(new) and not _has(_EXAMPLE, block.lines)
+
+
+def _code_of(line: str) -> str:
+    return re.split(r"\s(#|//)", line)[0].strip()
+
+
+def _has(pattern: re.Pattern[str], lines: list[str]) -> bool:
+    return any(map(pattern.search, lines))
 
 
 def _shape(lines: list[str]) -> list[int]:
@@ -78,7 +99,7 @@ def is_whole_text(lines: list[str], old_lines: list[str]) -> bool:
     steps = opcodes(old, new, autojunk=False)
     shrinks = [stop - start > last - first for _, start, stop, first, last in steps]
     if not any(shrinks):
-        return _likeness(old, new) >= 0.5 or _resembles(old[:20], new[:20])
+        return _likeness(old, new) >= 0.5 or _resemblance(old[:20], new[:20]) >= 0.5
     kept = sum(stop - start for tag, start, stop, _, _ in steps if tag == "equal")
     return (
         not (shrinks[0] or shrinks[-1])
@@ -167,7 +188,7 @@ def as_replacement(
     new = block.text.strip("\n").split("\n")
     if len(new) > MAX_FRAGMENT or any(map(is_elision, new)):
         return None
-    if before and is_in(before, documents) and _resembles(before.lines, new):
+    if before and is_in(before, documents) and _resemblance(before.lines, new) >= 0.5:
         return Replacement(block.path, before.lines, block.lines)
     stripped = [line.strip() for line in new]
     options = [
@@ -180,10 +201,35 @@ def as_replacement(
     ]
     old = max(options, key=lambda lines: _likeness(lines, new), default=[])
     is_likely = re.search(r"\w", stripped[0]) and _likeness(old, new) > 0.5
-    if not is_likely:
-        return None
-    indents = indent_of(new[0]), indent_of(old[0])
-    return Replacement(block.path, old, [reindent(line, *indents) for line in new])
+    return Replacement(block.path, old, _in_line_with(old, new)) if is_likely else None
+
+
+def as_answer(
+    block: CodeBlock, asked: Sequence[Place], documents: Mapping[str, Document]
+) -> Replacement | None:
+    """`block` as the new lines for a place that the prompt marks, if it resembles the old ones."""
+    options = []
+    for place in (p for p in asked if p.old and p.path in documents):
+        lines, new = documents[place.path].lines, block.text.strip("\n").split("\n")
+        # It may repeat some lines on either side.
+        new = new[_overlap(lines[: place.span.start], new) :]
+        new = new[: len(new) - _overlap(new, lines[place.span.stop :])]
+        signs = (_ELISION, _EXAMPLE, _DEFINITION)  # of code that is meant for something else
+        if new and not any(_has(sign, new) and not _has(sign, place.old) for sign in signs):
+            options.append(Replacement(place.path, place.old, _in_line_with(place.old, new)))
+    best = max(options, key=lambda edit: _resemblance(edit.old, edit.new), default=None)
+    return best if best and _resemblance(best.old, best.new) >= 0.5 else None
+
+
+def _overlap(first: list[str], second: list[str]) -> int:
+    """How many lines both end `first` and start `second`, apart from their indents."""
+    first, second = ([line.strip() for line in lines] for lines in (first, second))
+    sizes = range(min(len(first), len(second), MAX_FRAGMENT), 0, -1)
+    return next((size for size in sizes if first[-size:] == second[:size]), 0)
+
+
+def _in_line_with(old: list[str], new: list[str]) -> list[str]:
+    return [reindent(line, indent_of(new[0]), indent_of(old[0])) for line in new]
 
 
 def _likeness(old: list[str], new: list[str]) -> float:
@@ -193,7 +239,7 @@ def _likeness(old: list[str], new: list[str]) -> float:
     return 2 * same / max(len(old) + len(new), 1)
 
 
-def _resembles(old: list[str], new: list[str]) -> bool:
-    """Whether half of their words and signs are the same."""
+def _resemblance(old: list[str], new: list[str]) -> float:
+    """The share of their words and signs that they have in common."""
     words = (re.findall(r"\w+|\S", "\n".join(lines))[:1000] for lines in (old, new))
-    return SequenceMatcher(None, *words, autojunk=False).ratio() >= 0.5
+    return SequenceMatcher(None, *words, autojunk=False).ratio()

@@ -10,7 +10,8 @@ from itertools import groupby
 from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, is_safe, parents
 from skillbench.agents.document import Document
 from skillbench.agents.edit.docstrings import docstring_lines, restore_docstrings
-from skillbench.agents.edit.matching import Place, choose, places
+from skillbench.agents.edit.matching import Match, choose, find
+from skillbench.agents.edit.places import Place
 from skillbench.agents.edit.replies import (
     NOT_APPLIED,
     UNREADABLE,
@@ -28,13 +29,20 @@ Patch = Replacement | SearchBlock | Diff
 
 
 class Draft:
-    """`shown` has the lines that the model saw of each file, and `created` the files to add."""
+    """`shown` has the lines that the model saw of each file, and `created` the files to add.
+
+    `asked` has the places that the model was told to change.
+    """
 
     def __init__(
-        self, tree: Tree, shown: Mapping[str, Collection[int]], created: Sequence[str] = ()
+        self,
+        tree: Tree,
+        shown: Mapping[str, Collection[int]],
+        created: Sequence[str] = (),
+        asked: Sequence[Place] = (),
     ) -> None:
         self._tree, self.files = tree, dict(tree)
-        self._known = [*shown, *created]
+        self._known, self._asked = [*shown, *created], list(asked)
         self._touched: dict[str, None] = {}
         self._applied: list[Replacement] = []
         self.documents = {path: Document(tree[path].read()) for path in shown if path in tree}
@@ -143,8 +151,8 @@ class Draft:
         if any(hunk.final_newline and hunk.line and not hunk.new for hunk in diff.hunks):
             return False  # git would match the start of the line above, and join it to the next
         document = self.documents.get(path) or Document(self.files[path].read())
-        for found in filter(None, (places([document], hunk) for hunk in diff.hunks)):
-            best, exact = choose(found), [place for place in found if place.is_exact]
+        for found in filter(None, (find([document], hunk) for hunk in diff.hunks)):
+            best, exact = choose(found), [match for match in found if match.is_exact]
             if not best.is_as_stated and exact != [best]:
                 return False
         return True
@@ -181,10 +189,10 @@ class Draft:
     def _replace(self, readings: Iterable[Replacement]) -> None:
         """Apply the first reading whose old lines can be found."""
         edit = None
-        for edit in readings:
+        for edit in map(self._as_asked, readings):
             if not any(map(str.strip, edit.old)):
                 self._insert(edit)
-            elif found := [place for place in self._places(edit) if not self._is_repeat(place)]:
+            elif found := [match for match in self._find(edit) if not self._is_repeat(match)]:
                 choose(found).apply()
             elif parts := edit.parts():
                 for part in parts:
@@ -198,27 +206,40 @@ class Draft:
         first = next(line.strip() for line in edit.old if line.strip())
         raise EditError(NOT_APPLIED, f"The lines to replace, from `{first}`, are not in the code.")
 
-    def _places(self, edit: Replacement) -> list[Place]:
+    def _as_asked(self, edit: Replacement) -> Replacement:
+        """An edit that repeats a place from the prompt means that place, and no look-alike."""
+        quoted = _filled(edit.old)
+        if edit.line is not None and (not quoted or any(m.is_as_stated for m in self._find(edit))):
+            return edit
+        for place in self._asked:
+            is_quoted = quoted == _filled([*place.above, *place.old])
+            is_quoted |= bool(quoted) and quoted == _filled(place.old)
+            if is_quoted and self.resolve(edit.path) in (place.path, None):
+                self._asked.remove(place)
+                return replace(edit, path=place.path, line=place.span.stop - len(edit.old))
+        return edit
+
+    def _find(self, edit: Replacement) -> list[Match]:
         path = self.resolve(edit.path)
         is_known = path in self.files or path in self.documents
-        found = places([self.open(path)], edit) if path and is_known else []
-        return found or places(self.documents.values(), edit)  # models often name the wrong file
+        found = find([self.open(path)], edit) if path and is_known else []
+        return found or find(self.documents.values(), edit)  # models often name the wrong file
 
-    def _copies(self, edit: Replacement) -> list[Place]:
+    def _copies(self, edit: Replacement) -> list[Match]:
         """Where the reply has made this change already, as when it gives it in two forms."""
         if _effect(edit) not in map(_effect, self._applied):
             return []
-        return self._places(replace(edit, old=edit.new))
+        return self._find(replace(edit, old=edit.new))
 
     def _is_done(self, edit: Replacement) -> bool:
         is_deleted = not edit.new and _effect(edit) in map(_effect, self._applied)
         return is_deleted or bool(self._copies(edit))
 
-    def _is_repeat(self, place: Place) -> bool:
-        """Whether `place` is only there because the same lines were added to it before."""
-        return not place.is_as_stated and any(
-            copy.document is place.document and set(copy.matched) > set(place.matched)
-            for copy in self._copies(place.edit)
+    def _is_repeat(self, match: Match) -> bool:
+        """Whether `match` is only there because the same lines were added to it before."""
+        return not match.is_as_stated and any(
+            copy.document is match.document and set(copy.matched) > set(match.matched)
+            for copy in self._copies(match.edit)
         )
 
     def _insert(self, edit: Replacement) -> None:
@@ -238,6 +259,10 @@ class Draft:
         document.replace(range(at, at + blanks), edit.new)
         if edit.final_newline is not None:
             document.has_final_newline = edit.final_newline
+
+
+def _filled(lines: list[str]) -> list[str]:
+    return [line.strip() for line in lines if line.strip()]
 
 
 def _effect(edit: Replacement) -> tuple[set[str], set[str]]:

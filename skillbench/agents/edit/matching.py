@@ -14,7 +14,7 @@ GIT_HEADING = 80  # git cuts a hunk's heading at this many bytes, perhaps within
 
 
 @dataclass(frozen=True)
-class Place:
+class Match:
     """Lines of a file that may be an edit's old lines."""
 
     document: Document
@@ -59,60 +59,60 @@ class Place:
             self.document.has_final_newline = self.edit.final_newline
 
 
-def places(documents: Collection[Document], edit: Replacement) -> list[Place]:
+def find(documents: Collection[Document], edit: Replacement) -> list[Match]:
     """Where `edit.old` is, apart from indents, blank lines and docstrings that it leaves out."""
     if not any(map(str.strip, edit.old)):
         return []
-    found = [place for document in documents for place in _whole_lines(document, edit)]
-    return found or [place for document in documents for place in _within_a_line(document, edit)]
+    found = [match for document in documents for match in _whole_lines(document, edit)]
+    return found or [match for document in documents for match in _within_a_line(document, edit)]
 
 
-def choose(found: list[Place]) -> Place:
+def choose(found: list[Match]) -> Match:
     """The place that the edit means. Raises `EditError` if there is no telling."""
-    evidence = [_evidence(place) for place in found]
+    evidence = [_evidence(match) for match in found]
     strongest = max(evidence)
-    best = [place for place, signs in zip(found, evidence, strict=True) if signs == strongest]
+    best = [match for match, signs in zip(found, evidence, strict=True) if signs == strongest]
     if len(best) > 1 and best[0].edit.line is None:
         raise EditError(NOT_APPLIED, f"The lines to replace occur {len(best)} times.")
     return min(best, key=_distance)
 
 
-def _evidence(place: Place) -> tuple[float, ...]:
+def _evidence(match: Match) -> tuple[float, ...]:
     """The strongest signs come first. A model sees headings, but has to guess line numbers."""
-    document, edit = place.document, place.edit
-    own = [document.lines[number].rstrip() for number in place.matched]
+    document, edit = match.document, match.edit
+    own = [document.lines[number].rstrip() for number in match.matched]
     return (
-        sum(_is_under(place, heading) for heading in edit.headings),
-        place.is_as_stated,
-        sum(document.is_shown(range(n, n + 1)) for n in place.matched),
+        sum(_is_under(match, heading) for heading in edit.headings),
+        match.is_as_stated,
+        sum(document.is_shown(range(n, n + 1)) for n in match.matched),
         own == [line.rstrip() for line in edit.old if line.strip()],
-        place.is_exact,
-        all(document.origins[number] is not None for number in place.matched),
+        match.is_exact,
+        all(document.origins[number] is not None for number in match.matched),
     )
 
 
-def _distance(place: Place) -> tuple[int, ...]:
+def _distance(match: Match) -> tuple[int, ...]:
     """As in git, a hunk with no context below it ends the file, and one at line 1 starts it."""
-    old, new = place.edit.old, place.edit.new
+    old, new = match.edit.old, match.edit.new
     misses_end = old[:1] == new[:1] and old[-1:] != new[-1:]
-    misses_end &= place.span.stop < len(place.document.lines)
-    return misses_end, abs(place.offset), -place.offset
+    misses_end &= match.span.stop < len(match.document.lines)
+    return misses_end, abs(match.offset), -match.offset
 
 
-def _is_under(place: Place, heading: str) -> bool:
-    """Whether `heading` is among the place's lines, or those that it is nested in or follows."""
+def _is_under(match: Match, heading: str) -> bool:
+    """Whether `heading` is among the matched lines, or those that it is nested in or follows."""
     is_cut = len(heading.encode(errors="replace")) > GIT_HEADING - 4
     words = r"\s*".join(map(re.escape, heading.rstrip(":{ ").split()))
     pattern = re.compile(rf"(?<!\w){words}" + ("" if is_cut else r"(?!\w)"))
-    lines, limit = place.lines, None
-    for line in reversed(place.document.lines[: place.span.start]):
+    lines, limit = match.lines, None
+    for line in reversed(match.document.lines[: match.span.start]):
         if re.match(r"\s*[A-Za-z_$]", line) and (limit is None or len(indent_of(line)) < limit):
             lines.append(line)
             limit = len(indent_of(line))
     return any(map(pattern.search, lines))
 
 
-def _whole_lines(document: Document, edit: Replacement) -> Iterator[Place]:
+def _whole_lines(document: Document, edit: Replacement) -> Iterator[Match]:
     lines, origins = document.lines, document.origins
     wanted = [line.strip() for line in edit.old if line.strip()]
     docstrings = docstring_lines(document.original)
@@ -134,17 +134,17 @@ def _whole_lines(document: Document, edit: Replacement) -> Iterator[Place]:
         if adds_to_a_block:
             stop += len(list(takewhile(docstrings.__contains__, origins[stop:])))
         stop += _blanks(lines[stop : stop + below])
-        yield Place(document, range(start, stop), edit, matched)
+        yield Match(document, range(start, stop), edit, matched)
 
 
-def _within_a_line(document: Document, edit: Replacement) -> Iterator[Place]:
+def _within_a_line(document: Document, edit: Replacement) -> Iterator[Match]:
     if len(edit.old) != 1 or len(edit.new) != 1:
         return
     pattern = re.compile(rf"(?<!\w){re.escape(edit.old[0].strip())}(?!\w)")
     for number, line in enumerate(document.lines):
         for match in pattern.finditer(line):
             new = line[: match.start()] + edit.new[0].strip() + line[match.end() :]
-            yield Place(document, range(number, number + 1), edit, [number], new)
+            yield Match(document, range(number, number + 1), edit, [number], new)
 
 
 def _blanks(lines: list[str]) -> int:

@@ -12,7 +12,7 @@ from skillbench.agents.document import Document
 from skillbench.agents.edit import blocks
 from skillbench.agents.edit.draft import Draft
 from skillbench.agents.edit.excerpt import Excerpt
-from skillbench.agents.edit.matching import places
+from skillbench.agents.edit.matching import find
 from skillbench.agents.edit.replies import UNREADABLE, CodeBlock, Edit, EditError, Replacement
 from skillbench.agents.edit.splicing import declarations
 from skillbench.agents.edit.splicing.python import Splicer
@@ -27,9 +27,10 @@ class Patcher:
     """Applies one reply after another. `excerpt` and `statement` are what the model was shown."""
 
     def __init__(self, tree: Tree, excerpt: Excerpt, statement: str) -> None:
-        self._draft = Draft(tree, excerpt.shown, excerpt.created)
-        self._created, self._statement = excerpt.created, statement
+        self._draft = Draft(tree, excerpt.shown, excerpt.created, excerpt.places)
+        self._created, self._asked, self._statement = excerpt.created, excerpt.places, statement
         self._earlier: dict[str, Document] = {}  # the files before this reply
+        self.left_out: list[CodeBlock] = []  # of the last reply: new code that found no place
 
     def apply(self, edits: Sequence[Edit]) -> Changes:
         """Apply one reply's edits, or raise `EditError`. Returns all changes so far."""
@@ -44,6 +45,8 @@ class Patcher:
         is_understood = self._place(self._write_whole_files(self._write_new_files(code)))
         if not (draft.changes or is_understood) and all(isinstance(e, CodeBlock) for e in edits):
             raise EditError(UNREADABLE, "The reply rewrites none of the functions shown.")
+        versions = [*self._earlier.values(), *draft.documents.values()]
+        self.left_out = [block for block in code if blocks.is_lost(block, versions)]
         return draft.changes
 
     def _is_untouched(self, path: str) -> bool:
@@ -120,8 +123,7 @@ class Patcher:
         guesses = [
             (block, guess)
             for before, block in pairwise([None, *code])
-            if block and block not in quotations
-            if (guess := blocks.as_replacement(block, before, draft.documents.values()))
+            if block and block not in quotations and (guess := self._guess(block, before))
         ]
         # Lines from inside a function must not be taken for a module's own.
         inner = [block for block, guess in guesses if self._is_indented(guess)]
@@ -138,11 +140,17 @@ class Patcher:
         # Beside a rewrite of its file, a fragment only explains that.
         untouched = [d for path, d in draft.documents.items() if self._is_untouched(path)]
         placed = [*used, *(b for b in statements if has_spliced and _DEFINES.search(b.text))]
-        fragments = [g for block, g in guesses if block not in placed and places(untouched, g)]
+        fragments = [g for block, g in guesses if block not in placed and find(untouched, g)]
         draft.save()
-        draft.patch(fragments)
+        # Of several versions of the same lines, the last counts.
+        draft.patch(list({(g.path, *g.old): g for g in fragments}.values()))
         return bool(quotations or used or has_spliced)
 
+    def _guess(self, block: CodeBlock, before: CodeBlock | None) -> Replacement | None:
+        documents = self._draft.documents
+        found = blocks.as_replacement(block, before, documents.values())
+        return found or blocks.as_answer(block, self._asked, documents)
+
     def _is_indented(self, edit: Replacement) -> bool:
-        found = places(self._draft.documents.values(), edit)
-        return any(place.document.lines[place.matched[0]][0].isspace() for place in found)
+        found = find(self._draft.documents.values(), edit)
+        return any(match.document.lines[match.matched[0]][0].isspace() for match in found)

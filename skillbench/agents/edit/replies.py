@@ -41,6 +41,7 @@ _PATH = re.compile(r'"?[ab]/|/dev/null|\S+\.\w+(\t|\r?$)')
 _PROSE = re.compile(r"(---|-- )\s*$|[-+] \S")
 
 _FENCE = re.compile(r"(\s*)(`{3,}|~{3,})([^`]*)")
+_LATE_FENCE = re.compile(r"(?<=[:.] )(?=```\w+\s*$)")  # at the end of a sentence
 _LABEL = re.compile(
     r"(?:[#*\s]|// )*(?:File(?:name)?:)?[*`\s]*([\w./-]+\.\w{1,10})[*`:\s]*", re.IGNORECASE
 )
@@ -174,7 +175,9 @@ class _ReplyParser:
             elif fence := _FENCE.fullmatch(line):
                 yield from self._fenced_block(fence)
             else:
-                self._notice_names(self._lines.popleft())
+                prose, *rest = _LATE_FENCE.split(self._lines.popleft())
+                self._notice_names(prose)
+                self._lines.extendleft(rest)
 
     def _peek(self, index: int = 0) -> str:
         return self._lines[index] if index < len(self._lines) else ""
@@ -203,6 +206,8 @@ class _ReplyParser:
             _HUNK.match(line) or line.startswith(("+++ ", "diff --git ", "*** Begin Patch"))
             for line in start
         )
+        if not has_markers and all(line.startswith("+") for line in lines):
+            lines, language = [line[1:] for line in lines], ""  # as a hunk, it would have no place
         if has_markers or language in ("diff", "patch") or _is_a_bare_hunk(lines):
             patch = lines if has_markers else ["@@", *lines]
             inner = _ReplyParser(patch, self._paths, is_cut, fenced=True)
