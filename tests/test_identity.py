@@ -25,7 +25,7 @@ from skillbench.agents.tools import agent as tools
 from skillbench.agents.tools.settings import ToolsSettings
 from skillbench.config import AgentSettings, SandboxSettings, TestSettings
 from skillbench.integrations.vscode import profile as vscode
-from skillbench.models.chat import Completion
+from skillbench.models.chat import Completion, Filled
 from skillbench.models.lock import Pin, Settings
 from skillbench.oracles.base import Undecided
 from skillbench.oracles.written import judge
@@ -84,6 +84,16 @@ class FakeChat:
         self.heard.append([[(m.role, m.content) for m in messages], reply])
         data = reply.encode()
         return [(data[at : at + 3], 1.0 + at % 4) for at in range(0, len(data), 3)]
+
+
+class FakeFiller(FakeChat):
+    """Writes its first reply in every blank, for as long as the blank lets it."""
+
+    def fill(self, messages, blanks, seed, timeout, shared=""):
+        given = [(blank.before, blank.max_characters) for blank in blanks]
+        self.heard.append([[(m.role, m.content) for m in messages], seed, given, shared])
+        texts = [self.replies[0][: blank.end(self.replies[0])] for blank in blanks]
+        return Filled(Turn(prompt="", reply="".join(texts)), self.stop, texts)
 
 
 def outcome(attempt):
@@ -272,6 +282,8 @@ def edit_behaviour(tmp_path):
     for case in TASKS:
         for settings in (Settings(), Settings(context=700, max_tokens=20)):
             yield run_edit(case, FakeChat(settings=settings))
+        for text in (" x = 1\n```", "  x = 1\n+\n+ y = 2\r\n z = 3\n", "\n"):
+            yield run_edit(case, FakeFiller([text]))
     for skills in SKILL_SETS:
         for style in (PLAIN, *VARIANTS):
             for place in ("user", "system"):

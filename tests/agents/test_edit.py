@@ -6,6 +6,7 @@ import pytest
 
 import skillbench
 from skillbench.agents.edit.agent import EditAgent
+from skillbench.agents.edit.prompt import ASK
 from skillbench.models.chat import Completion, EngineError
 from skillbench.models.lock import Settings
 from skillbench.skills.sets import SkillSet
@@ -55,7 +56,7 @@ def test_outcomes(run, reply, cut, outcome, failure_mode):
 
 def test_a_failing_engine_is_an_error(calc, tiny, scripted_engine):
     scripted_engine.replies = [EngineError("llama_decode returned -1")]
-    (row,) = rows(skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name]))
+    (row,) = rows(skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name], repeats=1))
     assert (row["outcome"], row["failure_mode"]) == ("error", "engine failed")
 
 
@@ -105,20 +106,29 @@ def test_a_right_answer_gets_no_repair_turn(run):
     assert (row["outcome"], len(prompts)) == ("passed", 1)
 
 
-@pytest.mark.parametrize(("max_tokens", "request_"), [(99, "new version of `add`"), (9, "an edit")])
-def test_a_rewrite_is_asked_for_only_if_it_fits_the_reply(run, max_tokens, request_):
-    _, (prompt,) = run(RIGHT, max_tokens=max_tokens)
-    assert prompt.endswith(f"{request_} that makes this change: Make add add")
+def test_an_endpoint_is_told_where_the_fault_is(run):
+    row, (prompt,) = run("```diff\n-    return a - b\n+    return a + b\n```")
+    assert "@@\n def add(a, b):\n-    return a - b\n```" in prompt
+    assert "return a + b" not in prompt
+    assert row["outcome"] == "passed"
+
+
+def test_a_model_in_this_process_writes_only_the_new_lines(calc, tiny):
+    csv = skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name], repeats=1)
+    (row,), (trace,) = rows(csv), traces(csv)
+    begun, _, written = trace["turns"][0]["reply"].partition("\n-    return a - b\n+")
+    assert begun.endswith("+++ src/calc/__init__.py\n@@\n def add(a, b):")
+    assert 0 < int(row["output_tokens"]) <= len(written)
 
 
 @pytest.mark.parametrize("place", ["user", "system"])
 def test_the_pin_says_where_a_skill_goes(calc, tiny, tmp_path, place):
     skillbench.pin(tiny.name, root=calc.path, skill_in=place, max_tokens=1)
     arm = {"models": [tiny.name], "skills": [skill(tmp_path)], "arms": ["careful"]}
-    csv = skillbench.score(root=calc.path, tasks=[calc.add], **arm)
+    csv = skillbench.score(root=calc.path, tasks=[calc.add], repeats=1, **arm)
     (row,), (trace,) = rows(csv), traces(csv)
     system, user, _ = trace["turns"][0]["prompt"].split("<|im_end|>")
     assert row["skill_in"] == place
     assert ("zebra" in system, "zebra" in user) == (place == "system", place == "user")
     assert "zebra" not in user.partition("return a - b")[0]
-    assert user.endswith("Make add add")
+    assert user.endswith(ASK)

@@ -15,6 +15,7 @@ ADD = "def add(a, b):\n    check(a)\n    return a - b\n"
 SIZE = "class Box:\n    def size(self):\n        return self.width\n"
 FIXED = ADD.replace("-", "+")
 PATCH = "```\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n>>>>>>> REPLACE\n```\n"
+DIFF = "```diff\n-    return a - b\n+    return a + b\n```\n"
 MORE = "\nThat is all.\n"
 
 
@@ -35,38 +36,26 @@ def heard(reply, fixes=None, kind="fix", statement=""):
     return reply, None
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
-        block(FIXED),
-        block(FIXED.replace("check(a)", '"""\n    ```\n    add(1, 2)\n    ```\n    """')),
-        block(ADD) + block(FIXED),
-        block(ADD.replace("b\n", "b  # wrong\n").replace("check(a)", "...")) + block(FIXED),
-        block(ADD.replace("a - b", "plus(a, b)")) + block("def plus(a, b):\n    return a + b\n"),
-        block(ADD.replace("a - b", "operator.add(a, b)")) + block("import operator\n"),
-        block("def add(a, b:\n") + block(FIXED),
-    ],
-)
-def test_a_rewrite_ends_with_its_last_needed_block(edit):
+@pytest.mark.parametrize("edit", [DIFF, PATCH, block(ADD) + DIFF])
+def test_a_reply_ends_with_the_block_that_changes_the_last_place(edit):
     assert heard(edit + MORE) == (edit, "end")
 
 
-def test_every_file_and_method_is_waited_for():
+def test_every_place_is_waited_for():
     fixes = {"sums.py": FIXED, "box.py": SIZE.replace("width", "width * 2")}
-    edit = block(FIXED) + block(SIZE.replace("width", "area()"))
-    edit += block("class Box:\n    def area(self):\n        return self.width * 2\n")
+    edit = DIFF + "```diff\n-        return self.width\n+        return self.width * 2\n```\n"
     assert heard(edit + MORE, fixes) == (edit, "end")
 
 
 @pytest.mark.parametrize(
     ("reply", "options"),
     [
-        (PATCH, {}),
-        (f"SEARCH\n{block(ADD)}REPLACE\n{block(FIXED)}", {}),
-        (block(FIXED), {"kind": "test"}),
-        (block(FIXED), {"fixes": {"sums.py": FIXED + "\ndef new(): pass\n"}}),
-        (PATCH * 3, {}),
+        (block(FIXED), {}),
+        (DIFF.replace("a - b", "a / b"), {}),
+        (DIFF, {"kind": "test"}),
+        (DIFF, {"fixes": {"sums.py": FIXED, "new.py": "x = 1\n"}}),
     ],
+    ids=["a whole function", "a diff that fits nowhere", "a new test", "a file to come"],
 )
 def test_what_may_have_more_to_it_is_not_cut(reply, options):
     assert heard(reply + MORE, **options) == (reply + MORE, None)

@@ -14,7 +14,7 @@ from miniatures import ARCHITECTURES, TEMPLATE, write_miniature
 
 import skillbench
 from skillbench.agents.tools import protocol
-from skillbench.models.chat import EngineError
+from skillbench.models.chat import Blank, EngineError
 from skillbench.models.context import MAX_SNAPSHOT_BYTES, Context
 from skillbench.models.engine import Engine
 from skillbench.models.grammar import literal
@@ -215,3 +215,29 @@ def test_even_random_weights_keep_to_a_grammar(model, engine_for, watch, tempera
         run = watch(engine, asked("?"), grammar)
     assert run.stop == "end"
     assert protocol.parse(run.turn.reply) in [("skill", {"name": n}) for n in ("café", "tdd")]
+
+
+def test_a_filled_reply_depends_on_no_other_and_repeats_read_no_prompt(
+    model, engine_for, batches, monkeypatch
+):
+    task = text(1, 150)
+    prompts = [asked(task, text(2, 20)), asked(task, text(3, 30))]
+    blanks = [Blank(before, lambda text: 3 if text[3:] else None, 99) for before in ("a", "bc")]
+    trials = [(arm, seed) for arm in range(2) for seed in range(5)]
+
+    def results(order):
+        with engine_for(model, temperature=0.3, top_k=2) as engine:
+            engine.load()
+            for arm, seed in order:
+                start = len(batches)
+                filled = engine.fill(prompts[arm], blanks, seed, 10_000, shared=task)
+                yield (arm, seed), (filled, sum(batches[start:]))
+
+    monkeypatch.setenv("SKILLBENCH_REUSE", "0")
+    cold = dict(results(trials))
+    monkeypatch.setenv("SKILLBENCH_REUSE", "1")
+    for order in (random.Random(1).sample(trials, len(trials)), trials):
+        warm = dict(results(order))
+        assert all(warm[trial][0] == cold[trial][0] for trial in trials)
+    assert len({tuple(filled.texts) for filled, _ in cold.values()}) > 2
+    assert all(warm[trial][1] < len(task) for trial in trials[1:])

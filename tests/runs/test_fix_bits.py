@@ -3,7 +3,6 @@
 import os
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -13,6 +12,7 @@ import skillbench
 from skillbench.agents.edit.excerpt import Excerpt
 from skillbench.agents.edit.fix_bits import MAX_REPLY, TrueReply, true_reply
 from skillbench.agents.edit.patching import Patcher
+from skillbench.agents.edit.places import changed_files
 from skillbench.agents.edit.replies import parse_reply
 from skillbench.models.engine import Engine
 from skillbench.models.lock import LOCK, Lock
@@ -23,8 +23,8 @@ from helpers import rows, skill, tree_of, write
 def reply_to(before, after):
     """Each is a file's bytes, or several files by their paths."""
     before, after = (x if isinstance(x, dict) else {"a.py": x} for x in (before, after))
-    task = SimpleNamespace(origin=SimpleNamespace(source=sorted({*before, *after})))
-    return true_reply(task, SimpleNamespace(visible=tree_of(before), fix=tree_of(after)))
+    files = changed_files(tree_of(before), tree_of(after), sorted(after))
+    return true_reply([place for file in files for place in file.places])
 
 
 def added(reply):
@@ -52,15 +52,14 @@ def test_the_reply_makes_the_true_fix(steps):
 @pytest.mark.parametrize(
     ("before", "after", "lines"),
     [
-        (b"a\nb\n", b"a\n", []),
+        (b"a\nb\n", b"a\n", [b"a"]),
         (b"a\nb\n", b"a\n\n \nb\n", []),
         (b"a\n", {}, []),
         (b"\0a\n", b"\0b\n", []),
-        ({}, b"new\n\nfile", [b"new\n\nfile"]),
+        ({}, b"new\n\nfile", [b"new", b"file"]),
         (b"a\r\nb\r\n", b"a\r\n\r\n  c\r\n\r\nb\r\n", [b"  c"]),
         (b"a\n", b"caf\xe9\n", ["café".encode()]),
         (b"old\n" * 900, b"new\n", [b"new"]),
-        (b"a\nb\nc\n", b"x" * 2000 + b"\nb\nshort\n", [b"short"]),
     ],
 )
 def test_what_counts_as_added(before, after, lines):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from miners.tree import FILE, Blob, Changes, Tree
-from skillbench.agents.document import Document
+from skillbench.agents.document import Document, indent_of
 from skillbench.agents.edit.places import Place
 from skillbench.models.chat import Blank
 
@@ -29,8 +29,18 @@ def blanks(places: Sequence[Place]) -> list[Blank]:
     found = []
     for place, opening in zip(places, openings(places), strict=True):
         room = ROOM_FACTOR * sum(len(line) + 2 for line in place.new) + ROOM_EXTRA
-        found.append(Blank(("" if found else "```diff\n") + opening + "+", _end, room))
+        given = "+" + _given_space(place).replace("\n", "\n+")
+        found.append(Blank(("" if found else "```diff\n") + opening + given, _end, room))
     return found
+
+
+def _given_space(place: Place) -> str:
+    """The white space before the first new word, since small models miscount it in a diff.
+
+    Its last character is left to the model, because tokenizers join that one to the word.
+    """
+    text = "\n".join(place.new)
+    return re.sub(r"[ \t]\Z", "", text[: len(text) - len(text.lstrip())])
 
 
 def _end(written: str) -> int | None:
@@ -42,11 +52,22 @@ def changes_from(texts: Sequence[str], places: Sequence[Place], tree: Tree) -> C
     """`texts` are what was written in the blanks of the first `places`."""
     documents = {p.path: Document(tree[p.path].read() if p.path in tree else b"") for p in places}
     for place, text in reversed(list(zip(places, texts, strict=False))):
-        lines = [line[1:] for line in f"+{text}".replace("\r", "").rstrip("\n").split("\n")]
-        if lines != place.old:
+        if (lines := _added_lines(text, place)) != place.old:
             documents[place.path].replace(place.span, lines)
     return {
         path: Blob.of(document.encode(), tree[path].mode if path in tree else FILE)
         for path, document in documents.items()
         if document.text != document.original
     }
+
+
+def _added_lines(text: str, place: Place) -> list[str]:
+    code = _given_space(place) + text.replace("\r", "").removesuffix("\n").replace("\n+", "\n")
+    lines = code.split("\n")
+    # Some models put a space after each `+`.
+    spare = _first_indent(lines).removeprefix(_first_indent(place.new))
+    return [line.removeprefix(" ") for line in lines] if spare == " " else lines
+
+
+def _first_indent(lines: Sequence[str]) -> str:
+    return next((indent_of(line) for line in lines if line.strip()), "")

@@ -1,6 +1,6 @@
 """Load every skill, instructions file and custom agent in some folders, one at a time.
 
-    python benchmarks/skills.py FOLDER...
+    python benchmarks/skill_files.py FOLDER...
 
 Exits 1 if any is refused.
 """
