@@ -236,9 +236,11 @@ def main(
     out.mkdir(parents=True)
     root = out / "clone"
     subprocess.run(["git", "clone", "-q", "--shared", clone, root], check=True)
-    model = skillbench.pin(name, root=root, max_tokens=max_tokens)
+    # Whole, greedy replies, since the other contenders write those.
+    settings: dict[str, Any] = {"max_tokens": max_tokens, "temperature": 0, "stop_early": False}
+    model = skillbench.pin(name, root=root, **settings)
     os.environ["SKILLBENCH_CACHE"] = str(out / "cache")  # so the trial cache starts empty
-    model = skillbench.pin(model.path, root=root, max_tokens=max_tokens)
+    model = skillbench.pin(model.path, root=root, **settings)
     score(root, tasks, "--agent=noop", "--no-cache")  # builds the environments, as `mine` has
     shutil.rmtree(cache_dir() / "trials", ignore_errors=True)
 
