@@ -93,7 +93,7 @@ def sensible(clone: Path) -> None:
 @main.command()
 @clone_argument
 def placebo(clone: Path) -> None:
-    arms = ["--skill", skill(clone, "sensible"), "--placebo", "--arm=none", "--arm=slips-placebo"]
+    arms = ["--skill", skill(clone, "sensible"), "--placebo", "--arm=none", "--arm=placebo"]
     no_claim = {"no difference", "costs more for no gain", "can't tell yet"}
     measure(clone, "placebo", no_claim, "--no-cache", *arms)
 

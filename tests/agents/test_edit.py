@@ -108,7 +108,7 @@ def test_a_right_answer_gets_no_repair_turn(run):
 
 def test_an_endpoint_is_told_where_the_fault_is(run):
     row, (prompt,) = run("```diff\n-    return a - b\n+    return a + b\n```")
-    assert "@@\n def add(a, b):\n-    return a - b\n```" in prompt
+    assert "@@ -1 +1 @@\n def add(a, b):\n-    return a - b\n```" in prompt
     assert "return a + b" not in prompt
     assert row["outcome"] == "passed"
 

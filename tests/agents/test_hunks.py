@@ -1,19 +1,26 @@
 """The diff that `edit` begins for the model, and the edit made from what the model adds."""
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from skillbench.agents.edit.excerpt import choose_excerpt
 from skillbench.agents.edit.hunks import blanks, changes_from, openings
+from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.places import changed_files
+from skillbench.agents.edit.replies import parse_reply
 
 from helpers import tree_of
 
 pytestmark = pytest.mark.quick
 
 
+def tree(text):
+    return tree_of({"a.py": text.encode()})
+
+
 def places_of(before, after):
-    files = changed_files(tree_of({"a.py": before}), tree_of({"a.py": after}), ["a.py"])
+    files = changed_files(tree(before), tree(after), ["a.py"])
     return [place for file in files for place in file.places]
 
 
@@ -21,7 +28,7 @@ def edited(before, after, *written):
     """The file once the model has gone on from each blank with this text."""
     places = places_of(before, after)
     texts = [text[: blank.end(text)] for text, blank in zip(written, blanks(places), strict=True)]
-    changes = changes_from(texts, places, tree_of({"a.py": before}))
+    changes = changes_from(texts, places, tree(before))
     return changes["a.py"].read().decode() if changes else None
 
 
@@ -39,6 +46,20 @@ def test_writing_the_true_lines_makes_the_true_fix(old, new, newline):
         assert not begun.removeprefix(opening).strip("+ \t\n")  # no word of the answer
         written.append(hunk.removeprefix(begun) + "```\nThat is all.")
     assert edited(before, after, *written) == (after if old != new else None)
+
+
+STATEMENTS = st.lists(st.sampled_from(["a = 1", "b()", "c = 2"]), min_size=1, max_size=30)
+
+
+@given(STATEMENTS, STATEMENTS)
+def test_a_whole_reply_that_completes_the_hunks_makes_the_true_fix(old, new):
+    assume(old != new)
+    before, after = ("".join(f"{line}\n" for line in lines) for lines in (old, new))
+    excerpt = choose_excerpt(tree(before), tree(after), ["a.py"], 9000)
+    hunks = zip(openings(excerpt.places, numbered=True), excerpt.places, strict=True)
+    reply = "".join(start + "".join(f"+{x}\n" for x in place.new) for start, place in hunks)
+    changes = Patcher(tree(before), excerpt, "").apply(parse_reply(reply, ["a.py"]))
+    assert changes["a.py"].text() == after
 
 
 @pytest.mark.parametrize(

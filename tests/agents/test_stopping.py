@@ -36,7 +36,7 @@ def heard(reply, fixes=None, kind="fix", statement=""):
     return reply, None
 
 
-@pytest.mark.parametrize("edit", [DIFF, PATCH, block(ADD) + DIFF])
+@pytest.mark.parametrize("edit", [DIFF, PATCH, block(ADD) + DIFF], ids=range(3))
 def test_a_reply_ends_with_the_block_that_changes_the_last_place(edit):
     assert heard(edit + MORE) == (edit, "end")
 

@@ -77,7 +77,7 @@ def true_reply(places: Sequence[Place]) -> TrueReply:
     for place, opening in zip(places, openings(places), strict=True):
         text += opening.encode(errors="replace")
         for line in (line.encode(errors="replace") for line in place.new):
-            if added and len(text) + len(line) > MAX_REPLY:
+            if added and len(text) + len(line) + 2 > MAX_REPLY:
                 return TrueReply(text[: added[-1].stop + 1], added)
             if line.strip():
                 added.append(range(len(text) + 1, len(text) + 1 + len(line)))

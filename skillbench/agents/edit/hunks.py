@@ -15,12 +15,17 @@ ROOM_FACTOR, ROOM_EXTRA = 3, 300
 _END = re.compile(r"\n(?=[^+])")
 
 
-def openings(places: Sequence[Place]) -> Iterator[str]:
-    """Each place's hunk, up to the first line that it adds."""
+def openings(places: Sequence[Place], numbered: bool = False) -> Iterator[str]:
+    """Each place's hunk, up to the first line that it adds.
+
+    Line numbers cost tokens, and are needed only to tell equal lines apart in a whole reply.
+    """
     path = None
     for place in places:
         lines = [f"--- {place.path}", f"+++ {place.path}"] if place.path != path else []
-        lines += ["@@", *(f" {line}" for line in place.above), *(f"-{x}" for x in place.old)]
+        start = place.span.start - len(place.above) + bool(place.above or place.old)
+        lines.append(f"@@ -{start} +{start} @@" if numbered else "@@")
+        lines += [*(f" {line}" for line in place.above), *(f"-{line}" for line in place.old)]
         yield "".join(f"{line}\n" for line in lines)
         path = place.path
 
@@ -64,9 +69,9 @@ def changes_from(texts: Sequence[str], places: Sequence[Place], tree: Tree) -> C
 def _added_lines(text: str, place: Place) -> list[str]:
     code = _given_space(place) + text.replace("\r", "").removesuffix("\n").replace("\n+", "\n")
     lines = code.split("\n")
-    # Some models put a space after each `+`.
-    spare = _first_indent(lines).removeprefix(_first_indent(place.new))
-    return [line.removeprefix(" ") for line in lines] if spare == " " else lines
+    if _first_indent(lines) == " " + _first_indent(place.new):  # a space after each `+`
+        return [line.removeprefix(" ") for line in lines]
+    return lines
 
 
 def _first_indent(lines: Sequence[str]) -> str:

@@ -106,7 +106,7 @@ def _fixed_source(trees: Trees) -> Tree:
 def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt) -> str:
     if task.kind == "test":
         return request_for_a_test(task, trees)
-    return WHERE.format(fenced("".join(openings(excerpt.places)), "diff"))
+    return WHERE.format(fenced("".join(openings(excerpt.places, numbered=True)), "diff"))
 
 
 def opening(

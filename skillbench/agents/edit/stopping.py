@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.prompt import EditPrompt
-from skillbench.agents.edit.replies import Replacement, parse_reply
+from skillbench.agents.edit.replies import CodeBlock, Diff, parse_reply
 from skillbench.models.chat import Stop
 
 _LOOP = re.compile(r"(.{100,2000}?)\1{3}", re.DOTALL)  # the same text, four times in a row
@@ -35,7 +35,10 @@ def _is_complete(reply: str, prompt: EditPrompt) -> bool:
     """Whether the reply has changed every place. One that only quotes the code has not."""
     excerpt, tree = prompt.excerpt, prompt.trees.visible
     edits = parse_reply(reply, excerpt.paths, cut_off=True)
-    if not all(isinstance(edit, Replacement) for edit in edits):
+    if not edits or isinstance(edits[-1], CodeBlock):
         return False  # a whole function may be followed by a helper that it needs
-    Patcher(tree, excerpt, prompt.task.statement).apply(edits)
-    return len(edits) >= len(excerpt.places) > 0
+    changes = Patcher(tree, excerpt, prompt.task.statement).apply(edits)
+    hunks = sum(
+        len(e.hunks) if isinstance(e, Diff) else not isinstance(e, CodeBlock) for e in edits
+    )
+    return hunks >= len(excerpt.places) > 0 and changes.keys() >= {p.path for p in excerpt.places}
