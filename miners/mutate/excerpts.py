@@ -1,10 +1,12 @@
 """Find a failing test's source, and cut it down to what bears on the failure."""
 
 import ast
+import glob
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
@@ -19,6 +21,7 @@ MAX_CASE = 240  # characters
 
 _ASSERTION = re.compile(r"(self\.|t\.)?(assert|expect\(|require\.)")
 _TEST_CALL = re.compile(r"(\w+\.)?(it|test|specify)\b")
+_PLACEHOLDER = re.compile(r"%[a-z#]|\$\{.*?\}|\$[\w.]+")  # in a title, as `it.each` takes
 _words = re.compile(r"\w+").findall
 
 
@@ -69,11 +72,20 @@ def _definitions(source: Source, name: str, rows: list[int]) -> Iterator[Node]:
         if node.type == source.grammar.call and _TEST_CALL.match(text_of(node)[:40])
         if parts_of(node.child_by_field_name("arguments"))[1:]
     ]
-    for call in calls:
-        title = text_of(parts_of(call.child_by_field_name("arguments"))[0])[1:-1]
-        if f"::{name}".endswith((f"::{title}", f" {title}")):
-            yield call
-    yield from (call for call in reversed(calls) if _holds(call, rows))  # its title is computed
+    yield from (c for c in calls if f"::{name}".endswith((f"::{_title(c)}", f" {_title(c)}")))
+    # Its title is computed.
+    yield from (call for call in reversed(calls) if _holds(call, rows))
+    if len(fitting := [call for call in calls if _could_give(_title(call), name)]) == 1:
+        yield from fitting
+
+
+def _title(call: Node) -> str:
+    return text_of(parts_of(call.child_by_field_name("arguments"))[0])[1:-1]
+
+
+def _could_give(title: str, name: str) -> bool:
+    pattern = "*".join(map(glob.escape, _PLACEHOLDER.split(title)))
+    return fnmatchcase(name.rpartition("::")[2], pattern)
 
 
 def _holds(node: Node, rows: list[int]) -> bool:
@@ -125,6 +137,8 @@ def _case_of(source: Source, test: Node, name: str) -> str:
     """A comment with the values that a parametrized test failed with, or else their name."""
     if source.grammar is GO and "/" in name:
         return f"// case: {name.partition('/')[2][:MAX_CASE]}\n"
+    if test.type == source.grammar.call and not name.endswith(_title(test)):
+        return f"// case: {name.rpartition('::')[2][:MAX_CASE]}\n"
     if source.grammar is not PYTHON or not (case := name.partition("[")[2][:-1]):
         return ""
     decorators = [part for part in parts_of(test.parent) if part.type == "decorator"]

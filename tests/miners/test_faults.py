@@ -286,6 +286,13 @@ def test_the_code_under_test_is_never_taken_for_its_test():
     ]
 
 
+def test_a_test_is_found_by_a_title_with_placeholders():
+    each = 'it.each([1, 2])("clamps %i [low]", (n) => f(n))'
+    tree = tree_of({"a.test.ts": f'it("clamps", () => g());\n{each}\n'})
+    _, text = excerpt_of("a.test.ts::f::clamps 2 [low]", "", tree, Layout(tree))
+    assert text == f"// case: clamps 2 [low]\n{each}"
+
+
 def test_a_long_test_is_cut_down_to_its_failing_check():
     checks = "".join(f"    assert cart.total({n}) == {n}\n" for n in range(20))
     tree = tree_of({"test_a.py": f"def test_a():\n    cart = Cart()\n{checks}"})

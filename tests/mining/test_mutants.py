@@ -8,6 +8,7 @@ import pytest
 
 import skillbench
 from skillbench import SkillbenchError
+from skillbench.mining.mutants.statement import Example
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.testbed import Testbed
@@ -263,6 +264,13 @@ def test_other_languages(repo, sandbox, program, error):
     assert error in task.statement
     assert len(task.statement) < 300
     assert outcomes(repo, agents=["reference"]) == ["passed"]
+
+
+@pytest.mark.quick
+def test_a_diff_from_jest_keeps_both_its_sides():
+    gist = 'Error: not equal\n- Expected  - 1\n+ Received  + 1\n-   "b": 3,\n+   "b": 4,\n'
+    output = gist.replace("+ 1\n", '+ 1\n\n  Object {\n    "a": 1,\n') + "  }\n    at f (a.js:1:2)"
+    assert Example("a.test.js::f", "", "", output).statement.endswith(f"```\n{gist}```\n")
 
 
 def test_a_command_that_writes_junit(repo):

@@ -32,6 +32,7 @@ _NOISE = re.compile(
     re.VERBOSE,
 )
 _PYTEST = re.compile(r"(?m)(?:^E(?: .*)?$\n?)+")
+_DIFF_LEGEND = re.compile(r"(?m)^(- Expected|\+ actual)")  # Jest's, and node's
 # pytest numbers a docstring's lines up to the failing example, and then says what that gave.
 _DOCTEST = re.compile(r"(?m)^\d+ +>>> .*\n(?:\d+ +\.\.\..*\n)*Expected.*\n(?:.+\n)*")
 
@@ -85,6 +86,8 @@ def _gist(output: str) -> str:
         output = re.sub(r"(?m)^\d+ +(?=>>>|\.\.\.)", "", blocks[-1])
     elif "Traceback (most recent call last)" in output:
         output = re.split(r"(?m)^  File .*\n(?:    .*\n)*", output)[-1]
+    elif _DIFF_LEGEND.search(output):  # without its context, which would crowd out the changes
+        output = re.sub(r"(?m)^  .*\n?", "", output)
     output = re.split(r"(?m)^goroutine \d+ \[", output)[0]
     lines = [line for line in output.splitlines() if not _NOISE.match(line)]
     kept: list[str] = []
