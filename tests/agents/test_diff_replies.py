@@ -223,7 +223,7 @@ def answered(old, new, reply=None):
     true = "".join(text + "".join(f"+{line}\n" for line in place.new) for text, place in hunks)
     patcher = Patcher(before, excerpt, "")
     changes = patcher.apply(parse_reply(reply or true, excerpt.paths))
-    return changes["a.py"].read().decode(), [block.text for block in patcher.left_out]
+    return changes["a.py"].read().decode(), patcher.left_out
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -253,7 +253,7 @@ def test_new_lines_go_to_the_place_that_the_prompt_marks(reply):
 def test_new_code_that_has_no_place_is_reported():
     stray, example = "if b is None:\n    return 0\n", "b = f(1)\nprint(b)\n"
     reply = block("    a += 1", "    a -= 1") + f"```\n{stray}```\n```\n{example}```"
-    assert answered(STEPS, FIXED, reply) == (FIXED, [stray])
+    assert answered(STEPS, FIXED, reply) == (FIXED, ["if b is None:", "return 0"])
 
 
 # SEARCH/REPLACE blocks

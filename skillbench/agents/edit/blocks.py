@@ -44,7 +44,7 @@ def is_elision(line: str) -> bool:
 
 def filled_in(document: Document, span: range, lines: Sequence[str]) -> list[str]:
     """`lines`, a new version of `span`, with the old lines that they elide or could not know."""
-    old, result = document.lines[span.start : span.stop], []
+    old, result = document.lines[span.start : span.stop], list[str]()
     known = set(map(str.strip, old))
     docstrings = docstring_lines(document.original)
     for tag, start, stop, first, last in opcodes(old, lines, autojunk=False):
@@ -68,15 +68,11 @@ def is_in(block: CodeBlock, documents: Collection[Document]) -> bool:
     return any(_shape([match.document.lines[n] for n in match.matched]) == shape for match in found)
 
 
-def is_lost(block: CodeBlock, documents: Collection[Document]) -> bool:
-    """Whether it reads as new code for the project, and yet none of its statements is there."""
-    there = {_code_of(line) for document in documents for line in document.lines}
-    new = [line for line in map(_code_of, block.lines) if _STATEMENT.match(line)]
-    return bool(new) and there.isdisjoint(new) and not _has(_EXAMPLE, block.lines)
-
-
-def _code_of(line: str) -> str:
-    return re.split(r"\s(#|//)", line)[0].strip()
+def missing_from(text: str, block: CodeBlock) -> list[str]:
+    """The block's statements that `text` lacks. An example's or a test's are not missed."""
+    code = (re.split(r"\s(#|//)", line)[0].strip() for line in block.lines)
+    missing = [line for line in code if _STATEMENT.match(line) and line not in text]
+    return [] if _has(_EXAMPLE, block.lines) else missing
 
 
 def _has(pattern: re.Pattern[str], lines: list[str]) -> bool:
@@ -241,5 +237,5 @@ def _likeness(old: list[str], new: list[str]) -> float:
 
 def _resemblance(old: list[str], new: list[str]) -> float:
     """The share of their words and signs that they have in common."""
-    words = (re.findall(r"\w+|\S", "\n".join(lines))[:1000] for lines in (old, new))
-    return SequenceMatcher(None, *words, autojunk=False).ratio()
+    one, other = (re.findall(r"\w+|\S", "\n".join(lines))[:1000] for lines in (old, new))
+    return SequenceMatcher(None, one, other, autojunk=False).ratio()

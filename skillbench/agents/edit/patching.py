@@ -13,6 +13,7 @@ from skillbench.agents.edit import blocks
 from skillbench.agents.edit.draft import Draft
 from skillbench.agents.edit.excerpt import Excerpt
 from skillbench.agents.edit.matching import find
+from skillbench.agents.edit.places import is_python
 from skillbench.agents.edit.replies import UNREADABLE, CodeBlock, Edit, EditError, Replacement
 from skillbench.agents.edit.splicing import declarations
 from skillbench.agents.edit.splicing.python import Splicer
@@ -20,7 +21,6 @@ from skillbench.agents.edit.splicing.python import Splicer
 _SESSIONS = {"bash", "sh", "shell", "console", "output", "pycon"}  # commands, or what they print
 _DATA_FILE = re.compile(r"\.(json|toml|ya?ml|ini|cfg|txt|csv|md|rst|html|css|sql)$")
 _DEFINES = re.compile(r"\b(def|class|fn|func|function) |\) *\{$", re.MULTILINE)
-_PYTHON = (".py", ".pyi")
 
 
 class Patcher:
@@ -30,7 +30,7 @@ class Patcher:
         self._draft = Draft(tree, excerpt.shown, excerpt.created, excerpt.places)
         self._created, self._asked, self._statement = excerpt.created, excerpt.places, statement
         self._earlier: dict[str, Document] = {}  # the files before this reply
-        self.left_out: list[CodeBlock] = []  # of the last reply: new code that found no place
+        self.left_out: list[str] = []  # the last reply's lines of new code that found no place
 
     def apply(self, edits: Sequence[Edit]) -> Changes:
         """Apply one reply's edits, or raise `EditError`. Returns all changes so far."""
@@ -45,8 +45,8 @@ class Patcher:
         is_understood = self._place(self._write_whole_files(self._write_new_files(code)))
         if not (draft.changes or is_understood) and all(isinstance(e, CodeBlock) for e in edits):
             raise EditError(UNREADABLE, "The reply rewrites none of the functions shown.")
-        versions = [*self._earlier.values(), *draft.documents.values()]
-        self.left_out = [block for block in code if blocks.is_lost(block, versions)]
+        known = "".join(d.text for d in [*self._earlier.values(), *draft.documents.values()])
+        self.left_out = [line for block in code for line in blocks.missing_from(known, block)]
         return draft.changes
 
     def _is_untouched(self, path: str) -> bool:
@@ -96,7 +96,7 @@ class Patcher:
         """The open files that `block` may be meant for."""
         paths = list(self._draft.documents)
         if block.language in ("python", "py"):
-            paths = [path for path in paths if path.endswith(_PYTHON)] or paths
+            paths = list(filter(is_python, paths)) or paths
         return sorted(paths, key=lambda path: path != block.path)
 
     def _is_whole_file(self, block: CodeBlock, path: str) -> bool:
@@ -105,7 +105,7 @@ class Patcher:
             return False
         if blocks.is_in(block, [document]):
             return False
-        if path.endswith(_PYTHON):
+        if is_python(path):
             return blocks.is_whole_module(block.text, document) and (
                 block.path == path or bool(blocks.defined_names(document.text))
             )
@@ -129,7 +129,7 @@ class Patcher:
         inner = [block for block, guess in guesses if self._is_indented(guess)]
         statements = [b for b in code if b not in [*quotations, *inner] or _DEFINES.search(b.text)]
 
-        python = {path: d for path, d in draft.documents.items() if path.endswith(_PYTHON)}
+        python = {path: d for path, d in draft.documents.items() if is_python(path)}
         others = {path: d for path, d in draft.documents.items() if path not in python}
         used = declarations.splice(statements, others, self._statement)
         statements = [

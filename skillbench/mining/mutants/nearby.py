@@ -122,8 +122,9 @@ class NearbyTests:
         if not first.finished or first.limit or not first.passed:
             return None  # some of its files may still run by themselves
         require_working(first, testbed)
-        coverage = coverage_of(testbed, self._trees.after)
-        return coverage and (_agreed(testbed, Selection(), first, coverage.report), coverage)
+        if (coverage := coverage_of(testbed, self._trees.after)) is None:
+            return None
+        return _agreed(testbed, Selection(), first, coverage.report), coverage
 
     def _passing(self, draft: EnvironmentSpec, selection: Selection) -> Nearby:
         with activity("running the tests on the sound code"):

@@ -51,9 +51,8 @@ class Example:
         if not self.source:
             parts = [f"Fix the source code so that the test {one_line(self.test)} passes."]
         else:
-            language = language_of(self.path)
-            if re.search(r"\.[cm]?tsx?$", self.path):
-                language = "typescript"
+            is_typescript = re.search(r"\.[cm]?tsx?$", self.path)
+            language = "typescript" if is_typescript else language_of(self.path)
             parts = [f"Fix the source code so that this test in {one_line(self.path)} passes."]
             parts.append(fenced(clip(printable(self.source), MAX_SOURCE), language))
         if error := _gist(self.output):
