@@ -38,10 +38,11 @@ class HubFile:
     revision: str
     hash: str | None  # the sha256 of a large file, and the git id of a small one
     size: int
+    cache: Path  # the folder that has it, or is to get it
 
     @property
     def bytes_to_download(self) -> int:
-        folder = _folder(self.repo)
+        folder = _folder(self.repo, self.cache)
         copies = [f"snapshots/{self.revision}/{self.name}", f"blobs/{self.hash}"]
         return 0 if any((folder / copy).exists() for copy in copies) else self.size
 
@@ -54,7 +55,7 @@ class HubFile:
         ):
             path = Path(
                 huggingface_hub.hf_hub_download(
-                    self.repo, self.name, revision=self.revision, cache_dir=downloads_dir()
+                    self.repo, self.name, revision=self.revision, cache_dir=self.cache
                 )
             )
         if self.hash:
@@ -71,7 +72,7 @@ class HubFile:
 
 
 def downloads_dir() -> Path:
-    """Unless the user gave us a cache, we share the hub's, which may have the file already."""
+    """Unless the user gave us a cache, we share the hub's."""
     is_own = os.environ.get("SKILLBENCH_CACHE")
     return cache_dir() / "hub" if is_own else Path(constants.HF_HUB_CACHE)
 
@@ -94,12 +95,17 @@ def ask(repo: str, name: str, revision: str | None) -> HubFile:
         found = huggingface_hub.get_hf_file_metadata(url, timeout=METADATA_TIMEOUT)
     if not found.commit_hash or not found.etag:
         raise DownloadError(f"The hub gave no hash for {name} in {repo}. Check HF_ENDPOINT.")
-    return HubFile(repo, name, found.commit_hash, found.etag, found.size or 0)
+    return HubFile(repo, name, found.commit_hash, found.etag, found.size or 0, downloads_dir())
 
 
 def cached(repo: str, name: str, revision: str | None) -> HubFile | None:
     """With no `revision`, the copy that was downloaded last."""
-    snapshots = (_folder(repo) / "snapshots").glob("*")
+    caches = downloads_dir(), Path(constants.HF_HUB_CACHE)
+    return next(filter(None, (_copy_in(cache, repo, name, revision) for cache in caches)), None)
+
+
+def _copy_in(cache: Path, repo: str, name: str, revision: str | None) -> HubFile | None:
+    snapshots = (_folder(repo, cache) / "snapshots").glob("*")
     copies = {each / name: each.name for each in snapshots if revision in (None, each.name)}
     path = max(filter(Path.exists, copies), key=lambda copy: copy.lstat().st_mtime, default=None)
     if path is None:
@@ -107,11 +113,11 @@ def cached(repo: str, name: str, revision: str | None) -> HubFile | None:
     # Where the file system has links, this is one to a file that is named by its hash.
     blob = path.readlink().name if path.is_symlink() else ""
     stated = blob if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", blob) else None
-    return HubFile(repo, name, copies[path], stated, path.stat().st_size)
+    return HubFile(repo, name, copies[path], stated, path.stat().st_size, cache)
 
 
-def _folder(repo: str) -> Path:
-    return downloads_dir() / f"models--{repo.replace('/', '--')}"
+def _folder(repo: str, cache: Path) -> Path:
+    return cache / f"models--{repo.replace('/', '--')}"
 
 
 @contextmanager

@@ -128,6 +128,7 @@ def hub(weights, tmp_path, monkeypatch):
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "huggingface"))
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -174,6 +175,15 @@ def test_a_file_in_the_hubs_cache_is_pinned_offline_unless_damaged(hub, miniatur
     path.write_bytes(miniature[:-1] + b"!")
     with pytest.raises(SkillbenchError, match="damaged copy was deleted"):
         skillbench.pin("qwen3.5-4b", root=tmp_path / "another")
+
+
+@pytest.mark.quick
+def test_the_hubs_own_cache_serves_offline_beside_ours(hub, miniature, tmp_path, monkeypatch):
+    hub.files[QWEN] = miniature
+    sources.fetch("qwen3.5-4b", None, tmp_path)
+    (hub.cache / "hub").rename(constants.HF_HUB_CACHE)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert skillbench.pin("qwen3.5-4b", root=tmp_path).path.read_bytes() == miniature
 
 
 @pytest.mark.quick
