@@ -8,6 +8,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 
@@ -37,10 +38,10 @@ def changed_parts(true: Tree, edited: Tree, layout: Layout) -> list[Part] | None
         parts.append((path, TEXT))
         if path.endswith(".py"):
             ours, theirs = _outline(old.read()), _outline(new.read())
-            if not (ours and theirs) or ours[0] != theirs[0]:
+            if not (ours and theirs) or ours.rest != theirs.rest:
                 return None
-            pairs = zip(ours[1], theirs[1], strict=True)
-            parts += ((path, lines) for (lines, body), (_, other) in pairs if body != other)
+            pairs = zip(ours.bodies, theirs.bodies, strict=True)
+            parts += ((path, body.lines) for body, other in pairs if body.differs_from(other))
         elif layout.role(path) is not Role.DOCS:
             return None
     return parts
@@ -124,19 +125,37 @@ def unaffected_packages(true: Tree, edited: Tree, folder: str) -> set[str]:
     return texts.keys() - affected
 
 
-@lru_cache(maxsize=16)
-def _outline(source: bytes) -> tuple[str, list[tuple[range, str]]] | None:
-    """All of a module but its functions' bodies, and then each function's lines and body."""
+@dataclass(frozen=True)
+class _Body:
+    lines: range  # of the whole function, counted from 1
+    text: bytes  # of those lines
+    code: ast.Module
+
+    def differs_from(self, other: "_Body") -> bool:
+        try:
+            return self.text != other.text and ast.dump(self.code) != ast.dump(other.code)
+        except RecursionError:
+            return True
+
+
+@dataclass(frozen=True)
+class _Outline:
+    bodies: list[_Body]  # of a module's functions
+    rest: str
+
+
+@lru_cache(maxsize=8)
+def _outline(source: bytes) -> _Outline | None:
     try:
-        module, bodies = ast.parse(source, _FILENAME), []
+        module, lines, bodies = ast.parse(source, _FILENAME), source.splitlines(True), []
         for function in list(_outermost_functions(module)):
-            lines = outline.lines_of(function)
-            body = ast.dump(ast.Module(function.body, []))
-            bodies.append((range(lines.start + 1, lines.stop + 1), body))
+            own = outline.lines_of(function)
+            text, code = b"".join(lines[own.start : own.stop]), ast.Module(function.body, [])
+            bodies.append(_Body(range(own.start + 1, own.stop + 1), text, code))
             # These two can be seen without running the body.
-            seen = ast.get_docstring(function, clean=False), "Yield" in body and _yields(function)
+            seen = ast.get_docstring(function, clean=False), b"yield" in text and _yields(function)
             function.body = [ast.Expr(ast.Constant(repr(seen)))]
-        return f"{_CODING.findall(source)} {ast.dump(module)}", bodies
+        return _Outline(bodies, f"{_CODING.findall(source)} {ast.dump(module)}")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
