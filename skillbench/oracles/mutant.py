@@ -14,7 +14,7 @@ from skillbench.lazy import lazy
 from skillbench.oracles.base import MAX_OUTPUT, TRUE_FIX, Verdict, cpu_limit
 from skillbench.oracles.fix import SYNTAX_ERROR, FixGrader
 from skillbench.oracles.regressions import SuiteTimeLimit
-from skillbench.oracles.targets import CHANCES, MAX_PROBING, TargetTests
+from skillbench.oracles.targets import CHANCES, MAX_PROBING, TargetTests, timing_failures
 from skillbench.outline import parse
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
@@ -139,7 +139,8 @@ class _MutantTargets(TargetTests):
 
     def _is_no_accident(self, report: Report) -> bool:
         """A steady test may fail by chance, but hardly two, or in a way that fits the edit."""
-        texts = [text for test, text in report.failed.items() if test in self._shared.steady]
+        telling = self._shared.steady - timing_failures(report)
+        texts = [text for test, text in report.failed.items() if test in telling]
         fitting = (self._path.search(text) or text in self._failures for text in texts)
         return len(texts) > 1 or any(fitting)
 

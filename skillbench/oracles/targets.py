@@ -1,10 +1,11 @@
 """Run the tests that a fix must make pass, without blaming an edit for a flaky one."""
 
 import math
+import re
 from collections.abc import Set
 
 from miners.tree import Tree
-from skillbench.oracles.base import StaleTask, require_finished
+from skillbench.oracles.base import StaleTask, Undecided, require_finished
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.report import Report
@@ -14,6 +15,14 @@ from skillbench.workspace.testbed import Testbed
 STREAK = 3  # passes in a row that outweigh one failure
 CHANCES = 6  # runs in which a flaky target may pass, or a target may show that it is flaky
 MAX_PROBING = 20  # seconds to spend on the latter, so a slow target gets fewer runs
+
+# Tests and their runners have time limits of their own, which go by the wall clock.
+_TIMING = re.compile(r"(?i)timeout|timed out|deadline|elapsed|time\.time\(|perf_counter|monotonic")
+
+
+def timing_failures(report: Report) -> set[str]:
+    """The failed tests that a busy machine could explain."""
+    return {test for test, text in report.failed.items() if _TIMING.search(text)}
 
 
 class TargetTests:
@@ -44,7 +53,11 @@ class TargetTests:
         elif retry and report.failed and not report.limit:
             failed = set(report.failed)
             cleared = self._always_passing(tree, failed, STREAK)
+            timed = timing_failures(report) - cleared
+            # Earlier runs with the true fix may have had a quieter machine.
+            self._mark_flaky(timed - self._flaky - self._always_passing(self._fixed, timed, 1))
             cleared |= self._ever_passing(tree, self._flaky_among(failed - cleared))
+            self._require_passable((timed & self._flaky) - cleared)
             report.passed |= cleared
             report.failed = {t: why for t, why in report.failed.items() if t not in cleared}
         return report
@@ -63,6 +76,11 @@ class TargetTests:
         if missing := self.ids - report.passed - self._flaky:
             raise StaleTask(f"{min(missing)} does not pass with the true fix: {report.complaint()}")
         return report
+
+    def _require_passable(self, tests: set[str]) -> None:
+        if failing := tests - self._ever_passing(self._fixed, tests):
+            why = f"{min(failing)} has a time limit, and just now fails with the true fix too."
+            raise Undecided(why, "machine too busy")
 
     def _flaky_among(self, tests: set[str]) -> set[str]:
         unknown = tests - self._flaky - self._probed

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from skillbench.oracles.base import Undecided
 from skillbench.project import Project
 from skillbench.runs.prepare import TaskSetup
 from skillbench.tasks.task import Mutation, TestsOracle
@@ -146,3 +147,22 @@ def test_a_target_that_is_slow_only_when_run_alone_does_not_time_out(template, r
     other = other.model_copy(update={"oracle": [TestsOracle(fail_to_pass=["test_b.py::test_b"])]})
     grader = TaskSetup(task, Project.open(repo.path), others=[other]).prepare().grader
     assert grader.feedback(attempt("return b + a").changes) is None
+
+
+def test_an_edit_is_not_blamed_for_tests_that_a_busy_machine_times_out(
+    template, repo, tmp_path, monkeypatch
+):
+    for module in ("targets", "mutant"):
+        monkeypatch.setattr(f"skillbench.oracles.{module}.CHANCES", 1)
+    busy = tmp_path / "shared/busy"
+    busy.parent.mkdir()
+    limited = f"""
+        import os
+        def pytest_runtest_call(): assert not os.path.exists("{busy}"), "Timeout"
+    """
+    config = f'[tests]\nread = ["{busy.parent}"]'
+    task, _ = mutants_of(repo, template, {"conftest.py": limited, ".bench/config.toml": config})
+    grader = TaskSetup(task, Project.open(repo.path)).prepare().grader
+    busy.touch()
+    with pytest.raises(Undecided, match="fails with the true fix too"):
+        grader.grade(attempt("return b + a"))
