@@ -85,15 +85,24 @@ def _without_name(source: Source, function: str) -> bytes:
     return re.sub(rb"\b%s\b" % name, b"", source.code_of(function))
 
 
-def copy_of(code: bytes, path: str, tree: Tree) -> str | None:
-    """A namesake of `path`, or a built file, that holds `code` too and so would show the answer."""
-    stem, wanted = _stem(path), b"".join(code.split())
+def copy_of(function: str, code: bytes, path: str, tree: Tree) -> str | None:
+    """A namesake of `path`, or a built file, that has the function too and would show the answer.
+
+    Most of its body will do, since a build drops types and may be out of date.
+    """
+    stem, name = _stem(path), function.rpartition(".")[2].encode()
+    lines = [b"".join(line.split()) for line in code.splitlines() if re.search(rb"\w", line)]
+    body = lines[1:] or lines
+
+    def has_it(text: bytes) -> bool:
+        return name in text and 2 * sum(line in text for line in body) > len(body)
+
     others = (
         other
         for other in tree
         if other != path and (_stem(other) == stem or (_BUILT.search(other) and grammar_of(other)))
     )
-    return next((other for other in others if wanted in _without_spaces(tree[other])), None)
+    return next((other for other in others if has_it(_without_spaces(tree[other]))), None)
 
 
 @lru_cache(maxsize=256)

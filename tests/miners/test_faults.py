@@ -235,8 +235,17 @@ def test_recent_functions_come_first_and_foreign_code_never(repo):
     tree = history.tree(history.commit().id)
     found = recent_first(functions_in(tree), history, list(history.first_parents()), seed=0)
     assert [each.cluster for each in found] == ["app.py::a", "app.py::b", "app.py::c"]
-    copies = [copy_of(function(name).encode(), "app.py", tree) for name in "abc"]
+    copies = [copy_of(name, function(name).encode(), "app.py", tree) for name in "abc"]
     assert copies == [None, "dist/all.py", "old/app.py.orig"]
+
+
+def test_a_build_without_types_is_a_copy():
+    code = (
+        "function half(n: number): number {\n  const m: number = n;\n  log(m);\n  return m / 2;\n}"
+    )
+    built = code.replace(": number", "")
+    tree = tree_of({"src/a.ts": code, "b/a.js": built.replace("half", "f"), "lib/a.js": built})
+    assert copy_of("half", code.encode(), "src/a.ts", tree) == "lib/a.js"
 
 
 TABLE = """

@@ -91,7 +91,7 @@ class _Planter:
             raise Rejected("its function is gone")
         tests = self._by_commit.get(job.commit, partial(NearbyTests, self._finder, job.commit))
         nearby, code = tests.of(job.path, source, job.function), source.code_of(job.function)
-        if copy := copy_of(code, job.path, sound.visible):
+        if copy := copy_of(job.function, code, job.path, sound.visible):
             raise Rejected("another file has a copy of it", copy)
         proposed = [
             Mutation.model_validate(vars(fault) | {"path": job.path, "function": job.function})
