@@ -8,12 +8,13 @@ import pytest
 
 import skillbench
 from skillbench import SkillbenchError
+from skillbench.mining.mutants import nearby
 from skillbench.mining.mutants.statement import Example
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.testbed import Testbed
 
-from helpers import BUG, FIX, TEST, Repo, cli, git, needs, outcomes
+from helpers import BUG, FIX, TEST, Repo, cli, git, needs, outcomes, write
 
 SHOP = (
     b"\xef\xbb\xbfdef is_free(price):\r\n\treturn price is None\r\n\r\n"
@@ -203,6 +204,17 @@ def test_a_function_gets_more_mutants_only_when_functions_run_out(repo, cluster,
     given = {"suite": tmp_path / "remote", "scheduler": cluster.address}
     (remote,) = mutate(repo, mutants=1, paths=["one"], **given).tasks
     assert remote in local.tasks
+
+
+def test_mining_stops_early_where_no_test_can_run(repo, runs, monkeypatch):
+    monkeypatch.setattr(nearby, "MAX_BROKEN", 1)
+    for n in range(3):
+        write(repo.path, {f"m{n}.py": FIX, f"test_m{n}.py": f"from m{n} import f"})
+    repo.git("add", ".")
+    repo.commit("Start", {".bench/config.toml": '[tests]\nsetup = "false"\n'})
+    mined = mutate(repo, jobs=1)
+    assert "the set-up command fails" in mined.advice
+    assert (len(mined.skipped_functions), len(runs)) == (3, 2)
 
 
 def test_exports_take_mutants_or_say_why_not(shop, tmp_path):

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,6 +30,7 @@ from skillbench.workspace.testbed import Testbed
 MAX_TESTS, MAX_FILES = 30, 3  # that a function's first fault is tried against
 WIDENING = 5  # its later faults face this many times more
 MAX_FAILURES = 8  # after which such a wider run stops
+MAX_BROKEN = 10  # runs on the sound code, after which a project whose tests never work is left
 MIN_CPU_LIMIT = 2.0  # seconds, after which a quick test is taken to hang
 
 UNTESTED = "no test runs it"
@@ -58,6 +59,8 @@ class NearbyTests:
         modules = [*trees.layout.test_modules, *_with_inline_tests(trees)]
         self._projects = projects_of(trees.after, sorted({*modules}), finder.host.settings.command)
         self._has_tests = bool(modules)
+        # By project: why each run on the sound code was of no use, or None where it was of use.
+        self._refusals = defaultdict[str, list[Rejected | None]](list)
 
     def of(self, path: str, source: Source, function: str) -> Nearby:
         """Raises `Rejected` if no test can be expected to run the function."""
@@ -127,9 +130,17 @@ class NearbyTests:
         return _agreed(testbed, Selection(), first, coverage.report), coverage
 
     def _passing(self, draft: EnvironmentSpec, selection: Selection) -> Nearby:
+        refusals = self._refusals[repr(draft)]
+        if len(refusals) >= MAX_BROKEN and refusals[0] and all(refusals):
+            raise refusals[0]
         with activity("running the tests on the sound code"):
-            testbed, first = self._finder.run(draft, self._commit, self._trees, selection)
-            require_working(first, testbed)
+            try:
+                testbed, first = self._finder.run(draft, self._commit, self._trees, selection)
+                require_working(first, testbed)
+            except Rejected as why:
+                refusals += [why] if why.remedy else []
+                raise
+            refusals.append(None)
             return _agreed(testbed, selection, first, testbed.test(self._trees.after, selection))
 
     def _shared(self, step: Callable[..., Value], *arguments: object) -> Value:
