@@ -21,7 +21,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -113,8 +113,8 @@ def with_scores(rows: pd.DataFrame, found: Array) -> pd.DataFrame:
     return rows.assign(score=found, outcome=outcomes)
 
 
-def record_of(found: Array, miner: str = "") -> ArmRecord:
-    """What `baseline` stores of a sampled run, without the time that reading its table takes."""
+def record_of(found: Array, miners: Sequence[str] = (), greedy: bool = False) -> ArmRecord:
+    """What `baseline` stores of a run, without the time that reading its table takes."""
     tasks = {
         f"t{task}": TaskRecord(
             scores=own.tolist(),
@@ -122,10 +122,10 @@ def record_of(found: Array, miner: str = "") -> ArmRecord:
             miner=miner,
             cluster=miner and f"f{task}",
         )
-        for task, own in enumerate(found)
+        for task, (own, miner) in enumerate(zip(found, miners or [""] * len(found), strict=True))
     }
     dead_band = max(found.mean() - found.mean(axis=0).min(), 0)
-    return ArmRecord(arm="a", dead_band=dead_band, tasks=tasks)
+    return ArmRecord(arm="a", greedy=greedy, dead_band=dead_band, tasks=tasks)
 
 
 def plain_rates(
@@ -503,29 +503,28 @@ def widths(runs: int) -> None:
 @main.command()
 @click.option("--runs", default=400, show_default=True)
 def gate_mutants(runs: int) -> None:
-    """80 tasks x 6, judged as mutants are, and as other tasks are."""
+    """Edits to a skill, on the suites that a plain `mine` and 30 minutes give."""
     random, threshold, is_met = np.random.default_rng(0), GateLimits().threshold, True
-    cases = {
-        "other seeds": replace(MUTANTS, jitter=0, shared=0),
-        "a harmless edit": MUTANTS,
-        "a harmless edit that moves tasks far": replace(MUTANTS, jitter=1.5),
-        **{f"a harmful edit, {x}": replace(MUTANTS, effect=x) for x in (-0.4, -0.8, -1.3)},
+    suites = {  # each task's miner, and the repeats
+        "78 mutants and 2 commits x 6": (["mutate"] * 78 + ["replay"] * 2, 6),
+        "40 mutants and 20 commits x 6": (["mutate"] * 40 + ["replay"] * 20, 6),
+        "200 mutants at temperature 0": (["mutate"] * 200, 1),
     }
-    for name, tasks in cases.items():
-        failed = Counter[str]()
+    edits = {
+        "harmless": MUTANTS,
+        "harmless, but moves tasks far": replace(MUTANTS, jitter=2.5),
+        **{f"harmful, {x}": replace(MUTANTS, effect=x) for x in (-0.4, -0.8, -1.3)},
+    }
+    for (suite, (miners, repeats)), (edit, tasks) in product(suites.items(), edits.items()):
+        failed = 0
         for _ in range(runs):
-            old, new = tasks.scores(random, 80)
-            for miner in ("mutate", ""):
-                base = record_of(old, miner)
-                now = dict(zip(base.tasks, new.tolist(), strict=True))
-                overall, each = base.score_changes(now, threshold)
-                failed[miner] += overall.failed or any(task.failed for task in each.values())
-        print(
-            f"{name} ({tasks.truth:+.1f}): failed {failed['mutate'] / runs:.1%} as mutants, "
-            f"{failed[''] / runs:.1%} as other tasks",
-            flush=True,
-        )
-        is_met &= bool(tasks.effect) or failed["mutate"] / runs <= MAX_FALSE_ALARMS
+            old, new = tasks.scores(random, len(miners), repeats)
+            base = record_of(old, miners, greedy=repeats == 1)
+            now = dict(zip(base.tasks, new.tolist(), strict=True))
+            overall, each = base.score_changes(now, threshold)
+            failed += overall.failed or any(task.failed for task in each.values())
+        print(f"{suite}; {edit} ({tasks.truth:+.1f}): failed {failed / runs:.1%}", flush=True)
+        is_met &= bool(tasks.effect) or failed / runs <= MAX_FALSE_ALARMS
     sys.exit(0 if is_met else 1)
 
 

@@ -132,13 +132,13 @@ def notebooks(out: str, results: str) -> None:
     click.Argument(["csv"]),
     option("--arm ARM", "Record only this arm, and keep the file's others."),
     option("--out FILE", "The file to write.", otherwise=".bench/baseline.json"),
-    examples={"Accept a run of `noise`": "skillbench baseline results/RUN-noise.csv"},
+    examples={"Accept a run of `score` or `noise`": "skillbench baseline results/RUN.csv"},
 )
 def baseline(**arguments: Any) -> None:
     """Accept a run as good, for `gate` to compare with.
 
-    Any run's CSV will do, but one from `noise` is best, since it shows how far scores move by
-    chance. Commit the file that this writes.
+    Any run's CSV will do. Unless it has dozens of mutants, one from `noise` is best, since it
+    shows how far scores move by chance. Commit the file that this writes.
     """
     click.echo(skillbench.baseline(**arguments))
 

@@ -349,24 +349,52 @@ def test_tasks_that_were_never_graded_cannot_pass(gate):
 
 
 MUTANTS = SAMPLED | {"miner": "mutate", "cluster": lambda arm, task, _: f"a.py::f{task}"}
-HALF, LESS = [100, 0] * 3, [100, 0, 100, 0, 0, 0]
+HALF, LESS, MORE = [100, 0] * 3, [100, 0, 100, 0, 0, 0], [100, 0, 100, 0, 100, 100]
+STEADY_FALL = [[100] * 6, MORE, *[LESS] * 16, *[HALF] * 22]
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("after", "columns", "code"),
     [
-        pytest.param([[0] * 6, *[HALF] * 39], {}, 0, id="one mutant fails nothing"),
-        pytest.param([[100] * 6, *[LESS] * 16, *[HALF] * 23], {}, 1, id="a steady fall does"),
-        pytest.param(
-            [[100] * 6, *[LESS] * 16, *[HALF] * 23], {"cluster": "f"}, 3, id="one cluster"
-        ),
+        pytest.param([[0] * 6, MORE, *[HALF] * 38], {}, 0, id="one falls and one rises"),
+        pytest.param(STEADY_FALL, {}, 1, id="a steady fall"),
+        pytest.param(STEADY_FALL, {"cluster": "f"}, 0, id="in one cluster"),
         pytest.param([[0, 0, 0]] * 40, {}, 1, id="with fewer repeats"),
     ],
 )
-def test_mutants_are_judged_together(gate, after, columns, code):
+def test_mutants_that_move_both_ways_are_judged_together(gate, after, columns, code):
     before = [[100] * 6, *[HALF, HALF[::-1]] * 19, HALF]
     assert gate(before, after, MUTANTS | columns).exit_code == code
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("repeats", [1, 6], ids=["greedy", "sampled"])
+@pytest.mark.parametrize(
+    ("first", "fallen", "risen", "code"),
+    [
+        pytest.param("replay", 1, 0, 1, id="a commit falls and nothing else moves"),
+        pytest.param("replay", 5, 3, 0, id="a harmless edit"),
+        pytest.param("", 5, 3, 1, id="a hand-written task is no sample"),
+        pytest.param("replay", 14, 3, 1, id="a harmful edit"),
+    ],
+)
+def test_an_edit_that_moves_tasks_at_random_is_no_regression(
+    gate, repeats, first, fallen, risen, code
+):
+    before = [100] * 20 + [0] * 20
+    after = [0] * fallen + [100] * (20 - fallen + risen) + [0] * (20 - risen)
+    columns = MUTANTS | (GREEDY if repeats == 1 else SAMPLED)
+    columns["miner"] = lambda arm, task, _: "mutate" if task else first
+    sides = ([[score] * repeats for score in side] for side in (before, after))
+    assert gate(*sides, columns).exit_code == code
+
+
+@pytest.mark.quick
+def test_a_baselines_unlucky_repeat_excuses_no_steady_fall_of_mutants(gate):
+    before = [HALF] * 26 + [HALF[::-1]] * 14
+    (arm,) = gate(before, [MORE, *[LESS] * 14, *before[15:]], MUTANTS).arms
+    assert (arm.status, arm.allowed) == ("regression", 3)
 
 
 @pytest.mark.quick
@@ -377,11 +405,7 @@ def test_only_a_few_fallen_mutants_are_listed(gate, tmp_path):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize(("cached", "code"), [(True, 1), (False, 3)])
-def test_an_arm_of_copies_takes_no_share_of_the_error_rate(gate, cached, code):
-    def trial_id(arm, task, _):
-        return f"{arm}{task}"
-
-    before, after = {"none": TEN, "tdd": TEN}, {"none": TEN, "tdd": [0] * 6 + TEN[:4]}
-    now = {"cached": lambda arm, *_: cached and arm == "none"}
-    assert gate(before, after, SAMPLED | {"trial_id": trial_id}, now).exit_code == code
+@pytest.mark.parametrize(("none", "code"), [(TEN, 1), (ONE_LOST, 3)])
+def test_an_arm_that_has_not_moved_takes_no_share_of_the_error_rate(gate, none, code):
+    before, after = {"none": TEN, "tdd": TEN}, {"none": none, "tdd": [0] * 6 + TEN[:4]}
+    assert gate(before, after, SAMPLED).exit_code == code

@@ -149,6 +149,19 @@ class ArmRecord(Record):
         """Whether that is the same model, agent and skills, in whatever version."""
         return all(setup.get(column, "") == self.setup.get(column, "") for column in IDENTITY)
 
+    def has_risen_mutant(self, scores: Scores) -> bool:
+        """The sign that a change moves tasks up and down at random, as any edit to a prompt does.
+
+        Mined tasks are then only a sample. None fails by itself, and chance is judged between
+        clusters, as `compare` does it.
+        """
+        tasks = ((self.tasks[name], fmean(now)) for name, now in scores.items())
+        return any(task.is_mutant and now > task.score + SCORE.tolerance for task, now in tasks)
+
+    def is_exact_against(self, scores: Scores) -> bool:
+        """Whether any drop in the suite's score is real, since neither side shows noise."""
+        return self.is_exact and not self.has_risen_mutant(scores)
+
     def score_changes(
         self, scores: Scores, threshold: float, arms: int = 1, copies: Collection[str] = ()
     ) -> tuple[MeanChange, dict[str, MeanChange]]:
@@ -157,24 +170,29 @@ class ArmRecord(Record):
         The chance of a false alarm is shared among `arms`. `copies` are the tasks whose trials
         are this record's own.
         """
-        records, together, alone = [self.tasks[name] for name in scores], [], []
-        for (name, now), task in zip(scores.items(), records, strict=True):
-            # Mutants are only a sample of faults, and any edit moves some up and others down. So
-            # none fails by itself, and chance is judged between clusters, as `compare` does it.
-            alone.append(TaskValues(task.scores, now, f" {name}", name in copies or task.is_mutant))
+        is_noisy = self.has_risen_mutant(scores)
+        together, alone, allowed = [], [], []
+        for name, now in scores.items():
+            task, is_copy = self.tasks[name], name in copies
+            is_sample = is_noisy and bool(task.miner)
+            values = TaskValues(task.scores, now, f" {name}", is_whole=is_copy or is_sample)
+            alone.append(values)
+            allowed.append(
+                SCORE.span if is_sample else _allowed_fall([values], task.dead_band, threshold)
+            )
             if task.cluster and len(now) == len(task.scores):
-                together.append(replace(alone[-1], cluster=task.cluster))
+                together.append(replace(values, cluster=task.cluster))
             else:  # a change of sign is no fair toss between means of unequal numbers of repeats
-                together.append(replace(alone[-1], is_whole=name in copies))
-        suite_alpha, task_alpha = ALPHA_SUITE / arms, ALPHA_TASKS / arms
-        if self.is_exact:
-            suite_alpha = task_alpha = 1  # any p will do
-        allowed_overall = _allowed_fall(together, self.dead_band, threshold)
+                together.append(replace(values, is_whole=is_copy))
+        # With an alpha of 1, any p will do.
+        suite_alpha = 1 if self.is_exact_against(scores) else ALPHA_SUITE / arms
+        task_alpha = 1 if self.is_exact else ALPHA_TASKS / arms
+        if is_noisy and not self.greedy:  # p then covers what the repeats add to the dead band
+            before = _by_repeat([task.before for task in together])
+            allowed_overall = max(threshold, self.dead_band - (fmean(before) - min(before)))
+        else:
+            allowed_overall = _allowed_fall(together, self.dead_band, threshold)
         suite = overall_change(SCORE, together, allowed_overall, suite_alpha)
-        allowed = [
-            _allowed_fall([values], task.dead_band, threshold)
-            for values, task in zip(alone, records, strict=True)
-        ]
         each = change_by_task(SCORE, alone, allowed, task_alpha)
         return suite, dict(zip(scores, each, strict=True))
 
@@ -380,6 +398,8 @@ def _describe(record: ArmRecord) -> str:
     scores = {name: task.scores for name, task in record.tasks.items()}
     if not record.can_fail(scores, threshold=0):
         power = "No run like it could fail: it has too few passes, tasks or repeats for its noise."
+    elif any(task.is_mutant for task in record.tasks.values()):
+        power = ""  # they show an edit's noise by themselves
     elif max(map(len, scores.values())) > 1:
         power = "It shows no noise, so any task's drop will fail." if record.is_exact else ""
     elif record.is_exact:
@@ -388,4 +408,5 @@ def _describe(record: ArmRecord) -> str:
     else:
         power = "With one repeat, only a large drop can fail. "
         power += "`skillbench noise` gives a sharper one."
-    return f"{record.score:.1f} on {tasks}, with a dead band of {record.dead_band:.1f}. {power}"
+    figures = f"{record.score:.1f} on {tasks}, with a dead band of {record.dead_band:.1f}."
+    return f"{figures} {power}".rstrip()

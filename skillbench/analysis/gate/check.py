@@ -56,7 +56,7 @@ class GateCheck:
 
     def decide(self) -> GateResult:
         matches, results = self.matches(), []
-        arms = sum(not _is_cached_copy(base, arm) for base, arm in matches) or 1  # that could fail
+        arms = sum(not _is_unmoved(base, arm) for base, arm in matches) or 1  # that could fail
         for base, arm in matches:
             if arm is None or (arm.bits if arm.is_bits_only else arm.scored).empty:
                 results.append(GatedArm(base.arm, base.arm, reasons=[self._why_absent(base, arm)]))
@@ -240,7 +240,7 @@ class _ArmCheck:
         )
 
         result.was, result.now, result.allowed = suite.was, suite.now, suite.allowed
-        result.p_value = None if base.is_exact else suite.p_value
+        result.p_value = None if base.is_exact_against(scores) else suite.p_value
         result.failed = suite.failed
         result.tasks = sorted(self._tasks(by_task), key=lambda task: (-task.drop, task.task_id))
         if suite.failed:
@@ -391,10 +391,15 @@ def _is_source_of(base: ArmRecord, arm: ArmTrials) -> bool:
     return arm.name == base.arm and not arm.scored.empty and ArmRecord.of(arm).tasks == base.tasks
 
 
-def _is_cached_copy(base: ArmRecord, arm: ArmTrials | None) -> bool:
-    if arm is None or arm.scored.empty or not arm.rows["cached"].all():
+def _is_unmoved(base: ArmRecord, arm: ArmTrials | None) -> bool:
+    """Whether it has the baseline's very results, from the cache or from the same seeds."""
+    if arm is None or arm.scored.empty:
         return False
-    return all(task.is_copy_of(base.tasks[name]) for name, task in ArmRecord.of(arm).tasks.items())
+    tasks = ((base.tasks[name], task) for name, task in ArmRecord.of(arm).tasks.items())
+    return all(
+        new.is_copy_of(old) or (new.scores, new.fix_bits) == (old.scores, old.fix_bits)
+        for old, new in tasks
+    )
 
 
 def _conflict(one: str | None, other: str | None) -> bool:
@@ -438,7 +443,8 @@ def suspects(base: ArmRecord, result: GatedArm) -> list[str]:
     After a drop in a noisy suite's score, that is all of them. Giving only those that fell another
     chance would raise the score, even after a real drop.
     """
-    tasks = result.fallen if base.is_exact else result.tasks
+    is_exact = base.is_exact_against({task.task_id: [task.now] for task in result.tasks})
+    tasks = result.fallen if is_exact else result.tasks
     return [task.task_id for task in tasks if result.failed or task.failed]
 
 

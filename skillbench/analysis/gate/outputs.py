@@ -57,7 +57,8 @@ def as_markdown(gate: GateResult) -> str:
 
 
 def _listed(arm: GatedArm) -> list[GatedTask]:
-    mutants = [task for task in arm.fallen if sort_of(task.miner) == MUTANT and not task.failed]
+    mutants = [task for task in arm.fallen if sort_of(task.miner) == MUTANT]
+    mutants.sort(key=lambda task: not task.failed)
     hidden = {task.task_id for task in mutants[0 if arm.status == "passed" else MAX_MUTANTS :]}
     return [task for task in arm.fallen if task.task_id not in hidden][:MAX_LISTED]
 
