@@ -30,7 +30,8 @@ gate)
     --junit "$OUT/junit.xml" --svg "$OUT/gauge.svg" "${gate_args[@]}" || status=$?
   ;;
 record)
-  skillbench noise --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
+  # With mutants, a whole suite can outlast a job's time limit. A --budget in SCORE_ARGS wins.
+  skillbench noise --budget 2h --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
   csv=$(tail -n 1 "$OUT/log.txt")
   skillbench baseline "$csv" --out "$BASELINE"
   cp "$BASELINE" "$OUT/baseline.json"
