@@ -156,7 +156,10 @@ def _on_overflows(arms: list[ArmTrials]) -> Iterator[str]:
 
 def _on_confounds(rows: pd.DataFrame, pairs: Sequence[Pair | BitsPair]) -> Iterator[str]:
     """What differs within each pair, unless it is just the skills. With no pairs, between runs."""
-    differences = {(pair.arm, pair.against): pair.differs_in for pair in pairs}
+    differences = {  # a pair rests only on the tasks that both arms have
+        (pair.arm, pair.against): tuple(part for part in pair.differs_in if part != "tasks")
+        for pair in pairs
+    }
     found = [(*names, parts) for names, parts in differences.items() if parts != ("skills",)]
     if not pairs and 1 < rows["file"].nunique() <= MAX_RUNS:
         runs = ((Path(str(file)).name, run) for file, run in rows.groupby("file", sort=False))

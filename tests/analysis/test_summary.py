@@ -145,3 +145,10 @@ def test_beside_a_verdict_only_a_limit_gets_advice(tmp_path):
 
     assert advice("failed", "no edit") == []
     assert advice("limit", "reply cut off")[0].startswith("9 of 18 trials had their reply cut off")
+
+
+def test_tasks_that_only_one_arm_reached_are_no_second_cause(printed):
+    (verdict,), _, notes = printed({"none": [0] * 12, "a": [100] * 10})
+    assert verdict.startswith("a helps")
+    assert "not scored on the same tasks" in notes[0]
+    assert not any("more than one thing" in note for note in notes)
