@@ -51,9 +51,8 @@ class Attempts:
         self._with_traces, self._attempts, self._characters = with_traces, 0, 0
         rows = defaultdict(list)
         for arm in arms:
-            for row in arm.trials.loc[arm.trials["task_id"].isin(tasks), _COLUMNS].to_dict(
-                "records"
-            ):
+            shown = arm.trials.loc[arm.trials["task_id"].isin(tasks), _COLUMNS]
+            for row in shown.to_dict("records"):
                 rows[row["task_id"], arm].append(row)
         for task in tasks:
             for arm in (arm for arm in arms if (task, arm) in rows):
@@ -69,9 +68,7 @@ class Attempts:
     def _side(self, arm: ArmTrials, rows: list[Row]) -> Side:
         groups = defaultdict(list)
         for row in rows:
-            reply = (
-                row["output_sha256"] or row["repeat"]
-            )  # with no hash, none is known to be a copy
+            reply = row["output_sha256"] or row["repeat"]  # with no hash, each is its own
             groups[reply, *(row[column] for column in _SAME)].append(row)
         commonest = sorted(groups.values(), key=len, reverse=True)[:MAX_ATTEMPTS]
         attempts = [self._attempt(same, names_run=len(arm.runs) > 1) for same in commonest]
