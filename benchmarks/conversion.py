@@ -25,7 +25,7 @@ import gguf
 import llama_cpp
 import numpy as np
 from gguf.utility import SafetensorsLocal
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer  # type: ignore[import-not-found, unused-ignore]
 
 import skillbench
 from skillbench.models import hub
@@ -120,11 +120,11 @@ def check_weights(model: Model, folder: Path) -> None:
     head = config["hidden_size"] // config["num_attention_heads"]
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     converted = {tensor.name: tensor for tensor in gguf.GGUFReader(model.path).tensors}
-    errors, counts = defaultdict(lambda: np.zeros(3)), Counter[str]()
-    rng = np.random.default_rng(0)
+    errors: dict[str, Any] = defaultdict(lambda: np.zeros(3))
+    counts, rng = Counter[str](), np.random.default_rng(0)
     for shard in sorted(folder.glob("*.safetensors")):
         for key, source in SafetensorsLocal(shard).tensors.items():
-            tensor = converted.pop(names.get_name(key, try_suffixes=(".weight",)))
+            tensor = converted.pop(names.get_name(key, try_suffixes=(".weight",)) or key)
             bits = source.mmap_bytes().view("<u2").reshape(-1, source.shape[-1])
             rows = theirs = rng.integers(len(bits), size=SAMPLED_ROWS)
             if "q_proj" in key or "k_proj" in key:
@@ -147,7 +147,8 @@ def quantized_by_llama_cpp(rows: Any, kind: gguf.GGMLQuantizationType) -> Any:
     library = next(Path(llama_cpp.__file__).with_name("lib").glob("libggml-base.*"))
     out = np.empty(gguf.quant_shape_to_byte_shape(rows.shape, kind), np.uint8)
     sizes = map(ctypes.c_int64, (0, *rows.shape))
-    ctypes.CDLL(library).ggml_quantize_chunk(int(kind), rows.ctypes, out.ctypes, *sizes, None)
+    ggml = ctypes.CDLL(str(library))
+    ggml.ggml_quantize_chunk(int(kind), rows.ctypes, out.ctypes, *sizes, None)
     return out
 
 

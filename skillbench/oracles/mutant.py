@@ -110,7 +110,7 @@ class _MutantTargets(TargetTests):
         self, task: MinedTask, trees: Trees, testbed: Testbed, shared: _SharedRuns
     ) -> None:
         assert task.origin.mutation
-        self._shared = shared
+        self._shared, self._cpu_limit = shared, 0.0  # which `_reference` sets
         self._path = re.compile(rf"(?<![\w.-]){re.escape(task.origin.mutation.path)}\b")
         super().__init__(task, trees, testbed)
         self._failures = set(self._unfixed_report.failed.values())  # known not to be chance
