@@ -54,6 +54,12 @@ def test_outcomes(run, reply, cut, outcome, failure_mode):
     assert (row["outcome"], row["failure_mode"]) == (outcome, failure_mode)
 
 
+def test_code_that_finds_no_place_is_named_if_the_rest_fails(run):
+    row, _ = run(WRONG + "\n```python\n        total = nowhere(7)\n        count += 1\n```")
+    assert row["failure_mode"] == "edit does not apply"
+    assert "total = nowhere(7)" in row["detail"]
+
+
 def test_a_failing_engine_is_an_error(calc, tiny, scripted_engine):
     scripted_engine.replies = [EngineError("llama_decode returned -1")]
     (row,) = rows(skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name], repeats=1))

@@ -48,7 +48,7 @@ def test_writing_the_true_lines_makes_the_true_fix(old, new, newline):
     assert edited(before, after, *written) == (after if old != new else None)
 
 
-STATEMENTS = st.lists(st.sampled_from(["a = 1", "b()", "c = 2"]), min_size=1, max_size=30)
+STATEMENTS = st.lists(st.sampled_from(["a = 1", "b()", "c = 2", "()"]), min_size=1, max_size=30)
 
 
 @given(STATEMENTS, STATEMENTS)
@@ -79,3 +79,9 @@ def test_what_is_written_becomes_the_edit(before, after, written, result):
 def test_a_deletion_is_not_given_away():
     (opening,) = openings(places_of("a\nb\nc\nd\n", "a\nb\nd\n"))
     assert opening.endswith(" a\n-b\n-c\n")
+
+
+def test_a_docstring_inside_a_place_is_kept():
+    before = 'def f(a):\n    """Says why."""\n    return a\n'
+    after = before.replace("(a)", "(b)").replace("return a", "return b")
+    assert edited(before, after, "def f(b):\n+    return b\n") == after

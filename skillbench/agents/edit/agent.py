@@ -15,13 +15,14 @@ from skillbench.agents.edit.prompt import (
     build_prompt,
     can_begin_replies,
 )
-from skillbench.agents.edit.replies import EditError, parse_reply
+from skillbench.agents.edit.replies import NOT_APPLIED, EditError, parse_reply
 from skillbench.agents.edit.stopping import reason_to_stop
 from skillbench.models.chat import Chat, Completion, Filled, Filler
 from skillbench.models.template import Message
 from skillbench.storage import digest
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt, Setback, Transcript
+from skillbench.text import one_line
 
 _SETBACK_BY_STOP = {
     "context": TOO_LONG,
@@ -124,7 +125,10 @@ def _apply(prompt: EditPrompt, completions: list[Completion]) -> Attempt:
         return Attempt({}, Transcript(turns=turns, reply=reply, setback=setback))
     changes: Changes = {}
     try:
-        changes = _changes_from(prompt, completions)
+        changes, left_out = _changes_from(prompt, completions)
+        if left_out and not setback:
+            detail = f"No place was found for the code from `{one_line(left_out[0])}`."
+            setback = Setback("failed", NOT_APPLIED, detail)
     except EditError as error:
         setback = setback or Setback("failed", error.failure_mode, str(error))
     except Exception as error:  # a reply is arbitrary text, and our bug must not end a long run
@@ -132,9 +136,11 @@ def _apply(prompt: EditPrompt, completions: list[Completion]) -> Attempt:
     return Attempt(changes, Transcript(turns=turns, setback=setback))
 
 
-def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> Changes:
+def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> tuple[Changes, list[str]]:
+    """With the last reply's lines that found no place."""
     task, trees, excerpt = prompt.task, prompt.trees, prompt.excerpt
     changes: Changes = {}
+    left_out: list[str] = []
     for completion in completions:
         if isinstance(completion, Filled):
             changes = hunks.changes_from(completion.texts, excerpt.places, trees.visible)
@@ -145,7 +151,8 @@ def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> Changes:
         else:
             patcher = Patcher(overlay(trees.visible, changes), excerpt, task.statement)
             changes = {**changes, **patcher.apply(edits)}
-    return changes
+            left_out = patcher.left_out
+    return changes, left_out
 
 
 def _has_crashed(attempt: Attempt) -> bool:

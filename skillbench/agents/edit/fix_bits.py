@@ -73,7 +73,7 @@ def fix_bits(
 
 def true_reply(places: Sequence[Place]) -> TrueReply:
     """The start of the fix, as the diff that `edit` asks for."""
-    text, added = b"```diff\n", []
+    text, added = b"```diff\n", list[range]()
     for place, opening in zip(places, openings(places), strict=True):
         text += opening.encode(errors="replace")
         for line in (line.encode(errors="replace") for line in place.new):

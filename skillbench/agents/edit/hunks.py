@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from miners.tree import FILE, Blob, Changes, Tree
 from skillbench.agents.document import Document, indent_of
+from skillbench.agents.edit.docstrings import restore_docstrings
 from skillbench.agents.edit.places import Place
 from skillbench.models.chat import Blank
 
@@ -31,7 +32,7 @@ def openings(places: Sequence[Place], numbered: bool = False) -> Iterator[str]:
 
 
 def blanks(places: Sequence[Place]) -> list[Blank]:
-    found = []
+    found: list[Blank] = []
     for place, opening in zip(places, openings(places), strict=True):
         room = ROOM_FACTOR * sum(len(line) + 2 for line in place.new) + ROOM_EXTRA
         given = "+" + _given_space(place).replace("\n", "\n+")
@@ -59,6 +60,8 @@ def changes_from(texts: Sequence[str], places: Sequence[Place], tree: Tree) -> C
     for place, text in reversed(list(zip(places, texts, strict=False))):
         if (lines := _added_lines(text, place)) != place.old:
             documents[place.path].replace(place.span, lines)
+    for path in {place.path for place in places if len(place.span) > len(place.old)}:
+        restore_docstrings(documents[path])  # the model was not shown those inside a place
     return {
         path: Blob.of(document.encode(), tree[path].mode if path in tree else FILE)
         for path, document in documents.items()

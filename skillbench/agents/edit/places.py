@@ -42,7 +42,7 @@ def changed_files(before: Tree, after: Tree, paths: Sequence[str]) -> list[Chang
         if all(is_text(tree[path]) for tree in (before, after) if path in tree)
     }
     for only_code in (True, False):
-        files = [_changed(path, *sides, only_code) for path, sides in texts.items()]
+        files = [_changed(path, old, new, only_code) for path, (old, new) in texts.items()]
         if any(file.places for file in files):
             break
     return [file for file in files if file.places]
@@ -57,11 +57,12 @@ def _changed(path: str, old: Document, new: Document, only_code: bool) -> Change
     shown = [old.lines[number] for number in numbers]
     fixed = [line for number, line in enumerate(new.lines) if number not in new_hidden]
     comment = _PYTHON_COMMENT if is_python(path) else _OTHER_COMMENT
-    places = []
+    places, floor = [], 0  # a place's lines above must not reach into the place before it
     for start, stop, first, last in _hunks(shown, fixed, comment if only_code else None):
         at = numbers[start] if start < len(numbers) else len(old.lines)
         span = range(at, numbers[stop - 1] + 1 if stop > start else at)
-        top = max((n for n in range(start) if re.search(r"\w", shown[n])), default=start)
+        worded = (n for n in range(floor, start) if re.search(r"\w", shown[n]))
+        top, floor = max(worded, default=min(floor, start)), stop
         places.append(Place(path, span, shown[top:start], shown[start:stop], fixed[first:last]))
     return ChangedFile(path, old.lines, hidden, places)
 
