@@ -6,6 +6,7 @@ import warnings
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 
 from miners.languages import language_of
 from miners.tree import SYMLINK, Blob
@@ -96,6 +97,7 @@ def _python_splices(data: bytes, other: bytes) -> Iterator[_Splice]:
             yield starts[top - 1], starts[top - 1], indent + text + b"\n"
 
 
+@lru_cache(maxsize=8)  # every sample of a task is compared with the same file
 def _definitions(data: bytes) -> dict[str, _Documented]:
     """The module and its definitions, by qualified name. There are none if it can't be parsed."""
     try:
