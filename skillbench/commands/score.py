@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from miners.manifests import tables
 from skillbench.config import SUITE, parse_duration
 from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.dask import require_dask
@@ -112,7 +113,8 @@ def score(
         chosen = within_baseline(chosen, accepted)
     elif not earlier:
         chosen = without_quoted_fixes(chosen)
-    if not earlier:
+    has_greedy_baseline = any(arm.get("greedy") for arm in tables(accepted.get("arms")))
+    if not (earlier or has_greedy_baseline):
         repeats_given = bool(repeats or from_baseline["repeats"])
         options = with_default_sampling(options, chosen, project.root, repeats_given)
     with Run(project, options, chosen, earlier=earlier, budget=seconds) as run:

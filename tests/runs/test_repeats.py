@@ -25,6 +25,13 @@ def test_repeats_are_sampled_where_they_are_cheap(calc, tiny, pinned, given, tem
     assert [float(row["temperature"]) for row in found] == [temperature] * repeats
 
 
+def test_a_greedy_baseline_is_met_with_a_greedy_run(calc, tiny):
+    skillbench.pin(tiny.name, root=calc.path, max_tokens=1)
+    first = skillbench.score(root=calc.path, tasks=[calc.add], temperature=0)
+    accepted = skillbench.baseline(first, root=calc.path)
+    assert skillbench.gate(skillbench.score(root=calc.path, baseline=accepted), root=calc.path)
+
+
 def test_an_endpoint_is_asked_once(calc):
     with scripted() as model:
         model.replies = [says("No.")]
