@@ -51,8 +51,12 @@ def clip(text: str, limit: int) -> str:
 
 def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that `text` can't close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
+    fence = fence_for(text)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def fence_for(text: str) -> str:
+    return "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
 
 
 def count(number: int, noun: str) -> str:

@@ -282,7 +282,7 @@ def edit_behaviour(tmp_path):
     for case in TASKS:
         for settings in (Settings(), Settings(context=700, max_tokens=20)):
             yield run_edit(case, FakeChat(settings=settings))
-        for text in (" x = 1\n```", "  x = 1\n+\n+ y = 2\r\n z = 3\n", "\n"):
+        for text in (" x = 1\n```", " x = 1\r\n\nclass Cart:\nz = 3\n", "\n"):
             yield run_edit(case, FakeFiller([text]))
     for skills in SKILL_SETS:
         for style in (PLAIN, *VARIANTS):

@@ -6,10 +6,10 @@ import shutil
 from itertools import chain
 
 import pytest
+from skillbench.agents.edit.hunks import openings
 
 from miners.tree import EXECUTABLE, Blob, changes_between, overlay
 from skillbench.agents.edit.excerpt import Excerpt, choose_excerpt
-from skillbench.agents.edit.hunks import openings
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.replies import EditError, parse_reply
 from skillbench.workspace.trees import read_folder, write_tree

@@ -6,7 +6,6 @@ import pytest
 
 import skillbench
 from skillbench.agents.edit.agent import EditAgent
-from skillbench.agents.edit.prompt import ASK
 from skillbench.models.chat import Completion, EngineError
 from skillbench.models.lock import Settings
 from skillbench.skills.sets import SkillSet
@@ -122,9 +121,10 @@ def test_an_endpoint_is_told_where_the_fault_is(run):
 def test_a_model_in_this_process_writes_only_the_new_lines(calc, tiny):
     csv = skillbench.score(root=calc.path, tasks=[calc.add], models=[tiny.name], repeats=1)
     (row,), (trace,) = rows(csv), traces(csv)
-    begun, _, written = trace["turns"][0]["reply"].partition("\n-    return a - b\n+")
-    assert begun.endswith("+++ src/calc/__init__.py\n@@\n def add(a, b):")
-    assert 0 < int(row["output_tokens"]) <= len(written)
+    (turn,) = trace["turns"]
+    assert "This line is wrong:\n```python\n    return a - b\n```" in turn["prompt"]
+    assert turn["reply"].startswith("```python\n   ")
+    assert 0 < int(row["output_tokens"]) < len(turn["reply"]) - 10
 
 
 @pytest.mark.parametrize("place", ["user", "system"])
@@ -137,4 +137,4 @@ def test_the_pin_says_where_a_skill_goes(calc, tiny, tmp_path, place):
     assert row["skill_in"] == place
     assert ("zebra" in system, "zebra" in user) == (place == "system", place == "user")
     assert "zebra" not in user.partition("return a - b")[0]
-    assert user.endswith(ASK)
+    assert user.endswith("Reply with only the new line.")

@@ -9,8 +9,9 @@ import pytest
 import skillbench
 from skillbench.agents.edit.fix_bits import MAX_REPLY, TrueReply, true_reply
 from skillbench.agents.edit.places import changed_files
+from skillbench.models.chat import Filled
 from skillbench.models.engine import Engine
-from skillbench.models.lock import LOCK, Lock
+from skillbench.tasks.trace import Turn
 
 from helpers import rows, skill, tree_of, write
 
@@ -62,19 +63,22 @@ def test_tokenizers_compare_wherever_they_cut(tokens):
     assert TrueReply(b"==\n  f()\n>>", [range(3, 8)]).bits_per_byte(tokens) == 2
 
 
-def test_the_fix_follows_the_very_prompt_that_the_agent_gets(
-    calc, scripted_engine, tmp_path, monkeypatch
-):
+def test_the_fix_follows_the_very_prompt_that_the_agent_gets(calc, tiny, tmp_path, monkeypatch):
     def surprise(self, messages, reply, timeout):
-        asked.append([message.content for message in messages])
+        asked.append(messages)
         return [(bytes([byte]), 3.0) for byte in reply.encode()]
 
+    def fill(self, messages, *rest):
+        heard.append(messages)
+        return Filled(Turn(prompt="", reply=""), "end", [])
+
     monkeypatch.setattr(Engine, "surprise", surprise)
-    Lock.load(tmp_path).write(calc.path / LOCK)
-    asked, scripted_engine.replies = [], lambda heard: "No."
+    monkeypatch.setattr(Engine, "fill", fill)
+    skillbench.pin(tiny.name, root=calc.path, temperature=0)
+    asked, heard = [], []
     given = {"tasks": [calc.add], "skills": [skill(tmp_path)], "variants": 1}
     csv = skillbench.score(root=calc.path, fix_bits=True, **given)
-    assert (asked, len({tuple(messages) for messages in asked})) == (scripted_engine.heard, 4)
+    assert (asked, len({tuple(messages) for messages in asked})) == (heard, 4)
     assert {row["fix_bits"] for row in rows(csv)} == {"3.0000"}
 
 

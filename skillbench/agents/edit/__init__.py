@@ -4,7 +4,7 @@
 
     places.py     find where the true fix changes the code
     prompt.py     write the prompt, around the lines that `excerpt.py` chooses
-    hunks.py      begin the reply as a diff, so that the model writes only the new lines
+    blanks.py     begin the reply, so that the model writes only the new lines
 
 A reply that can't be begun, such as an endpoint's, may come in any form. It goes through:
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from miners.tree import Changes, overlay
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
-from skillbench.agents.edit import hunks
+from skillbench.agents.edit import blanks
 from skillbench.agents.edit.new_test import as_test_file
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.prompt import (
@@ -75,8 +75,8 @@ class EditAgent:
         self, prompt: EditPrompt, messages: list[Message], seed: int, timeout: float
     ) -> Completion:
         assert isinstance(self._chat, Filler)
-        blanks = hunks.blanks(prompt.excerpt.places)
-        return self._chat.fill(messages, blanks, seed, timeout, shared=prompt.request)
+        to_fill = blanks.blanks(prompt.excerpt.places)
+        return self._chat.fill(messages, to_fill, seed, timeout, prompt.request_and_places)
 
     def _ask(
         self, prompt: EditPrompt, messages: list[Message], seed: int, timeout: float
@@ -143,7 +143,7 @@ def _changes_from(prompt: EditPrompt, completions: list[Completion]) -> tuple[Ch
     left_out: list[str] = []
     for completion in completions:
         if isinstance(completion, Filled):
-            changes = hunks.changes_from(completion.texts, excerpt.places, trees.visible)
+            changes = blanks.changes_from(completion.texts, excerpt.places, trees.visible)
             continue
         edits = parse_reply(completion.turn.reply, excerpt.paths, cut_off=completion.stop != "end")
         if task.kind == "test":

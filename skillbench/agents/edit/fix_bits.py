@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skillbench import identity
-from skillbench.agents.edit.hunks import openings
+from skillbench.agents.edit.blanks import openings
 from skillbench.agents.edit.places import Place
 from skillbench.agents.edit.prompt import BEHAVIOUR, build_prompt
 from skillbench.models.chat import Chat
@@ -64,7 +64,7 @@ def fix_bits(
     reply = true_reply(prompt.excerpt.places)
     if not reply.added:
         return None
-    messages = prompt.messages(chat, skills, style)
+    messages = prompt.before_blanks(chat, skills, style)
     tokens = chat.surprise(messages, reply.text.decode(), timeout)
     if tokens is None or b"".join(piece for piece, _ in tokens) != reply.text:
         return None  # a tokenizer that alters the text would be judged on another fix
@@ -72,14 +72,14 @@ def fix_bits(
 
 
 def true_reply(places: Sequence[Place]) -> TrueReply:
-    """The start of the fix, as the diff that `edit` asks for."""
-    text, added = b"```diff\n", list[range]()
+    """The start of the fix, in the blocks that `edit` begins."""
+    text, added = b"", list[range]()
     for place, opening in zip(places, openings(places), strict=True):
         text += opening.encode(errors="replace")
         for line in (line.encode(errors="replace") for line in place.new):
-            if added and len(text) + len(line) + 2 > MAX_REPLY:
+            if added and len(text) + len(line) + 1 > MAX_REPLY:
                 return TrueReply(text[: added[-1].stop + 1], added)
             if line.strip():
-                added.append(range(len(text) + 1, len(text) + 1 + len(line)))
-            text += b"+" + line + b"\n"
+                added.append(range(len(text), len(text) + len(line)))
+            text += line + b"\n"
     return TrueReply(text, added)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from miners.tree import SYMLINK, Blob, Tree
 from skillbench.agents.document import Document
@@ -24,6 +25,7 @@ class Place:
     above: list[str]  # the unchanged lines before it, back to the last that has any words
     old: list[str]
     new: list[str]  # the true lines, of which there is at least one
+    below: str | None  # the next line that is not blank
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,10 @@ def _changed(path: str, old: Document, new: Document, only_code: bool) -> Change
         span = range(at, numbers[stop - 1] + 1 if stop > start else at)
         worded = (n for n in range(floor, start) if re.search(r"\w", shown[n]))
         top, floor = max(worded, default=min(floor, start)), stop
-        places.append(Place(path, span, shown[top:start], shown[start:stop], fixed[first:last]))
+        below = next((line for line in islice(shown, stop, None) if line.strip()), None)
+        places.append(
+            Place(path, span, shown[top:start], shown[start:stop], fixed[first:last], below)
+        )
     return ChangedFile(path, old.lines, hidden, places)
 
 
@@ -91,6 +96,11 @@ def _hunks(
 
 def is_python(path: str) -> bool:
     return path.endswith((".py", ".pyi"))
+
+
+def language_of(path: str) -> str:
+    """For the start of a code block."""
+    return "python" if is_python(path) else ""
 
 
 def is_text(blob: Blob) -> bool:

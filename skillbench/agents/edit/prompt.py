@@ -1,14 +1,15 @@
 """What the `edit` agent says to the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from miners import inline
 from miners.tree import Tree
 from skillbench import identity
+from skillbench.agents.edit import blanks
 from skillbench.agents.edit.excerpt import Excerpt, choose_excerpt
-from skillbench.agents.edit.hunks import openings
 from skillbench.agents.edit.new_test import request_for_a_test
+from skillbench.agents.edit.places import Place
 from skillbench.models.chat import Chat, Filler
 from skillbench.models.lock import Settings
 from skillbench.models.template import Message
@@ -20,8 +21,7 @@ from skillbench.text import clip, fenced
 
 SYSTEM = "You are a careful programmer. You change a project's source code to complete a task."
 REQUEST = "{statement}\n\n{code}"
-ASK = "Fix the code, with a diff."
-# For a model whose reply we can't begin, this says as much as the begun reply would.
+# For a model whose reply we can't begin, this marks the same places.
 WHERE = """\
 Change the code at these places, where `-` marks a line to replace:
 
@@ -32,7 +32,7 @@ REPAIR = "That did not complete the task. {}\n\nReply with a corrected edit, in 
 
 # Raise this when `edit` shows other code, or reads a reply differently. See `identity.py`.
 VERSION = 2
-BEHAVIOUR = identity.behaviour("edit", VERSION, SYSTEM, REQUEST, ASK, WHERE, REPAIR)
+BEHAVIOUR = identity.behaviour("edit", VERSION, SYSTEM, REQUEST, WHERE, REPAIR, *blanks.PROMPTS)
 
 # Sizes are set in characters, so that what is shown doesn't depend on a tokenizer.
 CODE_SHARE = 1.25  # characters of code, for each token of room in the prompt
@@ -55,8 +55,20 @@ class EditPrompt:
         self, chat: Chat, skills: Sequence[Skill] = (), style: Style = PLAIN
     ) -> list[Message]:
         """One arm's opening messages, with its skills where the pin of `chat` puts them."""
-        ask = ASK if self.is_begun_for(chat) else self.ask
-        return opening(self.request, skills, style, ask, chat.settings.skill_in)
+        if self.is_begun_for(chat):
+            return self.before_blanks(chat, skills, style)
+        return opening(self.request, skills, style, self.ask, chat.settings.skill_in)
+
+    def before_blanks(
+        self, chat: Chat, skills: Sequence[Skill] = (), style: Style = PLAIN
+    ) -> list[Message]:
+        """The messages that a begun reply answers."""
+        ask = blanks.ask(self.excerpt.places)
+        return opening(self.request_and_places, skills, style, ask, chat.settings.skill_in)
+
+    @property
+    def request_and_places(self) -> str:
+        return f"{self.request}\n\n{blanks.where(self.excerpt.places)}"
 
     def is_begun_for(self, chat: Chat) -> bool:
         """Whether the reply is written for the model, but for the new lines."""
@@ -106,7 +118,19 @@ def _fixed_source(trees: Trees) -> Tree:
 def _ask(task: MinedTask, trees: Trees, excerpt: Excerpt) -> str:
     if task.kind == "test":
         return request_for_a_test(task, trees)
-    return WHERE.format(fenced("".join(openings(excerpt.places, numbered=True)), "diff"))
+    return WHERE.format(fenced("".join(hunks(excerpt.places)), "diff"))
+
+
+def hunks(places: Sequence[Place]) -> Iterator[str]:
+    """Each place as a hunk with no added lines. Its line number tells equal lines apart."""
+    path = None
+    for place in places:
+        lines = [f"--- {place.path}", f"+++ {place.path}"] if place.path != path else []
+        start = place.span.start - len(place.above) + bool(place.above or place.old)
+        lines.append(f"@@ -{start} +{start} @@")
+        lines += [*(f" {line}" for line in place.above), *(f"-{line}" for line in place.old)]
+        yield "".join(f"{line}\n" for line in lines)
+        path = place.path
 
 
 def opening(

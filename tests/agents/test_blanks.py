@@ -1,13 +1,14 @@
-"""The diff that `edit` begins for the model, and the edit made from what the model adds."""
+"""The reply that `edit` begins for the model, and the edit made from what the model adds."""
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from skillbench.agents.edit.blanks import blanks, changes_from, openings, where
 from skillbench.agents.edit.excerpt import choose_excerpt
-from skillbench.agents.edit.hunks import blanks, changes_from, openings
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.places import changed_files
+from skillbench.agents.edit.prompt import hunks
 from skillbench.agents.edit.replies import parse_reply
 
 from helpers import tree_of
@@ -32,20 +33,23 @@ def edited(before, after, *written):
     return changes["a.py"].read().decode() if changes else None
 
 
-LINES = st.lists(st.sampled_from(["a", " b", "    c", "\td", "+e", "-f", "é"]), min_size=1)
+LINES = st.lists(st.sampled_from(["a", " b", "    c", "\td", "", "```", "é"]), min_size=1)
 
 
 @given(LINES, LINES, st.sampled_from(["\n", "\r\n"]))
 def test_writing_the_true_lines_makes_the_true_fix(old, new, newline):
     before, after = ("".join(line + newline for line in lines) for lines in (old, new))
     places, written = places_of(before, after), []
+    assume(places and [*filter(None, old)] != [*filter(None, new)])
     for place, opening, blank in zip(places, openings(places), blanks(places), strict=True):
-        begun = blank.before.removeprefix("```diff\n")
-        hunk = opening + "".join(f"+{line}\n" for line in place.new)
-        assert hunk.startswith(begun)
-        assert not begun.removeprefix(opening).strip("+ \t\n")  # no word of the answer
-        written.append(hunk.removeprefix(begun) + "```\nThat is all.")
-    assert edited(before, after, *written) == (after if old != new else None)
+        given, true = blank.before.removeprefix(opening), "\n".join(place.new)
+        assert true.startswith(given)
+        assert not given.strip()  # no word of the answer
+        written.append(true.removeprefix(given) + "\n````\nThat is all.")
+    # A change to blank lines alone is no place.
+    assert edited(before, after, *written).split() == after.split()
+    if "" not in old + new:
+        assert edited(before, after, *written) == after
 
 
 STATEMENTS = st.lists(st.sampled_from(["a = 1", "b()", "c = 2", "()"]), min_size=1, max_size=30)
@@ -56,8 +60,8 @@ def test_a_whole_reply_that_completes_the_hunks_makes_the_true_fix(old, new):
     assume(old != new)
     before, after = ("".join(f"{line}\n" for line in lines) for lines in (old, new))
     excerpt = choose_excerpt(tree(before), tree(after), ["a.py"], 9000)
-    hunks = zip(openings(excerpt.places, numbered=True), excerpt.places, strict=True)
-    reply = "".join(start + "".join(f"+{x}\n" for x in place.new) for start, place in hunks)
+    begun = zip(hunks(excerpt.places), excerpt.places, strict=True)
+    reply = "".join(start + "".join(f"+{x}\n" for x in place.new) for start, place in begun)
     changes = Patcher(tree(before), excerpt, "").apply(parse_reply(reply, ["a.py"]))
     assert changes["a.py"].text() == after
 
@@ -65,23 +69,28 @@ def test_a_whole_reply_that_completes_the_hunks_makes_the_true_fix(old, new):
 @pytest.mark.parametrize(
     ("before", "after", "written", "result"),
     [
-        ("if a:\n    b\n", "if a:\n    c\n", " d\n+    e\n f\n", "if a:\n    d\n    e\n"),
-        ("a\n", "b\n", " if c:\n+     d\n", "if c:\n    d\n"),
-        ("a\n", "a\n\n\ndef b(): ...\n", "def c(): ...", "a\n\n\ndef c(): ...\n"),
+        ("if a:\n    b\n", "if a:\n    c\n", " d\n    e\n```\nSo.", "if a:\n    d\n    e\n"),
+        ("a\n\nz\n", "b\n\nz\n", "c\nz\nmore\n", "c\n\nz\n"),
+        ("a\nz\n", "a\nb\nz\n", "a\nc\n```", "a\nc\nz\n"),
+        ("a\n", "a\n\n\ndef b(): ...\n", "def c(): ...```", "a\n\n\ndef c(): ...\n"),
         ("a\n", "b\n", "a\n```", None),
     ],
-    ids=["more lines", "a space after each plus", "blank lines are given", "a copy"],
+    ids=["more lines", "with the line below", "with the line above", "blank lines", "a copy"],
 )
 def test_what_is_written_becomes_the_edit(before, after, written, result):
     assert edited(before, after, written) == result
 
 
 def test_a_deletion_is_not_given_away():
-    (opening,) = openings(places_of("a\nb\nc\nd\n", "a\nb\nd\n"))
-    assert opening.endswith(" a\n-b\n-c\n")
+    assert where(places_of("a\nb\nc\nd\n", "a\nb\nd\n")).endswith("```python\nb\nc\n```")
+
+
+def test_a_blank_ends_once_the_line_below_is_copied():
+    (blank,) = blanks(places_of("a\nz\n", "b\nz\n"))
+    assert [blank.end(text) for text in ("c\n", "c\nz", "c\nz\n")] == [None, None, 4]
 
 
 def test_a_docstring_inside_a_place_is_kept():
     before = 'def f(a):\n    """Says why."""\n    return a\n'
     after = before.replace("(a)", "(b)").replace("return a", "return b")
-    assert edited(before, after, "def f(b):\n+    return b\n") == after
+    assert edited(before, after, "def f(b):\n    return b\n") == after

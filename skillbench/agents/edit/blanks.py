@@ -1,0 +1,121 @@
+"""The reply as one code block for each place, all written for the model but for the new lines.
+
+A begun diff would be shorter to ask for. But after a `-` line a small model writes the obvious `+`
+line whatever a skill says, so skills would seem to do nothing.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from miners.tree import FILE, Blob, Changes, Tree
+from skillbench.agents.document import Document
+from skillbench.agents.edit.docstrings import restore_docstrings
+from skillbench.agents.edit.places import Place, language_of
+from skillbench.models.chat import Blank
+from skillbench.text import fence_for, fenced
+
+WRONG_LINE = "This line is wrong:"
+WRONG_LINES = "These lines must change:"
+MISSING = "Code is missing after this:"
+MISSING_AT_TOP = "Code is missing at the top of {}."
+ASK = "Reply with only the new {}."
+PROMPTS = (WRONG_LINE, WRONG_LINES, MISSING, MISSING_AT_TOP, ASK)
+
+# A blank may take this many times the true lines' length, and this many characters more. A model
+# that goes on for longer is rambling, and at a few tokens a second that would use up the budget.
+ROOM_FACTOR, ROOM_EXTRA = 3, 300
+
+
+def where(places: Sequence[Place]) -> str:
+    """The part of the prompt that quotes each place."""
+    parts = []
+    for number, place in enumerate(places, start=1):
+        text = MISSING_AT_TOP.format(place.path)
+        if quoted := place.old or place.above:
+            lead = {0: MISSING, 1: WRONG_LINE}.get(len(place.old), WRONG_LINES)
+            text = lead + "\n" + fenced("\n".join(quoted), language_of(place.path))
+        parts.append(f"{number}. {text}" if places[1:] else text)
+    return "\n".join(parts)
+
+
+def ask(places: Sequence[Place]) -> str:
+    return ASK.format("line" if sum(len(place.new) for place in places) == 1 else "lines")
+
+
+def openings(places: Sequence[Place]) -> Iterator[str]:
+    """What the reply says before each place's new lines."""
+    closing = ""
+    for number, place in enumerate(places, start=1):
+        # With several places, a few words remind the model which one this is.
+        first = next(filter(str.strip, place.old or place.above), "").strip()
+        anchor = f"{'In place of' if place.old else 'After'} `{first}`" if first else place.path
+        heading = f"{number}. {anchor}:\n" if places[1:] else ""
+        yield f"{closing}{heading}{_fence(place)}{language_of(place.path)}\n"
+        closing = _fence(place) + "\n"
+
+
+def blanks(places: Sequence[Place]) -> list[Blank]:
+    return [
+        Blank(
+            before=opening + _given_space(place),
+            end=partial(_end, place),
+            max_characters=ROOM_FACTOR * len("\n".join(place.new)) + ROOM_EXTRA,
+        )
+        for place, opening in zip(places, openings(places), strict=True)
+    ]
+
+
+def _fence(place: Place) -> str:
+    return fence_for("\n".join([*place.old, *place.new]))
+
+
+def _given_space(place: Place) -> str:
+    """The white space before the first new word, since small models miscount it.
+
+    Its last character is left to the model, because tokenizers join that one to the word.
+    """
+    text = "\n".join(place.new)
+    return re.sub(r"[ \t]\Z", "", text[: len(text) - len(text.lstrip())])
+
+
+def _end(place: Place, written: str) -> int | None:
+    """A blank ends with its block, or once the model has gone on to copy the code below."""
+    if (at := written.find(_fence(place))) >= 0:
+        return at
+    done = written[: written.rfind("\n") + 1]
+    return len(done) if any(_is_below(place, line) for line in _lines(place, done)) else None
+
+
+def _is_below(place: Place, line: str) -> bool:
+    return line == place.below and line not in place.new
+
+
+def _lines(place: Place, written: str) -> list[str]:
+    return (_given_space(place) + written).replace("\r", "").split("\n")
+
+
+def _new_lines(place: Place, written: str) -> list[str]:
+    """Without the lines around the place, if the model has copied them."""
+    lines = _lines(place, written.rstrip(" \t").removesuffix("\n"))
+    lines = lines[: next((n for n, line in enumerate(lines) if _is_below(place, line)), None)]
+    above = [line.strip() for line in place.above]
+    has_copy, needs_copy = (
+        [line.strip() for line in side[: len(above)]] == above for side in (lines, place.new)
+    )
+    return lines[len(above) :] if has_copy and not needs_copy else lines
+
+
+def changes_from(texts: Sequence[str], places: Sequence[Place], tree: Tree) -> Changes:
+    """`texts` are what was written in the blanks of the first `places`."""
+    documents = {p.path: Document(tree[p.path].read() if p.path in tree else b"") for p in places}
+    for place, text in reversed(list(zip(places, texts, strict=False))):
+        if (lines := _new_lines(place, text)) != place.old:
+            documents[place.path].replace(place.span, lines)
+    for path in {place.path for place in places if len(place.span) > len(place.old)}:
+        restore_docstrings(documents[path])  # the model was not shown those inside a place
+    return {
+        path: Blob.of(document.encode(), tree[path].mode if path in tree else FILE)
+        for path, document in documents.items()
+        if document.text != document.original
+    }
