@@ -49,7 +49,9 @@ pytestmark = pytest.mark.quick
 # What each version of each part does. Add a line for a new version, and change no old one.
 BEHAVIOURS = {
     ("edit", 1): "c5f709175758e3eb",
+    ("edit", 2): "6c5304fddee5095f",
     ("fix_bits", 1): "579c9e39a33116fd",
+    ("fix_bits", 2): "a6a3b646ccfcb450",
     ("tools", 1): "16e3cf875b5d770a",
     ("judge", 1): "e7da9e45634d735d",
     ("external", 1): "3d11d95b43cb69c8",
@@ -469,7 +471,7 @@ def command_sha256(settings):
     return CommandAgent("make fix", settings).sha256
 
 
-def test_the_hashes_are_those_that_release_2e6018e_stored():
+def test_the_hashes_are_those_that_users_have_stored():
     hashes = {
         "pin": pin_sha256(Settings()),
         "pin with settings": pin_sha256(Settings(temperature=0.8, thinking=True)),
@@ -486,13 +488,13 @@ def test_the_hashes_are_those_that_release_2e6018e_stored():
     assert hashes == {
         "pin": "8e04cfad4296c6fbd51b678d0a79634779565f6238f44b0ca32bbf9332beee38",
         "pin with settings": "9c625d8378054c91647650acc2b3a06175a638d3c7b90df9775115988b0edd6b",
-        "edit": "2dd93067d48930fed4cbdf2c4c1523c7eab780513b040219533e2aff1c9c5cae",
-        "edit with repair": "533a7bd051a6e13efdbc292325779bcfdd150d69556de18b1ba53cade3fcdc76",
+        "edit": "62de1cd58f3e63722b7347fd87c09bddf6d21869c8d5282331219a7b22890c65",
+        "edit with repair": "0e771f5bece55584509a55fe249327d360d99862476d7266ada467d89da83a1b",
         "tools": "f52571044110838d2b7486bffb705216afbb608ff4ca592d2dfedce95c5b1fc7",
         "tools with settings": "f83accaaf1a6cb74e23ef46161fd2bc33e99223d99e5b5a6021d3369d4c3cc15",
         "command": "d6b9cf0e4d6cbb622fee8405074f91c47af416ef55cac80a46cfdf51cb5a7062",
         "judge": "8780875f58a28ac737b9f432f8196910fbe9724e0ae779d86ec5caaab8030f6f",
-        "fix_bits": "5b5b5a6331230c2be00d5f5cb46315d0688fb1189b1ccd6d6e7daf0f38f9d54e",
+        "fix_bits": "255c16814c77a7d178d26e35d5c401ea44b37cfc47cecac641978e4c321ccbd9",
     }, "Baselines with the old hash stop gating. If that is meant, say so in the changelog."
 
 
