@@ -69,6 +69,7 @@ class Blank:
     # Given what the model has written here, how much of that fills the blank, or None to go on.
     end: Callable[[str], int | None]
     max_characters: int
+    is_refused: Callable[[str], bool] = lambda text: False  # then the model has to write another
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,24 @@
 """A reply that is written for the model, but for some blanks that it fills in."""
 
 from collections.abc import Sequence
+from operator import itemgetter
+from typing import NamedTuple
 
 from skillbench.models.chat import Blank, Stop
 from skillbench.models.context import CallTimer
-from skillbench.models.decoding import ReplyTree
+from skillbench.models.decoding import Branch, ReplyTree
 from skillbench.models.lock import Settings
 from skillbench.models.vocabulary import Vocabulary
+
+MAX_TRIES = 4  # at one blank
+
+
+class _Point(NamedTuple):
+    """Where the model stands in a blank."""
+
+    branch: Branch
+    written: bytes
+    position: int  # which picks the random numbers
 
 
 class Form:
@@ -22,38 +34,63 @@ class Form:
         self.given_tokens = self.written_tokens = 0
 
     def fill(self, tree: ReplyTree, seed: int, timer: CallTimer) -> Stop:
-        vocabulary, branch, size = self._vocabulary, tree.root, self._settings.chunk_tokens
+        branch, size = tree.root, self._settings.chunk_tokens
         given: list[int] = []
         for number, blank in enumerate(self._blanks, start=1):
-            start, written, position = self.reply + blank.before, b"", 0
-            while True:
+            if self._is_full(len(given)):
+                return "length"
+            self.given_tokens += len(given)
+            for at in range(0, len(given), size):
                 timer.check()
-                if self.written_tokens + self.given_tokens >= self._room:
-                    return "length"
-                for at in range(0, len(given), size):
-                    branch = tree.step(branch, given[at : at + size], timer)
-                # Each blank has its own random numbers, so the arms are in step again at the next.
-                token = branch.candidates.draw(seed, number << 32 | position)
-                has_ended = vocabulary.is_end(token)
-                read = written.decode(errors="replace")
-                written += b"" if has_ended else vocabulary.piece(token)
-                text = written.decode(errors="replace")
-                length = blank.end(text)
-                if has_ended or length is not None:
-                    break
-                self.reply, given, position = start + text, [token], position + 1
-                self.written_tokens += 1
-                is_spent = self.written_tokens >= self._settings.max_tokens
-                if is_spent or len(text) > blank.max_characters:
-                    return "length"
-
-            text = text[:length]
-            self.reply = start + text
+                branch = tree.step(branch, given[at : at + size], timer)
+            self.reply += blank.before
+            # Each blank has its own random numbers, so the arms are in step again at the next.
+            last, text = self._write(blank, _Point(branch, b"", number << 32), tree, seed, timer)
+            if text is None:
+                self.reply += last.written.decode(errors="replace")
+                return "length"
+            self.reply += text
             self.texts.append(text)
             if number < len(self._blanks):
                 # The model has not read its last token, only a part of which may belong.
+                unread = text[len(last.written.decode(errors="replace")) :]
                 line_end = "" if text.endswith("\n") else "\n"
                 self.reply += line_end
-                given = vocabulary.plain(text[len(read) :] + line_end + self._blanks[number].before)
-                self.given_tokens += len(given)
+                given = self._vocabulary.plain(unread + line_end + self._blanks[number].before)
+                branch = last.branch
         return "end"
+
+    def _write(
+        self, blank: Blank, point: _Point, tree: ReplyTree, seed: int, timer: CallTimer
+    ) -> tuple[_Point, str | None]:
+        """The point before the last token, and the blank's text, or None if it was cut off.
+
+        After a text that is refused, the model goes back to its closest choice between two tokens,
+        and takes the other. Drawing again would not do, since a small model is sure of a copy.
+        """
+        others: list[tuple[float, int, _Point]] = []  # each with how far behind it was
+        token, tries = None, 1
+        while True:
+            timer.check()
+            if token is None:
+                token = point.branch.candidates.draw(seed, point.position)
+                others.append((*point.branch.candidates.runner_up(seed, point.position), point))
+            has_ended = self._vocabulary.is_end(token)
+            written = point.written + (b"" if has_ended else self._vocabulary.piece(token))
+            text = written.decode(errors="replace")
+            length = blank.end(text)
+            if has_ended or length is not None:
+                if not (others and tries < MAX_TRIES and blank.is_refused(text[:length])):
+                    return point, text[:length]
+                others.sort(key=itemgetter(0))
+                (_, token, point), tries = others.pop(0), tries + 1
+                continue
+            self.written_tokens += 1
+            is_spent = self.written_tokens >= self._settings.max_tokens or self._is_full(0)
+            if is_spent or len(text) > blank.max_characters:
+                return point._replace(written=written), None
+            point = _Point(tree.step(point.branch, [token], timer), written, point.position + 1)
+            token = None
+
+    def _is_full(self, more: int) -> bool:
+        return self.written_tokens + self.given_tokens + more >= self._room

@@ -22,31 +22,51 @@ Logits = NDArray[np.single]
 _CANDIDATE = np.dtype([("id", np.intc), ("logit", np.single), ("p", np.single)], align=True)
 
 
+RUNNERS_UP = 8  # the likeliest tokens are kept for `runner_up`, even if `draw` may not take them
+
+
 @dataclass(frozen=True)
 class Candidates:
-    """The tokens that may come next, and their logits at the pin's temperature."""
+    """The tokens that may come next, likeliest first, and their logits at the pin's temperature."""
 
     tokens: NDArray[np.intp]
     logits: NDArray[np.float64]
+    drawable: int  # how many of them are left by top-k, top-p and min-p
+    is_greedy: bool
 
     @classmethod
     def of(cls, logits: Logits, settings: Settings) -> "Candidates":
         """Apply top-k, top-p, min-p and then the temperature, in llama.cpp's order."""
-        if settings.temperature == 0:
-            return cls(np.array([logits.argmax()]), np.zeros(1))
-        most = min(settings.top_k or logits.size, logits.size)
+        is_greedy = settings.temperature == 0
+        top_k = 1 if is_greedy else settings.top_k or logits.size
+        most = min(max(top_k, RUNNERS_UP), logits.size)
         tokens = np.flatnonzero(logits >= np.partition(logits, -most)[-most])
         tokens = tokens[np.argsort(-logits[tokens], kind="stable")][:most]
         relative = logits[tokens].astype(float) - logits[tokens[0]]
-        odds = np.exp(relative)
+        odds = np.exp(relative[:top_k])
         is_kept = (odds.cumsum() - odds < settings.top_p * odds.sum()) & (odds >= settings.min_p)
-        return cls(tokens[is_kept], relative[is_kept] / settings.temperature)
+        drawable = int(is_kept.sum())
+        kept = slice(max(drawable, RUNNERS_UP))
+        return cls(tokens[kept], relative[kept] / (settings.temperature or 1), drawable, is_greedy)
 
     def draw(self, seed: int, position: int) -> int:
+        return int(self.tokens[np.argmax(self._scores(seed, position)[: self.drawable])])
+
+    def runner_up(self, seed: int, position: int) -> tuple[float, int]:
+        """How far the best other token is behind the one that `draw` gives, and that token."""
+        scores = self._scores(seed, position)
+        drawn = np.argmax(scores[: self.drawable])
+        behind = scores[drawn] - scores
+        behind[drawn] = np.inf
+        return float(behind.min()), int(self.tokens[behind.argmin()])
+
+    def _scores(self, seed: int, position: int) -> NDArray[np.float64]:
+        if self.is_greedy:
+            return self.logits
         # NumPy promises that these raw bits stay the same in every version.
         bits = np.random.PCG64([seed, position]).random_raw(int(self.tokens.max()) + 1)
         uniform = ((bits[self.tokens] >> np.uint64(12)) + 0.5) / 2**52
-        return int(self.tokens[np.argmax(self.logits - np.log(-np.log(uniform)))])
+        return self.logits - np.log(-np.log(uniform))
 
 
 class Sampler:

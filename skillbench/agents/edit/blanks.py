@@ -61,6 +61,7 @@ def blanks(places: Sequence[Place]) -> list[Blank]:
             before=opening + _given_space(place),
             end=partial(_end, place),
             max_characters=ROOM_FACTOR * len("\n".join(place.new)) + ROOM_EXTRA,
+            is_refused=partial(_is_no_edit, places),
         )
         for place, opening in zip(places, openings(places), strict=True)
     ]
@@ -85,6 +86,14 @@ def _end(place: Place, written: str) -> int | None:
         return at
     done = written[: written.rfind("\n") + 1]
     return len(done) if any(_is_below(place, line) for line in _lines(place, done)) else None
+
+
+def _is_no_edit(places: Sequence[Place], written: str) -> bool:
+    """With several places, a right edit may leave one as it is."""
+    first, *others = places
+    return (
+        not others and " ".join(_new_lines(first, written)).split() == " ".join(first.old).split()
+    )
 
 
 def _is_below(place: Place, line: str) -> bool:
