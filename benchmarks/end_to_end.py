@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from skillbench.commands.demo import SAMPLE, SKILL
+from skillbench.commands.demo import ADVICE, SAMPLE
 from skillbench.cpus import usable_cpus
 
 Row = dict[str, str]
@@ -64,15 +64,15 @@ def check_repeats(title: str, first: list[Row], again: list[Row]) -> bool:
 @click.option("--budget", default="30m", show_default=True)
 @click.option("--repeat-tasks", type=int, help="How many tasks to score again.  [default: all]")
 def main(clone: str, out: Path, last: int, budget: str, repeat_tasks: int | None) -> None:
-    (out / SKILL).mkdir(parents=True)
-    (out / SKILL / "SKILL.md").write_bytes((SAMPLE / f"{SKILL}.md").read_bytes())
+    (out / ADVICE).mkdir(parents=True)
+    (out / ADVICE / "SKILL.md").write_bytes((SAMPLE / f"{ADVICE}.md").read_bytes())
 
     started = time.monotonic()
     mined = json.loads(skillbench(out, "mine", "--miner=replay", clone, "--last", last, "--json"))
     print(f"mined {len(mined['tasks'])} tasks in {time.monotonic() - started:.0f} s")
     checks = [check_controls(out, [task["id"] for task in mined["tasks"]])]
 
-    arms = ["--model=smollm2-135m", "--model=smollm2-360m", f"--skill={SKILL}"]
+    arms = ["--model=smollm2-135m", "--model=smollm2-360m", f"--skill={ADVICE}"]
     started = time.monotonic()
     first, printed = score(out, *arms, "--budget", budget)
     print(f"scored {len(first)} trials in {time.monotonic() - started:.0f} s\n{printed}")

@@ -24,7 +24,7 @@ from one_line_bugs import build_bugs
 import skillbench
 from skillbench.analysis.metrics import FIX_BITS
 from skillbench.analysis.statistics import SIGNIFICANCE, Differences
-from skillbench.commands.demo import MAX_TOKENS, SAMPLE, SKILL, build_sample
+from skillbench.commands.demo import ADVICE, SAMPLE, build_sample
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import MinedTask
 from skillbench.text import fenced
@@ -85,7 +85,7 @@ def passing(out: Path, python: str | None, **options: Any) -> None:
             build(repo)
             skillbench.mine(repo, miner="replay", root=repo, python=python)
         todo += [(suite, task.id) for task in Suite(suite).load()]
-    trials = score_all(out, todo, fix_bits=True, python=python, max_tokens=MAX_TOKENS, **options)
+    trials = score_all(out, todo, fix_bits=True, python=python, **options)
     print_pairs(trials)
     print_agreement(trials)
 
@@ -111,7 +111,7 @@ def score_one(out: Path, job: Job, advice: bool, **options: Any) -> Path:
         header = "---\nname: hint\ndescription: Use for this task.\n---\n"
         texts = {
             "hint": f"{header}The fix adds these lines:\n\n{fenced(added)}\n",
-            SKILL: (SAMPLE / f"{SKILL}.md").read_text(),
+            ADVICE: (SAMPLE / f"{ADVICE}.md").read_text(),
         }
         skills = [out / "skills" / task / name for name in texts if advice or name == "hint"]
         for folder in skills:

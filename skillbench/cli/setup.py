@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def demo(out: str, model: str) -> None:
     """See it all work, on a sample repository and a small model.
 
-    This builds the repository, mines its commits, and scores the model with and without a skill.
+    This builds the repository, mines it, and scores the model with and without a skill.
     """
     from skillbench.cli.summaries import print_run
     from skillbench.workspace.consent import Unconfined

@@ -20,8 +20,9 @@ from skillbench.workspace.trees import store_tree, write_tree
 log = logging.getLogger(__name__)
 
 SAMPLE = DATA / "sample"
-SKILL = "careful-fix"
-MAX_TOKENS = 200  # the sample's functions are short, so a longer reply is a model going in circles
+SKILL, SUBJECT = "conversions", "pantry/convert.py"  # facts that the model lacks, about this file
+ADVICE = "careful-fix"  # a skill to try next
+MUTANTS = 19  # one for each of the sample's functions
 
 _FIRST_COMMIT = datetime(2025, 9, 1, 12, tzinfo=UTC)
 _AUTHOR = ("skillbench", "skillbench@localhost")
@@ -45,23 +46,19 @@ def demo(
         build_sample(repo)
     elif not (repo / ".git").is_dir() or _author_of(repo) != _AUTHOR[1]:
         raise SkillbenchError(f"{repo} exists and is not the sample. Choose another --out.")
-    skill = out / SKILL
-    if not skill.exists():
-        write_bytes(skill / "SKILL.md", (SAMPLE / f"{SKILL}.md").read_bytes())
-    mined = mine(repo, miner="replay", root=repo)
+    for name in (SKILL, ADVICE):
+        if not (out / name).exists():
+            write_bytes(out / name / "SKILL.md", (SAMPLE / f"{name}.md").read_bytes())
+    mined = mine(repo, mutants=MUTANTS, root=repo)
     if not mined.tasks:
         raise SkillbenchError(mined.advice)
-    log.info(
-        "Mined %s; skipped %s.",
-        count(len(mined.tasks), "task"),
-        count(len(mined.skipped), "commit"),
-    )
+    log.info("Mined %s.", count(len(mined.tasks), "task"))
     return score(
         models=[model],
-        skills=[skill],
+        skills=[out / SKILL],
         out=out,
         root=repo,
-        max_tokens=MAX_TOKENS,
+        paths=[SUBJECT],
         unsandboxed_shell=unsandboxed_shell,
     )
 

@@ -94,3 +94,11 @@ def test_a_docstring_inside_a_place_is_kept():
     before = 'def f(a):\n    """Says why."""\n    return a\n'
     after = before.replace("(a)", "(b)").replace("return a", "return b")
     assert edited(before, after, "def f(b):\n    return b\n") == after
+
+
+def test_a_copy_is_refused_unless_another_place_could_hold_the_fix():
+    (only,) = blanks(places_of("a = 1\nz\n", "a = 2\nz\n"))
+    texts = ["a = 1\n", "a  = 1 \n\n", "a = 1\nz\n", "a = 3\n"]
+    assert [only.is_refused(text) for text in texts] == [True, True, True, False]
+    first, _ = blanks(places_of("a\nk\nl\nm\nb\n", "c\nk\nl\nm\nd\n"))
+    assert not first.is_refused("a\n")

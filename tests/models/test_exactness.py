@@ -241,3 +241,14 @@ def test_a_filled_reply_depends_on_no_other_and_repeats_read_no_prompt(
         assert all(warm[trial][0] == cold[trial][0] for trial in trials)
     assert len({tuple(filled.texts) for filled, _ in cold.values()}) > 2
     assert all(warm[trial][1] < len(task) for trial in trials[1:])
+
+
+@pytest.mark.parametrize("temperature", [0, 0.3])
+def test_a_refused_text_is_replaced_by_another(model, engine_for, temperature):
+    def written(*refused):
+        blank = Blank("a", lambda text: 3 if text[3:] else None, 99, refused.__contains__)
+        return engine.fill(asked(text(1, 20)), [blank], 1, 10_000).texts[0]
+
+    with engine_for(model, temperature=temperature) as engine:
+        first = written()
+        assert written("absent") == first != written(first)
