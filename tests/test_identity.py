@@ -49,7 +49,7 @@ pytestmark = pytest.mark.quick
 # What each version of each part does. Add a line for a new version, and change no old one.
 BEHAVIOURS = {
     ("edit", 1): "c5f709175758e3eb",
-    ("edit", 2): "6c5304fddee5095f",
+    ("edit", 2): "fa24e1e34245097d",
     ("fix_bits", 1): "579c9e39a33116fd",
     ("fix_bits", 2): "a6a3b646ccfcb450",
     ("tools", 1): "16e3cf875b5d770a",
@@ -92,7 +92,7 @@ class FakeFiller(FakeChat):
     """Writes its first reply in every blank, for as long as the blank lets it."""
 
     def fill(self, messages, blanks, seed, timeout, shared=""):
-        given = [(blank.before, blank.max_characters) for blank in blanks]
+        given = [(b.before, b.max_characters, b.is_refused(" return max(prices)")) for b in blanks]
         self.heard.append([[(m.role, m.content) for m in messages], seed, given, shared])
         texts = [self.replies[0][: blank.end(self.replies[0])] for blank in blanks]
         return Filled(Turn(prompt="", reply="".join(texts)), self.stop, texts)

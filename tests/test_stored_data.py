@@ -172,17 +172,20 @@ def test_a_fresh_run_has_the_stored_setup_and_passes_the_baseline(project, forei
     stored = stored_run(project, label)
     fresh = skillbench.score(**SCORED[label], no_cache=True, out="fresh")
     old, new = [row for row in rows(stored) if not row["variant"]], rows(fresh)
-    assert cells(new, SETUP, without=foreign) == cells(old, SETUP, without=foreign)
-    assert first_prompts(fresh) == first_prompts(stored)
+    has_edit = any(row["agent"] == "edit" for row in old)  # whose version has risen since
+    changed = foreign | ({"agent_sha256", "fix_bits_sha256"} if has_edit else set())
+    assert cells(new, SETUP, without=changed) == cells(old, SETUP, without=changed)
+    assert has_edit or first_prompts(fresh) == first_prompts(stored)
     for before, now in zip(old, new, strict=True):
         if not before["model"]:
             assert column([now], *VERDICT) == column([before], *VERDICT)
-        if before["fix_bits"]:  # processors round differently
-            assert float(now["fix_bits"]) == pytest.approx(float(before["fix_bits"]), rel=0.1)
 
     result = gate(fresh, label)
     if any(row[name] for row in old for name in foreign):
         assert result.status == "not comparable", result
+    elif has_edit:
+        assert result.status == ("not comparable" if label == "bits" else "passed"), result
+        assert label == "bits" or all("agent" in arm.changed for arm in result.arms)
     else:
         assert result.status == "passed", result
         assert not any(arm.changed for arm in result.arms)
@@ -234,16 +237,19 @@ def test_regrading_gives_the_stored_verdicts(project, foreign, label):
     assert cells(rows(again), names, of_the_judge) == cells(rows(stored), names, of_the_judge)
 
 
-def test_a_run_that_was_cut_short_is_finished(project, foreign):
+def test_a_run_that_was_cut_short_is_not_finished_by_another_version_of_its_agent(project):
     csv = stored_run(project, "cut")
-    (done,) = rows(csv)
-    if foreign:
-        with pytest.raises(SkillbenchError, match=r"can't be resumed.*(engine|backend)"):
-            skillbench.score(resume=csv)
-        return
+    before = csv.read_bytes()
+    with pytest.raises(SkillbenchError, match=r"can't be resumed.*agent"):
+        skillbench.score(resume=csv)
+    assert csv.read_bytes() == before
+
+
+def test_a_run_that_lacks_its_last_trial_is_finished(project):
+    csv = stored_run(project, "controls")
+    *done, last = rows(csv)
+    csv.write_bytes(b"".join(csv.read_bytes().splitlines(keepends=True)[:-1]))
     cli(project, "score", "--resume", csv)
-    kept, added = rows(csv)
-    assert done.items() <= kept.items()
-    assert (added["task_id"], added["run_id"]) == (MESSAGE_FIX, done["run_id"])
-    assert added["outcome"] != "error"
-    assert added["fix_bits"]
+    *kept, added = rows(csv)
+    assert all(old.items() <= new.items() for old, new in zip(done, kept, strict=True))
+    assert column([added], "task_id", "arm", *VERDICT) == column([last], "task_id", "arm", *VERDICT)

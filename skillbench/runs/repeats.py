@@ -21,7 +21,7 @@ def with_default_sampling(
     """Sample, if every trial is `edit` filling in a reply on a model in this process."""
     is_edit = options.agents in ([], ["edit"]) and not (options.agent_cmd or options.repair)
     has_only_edits = all(task.kind in ("fix", "refactor") for task in tasks)
-    if not (is_edit and has_only_edits) or options.endpoints or options.fix_bits_only:
+    if not (is_edit and has_only_edits) or options.endpoints:
         return options
     pinned = settings_of(options.models, options.settings, root)
     if not all(map(allows_begun_replies, pinned)):
@@ -32,4 +32,5 @@ def with_default_sampling(
         )
     elif not all(settings.temperature for settings in pinned):
         return options
-    return options if repeats_given else options.model_copy(update={"repeats": REPEATS})
+    has_repeats = repeats_given or options.fix_bits_only
+    return options if has_repeats else options.model_copy(update={"repeats": REPEATS})

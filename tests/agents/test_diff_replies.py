@@ -6,11 +6,11 @@ import shutil
 from itertools import chain
 
 import pytest
-from skillbench.agents.edit.hunks import openings
 
 from miners.tree import EXECUTABLE, Blob, changes_between, overlay
 from skillbench.agents.edit.excerpt import Excerpt, choose_excerpt
 from skillbench.agents.edit.patching import Patcher
+from skillbench.agents.edit.prompt import hunks
 from skillbench.agents.edit.replies import EditError, parse_reply
 from skillbench.workspace.trees import read_folder, write_tree
 
@@ -219,8 +219,8 @@ def answered(old, new, reply=None):
     """With no `reply`, it is the prompt's own hunks, with the true lines."""
     before, after = (tree_of({"a.py": text}) for text in (old, new))
     excerpt = choose_excerpt(before, after, ["a.py"], 5000)
-    hunks = zip(openings(excerpt.places), excerpt.places, strict=True)
-    true = "".join(text + "".join(f"+{line}\n" for line in place.new) for text, place in hunks)
+    begun = zip(hunks(excerpt.places), excerpt.places, strict=True)
+    true = "".join(text + "".join(f"+{line}\n" for line in place.new) for text, place in begun)
     patcher = Patcher(before, excerpt, "")
     changes = patcher.apply(parse_reply(reply or true, excerpt.paths))
     return changes["a.py"].read().decode(), patcher.left_out

@@ -72,7 +72,7 @@ def test_hooks_fill_one_run(set_up, tmp_path):
     replay(planning, "planning", AT_THE_STOP)
     events = (planning / EVENTS).rename(tmp_path / "unflushed")
     threading.Timer(3, events.rename, [planning / EVENTS]).start()
-    assert f"{TASK} planning: passed" in stop(planning)
+    assert f"{TASK} planning #1: passed" in stop(planning)
     replay(without, "none")
     assert skillbench.import_trace(without) == setup.csv
     write(without / "tree", {"PLAN.md": None, "json.py": "raise SystemExit(2)"})

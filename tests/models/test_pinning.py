@@ -80,7 +80,7 @@ def test_a_template_file_is_pinned_too(local, tmp_path):
     write(tmp_path, {"chat.jinja": "{% for m in messages %}{{ m.content }}{% endfor %}"})
     skillbench.pin(local, chat_template=tmp_path / "chat.jinja", root=tmp_path)
     assert checked_models([], {}, tmp_path)[0].chat_template.endswith("{% endfor %}")
-    write(tmp_path, {"chat.jinja": "{{ messages }}"})
+    write(tmp_path, {"chat.jinja": "{% for m in messages %}{{ m.content }} {% endfor %}"})
     with pytest.raises(SkillbenchError, match="not the one in the lock"):
         checked_models([], {}, tmp_path)
 

@@ -61,7 +61,13 @@ def lasting(found):
 
 
 def test_a_rerun_gives_the_same_rows_with_no_model_and_no_test(calc, tiny, jobs, monkeypatch):
-    given = {"root": calc.path, "models": [tiny.name], "tasks": [calc.add], "max_tokens": 32}
+    given = {
+        "root": calc.path,
+        "models": [tiny.name],
+        "tasks": [calc.add],
+        "max_tokens": 32,
+        "repeats": 1,
+    }
     first = skillbench.score(**given, fix_bits=True)
     assert jobs
     jobs.clear()
@@ -93,7 +99,7 @@ def test_what_can_change_a_reply_is_in_the_key(edit, calc, scripted_engine, tiny
     assert cached(edit()) == [False]
     assert cached(edit(repeats=2, variants=1)) == [True, False, False]
     for change in ({"seed": 1}, {"temperature": 0.5}, {"skill_in": "system"}, {"repair": True}):
-        assert cached(edit(**change)) == [False], change
+        assert cached(edit(repeats=1, **change)) == [False], change
     assert cached(edit(label="other", budget="2h")) == [True]
 
     path = calc.path / ".bench/tasks" / calc.add / "task.toml"

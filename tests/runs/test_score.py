@@ -37,7 +37,8 @@ def test_reference_passes_and_noop_fails(calc):
 
 def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
     score = ["score", "--model", tiny.name, "--skill", skill(tmp_path), "--max-tokens", "12"]
-    score += ["--temperature", "1.2", "--seed", "5", "--skill-in", "system", "--no-cache"]
+    score += ["--temperature", "2.5", "--seed", "5", "--skill-in", "system", "--no-cache"]
+    score += ["--repeats", "1", "--min-p", "0", "--top-p", "1"]
     done = cli(calc.path, *score)
     found, path = rows(done), done.stdout.splitlines()[-1]
     assert column(found, "arm", "skills", "skill_in") == 2 * [
@@ -45,7 +46,7 @@ def test_the_real_model_with_and_without_a_skill(calc, tiny, tmp_path):
         ("careful", "careful", "system"),
     ]
     assert set(column(found, "model_sha256", "temperature", "seed", "cached")) == {
-        (tiny.pin.sha256, "1.2", "5", "false")
+        (tiny.pin.sha256, "2.5", "5", "false")
     }
     assert all(row["outcome"] != "error" and int(row["output_tokens"]) > 0 for row in found)
     assert "can't show what a skill about process does" in " ".join(skillbench.compare(path).notes)

@@ -14,6 +14,7 @@ NEAR = 2  # those that are needed
 NARROW, WIDE = 8, 20  # those shown if there is room, for one small place and for anything more
 SMALL_PLACE = 3  # lines
 LABEL_COST = 20  # characters, for a file's name or a gap
+MIN_PLACE_COST = 3 * LABEL_COST  # so that labels alone never take all the room
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -
     notes = [f"{file.path} is empty or does not exist yet." for file in created[:20]]
     chosen = [_Passages(file) for file in files if file.lines]
     sites = [(passages, place) for passages in chosen for place in passages.file.places]
+    has_too_many = len(sites) > room // MIN_PLACE_COST
+    del sites[room // MIN_PLACE_COST :]
     room -= sum(map(len, notes)) + LABEL_COST * len(sites)
 
     def show(wanted: list[tuple[_Passages, list[int]]]) -> bool:
@@ -106,6 +109,7 @@ def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -
         show([(passages, passages.around(place, margin)) for passages, place in sites])
 
     chosen = [passages for passages in chosen if passages.shown]
+    complete &= not has_too_many
     places = [place for passages, place in sites if passages.shown.issuperset(place.span)]
     return Excerpt(
         text="\n\n".join([*(passages.block() for passages in chosen), *notes]),
