@@ -185,7 +185,7 @@ def test_a_fresh_run_has_the_stored_setup_and_passes_the_baseline(project, forei
         assert result.status == "not comparable", result
     elif has_edit:
         assert result.status == ("not comparable" if label == "bits" else "passed"), result
-        assert label == "bits" or all("agent" in arm.changed for arm in result.arms)
+        assert label == "bits" or all("harness" in arm.changed for arm in result.arms)
     else:
         assert result.status == "passed", result
         assert not any(arm.changed for arm in result.arms)
