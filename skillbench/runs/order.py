@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 
-FIRST_COMMITS = 2  # that any model gets to try
+FIRST_COMMITS = 1  # that any model gets to try. Each takes as long as four mutants
 EARNED = 3  # further commits, for one that every trial passed: so passing a third keeps them coming
 MAX_SAVED = 4  # and half of the commits passed, so that a few easy ones can't pay for many failures
 TOO_EASY = 0.75  # a model that passes more of the mutants than this earns commits with the excess

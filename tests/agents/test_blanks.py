@@ -86,7 +86,7 @@ def test_a_deletion_is_not_given_away():
 
 
 def test_a_blank_ends_once_the_line_below_is_copied():
-    (blank,) = blanks(places_of("a\nz\n", "b\nz\n"))
+    (blank,) = blanks(places_of("a\nz\n", "b\nb\nz\n"))
     assert [blank.end(text) for text in ("c\n", "c\nz", "c\nz\n")] == [None, None, 4]
 
 
@@ -102,3 +102,20 @@ def test_a_copy_is_refused_unless_another_place_could_hold_the_fix():
     assert [only.is_refused(text) for text in texts] == [True, True, True, False]
     first, _ = blanks(places_of("a\nk\nl\nm\nb\n", "c\nk\nl\nm\nd\n"))
     assert not first.is_refused("a\n")
+
+
+@pytest.mark.parametrize(
+    ("true", "line"),
+    [
+        ("b = 1", "c = 1\n"),
+        ("b = 1", "# Why.\n\nc = '('  # (see:\n"),
+        ("b = 1", "c = f(\n    1,\n)\n"),
+        ("b = 1", "if c:  # so\n    d = 1\n"),
+        ("if b:", "if c:\n"),
+        ("b = f(", "c = g(\n"),
+    ],
+)
+def test_where_one_line_is_asked_for_the_blank_ends_with_it(true, line):
+    (blank,) = blanks(places_of("a\nz\n", f"{true}\nz\n"))
+    ends = [blank.end(line[:length]) for length in range(len(line) + 1)]
+    assert ends == [None] * len(line) + [len(line)]

@@ -30,8 +30,8 @@ def commits_among_first_60(commit_rates, mutant_rate):
 @pytest.mark.parametrize(
     ("commit_rates", "mutant_rate", "commits"),
     [
-        pytest.param([], 0.4, 2, id="it passes none"),
-        pytest.param([1], 0.4, 5, id="one lucky commit"),
+        pytest.param([], 0.4, 1, id="it passes none"),
+        pytest.param([1], 0.4, 4, id="one lucky commit"),
         pytest.param([1] * 5, 0.4, 11, id="only the small ones"),
         pytest.param([0, 1] * 15, 0.9, 30, id="a strong model"),
         pytest.param([0, 0, *[1] * 28], 1, 30, id="after a bad start"),
@@ -92,14 +92,14 @@ def test_a_run_turns_to_mutants_and_resumes_in_the_same_order(calc):
     origin = add.origin.model_copy(update={"commit": head, "parent": head, "mutation": fault})
     suite.save(add.model_copy(update={"id": "a-mutant", "origin": origin, "start_sha256": None}))
     suite.save(add.model_copy(update={"id": "large", "size": 99}))
-    expected = [calc.add, calc.sign, "a-mutant", "large"]
+    expected = [calc.add, "a-mutant", calc.sign, "large"]
     given = {"root": calc.path, "agents": ["noop"], "tasks": sorted(expected)}
 
     path = skillbench.score(**given, budget=0.01)
     skillbench.baseline(path, root=calc.path)
     found = rows(skillbench.score(root=calc.path, resume=path))
     assert [row["task_id"] for row in found] == expected
-    assert (found[2]["miner"], found[2]["cluster"]) == ("mutate", "src/calc/__init__.py::add")
+    assert (found[1]["miner"], found[1]["cluster"]) == ("mutate", "src/calc/__init__.py::add")
     again = rows(skillbench.score(**given))
     assert column(again, "task_id", "sitting") == column(found, "task_id", "sitting")
     assert found[0]["sitting"] < found[1]["sitting"] == found[3]["sitting"]

@@ -11,7 +11,7 @@ from functools import partial
 from miners.tree import FILE, Blob, Changes, Tree
 from skillbench.agents.document import Document
 from skillbench.agents.edit.docstrings import restore_docstrings
-from skillbench.agents.edit.places import Place, language_of
+from skillbench.agents.edit.places import Place, is_comment, language_of
 from skillbench.models.chat import Blank
 from skillbench.text import fence_for, fenced
 
@@ -25,6 +25,8 @@ PROMPTS = (WRONG_LINE, WRONG_LINES, MISSING, MISSING_AT_TOP, ASK)
 # A blank may take this many times the true lines' length, and this many characters more. A model
 # that goes on for longer is rambling, and at a few tokens a second that would use up the budget.
 ROOM_FACTOR, ROOM_EXTRA = 3, 300
+
+_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|(?<=\s)#.*""")
 
 
 def where(places: Sequence[Place]) -> str:
@@ -40,7 +42,11 @@ def where(places: Sequence[Place]) -> str:
 
 
 def ask(places: Sequence[Place]) -> str:
-    return ASK.format("line" if sum(len(place.new) for place in places) == 1 else "lines")
+    return ASK.format("line" if _is_one_line(places) else "lines")
+
+
+def _is_one_line(places: Sequence[Place]) -> bool:
+    return sum(len(place.new) for place in places) == 1
 
 
 def openings(places: Sequence[Place]) -> Iterator[str]:
@@ -59,7 +65,7 @@ def blanks(places: Sequence[Place]) -> list[Blank]:
     return [
         Blank(
             before=opening + _given_space(place),
-            end=partial(_end, place),
+            end=partial(_end, place, _is_one_line(places)),
             max_characters=ROOM_FACTOR * len("\n".join(place.new)) + ROOM_EXTRA,
             is_refused=partial(_is_no_edit, places),
         )
@@ -80,12 +86,23 @@ def _given_space(place: Place) -> str:
     return re.sub(r"[ \t]\Z", "", text[: len(text) - len(text.lstrip())])
 
 
-def _end(place: Place, written: str) -> int | None:
-    """A blank ends with its block, or once the model has gone on to copy the code below."""
+def _end(place: Place, is_one_line: bool, written: str) -> int | None:
+    """A blank ends with its block, with the one line asked for, or at a copy of the code below."""
     if (at := written.find(_fence(place))) >= 0:
         return at
     done = written[: written.rfind("\n") + 1]
-    return len(done) if any(_is_below(place, line) for line in _lines(place, done)) else None
+    if any(_is_below(place, line) for line in _lines(place, done)):
+        return len(done)
+    code = [line for line in _new_lines(place, done) if not is_comment(place.path, line)]
+    has_its_line = is_one_line and code and _left_open(code) <= _left_open(place.new)
+    return len(done) if has_its_line else None
+
+
+def _left_open(code: Sequence[str]) -> int:
+    """The brackets that these lines don't close, and a block or a line that they leave to go on."""
+    bare = _STRING_OR_COMMENT.sub("", "\n".join(code)).rstrip()
+    brackets = sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))
+    return brackets + bare.endswith((":", "\\"))
 
 
 def _is_no_edit(places: Sequence[Place], written: str) -> bool:

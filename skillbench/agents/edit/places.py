@@ -58,9 +58,8 @@ def _changed(path: str, old: Document, new: Document, only_code: bool) -> Change
     numbers = [number for number in range(len(old.lines)) if number not in hidden]
     shown = [old.lines[number] for number in numbers]
     fixed = [line for number, line in enumerate(new.lines) if number not in new_hidden]
-    comment = _PYTHON_COMMENT if is_python(path) else _OTHER_COMMENT
     places, floor = [], 0  # a place's lines above must not reach into the place before it
-    for start, stop, first, last in _hunks(shown, fixed, comment if only_code else None):
+    for start, stop, first, last in _hunks(path, shown, fixed, only_code):
         at = numbers[start] if start < len(numbers) else len(old.lines)
         span = range(at, numbers[stop - 1] + 1 if stop > start else at)
         worded = (n for n in range(floor, start) if re.search(r"\w", shown[n]))
@@ -73,13 +72,13 @@ def _changed(path: str, old: Document, new: Document, only_code: bool) -> Change
 
 
 def _hunks(
-    old: list[str], new: list[str], comment: re.Pattern[str] | None
+    path: str, old: list[str], new: list[str], only_code: bool
 ) -> Iterator[tuple[int, int, int, int]]:
     """The start and stop of each place, in `old` and in `new`."""
     hunks: list[tuple[int, int, int, int]] = []
     for tag, start, stop, first, last in opcodes(old, new, autojunk=False):
         lines = [*old[start:stop], *new[first:last]]
-        if tag == "equal" or (comment and all(map(comment.fullmatch, lines))):
+        if tag == "equal" or (only_code and all(is_comment(path, line) for line in lines)):
             continue
         if hunks and start - hunks[-1][1] <= MAX_GAP:
             start, _, first, _ = hunks.pop()
@@ -92,6 +91,11 @@ def _hunks(
             yield start - 1, stop, first - 1, last
         elif stop < len(old) and last < len(new):
             yield start, stop + 1, first, last + 1
+
+
+def is_comment(path: str, line: str) -> bool:
+    """A blank line counts too."""
+    return bool((_PYTHON_COMMENT if is_python(path) else _OTHER_COMMENT).fullmatch(line))
 
 
 def is_python(path: str) -> bool:
