@@ -1,4 +1,4 @@
-"""The reply as one code block for each place, all written for the model but for the new lines.
+"""Begin the reply with a code block for each place, so that the model writes only the new lines.
 
 A begun diff would be shorter to ask for. But after a `-` line a small model writes the obvious `+`
 line whatever a skill says, so skills would seem to do nothing.
@@ -11,7 +11,7 @@ from functools import partial
 from miners.tree import FILE, Blob, Changes, Tree
 from skillbench.agents.document import Document
 from skillbench.agents.edit.docstrings import restore_docstrings
-from skillbench.agents.edit.places import Place, is_comment, language_of
+from skillbench.agents.edit.places import Place, block_language, is_comment
 from skillbench.models.chat import Blank
 from skillbench.text import fence_for, fenced
 
@@ -36,7 +36,7 @@ def where(places: Sequence[Place]) -> str:
         text = MISSING_AT_TOP.format(place.path)
         if quoted := place.old or place.above:
             lead = {0: MISSING, 1: WRONG_LINE}.get(len(place.old), WRONG_LINES)
-            text = lead + "\n" + fenced("\n".join(quoted), language_of(place.path))
+            text = lead + "\n" + fenced("\n".join(quoted), block_language(place.path))
         parts.append(f"{number}. {text}" if places[1:] else text)
     return "\n".join(parts)
 
@@ -57,7 +57,7 @@ def openings(places: Sequence[Place]) -> Iterator[str]:
         first = next(filter(str.strip, place.old or place.above), "").strip()
         anchor = f"{'In place of' if place.old else 'After'} `{first}`" if first else place.path
         heading = f"{number}. {anchor}:\n" if places[1:] else ""
-        yield f"{closing}{heading}{_fence(place)}{language_of(place.path)}\n"
+        yield f"{closing}{heading}{_fence(place)}{block_language(place.path)}\n"
         closing = _fence(place) + "\n"
 
 
@@ -93,13 +93,14 @@ def _end(place: Place, is_one_line: bool, written: str) -> int | None:
     done = written[: written.rfind("\n") + 1]
     if any(_is_below(place, line) for line in _lines(place, done)):
         return len(done)
+    if not is_one_line:
+        return None
     code = [line for line in _new_lines(place, done) if not is_comment(place.path, line)]
-    has_its_line = is_one_line and code and _left_open(code) <= _left_open(place.new)
-    return len(done) if has_its_line else None
+    return len(done) if code and _left_open(code) <= _left_open(place.new) else None
 
 
 def _left_open(code: Sequence[str]) -> int:
-    """The brackets that these lines don't close, and a block or a line that they leave to go on."""
+    """How many brackets these lines leave open, plus one if they end in a colon or a backslash."""
     bare = _STRING_OR_COMMENT.sub("", "\n".join(code)).rstrip()
     brackets = sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))
     return brackets + bare.endswith((":", "\\"))

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from miners.tree import Tree
 from skillbench.agents.document import indent_of
-from skillbench.agents.edit.places import ChangedFile, Place, changed_files, is_python, language_of
+from skillbench.agents.edit.places import (
+    ChangedFile,
+    Place,
+    block_language,
+    changed_files,
+    is_python,
+)
 from skillbench.outline import definitions
 from skillbench.text import fenced
 
@@ -75,7 +81,7 @@ class _Passages:
             elif line.strip() or (lines and not has_gap):
                 lines += [f"{indent_of(line)}...", line] if has_gap else [line]
                 has_gap = False
-        return f"{self.file.path}\n" + fenced("\n".join(lines), language_of(self.file.path))
+        return f"{self.file.path}\n" + fenced("\n".join(lines), block_language(self.file.path))
 
 
 def choose_excerpt(before: Tree, after: Tree, paths: Sequence[str], room: int) -> Excerpt:

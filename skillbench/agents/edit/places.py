@@ -102,7 +102,7 @@ def is_python(path: str) -> bool:
     return path.endswith((".py", ".pyi"))
 
 
-def language_of(path: str) -> str:
+def block_language(path: str) -> str:
     """For the start of a code block."""
     return "python" if is_python(path) else ""
 
