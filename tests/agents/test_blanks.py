@@ -111,6 +111,7 @@ def test_a_copy_is_refused_unless_another_place_could_hold_the_fix():
         ("b = 1", "# Why.\n\nc = '('  # (see:\n"),
         ("b = 1", "c = f(\n    1,\n)\n"),
         ("b = 1", "if c:  # so\n    d = 1\n"),
+        ("b = 1", "c = '" + "\\d" * 60 + "\n"),
         ("if b:", "if c:\n"),
         ("b = f(", "c = g(\n"),
     ],

@@ -26,7 +26,7 @@ PROMPTS = (WRONG_LINE, WRONG_LINES, MISSING, MISSING_AT_TOP, ASK)
 # that goes on for longer is rambling, and at a few tokens a second that would use up the budget.
 ROOM_FACTOR, ROOM_EXTRA = 3, 300
 
-_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|(?<=\s)#.*""")
+_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1|\\).)*\1|(?<=\s)#.*""")
 
 
 def where(places: Sequence[Place]) -> str:
