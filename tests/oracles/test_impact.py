@@ -15,10 +15,11 @@ from skillbench.workspace.testbed import Testbed
 from helpers import tree_of
 
 NAMES = "plain at_import in_fixture in_shared memoised in_global in_file in_variable in_thread"
-NAMES += " untraced never in_database in_folder moves renames"
+NAMES += " untraced never in_database in_folder moves renames in_array counts"
 APP = "".join(f"def {name}():\n    return '{name}'\n" for name in NAMES.split())
 APP += '''
-import functools
+import functools, array
+ARRAY, NUMBERS = array.array('i', [0]), iter(range(9))
 STATE, AT_IMPORT, FREE, USED, LAST = {}, at_import(), [1], [], {'a': 1}
 memoised = functools.lru_cache(None)(memoised)
 
@@ -76,24 +77,28 @@ TESTS = """
     def test_loads(folder): pass
     def test_moves(): app.moves(), app.USED.append(app.FREE.pop())
     def test_renames(): app.LAST[app.renames()] = app.LAST.pop("a")
+    def test_sets_number(): app.ARRAY[0] = len(app.in_array())
+    def test_counts(): app.counts(), next(app.NUMBERS)
     def test_last(): pass
 """
 FILES = {"app.py": APP, "other.py": "def f():\n    return 1\n", "test_a.py": TESTS}
 FILES |= {"pytest.ini": "[pytest]\naddopts = --doctest-modules", "README.md": "Hello"}
 
 
+def open_testbed(calc):
+    project = Project.open(calc.path)
+    task = project.suite.get(calc.add)
+    trees = Trees.of(project.suite.history_of(task), task)
+    return Testbed.open(task.environment, trees.after, project.host(calc.path))
+
+
 @pytest.fixture(scope="module")
 def coverage(mined_calc):
-    project = Project.open(mined_calc.path)
-    task = project.suite.get(mined_calc.add)
-    trees = Trees.of(project.suite.history_of(task), task)
-    testbed = Testbed.open(task.environment, trees.after, project.host(mined_calc.path))
+    testbed = open_testbed(mined_calc)
     found = coverage_of(testbed, tree_of(FILES))
-    assert (len(found.report.passed), found.report.failed) == (25, {})
+    assert (len(found.report.passed), found.report.failed) == (27, {})
     assert coverage_of(testbed, tree_of(FILES)) is found
-    again = Testbed.open(
-        task.environment, trees.after, Project.open(project.root).host(project.root)
-    )
+    again = open_testbed(mined_calc)
     assert coverage_of(again, tree_of(FILES)) == found  # from the disk, down to its times
     return found
 
@@ -121,6 +126,8 @@ def left_out(coverage, old, new, path="app.py"):
         ("in_folder", "test_loads"),
         ("moves", "test_last"),
         ("renames", "test_last"),
+        ("in_array", "test_last"),
+        ("counts", "test_last"),
         ("in_file", "test_last"),
         ("in_variable", "test_last"),
     ],
@@ -129,6 +136,12 @@ def test_a_test_that_runs_a_function_or_follows_its_traces_is_kept(coverage, fun
     spared = left_out(coverage, f"'{function}'", "'edited'")
     assert "test_idle" in spared
     assert spared.isdisjoint([needed, "test_subprocess", "test_own_tracer", "test_memoises"])
+
+
+def test_a_global_whose_contents_cannot_be_seen_keeps_every_test(mined_calc):
+    files = FILES | {"other.py": "import sqlite3\nDATABASE = sqlite3.connect(':memory:')\n"}
+    coverage = coverage_of(open_testbed(mined_calc), tree_of(files))
+    assert left_out(coverage, "'plain'", "'edited'") == set()
 
 
 def test_the_narrowest_tests_of_a_function_are_known(coverage):

@@ -2,14 +2,16 @@
 
 import contextvars
 import gc
+import io
 import locale
 import os
+import pickle
 import sys
 import threading
 import weakref
 from itertools import chain
 from operator import is_
-from types import BuiltinFunctionType, CodeType, GetSetDescriptorType, ModuleType
+from types import BuiltinFunctionType, CodeType, GeneratorType, GetSetDescriptorType, ModuleType
 from typing import Any
 
 MAX_OBJECTS = 200_000  # watched at once
@@ -29,6 +31,10 @@ _LAST_ERROR = (
 _LITTER = ("pytest-of-", "__pycache__", ".pytest_cache", ".hypothesis", ".coverage")
 _LEAVES = {str, bytes, int, float, bool, type(None), CodeType}
 _IMMUTABLE = {tuple, frozenset, BuiltinFunctionType, GetSetDescriptorType, weakref.ref}
+# Modules whose compiled types never change, or hold only what the garbage collector lists.
+_PLAIN_MODULES = {"builtins", "collections", "functools", "operator", "re", "types", "typing"}
+_PLAIN_MODULES |= {"weakref", "_contextvars", "_thread", "_struct", "_json", "datetime", "decimal"}
+_HEAP_TYPE, _SEALED_TYPE = 1 << 9, 1 << 8 | 1 << 7  # bits of a type's `__flags__`
 _SEPARATOR = (object(),)
 _BUILTINS = vars(sys.modules["builtins"])
 _STDLIB = os.path.dirname(os.__file__) + os.sep
@@ -90,19 +96,24 @@ class State:
         self._standard = _Batch([])  # modules' globals that are watched, but not searched
         self._batches: list[_Batch] = []
         self._watched = 0  # how many objects are in them
+        self._compiled: list[object] = []  # such as arrays, whose contents only a pickle shows
+        self._pickles: list[bytes] = []
         self._seen: dict[int, object] = {}  # by id, with the objects where the search ends
 
     def has_changed(self, may_have_written: bool) -> bool:
         """Since the last call. It is true from then on if there is too much to watch."""
         if self._work >= MAX_WORK:
             return True
-        before = self._settings, self._files
+        before = self._settings, self._files, self._pickles
         try:
             self._settings = _settings()
             if may_have_written:
                 self._files = self._list_files()
-            return self._have_objects_changed() or before != (self._settings, self._files)
-        except Exception:  # as when a test deletes the folder that it is in
+            has_changed = self._have_objects_changed()
+            self._pickles = list(map(_pickled, self._compiled))
+            self._work += sum(SLOW_WORK + len(each) // 100 for each in self._pickles)
+            return has_changed or before != (self._settings, self._files, self._pickles)
+        except Exception:  # as when a test deletes its folder, or an object can't be pickled
             self._work = MAX_WORK
             return True
 
@@ -112,33 +123,36 @@ class State:
         self._work += sum(len(batch.held) for batch in self._batches) + SLOW_WORK * len(changed)
         earlier, self._outermost = self._outermost, [*sys.modules.values(), *_in_context()]
         if has_changed or not _same(earlier, self._outermost):
-            roots, standard = self._find_roots()
+            own, others, standard = self._find_roots()
             self._standard = _Batch(standard)
-            if not _same(roots, self._roots):
-                self._start_from(roots)
+            if not _same(own + others, self._roots):
+                self._start_from(own, others)
                 return True
             self._seen.update((id(names), names) for names in _namespaces())
             self._watch(self._found_from(changed))
         return has_changed
 
-    def _start_from(self, roots: "list[Any]") -> None:
-        self._roots, self._batches, self._watched = roots, [], 0
-        self._seen = {id(each): each for each in [sys.modules, *_namespaces(), *roots]}
-        self._watch(roots + self._found_from(roots))
+    def _start_from(self, own: "list[Any]", others: "list[Any]") -> None:
+        self._roots, self._batches, self._compiled, self._watched = own + others, [], [], 0
+        self._seen = {id(each): each for each in [sys.modules, *_namespaces(), *self._roots]}
+        self._watch(own + self._found_from(own))
+        self._watch(others + self._found_from(others), with_compiled=False)  # their machinery
 
-    def _watch(self, objects: "list[Any]") -> None:
+    def _watch(self, objects: "list[Any]", with_compiled: bool = True) -> None:
+        if with_compiled:
+            self._compiled += (each for each in objects if _hides_data(type(each)))
         objects = [each for each in objects if type(each) not in _IMMUTABLE]
         self._batches += (_Batch(objects[at : at + BATCH]) for at in range(0, len(objects), BATCH))
         self._watched += len(objects)
 
-    def _find_roots(self) -> "tuple[list[Any], list[Any]]":
-        """The objects to search from, and the globals of the standard modules that they import."""
+    def _find_roots(self) -> "tuple[list[Any], list[Any], list[Any]]":
+        """The project's globals, and those of the packages and standard modules that it imports."""
         own = [names for names in _namespaces() if _file(names).startswith(self._tree)]
         modules = (x for names in own for x in list(names.values()) if type(x) is ModuleType)
         imported = list({id(module): vars(module) for module in modules}.values())
         standard = [names for names in imported if is_standard(_file(names) or _STDLIB)]
         others = [names for names in imported if not is_standard(_file(names) or _STDLIB)]
-        return [*own, *others, *_in_context()], standard
+        return [*own, *_in_context()], others, standard
 
     def _found_from(self, starts: "list[Any]") -> "list[Any]":
         """All the objects that these lead to, and that were not seen before."""
@@ -187,6 +201,25 @@ def _is_watched(value: object, modules: "set[object]") -> bool:
     if issubclass(type(value), type):
         return vars(value).get("__module__") in modules
     return not (is_runners(value) or issubclass(type(value), ModuleType))
+
+
+def _hides_data(kind: Any) -> bool:
+    """Whether compiled code keeps data in its objects that the garbage collector doesn't list."""
+    base = next(filter(_is_compiled, kind.__mro__))
+    if base.__module__ == "_io":  # the others stand for files, which are watched apart
+        return base in (io.BytesIO, io.StringIO)
+    return base is bytearray or hasattr(base, "__next__") or base.__module__ not in _PLAIN_MODULES
+
+
+def _is_compiled(kind: Any) -> bool:
+    is_sealed = kind.__flags__ & (_HEAP_TYPE | _SEALED_TYPE) != _HEAP_TYPE
+    return is_sealed or type(vars(kind).get("__new__")) is BuiltinFunctionType
+
+
+def _pickled(value: Any) -> bytes:
+    if isinstance(value, GeneratorType):
+        value = value.gi_frame and value.gi_frame.f_lasti
+    return b"" if isinstance(value, io.IOBase) and value.closed else pickle.dumps(value)
 
 
 def _contents(value: Any) -> "list[object]":
