@@ -1,5 +1,7 @@
 """The reply that `edit` begins for the model, and the edit made from what the model adds."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -110,7 +112,6 @@ def test_a_copy_is_refused_unless_another_place_could_hold_the_fix():
         ("b = 1", "c = 1\n"),
         ("b = 1", "# Why.\n\nc = '('  # (see:\n"),
         ("b = 1", "c = f(\n    1,\n)\n"),
-        ("b = 1", "if c:  # so\n    d = 1\n"),
         ("b = 1", "c = '" + "\\d" * 60 + "\n"),
         ("if b:", "if c:\n"),
         ("b = f(", "c = g(\n"),
@@ -120,3 +121,15 @@ def test_where_one_line_is_asked_for_the_blank_ends_with_it(true, line):
     (blank,) = blanks(places_of("a\nz\n", f"{true}\nz\n"))
     ends = [blank.end(line[:length]) for length in range(len(line) + 1)]
     assert ends == [None] * len(line) + [len(line)]
+
+
+def test_a_block_that_is_written_for_one_line_may_have_several():
+    (blank,) = blanks(places_of("a\nz\n", "b = 1\nz\n"))
+    block = "if c:  # so\n    d = 1\n    e = 2\n"
+    assert {blank.end(block[:length]) for length in range(len(block) + 1)} == {None}
+    assert blank.end(block + "```") == len(block)
+
+
+def test_a_bracket_in_a_comment_opens_nothing():
+    (blank,) = blanks([replace(place, path="a.js") for place in places_of("a\nz\n", "b\nz\n")])
+    assert blank.end("c; // (see\n") == len("c; // (see\n")

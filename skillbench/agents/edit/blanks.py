@@ -11,7 +11,7 @@ from functools import partial
 from miners.tree import FILE, Blob, Changes, Tree
 from skillbench.agents.document import Document
 from skillbench.agents.edit.docstrings import restore_docstrings
-from skillbench.agents.edit.places import Place, block_language, is_comment
+from skillbench.agents.edit.places import Place, block_language, is_comment, is_python
 from skillbench.models.chat import Blank
 from skillbench.text import fence_for, fenced
 
@@ -26,7 +26,7 @@ PROMPTS = (WRONG_LINE, WRONG_LINES, MISSING, MISSING_AT_TOP, ASK)
 # that goes on for longer is rambling, and at a few tokens a second that would use up the budget.
 ROOM_FACTOR, ROOM_EXTRA = 3, 300
 
-_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1|\\).)*\1|(?<=\s)#.*""")
+_STRING = re.compile(r"""(["'])(?:\\.|(?!\1|\\).)*\1""")
 
 
 def where(places: Sequence[Place]) -> str:
@@ -96,14 +96,17 @@ def _end(place: Place, is_one_line: bool, written: str) -> int | None:
     if not is_one_line:
         return None
     code = [line for line in _new_lines(place, done) if not is_comment(place.path, line)]
-    return len(done) if code and _left_open(code) <= _left_open(place.new) else None
+    is_whole = _left_open(place.path, code) <= _left_open(place.path, place.new)
+    return len(done) if code and is_whole else None
 
 
-def _left_open(code: Sequence[str]) -> int:
-    """How many brackets these lines leave open, plus one if they end in a colon or a backslash."""
-    bare = _STRING_OR_COMMENT.sub("", "\n".join(code)).rstrip()
+def _left_open(path: str, code: Sequence[str]) -> int:
+    """How many brackets and indented blocks these lines leave open, and a last backslash."""
+    comment = r"\s#.*" if is_python(path) else r"\s//.*"
+    bare = re.sub(comment, "", _STRING.sub('""', "\n".join(code))).rstrip()
     brackets = sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))
-    return brackets + bare.endswith((":", "\\"))
+    blocks = is_python(path) and re.search(r"(?m):\s*$", bare) is not None
+    return brackets + blocks + bare.endswith("\\")
 
 
 def _is_no_edit(places: Sequence[Place], written: str) -> bool:
