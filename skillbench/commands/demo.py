@@ -46,6 +46,8 @@ def demo(
         build_sample(repo)
     elif not (repo / ".git").is_dir() or _author_of(repo) != _AUTHOR[1]:
         raise SkillbenchError(f"{repo} exists and is not the sample. Choose another --out.")
+    elif not (repo / SUBJECT).exists():
+        raise SkillbenchError(f"{repo} is an older sample. Remove it, or choose another --out.")
     for name in (SKILL, ADVICE):
         if not (out / name).exists():
             write_bytes(out / name / "SKILL.md", (SAMPLE / f"{name}.md").read_bytes())

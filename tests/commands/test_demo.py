@@ -3,6 +3,7 @@ from click.testing import CliRunner
 
 import skillbench
 from skillbench.cli import main
+from skillbench.commands.demo import SUBJECT, build_sample
 
 from helpers import cli, git, rows, write
 
@@ -22,6 +23,13 @@ def test_the_demo_on_the_real_model(tiny, tmp_path, monkeypatch):
 def test_the_demo_leaves_other_folders_alone(tmp_path):
     write(tmp_path, {"pantry/mine.txt": "Mine."})
     with pytest.raises(skillbench.SkillbenchError, match="not the sample"):
+        skillbench.demo(tmp_path)
+
+
+def test_the_demo_says_when_its_folder_holds_an_older_sample(tmp_path):
+    build_sample(tmp_path / "pantry")
+    (tmp_path / "pantry" / SUBJECT).unlink()
+    with pytest.raises(skillbench.SkillbenchError, match="older sample"):
         skillbench.demo(tmp_path)
 
 
