@@ -3,14 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from skillbench.errors import SkillbenchError
-
-_taken: list[None] = []  # a list, since threads can safely add to one and take from it
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -47,20 +45,6 @@ def cgroup_folders(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
             for folder in (Path(name), *Path(name).parents):
                 yield mount / folder, bool(controllers)
-
-
-@contextmanager
-def taking_a_core() -> Iterator[None]:
-    """Models leave one core free meanwhile. No reply depends on their number of threads."""
-    _taken.append(None)
-    try:
-        yield
-    finally:
-        _taken.pop()
-
-
-def cores_taken() -> int:
-    return len(_taken)
 
 
 def model_threads() -> int:

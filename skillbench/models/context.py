@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skillbench.activity import activity
-from skillbench.cpus import cores_taken, model_threads, usable_cpus
+from skillbench.cpus import model_threads
 from skillbench.errors import SkillbenchError
 from skillbench.models.chat import EngineError
 from skillbench.models.memory import require_memory
@@ -55,7 +55,6 @@ class Context:
     """
 
     def __init__(self, model: Model, suppressed: Sequence[int] = ()) -> None:
-        self._cores, self._threads = usable_cpus(), model_threads()
         self._suppressed = list(suppressed)  # tokens that must never be sampled
         batch = max(model.pin.settings.chunk_tokens, 2 * MAX_OUTPUTS)
         with activity(f"loading {model.name}"):
@@ -86,8 +85,6 @@ class Context:
             batch.token[index], batch.pos[index] = token, self.length + index
             batch.n_seq_id[index], batch.seq_id[index][0] = 1, 0
             batch.logits[index] = index >= len(tokens) - outputs
-        threads = max(1, min(self._threads, self._cores - cores_taken()))
-        llama_cpp.llama_set_n_threads(self._ctx, threads, threads)
         if code := llama_cpp.llama_decode(self._ctx, batch):
             raise EngineError(f"llama_decode returned {code}")
         llama_cpp.llama_synchronize(self._ctx)  # or a GPU's time would be charged to a later batch
@@ -148,6 +145,7 @@ def _load(model: Model, batch: int) -> tuple[llama_cpp.llama_model_p, llama_cpp.
     loading.use_extra_bufts = platform.machine() != "x86_64"
     running = llama_cpp.llama_context_default_params()
     running.n_ctx, running.n_batch, running.n_ubatch = model.pin.settings.context, batch, batch
+    running.n_threads = running.n_threads_batch = model_threads()
     running.swa_full = True  # so that a sliding window can be rewound
     # Flash attention's logits depend on the number of threads.
     running.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED

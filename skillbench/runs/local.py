@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from skillbench.activity import activity
 from skillbench.agents.base import TIMED_OUT
 from skillbench.agents.edit import fix_bits
-from skillbench.cpus import taking_a_core, usable_cpus
+from skillbench.cpus import usable_cpus
 from skillbench.errors import TrialError
 from skillbench.executor import Executor, in_threads
 from skillbench.oracles.base import Verdict
@@ -234,8 +234,7 @@ def local_executor(run: Run, arms: Sequence[Arm]) -> Iterator[LocalExecutor]:
 
 
 def _call(step: Step) -> None:
-    with taking_a_core():
-        step()
+    step()
 
 
 def _can_grade_meanwhile(run: Run, arms: Sequence[Arm]) -> bool:
