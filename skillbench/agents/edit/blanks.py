@@ -101,7 +101,7 @@ def _end(place: Place, is_one_line: bool, written: str) -> int | None:
 
 
 def _left_open(path: str, code: Sequence[str]) -> int:
-    """How many brackets and indented blocks these lines leave open, and a last backslash."""
+    """The brackets left open, plus one for starting a block and one for ending in a backslash."""
     comment = r"\s#.*" if is_python(path) else r"\s//.*"
     bare = re.sub(comment, "", _STRING.sub('""', "\n".join(code))).rstrip()
     brackets = sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))

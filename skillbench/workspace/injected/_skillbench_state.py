@@ -136,7 +136,8 @@ class State:
         self._roots, self._batches, self._compiled, self._watched = own + others, [], [], 0
         self._seen = {id(each): each for each in [sys.modules, *_namespaces(), *self._roots]}
         self._watch(own + self._found_from(own))
-        self._watch(others + self._found_from(others), with_compiled=False)  # their machinery
+        # Other packages hold compiled functions and parsers, which often can't be pickled.
+        self._watch(others + self._found_from(others), with_compiled=False)
 
     def _watch(self, objects: "list[Any]", with_compiled: bool = True) -> None:
         if with_compiled:
