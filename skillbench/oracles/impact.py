@@ -40,8 +40,14 @@ def changed_parts(true: Tree, edited: Tree, layout: Layout) -> list[Part] | None
             ours, theirs = _outline(old.read()), _outline(new.read())
             if not (ours and theirs) or ours.rest != theirs.rest:
                 return None
-            pairs = zip(ours.bodies, theirs.bodies, strict=True)
+            pairs = list(zip(ours.bodies, theirs.bodies, strict=True))
             parts += ((path, body.lines) for body, other in pairs if body.differs_from(other))
+            has_moved = ours.numbers != theirs.numbers or any(
+                body.numbers != other.numbers and not body.differs_from(other)
+                for body, other in pairs
+            )
+            if has_moved and _mentions_line_numbers(true, path, layout):
+                return None
         elif layout.role(path) is not Role.DOCS:
             return None
     return parts
@@ -125,9 +131,18 @@ def unaffected_packages(true: Tree, edited: Tree, folder: str) -> set[str]:
     return texts.keys() - affected
 
 
+def _mentions_line_numbers(tree: Tree, path: str, layout: Layout) -> bool:
+    """Whether a test might notice that code in `path` has moved, as one of a traceback would."""
+    name = re.escape(posixpath.basename(path).encode())
+    mention = re.compile(rb"lineno|%b\W+(line )?\d" % name)
+    files = (p for p in tree if p.endswith(".py") or layout.role(p) in (Role.TEST, Role.RUNNER))
+    return any(mention.search(tree[file].read()) for file in files)
+
+
 @dataclass(frozen=True)
 class _Body:
     lines: range  # of the whole function, counted from 1
+    numbers: list[int]  # the line of each node
     text: bytes  # of those lines
     code: ast.Module
 
@@ -142,6 +157,7 @@ class _Body:
 class _Outline:
     bodies: list[_Body]  # of a module's functions
     rest: str
+    numbers: list[int]  # the line of each node in the rest
 
 
 @lru_cache(maxsize=8)
@@ -151,13 +167,17 @@ def _outline(source: bytes) -> _Outline | None:
         for function in list(_outermost_functions(module)):
             own = outline.lines_of(function)
             text, code = b"".join(lines[own.start : own.stop]), ast.Module(function.body, [])
-            bodies.append(_Body(range(own.start + 1, own.stop + 1), text, code))
+            bodies.append(_Body(range(own.start + 1, own.stop + 1), _numbers(code), text, code))
             # These two can be seen without running the body.
             seen = ast.get_docstring(function, clean=False), b"yield" in text and _yields(function)
             function.body = [ast.Expr(ast.Constant(repr(seen)))]
-        return _Outline(bodies, f"{_CODING.findall(source)} {ast.dump(module)}")
+        return _Outline(bodies, f"{_CODING.findall(source)} {ast.dump(module)}", _numbers(module))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _numbers(code: ast.AST) -> list[int]:
+    return [getattr(node, "lineno", 0) for node in ast.walk(code)]
 
 
 def _outermost_functions(parent: ast.AST) -> Iterator[outline.Function]:

@@ -15,7 +15,7 @@ from skillbench.workspace.testbed import Testbed
 from helpers import tree_of
 
 NAMES = "plain at_import in_fixture in_shared memoised in_global in_file in_variable in_thread"
-NAMES += " untraced never in_database in_folder moves renames in_array counts"
+NAMES += " untraced never in_database in_folder moves renames in_array counts in_package draws"
 APP = "".join(f"def {name}():\n    return '{name}'\n" for name in NAMES.split())
 APP += '''
 import functools, array
@@ -34,7 +34,8 @@ def generator():
     yield 'generator'
 '''
 TESTS = """
-    import inspect, os, pathlib, pkgutil, sqlite3, subprocess, sys, threading, pytest, app, other
+    import inspect, os, pathlib, pkgutil, random, sqlite3, subprocess, sys, threading
+    import pytest, app, other
 
     @pytest.fixture(scope="module")
     def shared(): return [app.in_fixture()]
@@ -79,6 +80,10 @@ TESTS = """
     def test_renames(): app.LAST[app.renames()] = app.LAST.pop("a")
     def test_sets_number(): app.ARRAY[0] = len(app.in_array())
     def test_counts(): app.counts(), next(app.NUMBERS)
+    def test_sets_package():
+        from pygments import lexers
+        lexers.LEXERS[app.in_package()] = ()
+    def test_draws(): app.draws(), random.random()
     def test_last(): pass
 """
 FILES = {"app.py": APP, "other.py": "def f():\n    return 1\n", "test_a.py": TESTS}
@@ -96,7 +101,7 @@ def open_testbed(calc):
 def coverage(mined_calc):
     testbed = open_testbed(mined_calc)
     found = coverage_of(testbed, tree_of(FILES))
-    assert (len(found.report.passed), found.report.failed) == (27, {})
+    assert (len(found.report.passed), found.report.failed) == (29, {})
     assert coverage_of(testbed, tree_of(FILES)) is found
     again = open_testbed(mined_calc)
     assert coverage_of(again, tree_of(FILES)) == found  # from the disk, down to its times
@@ -128,6 +133,8 @@ def left_out(coverage, old, new, path="app.py"):
         ("renames", "test_last"),
         ("in_array", "test_last"),
         ("counts", "test_last"),
+        ("in_package", "test_last"),
+        ("draws", "test_last"),
         ("in_file", "test_last"),
         ("in_variable", "test_last"),
     ],
@@ -179,6 +186,29 @@ def test_doctests_and_tests_that_read_the_source_are_kept(coverage):
 )
 def test_any_other_edit_faces_the_whole_suite(coverage, old, new):
     assert left_out(coverage, old, new) == set()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("test", "can_notice"),
+    [
+        ("assert warning.lineno == 5", True),
+        ("""assert 'app.py", line 5' in traceback""", True),
+        ("assert 'app.py:5' in log", True),
+        ("assert 'other.py:5' in log", False),
+    ],
+)
+def test_code_that_moves_faces_the_whole_suite_if_a_test_could_notice(test, can_notice):
+    app = "def f():\n    return 1\ndef g():\n    warn()\n"
+    true = tree_of({"app.py": app, "tests/test_a.py": test})
+
+    def is_whole(old, new):
+        edited = true | tree_of({"app.py": app.replace(old, new)})
+        return impact.changed_parts(true, edited, Layout(true)) is None
+
+    assert is_whole("return 1", "x = 1\n    return x") is can_notice
+    assert is_whole("warn()", "# a comment\n    warn()") is can_notice
+    assert not is_whole("return 1", "return 0 + 1")
 
 
 @pytest.mark.quick

@@ -34,6 +34,7 @@ _IMMUTABLE = {tuple, frozenset, BuiltinFunctionType, GetSetDescriptorType, weakr
 # Modules whose compiled types never change, or hold only what the garbage collector lists.
 _PLAIN_MODULES = {"builtins", "collections", "functools", "operator", "re", "types", "typing"}
 _PLAIN_MODULES |= {"weakref", "_contextvars", "_thread", "_struct", "_json", "datetime", "decimal"}
+_RUNNER = ("pytest.", "_pytest.", "_skillbench", "pluggy.", "__main__.")
 _HEAP_TYPE, _SEALED_TYPE = 1 << 9, 1 << 8 | 1 << 7  # bits of a type's `__flags__`
 _SEPARATOR = (object(),)
 _BUILTINS = vars(sys.modules["builtins"])
@@ -81,10 +82,7 @@ class _Batch:
 
 
 class State:
-    """All that the project's modules hold, the process's settings, and files.
-
-    Of a package that those modules import, it covers the data in its globals.
-    """
+    """All that the project and the packages beside it hold, the process's settings, and files."""
 
     def __init__(self, tree: str) -> None:
         self._tree, self._work = tree, 0
@@ -123,37 +121,40 @@ class State:
         self._work += sum(len(batch.held) for batch in self._batches) + SLOW_WORK * len(changed)
         earlier, self._outermost = self._outermost, [*sys.modules.values(), *_in_context()]
         if has_changed or not _same(earlier, self._outermost):
-            own, others, standard = self._find_roots()
+            roots, standard = self._find_roots()
             self._standard = _Batch(standard)
-            if not _same(own + others, self._roots):
-                self._start_from(own, others)
+            if not _same(roots, self._roots):
+                self._start_from(roots)
                 return True
             self._seen.update((id(names), names) for names in _namespaces())
             self._watch(self._found_from(changed))
         return has_changed
 
-    def _start_from(self, own: "list[Any]", others: "list[Any]") -> None:
-        self._roots, self._batches, self._compiled, self._watched = own + others, [], [], 0
-        self._seen = {id(each): each for each in [sys.modules, *_namespaces(), *self._roots]}
-        self._watch(own + self._found_from(own))
-        # Other packages hold compiled functions and parsers, which often can't be pickled.
-        self._watch(others + self._found_from(others), with_compiled=False)
+    def _start_from(self, roots: "list[Any]") -> None:
+        self._roots, self._batches, self._compiled, self._watched = roots, [], [], 0
+        self._seen = {id(each): each for each in [sys.modules, *_namespaces(), *roots]}
+        self._watch(roots + self._found_from(roots))
 
-    def _watch(self, objects: "list[Any]", with_compiled: bool = True) -> None:
-        if with_compiled:
-            self._compiled += (each for each in objects if _hides_data(type(each)))
+    def _watch(self, objects: "list[Any]") -> None:
+        # What can be called is code, such as a compiled function or parser, and not data.
+        self._compiled += (x for x in objects if _hides_data(type(x)) and not callable(x))
         objects = [each for each in objects if type(each) not in _IMMUTABLE]
         self._batches += (_Batch(objects[at : at + BATCH]) for at in range(0, len(objects), BATCH))
         self._watched += len(objects)
 
-    def _find_roots(self) -> "tuple[list[Any], list[Any], list[Any]]":
-        """The project's globals, and those of the packages and standard modules that it imports."""
+    def _find_roots(self) -> "tuple[list[Any], list[Any]]":
+        """Where the search starts, and the globals of the project's standard imports."""
         own = [names for names in _namespaces() if _file(names).startswith(self._tree)]
         modules = (x for names in own for x in list(names.values()) if type(x) is ModuleType)
-        imported = list({id(module): vars(module) for module in modules}.values())
+        imported = {id(module): vars(module) for module in modules}.values()
         standard = [names for names in imported if is_standard(_file(names) or _STDLIB)]
-        others = [names for names in imported if not is_standard(_file(names) or _STDLIB)]
-        return [*own, *_in_context()], others, standard
+        installed = [
+            names
+            for names in _namespaces()
+            if not (is_standard(_file(names) or _STDLIB) or _file(names).startswith(self._tree))
+            and not f"{names.get('__name__')}.".startswith(_RUNNER)
+        ]
+        return [*own, *installed, *_in_context()], standard
 
     def _found_from(self, starts: "list[Any]") -> "list[Any]":
         """All the objects that these lead to, and that were not seen before."""
@@ -246,6 +247,8 @@ def _settings() -> "list[Any]":
     if "logging" in sys.modules:
         root = sys.modules["logging"].root
         found += [root.level, root.manager.disable, len(root.handlers)]
+    if "random" in sys.modules:
+        found.append(sys.modules["random"].getstate())
     if "decimal" in sys.modules:
         context = sys.modules["decimal"].getcontext()
         found += [context.prec, context.rounding, dict(context.traps)]
