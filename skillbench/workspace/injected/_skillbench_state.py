@@ -136,8 +136,7 @@ class State:
         self._watch(roots + self._found_from(roots))
 
     def _watch(self, objects: "list[Any]") -> None:
-        # What can be called is code, such as a compiled function or parser, and not data.
-        self._compiled += (x for x in objects if _hides_data(type(x)) and not callable(x))
+        self._compiled += (x for x in objects if _hides_data(type(x)) and not _is_code(x))
         objects = [each for each in objects if type(each) not in _IMMUTABLE]
         self._batches += (_Batch(objects[at : at + BATCH]) for at in range(0, len(objects), BATCH))
         self._watched += len(objects)
@@ -211,6 +210,11 @@ def _hides_data(kind: Any) -> bool:
     if base.__module__ == "_io":  # the others stand for files, which are watched apart
         return base in (io.BytesIO, io.StringIO)
     return base is bytearray or hasattr(base, "__next__") or base.__module__ not in _PLAIN_MODULES
+
+
+def _is_code(value: object) -> bool:
+    """As a compiled function or parser is. An SQLite connection can be called too, but closes."""
+    return callable(value) and not hasattr(type(value), "close")
 
 
 def _is_compiled(kind: Any) -> bool:
