@@ -70,6 +70,7 @@ class Blank:
     end: Callable[[str], int | None]
     max_characters: int
     is_refused: Callable[[str], bool] = lambda text: False  # then the model has to write another
+    is_remark: Callable[[str], bool] = lambda text: False  # whether its next word can't change that
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ class ReplyTree:
         self._context, self._settings, self._prompt_length = context, settings, context.length
         is_recurrent = context.rewinds == "by checkpoint"
         self._checkpoint = context.snapshot(partial=True) if is_recurrent else None
+        self.can_return = context.rewinds != "never"
         self.root = Branch((), Candidates.of(context.logits(-1), settings), seconds)
         self._held: Path = ()  # what the context has after the prompt
 

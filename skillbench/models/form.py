@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import itemgetter
+from os.path import commonprefix
 from typing import NamedTuple
 
 from skillbench.models.chat import Blank, Stop
@@ -52,11 +53,12 @@ class Form:
             self.reply += text
             self.texts.append(text)
             if number < len(self._blanks):
-                # The model has not read its last token, only a part of which may belong.
-                unread = text[len(last.written.decode(errors="replace")) :]
                 line_end = "" if text.endswith("\n") else "\n"
                 self.reply += line_end
-                given = self._vocabulary.plain(unread + line_end + self._blanks[number].before)
+                # The model has read all but its last token, which may be more or less than `text`.
+                whole = text + line_end + self._blanks[number].before
+                read = commonprefix([last.written.decode(errors="replace"), whole])  # noqa: RUF071
+                given = self._vocabulary.plain(whole[len(read) :])
                 branch = last.branch
         return "end"
 
@@ -74,7 +76,8 @@ class Form:
             timer.check()
             if token is None:
                 token = point.branch.candidates.draw(seed, point.position)
-                others.append((*point.branch.candidates.runner_up(seed, point.position), point))
+                if tree.can_return and not blank.is_remark(point.written.decode(errors="replace")):
+                    others.append((*point.branch.candidates.runner_up(seed, point.position), point))
             has_ended = self._vocabulary.is_end(token)
             written = point.written + (b"" if has_ended else self._vocabulary.piece(token))
             text = written.decode(errors="replace")

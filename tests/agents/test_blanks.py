@@ -76,8 +76,11 @@ def test_a_whole_reply_that_completes_the_hunks_makes_the_true_fix(old, new):
         ("a\nz\n", "a\nb\nz\n", "a\nc\n```", "a\nc\nz\n"),
         ("a\n", "a\n\n\ndef b(): ...\n", "def c(): ...```", "a\n\n\ndef c(): ...\n"),
         ("a\n", "b\n", "a\n```", None),
+        ("if a:\n  z\n", "if a:\n  b\n  z\n", " if a:\n    c\n```", "if a:\n  c\n  z\n"),
+        ("if a:\n\tb\n", "if a:\n\tc\n", "    d\n", "if a:\n\td\n"),
+        ('a\n\nclass B:\n  """B."""\n', "b\n", "c\n", "c\n"),
     ],
-    ids=["more lines", "with the line below", "with the line above", "blank lines", "a copy"],
+    ids=["more", "line below", "line above", "blanks", "copy", "header", "tab", "lost docstring"],
 )
 def test_what_is_written_becomes_the_edit(before, after, written, result):
     assert edited(before, after, written) == result
@@ -100,8 +103,11 @@ def test_a_docstring_inside_a_place_is_kept():
 
 def test_a_copy_is_refused_unless_another_place_could_hold_the_fix():
     (only,) = blanks(places_of("a = 1\nz\n", "a = 2\nz\n"))
-    texts = ["a = 1\n", "a  = 1 \n\n", "a = 1\nz\n", "a = 3\n"]
-    assert [only.is_refused(text) for text in texts] == [True, True, True, False]
+    copies = ["a = 1\n", "a  = 1 \n\n", "a = 1\nz\n", "# Why.\na = 1  # so\n", "assert b\na = 1\n"]
+    assert all(map(only.is_refused, copies))
+    assert not any(map(only.is_refused, ["a = 3\n", "b = 2\na = 1\n"]))
+    (spaces,) = blanks(places_of("a = 'b  c'\n", "a = 'b c'\n"))
+    assert not spaces.is_refused("a = 'b c'\n")
     first, _ = blanks(places_of("a\nk\nl\nm\nb\n", "c\nk\nl\nm\nd\n"))
     assert not first.is_refused("a\n")
 
@@ -109,12 +115,13 @@ def test_a_copy_is_refused_unless_another_place_could_hold_the_fix():
 @pytest.mark.parametrize(
     ("true", "line"),
     [
-        ("b = 1", "c = 1\n"),
-        ("b = 1", "# Why.\n\nc = '('  # (see:\n"),
+        ("b = 1", "b = 2\n"),
+        ("b = 1", "# Why.\n\nb = '('  # (see:\n"),
+        ("return b", "import c\nassert c\nd = c.e\nreturn d\n"),
         ("b = 1", "c = f(\n    1,\n)\n"),
-        ("b = 1", "c = '" + "\\d" * 60 + "\n"),
+        ("b = 1", "b = '" + "\\d" * 60 + "\n"),
         ("if b:", "if c:\n"),
-        ("b = f(", "c = g(\n"),
+        ("b = f(", "b = g(\n"),
     ],
 )
 def test_where_one_line_is_asked_for_the_blank_ends_with_it(true, line):
@@ -133,3 +140,25 @@ def test_a_block_that_is_written_for_one_line_may_have_several():
 def test_a_bracket_in_a_comment_opens_nothing():
     (blank,) = blanks([replace(place, path="a.js") for place in places_of("a\nz\n", "b\nz\n")])
     assert blank.end("c; // (see\n") == len("c; // (see\n")
+
+
+def test_a_further_try_changes_code_and_not_a_comment():
+    (blank,) = blanks(places_of("a\n", "b\n"))
+    texts = ["", "# Wh", "# Why.\n", "a = '#", "a = '#'", "a  #"]
+    assert [text for text in texts if blank.is_remark(text)] == ["# Wh", "a = '#", "a  #"]
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "places"),
+    [
+        ("a.rs", "let a = b\n    * old;\n", 2),
+        ("a.go", "//go:embed old.txt\n", 2),
+        ("a.py", 'A = """\n# old\n"""\n', 2),
+        ("a.js", "/*\n * it's old\n */\n", 1),
+        ("a.py", "# it's old\n", 1),
+    ],
+)
+def test_only_a_real_comment_gets_no_place(path, text, places):
+    before = text + "k\nl\nm\nn\nold\n"
+    trees = (tree_of({path: side}) for side in (before, before.replace("old", "new")))
+    assert len(changed_files(*trees, [path])[0].places) == places

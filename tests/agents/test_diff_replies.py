@@ -250,6 +250,11 @@ def test_new_lines_go_to_the_place_that_the_prompt_marks(reply):
     assert answered(STEPS, FIXED, reply) == (FIXED, [])
 
 
+def test_new_lines_go_where_the_prompt_says_that_code_is_missing():
+    dropped = FIXED.replace("    a -= 1\n", "")
+    assert answered(dropped, FIXED, "```python\na -= 1\n```") == (FIXED, [])
+
+
 def test_new_code_that_has_no_place_is_reported():
     stray, example = "if b is None:\n    return 0\n", "b = f(1)\nprint(b)\n"
     reply = block("    a += 1", "    a -= 1") + f"```\n{stray}```\n```\n{example}```"

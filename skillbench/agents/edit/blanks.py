@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from miners.tree import FILE, Blob, Changes, Tree
-from skillbench.agents.document import Document
+from skillbench.agents.document import Document, indent_of, reindent
 from skillbench.agents.edit.docstrings import restore_docstrings
-from skillbench.agents.edit.places import Place, block_language, is_comment, is_python
+from skillbench.agents.edit.places import STRING, Place, block_language, is_python, without_comments
 from skillbench.models.chat import Blank
 from skillbench.text import fence_for, fenced
 
@@ -26,7 +26,9 @@ PROMPTS = (WRONG_LINE, WRONG_LINES, MISSING, MISSING_AT_TOP, ASK)
 # that goes on for longer is rambling, and at a few tokens a second that would use up the budget.
 ROOM_FACTOR, ROOM_EXTRA = 3, 300
 
-_STRING = re.compile(r"""(["'])(?:\\.|(?!\1|\\).)*\1""")
+_ASSERTION = re.compile(r"\s*(debug_)?assert\b")
+# The start of a statement that only leads up to another: an assertion, an import or a variable.
+_LEAD_IN = re.compile(r"\s*(assert\b|import\b|from\b|(?:const |let |var )?\w+ ?:?=(?!=))")
 
 
 def where(places: Sequence[Place]) -> str:
@@ -68,6 +70,7 @@ def blanks(places: Sequence[Place]) -> list[Blank]:
             end=partial(_end, place, _is_one_line(places)),
             max_characters=ROOM_FACTOR * len("\n".join(place.new)) + ROOM_EXTRA,
             is_refused=partial(_is_no_edit, places),
+            is_remark=partial(_ends_in_comment, place),
         )
         for place, opening in zip(places, openings(places), strict=True)
     ]
@@ -95,26 +98,42 @@ def _end(place: Place, is_one_line: bool, written: str) -> int | None:
         return len(done)
     if not is_one_line:
         return None
-    code = [line for line in _new_lines(place, done) if not is_comment(place.path, line)]
+    code = without_comments(place.path, _new_lines(place, done))
+    has_line = any(line.strip() and not _leads_in(place, line) for line in code)
     is_whole = _left_open(place.path, code) <= _left_open(place.path, place.new)
-    return len(done) if code and is_whole else None
+    return len(done) if has_line and is_whole else None
 
 
-def _left_open(path: str, code: Sequence[str]) -> int:
+def _leads_in(place: Place, line: str) -> bool:
+    """Whether the line that was asked for may be yet to come, as a skill may have it."""
+    found = _LEAD_IN.match(line)
+    return bool(found and found[1] not in place.new[0])
+
+
+def _left_open(path: str, lines: Sequence[str]) -> int:
     """The brackets left open, plus one for starting a block and one for ending in a backslash."""
-    comment = r"\s#.*" if is_python(path) else r"\s//.*"
-    bare = re.sub(comment, "", _STRING.sub('""', "\n".join(code))).rstrip()
+    bare = STRING.sub('""', "\n".join(without_comments(path, lines))).rstrip()
     brackets = sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))
     blocks = is_python(path) and re.search(r"(?m):\s*$", bare) is not None
     return brackets + blocks + bare.endswith("\\")
 
 
 def _is_no_edit(places: Sequence[Place], written: str) -> bool:
-    """With several places, a right edit may leave one as it is."""
+    """Whether it can't pass. With several places, a right edit may leave one as it is.
+
+    Comments and assertions don't count, or a skill that asks for them would lose its further tries.
+    """
     first, *others = places
-    return (
-        not others and " ".join(_new_lines(first, written)).split() == " ".join(first.old).split()
-    )
+
+    def words(lines: Sequence[str]) -> list[str]:
+        code = (line for line in without_comments(first.path, lines) if not _ASSERTION.match(line))
+        return " ".join(code).split()
+
+    return not others and words(_new_lines(first, written)) == words(first.old) != words(first.new)
+
+
+def _ends_in_comment(place: Place, written: str) -> bool:
+    return not without_comments(place.path, [written + "x"])[-1].endswith("x")
 
 
 def _is_below(place: Place, line: str) -> bool:
@@ -133,7 +152,18 @@ def _new_lines(place: Place, written: str) -> list[str]:
     has_copy, needs_copy = (
         [line.strip() for line in side[: len(above)]] == above for side in (lines, place.new)
     )
-    return lines[len(above) :] if has_copy and not needs_copy else lines
+    if above and has_copy and not needs_copy:
+        return _aligned(place, lines[len(above) :])
+    return _aligned(place, lines) if len(place.new) == 1 else lines
+
+
+def _aligned(place: Place, lines: list[str]) -> list[str]:
+    """With the first code at the indent that the model was given for it."""
+    theirs, true = (
+        indent_of(next(filter(str.strip, without_comments(place.path, side)), ""))
+        for side in (lines, place.new)
+    )
+    return [reindent(line, theirs, true) for line in lines]
 
 
 def changes_from(texts: Sequence[str], places: Sequence[Place], tree: Tree) -> Changes:

@@ -203,16 +203,24 @@ def as_replacement(
 def as_answer(
     block: CodeBlock, asked: Sequence[Place], documents: Mapping[str, Document]
 ) -> Replacement | None:
-    """`block` as the new lines for a place that the prompt marks, if it resembles the old ones."""
+    """`block` as the new lines for a place that the prompt marks.
+
+    It must resemble the old ones, unless the only place is one where code is missing.
+    """
     options = []
-    for place in (p for p in asked if p.old and p.path in documents):
+    for place in (p for p in asked if p.path in documents):
         lines, new = documents[place.path].lines, block.text.strip("\n").split("\n")
         # It may repeat some lines on either side.
         new = new[_overlap(lines[: place.span.start], new) :]
         new = new[: len(new) - _overlap(new, lines[place.span.stop :])]
         signs = (_ELISION, _EXAMPLE, _DEFINITION)  # of code that is meant for something else
-        if new and not any(_has(sign, new) and not _has(sign, place.old) for sign in signs):
+        if not new or any(_has(sign, new) and not _has(sign, place.old) for sign in signs):
+            continue
+        if place.old:
             options.append(Replacement(place.path, place.old, _in_line_with(place.old, new)))
+        elif place.above and len(asked) == 1:
+            added = _in_line_with([*filter(str.strip, place.new), ""], new)
+            return Replacement(place.path, place.above, [*place.above, *added])
     best = max(options, key=lambda edit: _resemblance(edit.old, edit.new), default=None)
     return best if best and _resemblance(best.old, best.new) >= 0.5 else None
 

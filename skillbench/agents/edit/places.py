@@ -12,8 +12,12 @@ from skillbench.diffs import opcodes
 
 MAX_GAP = 2  # unchanged lines between two changes that make one place
 
-_PYTHON_COMMENT = re.compile(r"\s*(#.*)?")
-_OTHER_COMMENT = re.compile(r"\s*(//.*|/\*.*|\*( .*|/)?)?")
+STRING = re.compile(r"""(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
+# Each matches a comment, or else in its first group a string, which may seem to hold one.
+_PYTHON_COMMENT = re.compile(rf"""((\"{{3}}|'{{3}})[\s\S]*?(?:\2|\Z)|{STRING.pattern})|#.*""")
+_OTHER_COMMENT = re.compile(
+    rf"(`[^`]*`|{STRING.pattern})|(?<!\\)//(?!go:| ?@ts-).*|/\*[\s\S]*?(?:\*/|\Z)"
+)
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,14 @@ def _changed(path: str, old: Document, new: Document, only_code: bool) -> Change
     )
     numbers = [number for number in range(len(old.lines)) if number not in hidden]
     shown = [old.lines[number] for number in numbers]
-    fixed = [line for number, line in enumerate(new.lines) if number not in new_hidden]
+    new_numbers = [number for number in range(len(new.lines)) if number not in new_hidden]
+    fixed = [new.lines[number] for number in new_numbers]
     places, floor = [], 0  # a place's lines above must not reach into the place before it
     for start, stop, first, last in _hunks(path, shown, fixed, only_code):
         at = numbers[start] if start < len(numbers) else len(old.lines)
         span = range(at, numbers[stop - 1] + 1 if stop > start else at)
+        while span and span.stop in hidden and new_numbers[last - 1] + 1 not in new_hidden:
+            span = range(at, span.stop + 1)  # a docstring goes with its definition
         worded = (n for n in range(floor, start) if re.search(r"\w", shown[n]))
         top, floor = max(worded, default=min(floor, start)), stop
         below = next((line for line in islice(shown, stop, None) if line.strip()), None)
@@ -76,9 +83,10 @@ def _hunks(
 ) -> Iterator[tuple[int, int, int, int]]:
     """The start and stop of each place, in `old` and in `new`."""
     hunks: list[tuple[int, int, int, int]] = []
+    old_code, new_code = without_comments(path, old), without_comments(path, new)
     for tag, start, stop, first, last in opcodes(old, new, autojunk=False):
-        lines = [*old[start:stop], *new[first:last]]
-        if tag == "equal" or (only_code and all(is_comment(path, line) for line in lines)):
+        has_code = any(map(str.strip, [*old_code[start:stop], *new_code[first:last]]))
+        if tag == "equal" or (only_code and not has_code):
             continue
         if hunks and start - hunks[-1][1] <= MAX_GAP:
             start, _, first, _ = hunks.pop()
@@ -93,9 +101,11 @@ def _hunks(
             yield start, stop + 1, first, last + 1
 
 
-def is_comment(path: str, line: str) -> bool:
-    """A blank line counts too."""
-    return bool((_PYTHON_COMMENT if is_python(path) else _OTHER_COMMENT).fullmatch(line))
+def without_comments(path: str, lines: Sequence[str]) -> list[str]:
+    """Line for line. A directive such as `//go:embed` is code."""
+    comment = _PYTHON_COMMENT if is_python(path) else _OTHER_COMMENT
+    text = comment.sub(lambda found: found[1] or "\n" * found[0].count("\n"), "\n".join(lines))
+    return text.split("\n")
 
 
 def is_python(path: str) -> bool:
