@@ -91,6 +91,7 @@ def score(
     options = earlier.options if earlier else Options(suite=str(Path(root, SUITE).resolve()))
     accepted = read_versioned(Path(baseline), is_json=True) if baseline else {}
     from_baseline = {name: accepted.get(name) for name in ("repeats", "variants")}
+    given["settings"] = options.settings | given["settings"]
     options = options.overriding(from_baseline, "score").overriding(given, "score")
     if options.fix_bits_only:  # nothing is sampled, so a repeat could only be a copy
         options = options.model_copy(update={"repeats": 1, "kinds": options.kinds or ["fix"]})
@@ -159,7 +160,7 @@ def rerun(
     return again
 
 
-def _as_options(arguments: Mapping[str, Any]) -> dict[str, object]:
+def _as_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `score`'s arguments that `Options` holds, in the form that it holds them.
 
     Paths are made absolute, so that the run can be resumed from any folder.

@@ -23,7 +23,7 @@ class Budget:
         self.seconds = math.inf if seconds is None else seconds
         self._clock = clock
         self._started = self._last_finished = clock()
-        self._first: dict[str, float] = {}  # the time of the task that had to load the model
+        self._first: dict[str, float] = {}  # each sort's first task, which has one-off costs
         self._later = defaultdict[str, list[float]](list)
 
     @property
@@ -37,7 +37,7 @@ class Budget:
     def finish(self, sort: str, took_time: bool = True) -> None:
         """A task has ended. One from the cache says nothing of how long the next takes."""
         now = self._clock()
-        if took_time and self._first:
+        if took_time and sort in self._first:
             self._later[sort].append(now - self._last_finished)
         elif took_time:
             self._first[sort] = now - self._last_finished
@@ -59,5 +59,8 @@ class Budget:
         return Forecast(tasks, seconds)
 
     def _expected(self, sort: str) -> float | None:
-        times = self._later.get(sort)
-        return fmean(times) if times else self._first.get(sort)
+        if times := self._later.get(sort):
+            return fmean(times)
+        # The first mutant may have had to run the whole suite. The others take less than any task.
+        is_quickest = sort == "mutant" and sort in self._first
+        return min(self._first.values()) if is_quickest else self._first.get(sort)

@@ -14,7 +14,7 @@ from skillbench.tasks.suite import Task
 FIRST_COMMITS = 1  # that any model gets to try. Each takes as long as four mutants
 EARNED = 3  # further commits, for one that every trial passed: so passing a third keeps them coming
 MAX_SAVED = 4  # and half of the commits passed, so that a few easy ones can't pay for many failures
-TOO_EASY = 0.75  # a model that passes more of the mutants than this earns commits with the excess
+EASY = 0.5  # a model that passes more of the mutants than this earns commits with half the excess
 
 Sort = Literal["written", "commit", "mutant"]
 PassRate = Callable[[Task], float | None]  # None until all of the task's trials are graded
@@ -40,7 +40,7 @@ class _Credit(NamedTuple):
         for task in tasks:
             rate = pass_rate(task) or 0
             if sort_of(task) == "mutant":
-                from_mutants += rate - TOO_EASY
+                from_mutants += (rate - EASY) / 2
             else:
                 passed += rate
                 from_commits = min(from_commits - 1 + EARNED * rate, MAX_SAVED + passed / 2)

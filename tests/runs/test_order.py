@@ -35,6 +35,7 @@ def commits_among_first_60(commit_rates, mutant_rate):
         pytest.param([1] * 5, 0.4, 11, id="only the small ones"),
         pytest.param([0, 1] * 15, 0.9, 30, id="a strong model"),
         pytest.param([0, 0, *[1] * 28], 1, 30, id="after a bad start"),
+        pytest.param([0, *[1, 0] * 15], 0.7, 30, id="a middling model after a bad start"),
     ],
 )
 def test_commits_run_while_some_pass(commit_rates, mutant_rate, commits):
@@ -82,6 +83,15 @@ def test_the_forecast_times_each_sort_and_not_the_loading_or_the_cache():
     assert budget.forecast(["commit", *["mutant"] * 99]) == Forecast(14, 340)
     now[0] = 570
     assert (budget.has_room(["commit"]), budget.has_room(["mutant"])) == (False, True)
+
+
+@pytest.mark.quick
+def test_a_slow_first_mutant_does_not_end_the_run():
+    now = [0]
+    budget = Budget(1800, lambda: now[0])
+    for now[0], sort in [(150, "commit"), (1000, "mutant")]:
+        budget.finish(sort)
+    assert budget.has_room(["mutant"])
 
 
 def test_a_run_turns_to_mutants_and_resumes_in_the_same_order(calc):

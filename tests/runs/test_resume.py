@@ -31,6 +31,17 @@ def test_a_run_with_fewer_columns_gains_the_others(unfinished, tmp_path):
     assert column(rows(unfinished), "repeat", "answered_by") == [("1", ""), ("2", "coder")]
 
 
+def test_a_setting_that_is_given_again_keeps_the_others(tmp_path):
+    task(tmp_path)
+    with scripted() as model:
+        model.replies = [says(json.dumps(FINISH))]
+        given = {"root": tmp_path, "models": [model.model], "max_tokens": 99}
+        path = skillbench.score(**given, temperature=0.5, repeats=2)
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
+        skillbench.score(**given, resume=path)
+    assert column(rows(path), "temperature") == [("0.5",)] * 2
+
+
 def test_rows_from_another_back_end_are_not_added_to(unfinished, tmp_path):
     on_a_cluster = unfinished.read_text().replace(",127.0.0.1,", ",cuda,")
     unfinished.write_text(on_a_cluster)
