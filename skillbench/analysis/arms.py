@@ -207,7 +207,7 @@ def _make_labels_unique(arms: list[ArmTrials]) -> None:
                 if arm.first("skill_in") in ("system", "user"):
                     arm.label += " (forced)"
     for clash in _clashes(arms):
-        files = [Path(arm.first("file")).stem for arm in clash]
+        files = [Path(arm.rows["file"].max()).stem for arm in clash]
         times = [file.partition("Z-")[0] for file in files]
         runs = [arm.first("run") for arm in clash]
         numbers = [str(number + 1) for number in range(len(clash))]
@@ -236,12 +236,14 @@ def match_arms(trials: pd.DataFrame, against: str | None) -> tuple[list[ArmTrial
     """All the arms, and the pairs to compare. A base is never picked by its place in the file.
 
     `against` is an arm, a model or a CSV. By default each skill meets the same set-up without it,
-    and its own older version. Failing those, the models of a run meet each other.
+    and its own older version. A model with no such pair meets the others of its run.
     """
     arms = group_arms(trials)
     if against is None:
         matches = [match for arm in arms if arm.has_skill for match in _default_matches(arm, arms)]
-        matches = [*matches, *_revision_matches(arms)] or list(_model_matches(arms))
+        matches += _revision_matches(arms)
+        paired = {arm.setup["model"] for arm, _ in matches}
+        matches += [m for m in _model_matches(arms) if not paired >= {a.setup["model"] for a in m}]
     else:
         arms, matches = _matches_against(against, arms, trials)
     return arms, [(arm.as_graded_with(base), base.as_graded_with(arm)) for arm, base in matches]

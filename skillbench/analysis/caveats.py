@@ -59,11 +59,21 @@ def caveats(
     yield from _on_grading(trials)
     yield from _on_suspect_passes(arms)
     yield from _on_disagreements(pairs)
-    if any("edit" in arm.setup["agent"].split("+") and arm.setup["skills"] for arm in arms):
-        yield Remark(
-            "The `edit` agent has no tools, so it can't show what a skill about process does, "
-            "such as planning, running tests or searching the code. `--agent tools` can."
-        )
+    yield from _on_process_skills(arms, pairs)
+
+
+def _on_process_skills(arms: list[ArmTrials], pairs: Sequence[Pair]) -> Iterator[str]:
+    """A warning where a verdict says that a skill does nothing, and otherwise a remark."""
+    skilled = {a.label for a in arms if "edit" in a.setup["agent"].split("+") and a.setup["skills"]}
+    note = (
+        "The `edit` agent has no tools, so it can't show what a skill about process does, "
+        "such as planning, running tests or searching the code. `--agent tools` can."
+    )
+    no_effect = ("costs more for no gain", "no difference")
+    if any(pair.verdict in no_effect and skilled & {pair.arm, pair.against} for pair in pairs):
+        yield note
+    elif skilled:
+        yield Remark(note)
 
 
 def _on_disagreements(pairs: Sequence[Pair]) -> Iterator[str]:

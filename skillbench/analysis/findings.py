@@ -65,7 +65,7 @@ def _ablations(comparison: Comparison) -> Iterator[Finding]:
     for name, skills in by_set.items():
         standings = "; ".join(f"{skill.skill} is {skill.summary}" for skill in skills)
         own = [pairs[name, skill.skill] for skill in skills]
-        yield Finding("ablation", f"In {name}, {standings}.", own)
+        yield Finding("ablation", f"In {name}, {standings}, on {_mixes(own)}.", own)
 
 
 def _shared_line(pairs: Sequence[Pair], total: int) -> str:
@@ -73,8 +73,7 @@ def _shared_line(pairs: Sequence[Pair], total: int) -> str:
     verdict, names = pairs[0].verdict, _names(pairs, total)
     if verdict == "no task in common":
         return f"No task in common: {names}."
-    mixes = {mix_text(pair.mix) for pair in pairs}
-    names += f", on {mixes.pop()}" if len(mixes) == 1 else ""
+    names += f", on {_mixes(pairs)}"
     if verdict == "no difference":
         most = math.ceil(max(abs(end or 0) for pair in pairs for end in (pair.low, pair.high)))
         return f"No difference above {count(most, 'point')}: {names}."
@@ -85,6 +84,12 @@ def _shared_line(pairs: Sequence[Pair], total: int) -> str:
     if needed := [pair.tasks_needed for pair in pairs if pair.tasks_needed]:
         line += f" The nearest to a verdict would take about {min(needed):,} tasks."
     return line
+
+
+def _mixes(pairs: Sequence[Pair]) -> str:
+    """The tasks that the pairs rest on."""
+    most = {sort: max(p.mix.get(sort, 0) for p in pairs) for pair in pairs for sort in pair.mix}
+    return mix_text(most) if all(pair.mix == most for pair in pairs) else f"up to {mix_text(most)}"
 
 
 def _names(pairs: Sequence[Pair | BitsPair], total: int) -> str:

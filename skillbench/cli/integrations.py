@@ -31,7 +31,7 @@ _to_folder = option("--out DIR", "The folder to write, with one for each task.",
 def export_swebench(**arguments: Any) -> None:
     """Write the suite's `fix` tasks as SWE-bench instances.
 
-    Tasks from `mine --miner revert` are left out, since no commit holds their starting files.
+    Mutants and tasks from `mine --miner revert` are left out: no commit holds their starting files.
     """
     click.echo(skillbench.export_swebench(**arguments))
 

@@ -108,7 +108,7 @@ model_settings = [
     *sampling,
     Heading("Advanced model settings"),
     _setting("--skill-in", "The message in which `edit` is given a skill.", "user", type=_ROLES),
-    _toggle("stop-early", "End the reply of `edit` once its edit is whole, or it loops.", "on"),
+    _toggle("stop-early", "Begin the reply of `edit`, and end it once its edit is whole.", "on"),
     _setting("--chunk-tokens N", "Read and reuse prompts in chunks of N tokens, 16 to 2048.", 64),
     _setting("--draft-tokens N", "For speed, guess up to N tokens ahead, 0 (off) to 31.", 31),
 ]

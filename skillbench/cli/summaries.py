@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from skillbench.commands.triggers import Triggers
 
 _PIPE_WIDTH = 1000  # so that nothing wraps in a log
-_OVERVIEW_WIDTH = 80
 _NOISIEST_TASKS = 10
 
 
@@ -50,7 +49,7 @@ def print_comparison(
         return
     verdicts = [finding.text for finding in findings(comparison)] + proxy_findings(comparison)
     _print_lines([*verdicts, ""])
-    _print_tables(overview(comparison), pipe_width=_OVERVIEW_WIDTH)
+    _print_tables(overview(comparison))
     _print_lines([*comparison.warnings, *comparison.advice, hint])
 
 
@@ -127,7 +126,7 @@ def print_triggers(triggers: "Triggers") -> None:
     click.echo(triggers.csv)
 
 
-def _print_tables(*tables: Table, pipe_width: int = _PIPE_WIDTH) -> None:
+def _print_tables(*tables: Table) -> None:
     for table in (table for table in tables if table.rows):
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for name in table.labels:
@@ -138,7 +137,7 @@ def _print_tables(*tables: Table, pipe_width: int = _PIPE_WIDTH) -> None:
             grid.add_row(_indented(row[0]), *(Text(one_line(cell, 1000)) for cell in row[1:]))
         if table.title:
             _console().print(Text(one_line(table.title), "bold"))
-        _console(pipe_width).print(grid)
+        _console().print(grid)
         _print_lines([table.footnote, ""] if table.footnote else [""])
 
 
@@ -153,8 +152,8 @@ def _print_lines(lines: Iterable[str]) -> None:
         _console().print(Text(one_line(line, 1000)))
 
 
-def _console(pipe_width: int = _PIPE_WIDTH) -> Console:
+def _console() -> Console:
     console = Console()
     if not console.is_terminal:
-        console.width = pipe_width
+        console.width = _PIPE_WIDTH
     return console

@@ -77,9 +77,26 @@ def test_pairs_that_cannot_be_told_apart_share_a_line(printed):
     assert "has no tools" in notes[-1]
 
 
-def test_long_names_keep_the_table_within_80_columns(printed):
+def test_a_pipe_keeps_a_long_name_whole(printed):
     _, table, _ = printed({"none": [0], "a" * 100: [50]})
-    assert max(map(len, table)) == 80
+    assert table[-1].split()[0] == "a" * 100
+
+
+def test_a_model_with_no_skill_to_compare_meets_the_other_model(printed):
+    columns = {
+        "model": lambda arm, *_: arm.partition("/")[0],
+        "skills": lambda arm, *_: arm.partition("/")[2].replace("none", ""),
+    }
+    scores = {"a/none": [0] * 12, "a/tdd": [0] * 12, "b/none": [100] * 12}
+    verdicts, *_ = printed(scores, **columns)
+    assert verdicts[0].startswith("b/none is better")
+
+
+def test_a_verdict_of_no_effect_says_what_edit_cannot_show(printed):
+    columns = {"agent": "edit", "skills": lambda arm, *_: arm.replace("none", "")}
+    (verdict,), _, notes = printed({"none": [0, 100] * 50, "tdd": [0, 100] * 50}, **columns)
+    assert "no difference" in verdict.lower()
+    assert "has no tools" in notes[0]
 
 
 def test_an_ablation_takes_a_few_lines(printed):

@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 # The chances of a false alarm from the suite's score, and from any task's. They add up to under 5%.
 ALPHA_SUITE, ALPHA_TASKS = 0.025, 0.02
 MAX_ERRORS = 0.1  # of the recorded tasks' trials: errors may hide failures, and so raise the bar
+MANY_MUTANTS = 60  # enough that a harmless edit is sure to raise some as it lowers others
 LARGE_FALL = 20  # points: past this, a fall that might be chance is still no pass
 SETTINGS = ("temperature", "context", "max_tokens", "thinking_tokens")
 COSTS = ("tokens", "seconds", "calls")
@@ -398,7 +399,7 @@ def _describe(record: ArmRecord) -> str:
     scores = {name: task.scores for name, task in record.tasks.items()}
     if not record.can_fail(scores, threshold=0):
         power = "No run like it could fail: it has too few passes, tasks or repeats for its noise."
-    elif any(task.is_mutant for task in record.tasks.values()):
+    elif sum(task.is_mutant for task in record.tasks.values()) >= MANY_MUTANTS:
         power = ""  # they show an edit's noise by themselves
     elif max(map(len, scores.values())) > 1:
         power = "It shows no noise, so any task's drop will fail." if record.is_exact else ""
