@@ -20,6 +20,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gguf
 import llama_cpp
@@ -94,6 +95,7 @@ def check_tokenizer(model: Model, theirs: Any, code: list[str]) -> None:
         print(f"a reply ends at: {' '.join(ends)}; the publisher's at {theirs.eos_token}")
 
 
+@mock.patch("transformers.utils.chat_template_utils.datetime", mock.Mock(now=lambda: FROZEN_DATE))
 def check_template(model: Model, theirs: Any, code: list[str]) -> None:
     rng, results = random.Random(0), Counter[bool]()
     for thinking, roles in product((False, True), CHATS):
@@ -107,7 +109,6 @@ def check_template(model: Model, theirs: Any, code: list[str]) -> None:
                     tokenize=False,
                     add_generation_prompt=True,
                     enable_thinking=thinking,
-                    strftime_now=FROZEN_DATE.strftime,
                 )
                 prompt, tokens = ours.prompt(chat), theirs.encode(text, add_special_tokens=False)
                 results[(prompt.text, prompt.tokens) == (text, tokens)] += 1

@@ -110,8 +110,10 @@ def required_tests(task: MinedTask, trees: Trees, testbed: Testbed) -> tuple[set
     def run(tree: Tree) -> Any:
         return testbed.test(tree, Selection(), restarts=RESTARTS)
 
-    true = testbed.host.memo.get(("benchmark", task.commit, task.miner), lambda: run(trees.after))
-    passing = true.passed if task.origin.mutation else true.passed & run(trees.before).passed
+    # Twice, since a test whose id holds the time or a random value never comes again.
+    key = "benchmark", task.commit, task.miner
+    true, again = testbed.host.memo.get(key, lambda: (run(trees.after), run(trees.after)))
+    passing = true.passed & (again if task.origin.mutation else run(trees.before)).passed
     required = passing.difference(task.tests.unstable).union(task.tests.fail_to_pass)
     return required, 2 + 5 * true.seconds
 
