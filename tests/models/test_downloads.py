@@ -127,6 +127,8 @@ def hub(weights, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        # Or the client asks the hub for a list of its own, in whichever test comes first.
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "huggingface"))
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
