@@ -16,6 +16,7 @@ from helpers import tree_of
 
 NAMES = "plain at_import in_fixture in_shared memoised in_global in_file in_variable in_thread"
 NAMES += " untraced never in_database in_folder moves renames in_array counts in_package draws"
+NAMES += " in_timeout in_umask in_handler"
 APP = "".join(f"def {name}():\n    return '{name}'\n" for name in NAMES.split())
 APP += '''
 import functools, array
@@ -34,7 +35,8 @@ def generator():
     yield 'generator'
 '''
 TESTS = """
-    import inspect, os, pathlib, pkgutil, random, sqlite3, subprocess, sys, threading
+    import inspect, os, pathlib, pkgutil, random, signal, socket, sqlite3, subprocess, sys
+    import threading
     import pytest, app, other
 
     @pytest.fixture(scope="module")
@@ -84,6 +86,9 @@ TESTS = """
         from pygments import lexers
         lexers.LEXERS[app.in_package()] = ()
     def test_draws(): app.draws(), random.random()
+    def test_sets_timeout(): socket.setdefaulttimeout(len(app.in_timeout()))
+    def test_sets_umask(): app.in_umask(), os.umask(0o027)
+    def test_sets_handler(): app.in_handler(), signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     def test_last(): pass
 """
 FILES = {"app.py": APP, "other.py": "def f():\n    return 1\n", "test_a.py": TESTS}
@@ -101,7 +106,7 @@ def open_testbed(calc):
 def coverage(mined_calc):
     testbed = open_testbed(mined_calc)
     found = coverage_of(testbed, tree_of(FILES))
-    assert (len(found.report.passed), found.report.failed) == (29, {})
+    assert (len(found.report.passed), found.report.failed) == (32, {})
     assert coverage_of(testbed, tree_of(FILES)) is found
     again = open_testbed(mined_calc)
     assert coverage_of(again, tree_of(FILES)) == found  # from the disk, down to its times
@@ -135,6 +140,9 @@ def left_out(coverage, old, new, path="app.py"):
         ("counts", "test_last"),
         ("in_package", "test_last"),
         ("draws", "test_last"),
+        ("in_timeout", "test_last"),
+        ("in_umask", "test_last"),
+        ("in_handler", "test_last"),
         ("in_file", "test_last"),
         ("in_variable", "test_last"),
     ],
@@ -145,9 +153,17 @@ def test_a_test_that_runs_a_function_or_follows_its_traces_is_kept(coverage, fun
     assert spared.isdisjoint([needed, "test_subprocess", "test_own_tracer", "test_memoises"])
 
 
-def test_a_global_whose_contents_cannot_be_seen_keeps_every_test(mined_calc):
-    files = FILES | {"other.py": "import sqlite3\nDATABASE = sqlite3.connect(':memory:')\n"}
-    coverage = coverage_of(open_testbed(mined_calc), tree_of(files))
+@pytest.mark.parametrize(
+    "module",
+    [
+        "import sqlite3\nDATABASE = sqlite3.connect(':memory:')\n",
+        "import ctypes\n",
+        "import sys, types\nsys.modules['c'] = c = types.ModuleType('c')\nc.__file__ = '/c.so'\n",
+    ],
+    ids=["connection", "ctypes", "extension"],
+)
+def test_state_that_cannot_be_seen_keeps_every_test(mined_calc, module):
+    coverage = coverage_of(open_testbed(mined_calc), tree_of(FILES | {"other.py": module}))
     assert left_out(coverage, "'plain'", "'edited'") == set()
 
 

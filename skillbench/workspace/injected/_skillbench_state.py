@@ -6,9 +6,12 @@ import io
 import locale
 import os
 import pickle
+import signal
 import sys
 import threading
+import time
 import weakref
+from importlib.machinery import EXTENSION_SUFFIXES
 from itertools import chain
 from operator import is_
 from types import BuiltinFunctionType, CodeType, GeneratorType, GetSetDescriptorType, ModuleType
@@ -22,19 +25,17 @@ BATCH = 100  # objects that are compared in one step
 # What Python notes in a module or a class for its own use.
 _BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__warningregistry__", "__slotnames__"}
 _BOOKKEEPING |= {"__annotations__", "_abc_impl"}
-_LAST_ERROR = (
-    "last_exc",
-    "last_type",
-    "last_value",
-    "last_traceback",
-)  # which pytest puts in `sys`
+# What pytest notes in `sys` when a test fails.
+_LAST_ERROR = {"last_exc", "last_type", "last_value", "last_traceback"}
 _LITTER = ("pytest-of-", "__pycache__", ".pytest_cache", ".hypothesis", ".coverage")
 _LEAVES = {str, bytes, int, float, bool, type(None), CodeType}
 _IMMUTABLE = {tuple, frozenset, BuiltinFunctionType, GetSetDescriptorType, weakref.ref}
 # Modules whose compiled types never change, or hold only what the garbage collector lists.
 _PLAIN_MODULES = {"builtins", "collections", "functools", "operator", "re", "types", "typing"}
 _PLAIN_MODULES |= {"weakref", "_contextvars", "_thread", "_struct", "_json", "datetime", "decimal"}
-_RUNNER = ("pytest.", "_pytest.", "_skillbench", "pluggy.", "__main__.")
+_RUNNER = ("pytest.", "_pytest.", "_skillbench", "pluggy.", "py.")
+_GETTERS = ("random", "getstate"), ("socket", "getdefaulttimeout"), ("csv", "field_size_limit")
+_SIGNALS = signal.valid_signals()
 _HEAP_TYPE, _SEALED_TYPE = 1 << 9, 1 << 8 | 1 << 7  # bits of a type's `__flags__`
 _SEPARATOR = (object(),)
 _BUILTINS = vars(sys.modules["builtins"])
@@ -50,9 +51,12 @@ def is_litter(path: str) -> bool:
     return any(part.startswith(_LITTER) for part in path.split(os.sep))
 
 
+def is_in_runner(module: object) -> bool:
+    return f"{module}.".startswith(_RUNNER)
+
+
 def is_runners(value: object) -> bool:
-    module = str(vars(type(value)).get("__module__"))
-    return module.startswith(("_pytest.", "_skillbench", "pluggy."))
+    return is_in_runner(vars(type(value)).get("__module__"))
 
 
 class _Batch:
@@ -99,7 +103,7 @@ class State:
         self._seen: dict[int, object] = {}  # by id, with the objects where the search ends
 
     def has_changed(self, may_have_written: bool) -> bool:
-        """Since the last call. It is true from then on if there is too much to watch."""
+        """Since the last call. It stays true once something turns up that can't be watched."""
         if self._work >= MAX_WORK:
             return True
         before = self._settings, self._files, self._pickles
@@ -111,7 +115,7 @@ class State:
             self._pickles = list(map(_pickled, self._compiled))
             self._work += sum(SLOW_WORK + len(each) // 100 for each in self._pickles)
             return has_changed or before != (self._settings, self._files, self._pickles)
-        except Exception:  # as when a test deletes its folder, or an object can't be pickled
+        except Exception:  # as for a C library, a deleted folder or an object that has no pickle
             self._work = MAX_WORK
             return True
 
@@ -121,6 +125,8 @@ class State:
         self._work += sum(len(batch.held) for batch in self._batches) + SLOW_WORK * len(changed)
         earlier, self._outermost = self._outermost, [*sys.modules.values(), *_in_context()]
         if has_changed or not _same(earlier, self._outermost):
+            if any(map(_is_c_library, _namespaces())):
+                raise NotImplementedError
             roots, standard = self._find_roots()
             self._standard = _Batch(standard)
             if not _same(roots, self._roots):
@@ -151,7 +157,7 @@ class State:
             names
             for names in _namespaces()
             if not (is_standard(_file(names) or _STDLIB) or _file(names).startswith(self._tree))
-            and not f"{names.get('__name__')}.".startswith(_RUNNER)
+            and not (is_in_runner(names.get("__name__")) or names.get("__name__") == "__main__")
         ]
         return [*own, *installed, *_in_context()], standard
 
@@ -196,6 +202,13 @@ def _in_context() -> "list[object]":
 
 def _file(names: "dict[str, Any]") -> str:
     return str(names.get("__file__") or "")
+
+
+def _is_c_library(names: "dict[str, Any]") -> bool:
+    """Whether the module may keep state in C variables. coverage.py's tracer affects no test."""
+    name, file = names.get("__name__"), _file(names)
+    is_extension = file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_standard(file)
+    return name == "ctypes" or (is_extension and name != "coverage.tracer")
 
 
 def _is_watched(value: object, modules: "set[object]") -> bool:
@@ -247,13 +260,21 @@ def _same(first: "list[object]", second: "list[object]") -> bool:
 def _settings() -> "list[Any]":
     """What the standard library keeps for the whole process."""
     found = [dict(os.environ), os.getcwd(), list(sys.path), sys.getrecursionlimit(), gc.isenabled()]
-    found += [locale.setlocale(locale.LC_ALL), threading.active_count()]
+    found += [locale.setlocale(locale.LC_ALL), threading.active_count(), time.tzname, _umask()]
+    found += [sys.getswitchinterval(), list(map(signal.getsignal, _SIGNALS))]
+    found += (
+        getattr(sys.modules[name], getter)() for name, getter in _GETTERS if name in sys.modules
+    )
     if "logging" in sys.modules:
         root = sys.modules["logging"].root
         found += [root.level, root.manager.disable, len(root.handlers)]
-    if "random" in sys.modules:
-        found.append(sys.modules["random"].getstate())
     if "decimal" in sys.modules:
         context = sys.modules["decimal"].getcontext()
         found += [context.prec, context.rounding, dict(context.traps)]
     return found
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)  # it can't be read without being set
+    os.umask(mask)
+    return mask

@@ -20,7 +20,6 @@ _state = import_module("_skillbench_state")
 _STARTS = {"subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn"}
 _WRITES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "sqlite3.connect"}
 _EVENTS = {"open", "sys.settrace", "sys.setprofile", *_STARTS, *_WRITES}
-_RUNNER = ("_pytest", "_skillbench", "pluggy", "py.")
 _MONITOR = 4  # a tool's id that Python reserves for nobody
 _clock = time.process_time  # tests may mock the original
 
@@ -193,13 +192,13 @@ class Watch:
                 self._was_a_plugins = True
         elif event.startswith("sys."):  # which can replace our profiler, or hide from it
             is_rival = event == "sys.setprofile" or self._path(_caller()[1])
-            if is_rival and not _caller()[0].startswith(_RUNNER):
+            if is_rival and not _state.is_in_runner(_caller()[0]):
                 self._opaque.add(self._owner)
         elif isinstance(facts[0], (str, bytes, os.PathLike)):
             name = os.fsdecode(facts[0])
             if event in _WRITES or facts[2] & (os.O_WRONLY | os.O_RDWR):
                 self._may_have_written |= not _state.is_litter(name)
-            elif not (_state.is_litter(name) or _caller()[0].startswith(_RUNNER)):
+            elif not (_state.is_litter(name) or _state.is_in_runner(_caller()[0])):
                 self._paths.pop(name, None)  # it may be relative to another folder by now
                 self._reach(self._path(name), 0)
 
