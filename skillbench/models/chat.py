@@ -70,7 +70,8 @@ class Blank:
     end: Callable[[str], int | None]
     max_characters: int
     is_refused: Callable[[str], bool] = lambda text: False  # then the model has to write another
-    is_remark: Callable[[str], bool] = lambda text: False  # whether its next word can't change that
+    # Another try never starts inside a comment, since the code would come out the same.
+    ends_in_comment: Callable[[str], bool] = lambda text: False
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,8 @@ class Form:
             timer.check()
             if token is None:
                 token = point.branch.candidates.draw(seed, point.position)
-                if tree.can_return and not blank.is_remark(point.written.decode(errors="replace")):
+                is_comment = blank.ends_in_comment(point.written.decode(errors="replace"))
+                if tree.can_return and not is_comment:
                     others.append((*point.branch.candidates.runner_up(seed, point.position), point))
             has_ended = self._vocabulary.is_end(token)
             written = point.written + (b"" if has_ended else self._vocabulary.piece(token))

@@ -145,7 +145,7 @@ def test_a_bracket_in_a_comment_opens_nothing():
 def test_a_further_try_changes_code_and_not_a_comment():
     (blank,) = blanks(places_of("a\n", "b\n"))
     texts = ["", "# Wh", "# Why.\n", "a = '#", "a = '#'", "a  #"]
-    assert [text for text in texts if blank.is_remark(text)] == ["# Wh", "a = '#", "a  #"]
+    assert [text for text in texts if blank.ends_in_comment(text)] == ["# Wh", "a = '#", "a  #"]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def blanks(places: Sequence[Place]) -> list[Blank]:
             end=partial(_end, place, _is_one_line(places)),
             max_characters=ROOM_FACTOR * len("\n".join(place.new)) + ROOM_EXTRA,
             is_refused=partial(_is_no_edit, places),
-            is_remark=partial(_ends_in_comment, place),
+            ends_in_comment=partial(_ends_in_comment, place),
         )
         for place, opening in zip(places, openings(places), strict=True)
     ]
@@ -105,7 +105,7 @@ def _end(place: Place, is_one_line: bool, written: str) -> int | None:
 
 
 def _leads_in(place: Place, line: str) -> bool:
-    """Whether the line that was asked for may be yet to come, as a skill may have it."""
+    """Whether `line` only prepares for the one asked for, as an import that a skill calls for."""
     found = _LEAD_IN.match(line)
     return bool(found and found[1] not in place.new[0])
 
