@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 METADATA_TIMEOUT = 30  # seconds
 
+# Or the hub's client would tell the hub which coding agent started us.
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
 
 class DownloadError(SkillbenchError):
     """The hub can't be reached, or won't serve the file."""

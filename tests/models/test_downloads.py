@@ -96,12 +96,15 @@ def hub(weights, tmp_path, monkeypatch):
         SHARDS[0]: safetensors(dict(tensors[::2])),
         SHARDS[1]: safetensors(dict(tensors[1::2])),
     }
-    state = SimpleNamespace(files=files, hashes={}, sent=[], cache=tmp_path / "cache")
+    state = SimpleNamespace(
+        files=files, hashes={}, sent=[], clients=set(), cache=tmp_path / "cache"
+    )
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             name = self.path[1:].replace(REVISION, "main").replace("/resolve/main", "")
             found = files.get(name, 404)
+            state.clients.add(self.headers["User-Agent"])
             status, data = (found, b"") if isinstance(found, int) else (200, found)
             self.send_response(status)
             self.send_header("Content-Length", len(data))
@@ -127,8 +130,6 @@ def hub(weights, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        # Or the client asks the hub for a list of its own, in whichever test comes first.
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "huggingface"))
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -150,6 +151,15 @@ def pins(root):
 
 def converted_files(hub):
     return [path.name for path in (hub.cache / "models/smollm3-3b").iterdir()]
+
+
+@pytest.mark.quick
+def test_the_hub_is_not_told_which_agent_runs_us(hub, miniature, tmp_path, monkeypatch):
+    monkeypatch.setenv("AI_AGENT", "some-agent")
+    hub.files[QWEN] = miniature
+    skillbench.pin("qwen3.5-4b", root=tmp_path)
+    assert hub.clients
+    assert not any("agent/" in client for client in hub.clients)
 
 
 @pytest.mark.quick
