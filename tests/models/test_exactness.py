@@ -252,3 +252,18 @@ def test_a_refused_text_is_replaced_by_another(model, engine_for, temperature):
     with engine_for(model, temperature=temperature) as engine:
         first = written()
         assert written("absent") == first != written(first)
+
+
+def test_a_model_that_cannot_rewind_keeps_its_first_text(model, engine_for, monkeypatch):
+    def written(is_refused):
+        blank = Blank("a", lambda text: 3 if text[3:] else None, 99, lambda _: is_refused)
+        return engine.fill(asked(text(1, 20)), [blank], 1, 10_000).texts
+
+    def without_rewinding(context, *arguments, **options):
+        start(context, *arguments, **options)
+        context.rewinds = "never"
+
+    start = Context.__init__
+    monkeypatch.setattr(Context, "__init__", without_rewinding)
+    with engine_for(model) as engine:
+        assert written(True) == written(False)
