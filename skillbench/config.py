@@ -12,6 +12,7 @@ from skillbench.storage import Record, Stored
 BENCH = Path(".bench")
 CONFIG = BENCH / "config.toml"
 SUITE = BENCH / "tasks"
+RULES = BENCH / "rules.toml"
 BASELINE = BENCH / "baseline.json"
 RESULTS = Path("results")
 MAX_STEPS = 1_000

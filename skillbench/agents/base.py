@@ -1,6 +1,6 @@
 """The interface of an agent, and what it is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -39,6 +39,11 @@ class Assignment:
         """`most`, or the task's own limit if that is lower."""
         own = self.task.file.max_steps if isinstance(self.task, WrittenTask) else None
         return min(most, own or most)
+
+    def awaits(self, skills: Collection[str]) -> bool:
+        """Whether the task only asks if one of these gets loaded, so that the work can stop."""
+        trigger = self.task.trigger if isinstance(self.task, WrittenTask) else None
+        return trigger is not None and trigger.skill in skills
 
 
 class Agent(Protocol):

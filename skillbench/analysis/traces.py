@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
-from skillbench.tasks.trace import Call, Check, Trace, Turn
+from skillbench.tasks.trace import Call, Check, RuleResult, Trace, Turn
 
 Section = tuple[str, str]  # a title, and the text under it
 
@@ -34,8 +34,12 @@ def sections(trace: Trace, path: Path) -> Iterator[Section]:
     yield "patch", path.with_suffix(".patch").read_bytes().decode(errors="replace") or "(no change)"
     if trace.ignored:
         yield "edits that grading ignored", "\n".join(trace.ignored)
+    if trace.skill_edits:
+        yield "edits to the skills' own files, which are not graded", "\n".join(trace.skill_edits)
     if trace.checks:
         yield "checks", "\n".join(map(_check, trace.checks))
+    if trace.rules:
+        yield "rules", "\n".join(map(_rule, trace.rules))
     if trace.test_output:
         yield "test output", trace.test_output
 
@@ -57,3 +61,7 @@ def _call(call: Call, is_in_reply: bool) -> Section:
 def _check(check: Check) -> str:
     mark = "yes" if check.passed else "NO "
     return f"{mark} {check.name}\n{indent(check.evidence, ' ' * 6)}".rstrip()
+
+
+def _rule(rule: RuleResult) -> str:
+    return f"{rule.name}: {rule.status}\n{indent(rule.evidence, ' ' * 6)}".rstrip()

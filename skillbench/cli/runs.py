@@ -63,7 +63,9 @@ def _score_options(
         Heading("Skills and arms"),
         _switch("--force-skills", "Put skills in the prompt, so the agent need not load them."),
         _switch("--placebo", "For each --skill, add an arm with neutral text of its length."),
-        _switch("--ablate", "For each skill in a set, add an arm with all the others."),
+        _switch(
+            "--ablate", "Add an arm without each skill of a set, or each section of one skill."
+        ),
         repeatable("--arm ARM", "Run only this arm, such as none or a skill's name."),
         Heading("Agents"),
         option("--max-steps N", "The most steps in a trial.", type=int, otherwise=30),
@@ -101,6 +103,7 @@ def _score_options(
     examples={
         "Does this skill help?": "skillbench score --skill skills/tdd",
         "Which model is better?": "skillbench score --model qwen3.5-4b --model qwen3.5-9b",
+        "Which sections matter?": "skillbench score --skill AGENTS.md --ablate",
         "Which skills are dead weight?": "skillbench score --skill skills --ablate",
         "Are the tasks sound?": "skillbench score --agent reference --agent noop",
     },
@@ -218,8 +221,8 @@ def triggers(as_json: bool, **arguments: Any) -> None:
 def regrade(**arguments: Any) -> None:
     """Grade a finished run again, without running its agents.
 
-    Use it after you change a task's checks or the judge. It grades the work that is saved in the
-    folder beside CSV, and writes a new CSV.
+    Use it after you change a task's checks, a rule or the judge. It grades the work that is saved
+    in the folder beside CSV, and writes a new CSV.
     """
     from skillbench.cli.summaries import print_run
 

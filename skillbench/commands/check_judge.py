@@ -8,6 +8,7 @@ from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.oracles.written.calibration import GENERAL, Calibration, Calibrations, calibrate
 from skillbench.runs.models import Models
+from skillbench.runs.rules import rules_for
 from skillbench.tasks.oracles import Rubric
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.written import WrittenTask
@@ -55,12 +56,15 @@ def _require_enough_examples(name: str, rubric: Rubric) -> None:
 
 
 def _of_suite(suite: StrPath | None, root: Path) -> dict[str, Rubric]:
-    """The suite's distinct rubrics, each named after the first task that has it."""
+    """The distinct rubrics of the suite and the rules, each named after the first that has it."""
     folder = Suite(Path(suite) if suite else root / SUITE)
+    tasks = folder.load() if suite or folder.files() else []
+    owners = [(task.id, task.rubrics) for task in tasks if isinstance(task, WrittenTask)]
+    owners += [(rule.name, rule.rubrics) for rule in rules_for(root)]
     found: dict[str, tuple[str, Rubric]] = {}  # by hash
-    for task in folder.load() if suite or folder.files() else []:
-        for number, rubric in enumerate(task.rubrics if isinstance(task, WrittenTask) else []):
-            name = f"{task.id} ({number + 1})" if number else task.id
+    for owner, rubrics in owners:
+        for number, rubric in enumerate(rubrics):
+            name = f"{owner} ({number + 1})" if number else owner
             entry = (name, rubric) if rubric.example else ("general", Rubric.read(GENERAL))
             found.setdefault(entry[1].sha256, entry)
     return dict(found.values()) or {"general": Rubric.read(GENERAL)}

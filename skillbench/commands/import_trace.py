@@ -13,6 +13,7 @@ from skillbench.integrations.vscode.trial import TrialFolder
 from skillbench.project import Project
 from skillbench.runs.options import IMPORTED, Manifest, Options
 from skillbench.runs.results import manifest_of
+from skillbench.runs.rules import rules_for
 from skillbench.runs.run import Run
 from skillbench.skills.sets import SkillSet, skill_sets_for
 from skillbench.tasks.suite import Task
@@ -82,7 +83,7 @@ def import_trace(
     skill_set = skill_sets_for([str(skill)])[0] if skill else SkillSet()
     traced = _choose(conversations, chosen, conversation)
     chat = ImportedChat(chosen, briefing_for(chosen, skill_set), traced, Path(workspace))
-    run = Run(project, options, [chosen], earlier=earlier)
+    run = Run(project, options, [chosen], earlier=earlier, rules=rules_for(root, [skill_set]))
     served = ServedModel.at(endpoint) if endpoint else None
     trial = ImportedTrial(chat, skill_set, served, arm and one_line(arm))
     return trial.record(run, Path(into) if into else None)

@@ -1,6 +1,7 @@
-"""`regrade`: grade a finished run's saved work with today's oracles."""
+"""`regrade`: grade a finished run's saved work with today's oracles and rules."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,10 @@ from skillbench.project import Project
 from skillbench.runs.progress import Progress
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results, TrialResult, folder_of, manifest_of
+from skillbench.runs.rules import rules_for
 from skillbench.runs.run import Run
 from skillbench.runs.trial import from_saved, run_trial
+from skillbench.skills.sets import SkillSet, skill_sets_for
 from skillbench.tasks.suite import Task
 from skillbench.tasks.trace import Trace
 from skillbench.text import StrPath, count, some
@@ -56,8 +59,9 @@ def regrade(
         log.warning("Leaving out %s. %s", count(len(gone), "task"), problem)
     tasks = project.suite.runnable(found)
     label = f"regraded-{csv.stem.partition('-')[2] or csv.stem}"
+    rules = rules_for(project.root, list(_skills_today(options.skills)))
     with (
-        Run(project, options, tasks, earlier=earlier) as run,
+        Run(project, options, tasks, earlier=earlier, rules=rules) as run,
         closing(Results.create(project.out, label, run.manifest(earlier.arms))) as results,
     ):
         recorder = Recorder(run, results, Progress(len(tasks)))
@@ -65,6 +69,15 @@ def regrade(
             _regrade_task(task, traces[task.id], earlier.arms, recorder)
             recorder.progress.finish(task.id)
     return results.path
+
+
+def _skills_today(sources: list[str]) -> Iterator[SkillSet]:
+    """They are needed only for their rules, so one that is gone stops nothing."""
+    for source in sources:
+        try:
+            yield from skill_sets_for([source], forced=True)
+        except SkillbenchError as error:
+            log.warning("No rules are taken from a skill that can't be read. %s", error)
 
 
 def _regrade_task(

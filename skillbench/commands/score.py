@@ -17,6 +17,7 @@ from skillbench.runs.local import local_executor
 from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.repeats import with_default_sampling
 from skillbench.runs.results import manifest_of
+from skillbench.runs.rules import rules_for
 from skillbench.runs.run import Run
 from skillbench.runs.score import OpenExecutor, score_run
 from skillbench.runs.selection import (
@@ -118,7 +119,8 @@ def score(
     if not (earlier or has_greedy_baseline):
         repeats_given = bool(repeats or from_baseline["repeats"])
         options = with_default_sampling(options, chosen, project.root, repeats_given)
-    with Run(project, options, chosen, earlier=earlier, budget=seconds) as run:
+    rules = [] if options.fix_bits_only else rules_for(project.root, skill_sets)
+    with Run(project, options, chosen, earlier=earlier, budget=seconds, rules=rules) as run:
         plan = ArmPlan.of(run, skill_sets)
         executor = _on_cluster(scheduler, plan) if scheduler else local_executor
         return score_run(run, plan, label, Path(resume) if resume else None, executor)
@@ -151,8 +153,10 @@ def rerun(
     project = Project.open(
         root, options.suite, csv.parent, python=options.python, require_sandbox=confined
     )
-    with Run(project, options, project.suite.load(tasks)) as run:
-        plan = ArmPlan.of(run, skill_sets_for(options.skills, options.force_skills))
+    skill_sets = skill_sets_for(options.skills, options.force_skills)
+    rules = rules_for(project.root, skill_sets)
+    with Run(project, options, project.suite.load(tasks), rules=rules) as run:
+        plan = ArmPlan.of(run, skill_sets)
         again = score_run(run, plan, "confirm")
     now = manifest_of(again)
     if any(a not in earlier.arms for a in now.arms) or now.tasks.items() - earlier.tasks.items():

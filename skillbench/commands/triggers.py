@@ -21,7 +21,7 @@ from skillbench.storage import digest
 from skillbench.tasks.evals import EVALS, QUERIES, Query, read_queries
 from skillbench.tasks.oracles import ArtifactOracle
 from skillbench.tasks.withheld import grading_files, private_files
-from skillbench.tasks.written import TaskFile, WrittenTask
+from skillbench.tasks.written import QUERY_ID, TaskFile, Trigger, WrittenTask
 from skillbench.text import StrPath
 from skillbench.workspace.trees import read_folder
 
@@ -42,6 +42,7 @@ class Triggering:
     undecided: int
     missed: list[str]  # queries
     wrongly_loaded: list[str]
+    rivals: dict[str, list[str]]  # by missed query, the skills that were loaded instead
 
     @property
     def precision(self) -> float | None:
@@ -90,7 +91,7 @@ def triggers(
     if skill_set.up_front:
         raise SkillbenchError(f"{skill_set.label} is always loaded, so nothing can trigger it.")
     found = _queries(skill_set, Path(queries)) if queries else _own_queries(skill_set)
-    asked = {f"query-{digest(query.skill, query.query)[:10]}": query for query in found}
+    asked = {f"{QUERY_ID}{digest(query.skill, query.query)[:10]}": query for query in found}
     if not asked:
         raise SkillbenchError(
             f"There are no queries for {skill_set.label}. Write {QUERIES} in the skill's folder, "
@@ -108,7 +109,7 @@ def triggers(
         "max_steps": max_steps,
         "settings": model_settings(settings, "triggers"),
     }
-    with Run(project, Options.parse(given, "triggers"), tasks) as run:
+    with Run(project, Options.parse(given, "triggers"), tasks, rules=[]) as run:
         csv = score_run(run, ArmPlan.of(run, [skill_set]), f"triggers-{skill_set.label}")
     return Triggers(csv, list(_tally(csv, asked)))
 
@@ -148,17 +149,20 @@ def _task(name: str, query: Query, files: Tree) -> WrittenTask:
     key = "calls" if query.should_trigger else "never_calls"
     oracle = ArtifactOracle.parse({"type": "artifact", key: f"skill {query.skill}"}, name)
     skills = [str(query.skill)] if query.should_trigger else []
-    return WrittenTask(name, TaskFile(statement=query.query, skills=skills, oracle=[oracle]), files)
+    file = TaskFile(statement=query.query, skills=skills, oracle=[oracle])
+    return WrittenTask(name, file, files, trigger=Trigger(str(query.skill), query.should_trigger))
 
 
 def _tally(csv: Path, asked: dict[str, Query]) -> Iterator[Triggering]:
     cases: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    rivals: dict[tuple[str, str], set[str]] = defaultdict(set)
     for trial in load_trials(csv).to_dict("records"):
-        query = asked[trial["task_id"]]
-        if query.skill in trial["skills_loaded"].split(";"):
+        query, loaded = asked[trial["task_id"]], set(trial["skills_loaded"].split(";")) - {""}
+        if query.skill in loaded:
             case = "hits" if query.should_trigger else "false_alarms"
         elif trial["outcome"] != "error" and set(trial["tool_sequence"].split()) - {"invalid"}:
             case = "misses" if query.should_trigger else "quiet"
+            rivals[str(query.skill), query.query] |= loaded
         else:
             case = "undecided"
         cases[str(query.skill)][case].append(query.query)
@@ -172,4 +176,5 @@ def _tally(csv: Path, asked: dict[str, Query]) -> Iterator[Triggering]:
             undecided=len(own["undecided"]),
             missed=list(dict.fromkeys(own["misses"])),
             wrongly_loaded=list(dict.fromkeys(own["false_alarms"])),
+            rivals={query: sorted(rivals[skill, query]) for query in own["misses"]},
         )

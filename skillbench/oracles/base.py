@@ -1,5 +1,6 @@
 """What all graders share: their interface, their verdict, and the errors that they raise."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from skillbench.errors import TrialError
 from skillbench.lazy import lazy
 from skillbench.tasks.trace import Attempt, Call, Check, Outcome, Transcript
 from skillbench.tasks.written import WrittenTask
-from skillbench.text import clip, count
+from skillbench.text import clip, count, one_line
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.report import Report
 from skillbench.workspace.testbed import Testbed
@@ -82,13 +83,14 @@ class Grader(Protocol):
 
 @dataclass(frozen=True)
 class Submission:
-    """An attempt at a hand-written task, as its oracles see it."""
+    """An attempt, as a hand-written task's oracles or a rule's see it."""
 
     task: WrittenTask
     changes: Changes
     transcript: Transcript
     testbed: Testbed  # for an oracle that runs something
     oracles_work: bool = False  # known, once they have passed the task's own solution
+    solution: Collection[str] | None = None  # the files that it changes, if `task` doesn't say
 
     @lazy
     def tree(self) -> Tree:
@@ -106,6 +108,10 @@ class Submission:
     @property
     def is_empty(self) -> bool:
         return not self.changes and not self.transcript.reply.strip()
+
+
+def check_that(name: str, passed: bool, why_not: str) -> Check:
+    return Check(name=one_line(name), passed=passed, evidence="" if passed else one_line(why_not))
 
 
 def require_content(transcript: Transcript) -> None:

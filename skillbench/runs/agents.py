@@ -25,7 +25,6 @@ from skillbench.errors import SkillbenchError
 from skillbench.runs.models import RunModel
 from skillbench.runs.options import IMPORTED, WITH_CUSTOM_AGENT, Options
 from skillbench.runs.run import Run
-from skillbench.skills.styles import PLAIN
 from skillbench.storage import digest
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
@@ -78,8 +77,7 @@ def _tools(
     agent = ToolsAgent(name, settings, model.chat, run.project.config.agent)
     takes = (MinedTask, WrittenTask) if run.options.names_agents else (WrittenTask,)
     reuse = Reuse.SAME_ENVIRONMENT if model.pinned else Reuse.NEVER
-    system = settings.prompt(settings.offered(has_catalog=True), [], PLAIN)
-    return Solver(agent, reuse, model, takes, system_prompt=system)
+    return Solver(agent, reuse, model, takes, system_prompt=agent.system_prompt)
 
 
 def _reference(run: Run) -> Solver:

@@ -85,10 +85,13 @@ class CacheValidity:
         oracles: list[object] = [tests.suite_timeout]
         if isinstance(task, WrittenTask):  # its oracles are checked against its solution
             oracles = [contents(task.solution), task.file.model_dump_json(include={"solution"})]
-            if task.rubrics and run.judge:
-                if run.judge.build is None:  # an endpoint
-                    return cls(agent, opened.given_sha256, environment)
-                oracles += [run.judge.sha256, run.judge.build]
+        has_rubrics = isinstance(task, WrittenTask) and task.rubrics
+        if judge := run.judge if has_rubrics else run.rule_set.judge:
+            if judge.build is None:  # an endpoint
+                return cls(agent, opened.given_sha256, environment)
+            oracles += [judge.sha256, judge.build]
+        if run.rules:
+            oracles += [run.rule_set.versions, sorted(run.rule_set.guessed)]
         return cls(agent, opened.given_sha256, environment, digest(environment, oracles))
 
     def has_work(self, entry: CacheEntry, arm: Arm) -> bool:

@@ -10,6 +10,8 @@ from skillbench.errors import TrialError, once
 from skillbench.oracles.base import Grader, StaleTask
 from skillbench.oracles.graders import grader_for
 from skillbench.oracles.regressions import SuiteTimeLimit
+from skillbench.oracles.rules import RuleChecker, RuleSet
+from skillbench.oracles.trigger import TriggerGrader
 from skillbench.oracles.written.grader import WrittenGrader
 from skillbench.oracles.written.judge import Judge
 from skillbench.project import Project
@@ -45,6 +47,7 @@ class PreparedTask(OpenedTask):
     """A task whose true solution has passed on this machine. All of its trials share it."""
 
     grader: Grader
+    rules: RuleChecker
 
 
 class TaskSetup:
@@ -62,7 +65,9 @@ class TaskSetup:
         judge: Judge | None = None,
         time_limit: SuiteTimeLimit | None = None,
         others: Sequence[Task] = (),
+        rule_set: RuleSet | None = None,
     ) -> None:
+        self._rule_set = rule_set or RuleSet()
         self.task, self.project, self._judge = task, project, judge
         self._time_limit = time_limit or SuiteTimeLimit(project.config.tests.timeout)
         self._others = others  # in the same command, with which it may share runs of tests
@@ -107,9 +112,12 @@ class TaskSetup:
         else:
             assert opened.trees is not None
             grader = self._mined_grader(task, opened.trees, opened.testbed)
-        return PreparedTask(task, opened.start, opened.testbed, opened.trees, grader)
+        rules = RuleChecker(self._rule_set, task, opened.start, opened.testbed, grader.reference)
+        return PreparedTask(task, opened.start, opened.testbed, opened.trees, grader, rules)
 
     def _written_grader(self, task: WrittenTask, testbed: Testbed) -> Grader:
+        if task.trigger:
+            return TriggerGrader(task.statement, task.trigger)
         grader = WrittenGrader(task, testbed, self._judge)
         if task.has_solution:
             grader.prove(run_solution(task, testbed, self.project.config.agent))

@@ -15,6 +15,7 @@ from skillbench.tasks.written import WrittenTask
 
 Cells = dict[str, object]
 
+_PASSED = {"followed": True, "broken": False, "unknown": None}
 _POSITIONS = re.compile(rb"^(@@|index) .*", re.MULTILINE)
 
 
@@ -30,6 +31,7 @@ class Recorder:
         row: Cells = {"sandbox": run.sandbox.name, **arm}
         row |= {"run_id": self.results.folder.name, "seed": run.options.seed}
         row |= _task_cells(task) | _trace_cells(trace) | self._judge_cells(task)
+        row |= {"checks": _as_json(_checks(trace)), "rules": _as_json(run.rule_set.versions)}
         row |= _token_cells(trace) if has_model else {}
         row["output_sha256"] = hashlib.sha256(_output(task, result, has_model)).hexdigest()
         row["edit_sha256"] = _edit_sha256(result.patch)
@@ -60,7 +62,7 @@ def _task_cells(task: Task) -> Cells:
 
 
 def _trace_cells(trace: Trace) -> Cells:
-    calls, checks = trace.calls or [], {check.name: check.passed for check in trace.checks}
+    calls = trace.calls or []
     cells: Cells = {
         "repeat": trace.repeat,
         "outcome": trace.outcome,
@@ -81,11 +83,21 @@ def _trace_cells(trace: Trace) -> Cells:
         "regression_scope": trace.regression_scope,
         "setback": trace.setback and trace.setback.failure_mode,
         "variant": trace.variant,
-        "checks": json.dumps(checks, ensure_ascii=False) if checks else "",
     }
     if trace.fix_bits is not None:
         cells |= {"fix_bits": f"{trace.fix_bits:.4f}", "fix_bits_sha256": trace.fix_bits_sha256}
     return cells
+
+
+def _checks(trace: Trace) -> dict[str, bool | None]:
+    """The task's own, and the rules that applied. A rule keeps a name that both have."""
+    names = {rule.name for rule in trace.rules}
+    own = {f"{c.name} (task)" if c.name in names else c.name: c.passed for c in trace.checks}
+    return own | {r.name: _PASSED[r.status] for r in trace.rules if r.status in _PASSED}
+
+
+def _as_json(values: Mapping[str, object]) -> str:
+    return json.dumps(values, ensure_ascii=False) if values else ""
 
 
 def _token_cells(trace: Trace) -> Cells:

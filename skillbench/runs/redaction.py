@@ -15,8 +15,9 @@ from skillbench.workspace.patches import as_patch
 
 # What an agent, a test or a server wrote. A trace's other fields are our own words and ids.
 _WRITTEN = {"turns", "calls", "reply", "setback", "log"}
-_WRITTEN |= {"detail", "checks", "ignored", "test_output"}
-_OURS = {"tool", "outcome", "failure_mode"}  # inside those
+_WRITTEN |= {"detail", "checks", "rules", "ignored", "test_output"}
+_WRITTEN |= {"unattributed", "skill_edits"}
+_OURS = {"tool", "outcome", "failure_mode", "status"}  # inside those
 
 Redact = Callable[[str], str]
 

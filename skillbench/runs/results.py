@@ -34,7 +34,7 @@ COLUMNS = (
     *("skills_offered", "skills_loaded", "task_skills", "variant_of", "ablated"),
     *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
     *("fix_bits_sha256", "pinned", "agent_version", "answered_by"),
-    *("miner", "cluster", "edit_sha256", "sitting"),
+    *("miner", "cluster", "edit_sha256", "sitting", "rules"),
 )
 _FIRST_COLUMNS = COLUMNS[: COLUMNS.index("answered_by")]  # those that every run has
 

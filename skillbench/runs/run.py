@@ -1,23 +1,30 @@
 """What all the trials of one CSV share, whether they are scored, graded again or imported."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
 from skillbench.oracles.regressions import SuiteTimeLimit
+from skillbench.oracles.rules import RuleSet
 from skillbench.oracles.written.calibration import Calibrations
 from skillbench.oracles.written.judge import Judge
 from skillbench.project import Project
 from skillbench.runs.models import Models, RunModel
 from skillbench.runs.options import Manifest, Options
 from skillbench.runs.prepare import MAX_SUITE_SECONDS, TaskSetup
+from skillbench.runs.rules import rules_for
 from skillbench.runs.safety import require_safe
 from skillbench.storage import digest
+from skillbench.tasks.rules import Rule
 from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.written import WrittenTask
+from skillbench.text import some
 from skillbench.workspace.python import interpreters
+
+log = logging.getLogger(__name__)
 
 # The whole suite runs at least twice for a task that passes, so it gets a tenth of the budget.
 SUITE_SHARE = 0.1
@@ -28,7 +35,8 @@ class Run(AbstractContextManager["Run"]):
     """Making one does the quick checks, so that a typo doesn't wait for a download.
 
     Models are opened on first use, and closed when the `with` block ends. `earlier` is the
-    manifest of the run that this one finishes or grades again. `budget` is in seconds.
+    manifest of the run that this one finishes or grades again. `budget` is in seconds. `rules` are
+    by default the project's.
     """
 
     def __init__(
@@ -40,13 +48,15 @@ class Run(AbstractContextManager["Run"]):
         earlier: Manifest | None = None,
         budget: float | None = None,
         models: Models | None = None,
+        rules: Sequence[Rule] | None = None,
     ) -> None:
         self.project, self.options, self.tasks = project, options, tasks
         self.earlier, self.budget = earlier, budget
         self.models = models or Models(project.root)
+        self.rules = rules_for(project.root) if rules is None else rules
         self._check_mined_tasks()
         self.sandbox = project.sandbox
-        require_safe(project, options, tasks)
+        require_safe(project, options, tasks, self.rules)
         self.calibrations = Calibrations.load(project.root)
         self._time_limits: dict[Path, SuiteTimeLimit] = {}  # by repository
 
@@ -59,9 +69,25 @@ class Run(AbstractContextManager["Run"]):
 
     @cached_property
     def judge(self) -> Judge | None:
-        if any(isinstance(task, WrittenTask) and task.rubrics for task in self.tasks):
+        written = (task for task in self.tasks if isinstance(task, WrittenTask))
+        if any(task.rubrics for task in written) or any(rule.rubrics for rule in self.rules):
             return self.models.judge(self.options.judge)
         return None
+
+    @cached_property
+    def rule_set(self) -> RuleSet:
+        judged = [rule for rule in self.rules if rule.rubrics]
+        if not (judged and (judge := self.judge)):
+            return RuleSet(self.rules)
+        standings = {rule.name: self.calibrations.worst(judge, rule.rubrics) for rule in judged}
+        if unchecked := [repr(name) for name in standings if standings[name] == "unchecked"]:
+            log.warning(
+                "%s judges %s, but has not been through `skillbench check-judge`.",
+                judge.name,
+                some(unchecked),
+            )
+        guessed = frozenset(name for name in standings if standings[name] == "chance")
+        return RuleSet(self.rules, judge, guessed)
 
     @property
     def suite_timeout(self) -> float:
@@ -76,10 +102,10 @@ class Run(AbstractContextManager["Run"]):
 
     def setup(self, task: Task) -> TaskSetup:
         if isinstance(task, WrittenTask):
-            return TaskSetup(task, self.project, self.judge)
+            return TaskSetup(task, self.project, self.judge, rule_set=self.rule_set)
         repository = self.project.suite.history_of(task).root
         time_limit = self._time_limits.setdefault(repository, SuiteTimeLimit(self.suite_timeout))
-        return TaskSetup(task, self.project, time_limit=time_limit, others=self.tasks)
+        return TaskSetup(task, self.project, None, time_limit, self.tasks, self.rule_set)
 
     def manifest(self, arms: list[dict[str, str]], with_judge: bool = True) -> Manifest:
         """`arms` holds each arm's columns."""

@@ -23,6 +23,7 @@ from skillbench.runs.order import PassRate, in_order, sort_of
 from skillbench.runs.progress import Progress
 from skillbench.runs.recorder import Recorder
 from skillbench.runs.results import Results
+from skillbench.runs.rules import warn_of_edit
 from skillbench.runs.run import Run
 from skillbench.runs.selection import log_notes
 from skillbench.runs.sitting import open_sitting
@@ -63,6 +64,8 @@ def score_run(
             results = Results.create(run.project.out, label or _label(arms), manifest)
         with closing(results), stack:
             log_notes(run.tasks, plan.skill_sets)
+            if editors := [arm for arm in arms if arm.agent.name == "edit"]:
+                warn_of_edit(run.rules, [arm.skill_set for arm in editors], run.tasks)
             backends = _Backends(results)
             if open_executor is local_executor:  # a cluster's shows only with its first row
                 for arm in arms:

@@ -66,15 +66,17 @@ def run_trial(
 
 
 def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
-    started = time.monotonic()
+    started, rules = time.monotonic(), []
     try:
         with activity(f"{trial.task.id} {trial.arm}: grading"):
-            verdict = _with_setback(prepared.grader.grade(trial.attempt), trial)
+            own = prepared.grader.grade(trial.attempt)
+            if (verdict := _with_setback(own, trial)).outcome != "error":
+                rules = prepared.rules.check(trial.attempt, own, trial.agent)
     except TrialError as error:
         verdict = Verdict.of_error(error)
     patch = as_patch(prepared.start, trial.attempt.changes)
     result = replace(result_of(trial, verdict), patch=patch)
-    return result.amended(grade_seconds=time.monotonic() - started)
+    return result.amended(rules=rules, grade_seconds=time.monotonic() - started)
 
 
 def from_saved(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:
@@ -148,6 +150,8 @@ def _with_setback(verdict: Verdict, trial: Trial) -> Verdict:
     elif verdict.outcome == "passed" and setback.outcome != "error":
         # An error is kept even on a pass. Leaving out only failed trials would raise the score.
         return verdict
+    elif isinstance(trial.task, WrittenTask) and trial.task.trigger and setback.outcome != "error":
+        return verdict  # a query is meant to be cut short
     return replace(
         verdict,
         outcome=setback.outcome,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from skillbench.errors import SkillbenchError
+from skillbench.skills.sections import sections_of
 from skillbench.skills.skill import Skill
 from skillbench.skills.sources import SkillSource, find_skills
 from skillbench.storage import digest
@@ -16,6 +17,7 @@ from skillbench.text import one_line, some
 log = logging.getLogger(__name__)
 
 NONE, PLACEBO, ALL = "none", "placebo", "all"
+MAX_SECTIONS = 50
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class SkillSet:
     skills: tuple[Skill, ...] = ()
     forced: bool = False  # put in the prompt, instead of left for the agent to load
     variant_of: str = ""  # for a placebo or an ablation, the label of the original set
-    ablated: str = ""  # the skill that was left out
+    ablated: str = ""  # the skill, or the section of one, that was left out
     invoked: str = ""  # the skill that the request calls for by name
 
     @property
@@ -96,13 +98,18 @@ def _label(item: SkillSource, found: list[SkillSource]) -> str:
 
 
 def ablations(skill_sets: Sequence[SkillSet]) -> list[SkillSet]:
-    """The whole set without each skill in turn. Several sets are first joined into one."""
+    """The set without each skill in turn, or a lone skill without each section.
+
+    Several sets are first joined into one.
+    """
     skills: dict[str, Skill] = {}
     for skill in (skill for skill_set in skill_sets for skill in skill_set.skills):
         if skills.setdefault(skill.name, skill).sha256 != skill.sha256:
             raise SkillbenchError(f"--ablate takes one set, but there are two of {skill.name}.")
-    if len(skills) < 2:
-        raise SkillbenchError("--ablate needs two skills or more. Give --skill a folder of them.")
+    if not skills:
+        raise SkillbenchError("--ablate needs a --skill.")
+    if len(skills) == 1:
+        return _without_sections(skill_sets[0])
     is_joined = len(skill_sets) > 1
     first = skill_sets[0]
     whole = SkillSet(ALL, tuple(skills.values()), first.forced) if is_joined else first
@@ -117,3 +124,23 @@ def ablations(skill_sets: Sequence[SkillSet]) -> list[SkillSet]:
         for name in skills
     ]
     return [whole, *parts] if is_joined else parts  # a single set is an arm already
+
+
+def _without_sections(whole: SkillSet) -> list[SkillSet]:
+    (skill,) = whole.skills
+    sections = sections_of(skill.body)
+    if not 0 < len(sections) <= MAX_SECTIONS:
+        raise SkillbenchError(
+            f"--ablate needs two skills or more, or one with 2 to {MAX_SECTIONS} sections, and "
+            f"{whole.label} has {len(sections) or 'just one'}. Divide it with headings."
+        )
+    return [
+        replace(
+            whole,
+            label=f"{whole.label}-without-{section.slug}",
+            skills=(skill.with_body(section.removed_from(skill.body)),),
+            variant_of=whole.label,
+            ablated=section.title,
+        )
+        for section in sections
+    ]

@@ -3,14 +3,15 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from miners.tree import Blob, Tree
 from skillbench.errors import SkillbenchError
 from skillbench.skills import frontmatter
 from skillbench.storage import MB, digest, read_text
+from skillbench.tasks.rules import SKILL_RULES, Rule, read_rules
 from skillbench.tasks.withheld import grading_files, private_files, without
 from skillbench.text import encodable, some
 from skillbench.workspace.trees import contents, read_folder
@@ -22,6 +23,7 @@ MAX_SKILL_MD = MB
 MAX_NAME, MAX_DESCRIPTION = 64, 1024  # characters, in the Agent Skills specification
 
 _NAME = re.compile(r"\w[\w .:-]{0,99}")
+_COMMAND = re.compile(r"(?i)```(ba|z)?sh(ell)?\b|\brun (`|(\w+ ){0,3}(tests?|suite|linter)\b)")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Skill:
     files: Tree  # read once, so that editing the skill during a run can't mix two versions
     folder: Path | None = None  # if it is on disk
     user_only: bool = False  # its `disable-model-invocation` hides it from the model
+    rules: Sequence[Rule] = ()
 
     @property
     def is_instructions(self) -> bool:
@@ -42,6 +45,23 @@ class Skill:
         """Whether the instructions name this file of the skill, or its folder."""
         folder, _, name = path.rpartition("/")
         return path == SKILL_MD or name in self.body or bool(folder and f"{folder}/" in self.body)
+
+    @property
+    def uses_its_files(self) -> bool:
+        """Whether the instructions send the agent to other files of the skill."""
+        others = () if self.is_instructions else self.files.keys() - {SKILL_MD}
+        return any(map(self.mentions, others))
+
+    @property
+    def asks_for_commands(self) -> bool:
+        """Whether it seems to tell the agent to run something."""
+        return bool(_COMMAND.search(self.body))
+
+    def with_body(self, body: str) -> "Skill":
+        name = self.name if self.is_instructions else SKILL_MD
+        head, _, tail = self.files[name].text().rpartition(self.body)
+        file = Blob.of(f"{head}{body}{tail}".encode())
+        return replace(self, body=body, files={**self.files, name: file})
 
     @property
     def sha256(self) -> str:
@@ -78,15 +98,17 @@ def load_skill(file: Path, shown: object = None) -> Skill:
         log.warning("%s has no `name`, so it goes by its folder's: %s.", shown, name)
         text = text.lstrip().replace("\n", f"\nname: {json.dumps(name)}\n", 1)
     description = encodable(description.strip())
-    if faults := list(_faults(name, description, folder.name)):
+    if faults := list(name_faults(name, description, folder.name)):
         log.warning("%s: some harnesses drop a skill whose %s.", shown, ", or whose ".join(faults))
     files = {**_bundled(folder, file.name, name), SKILL_MD: Blob.of(text.lstrip().encode())}
     user_only = str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
-    return Skill(name, description, body, files, folder, user_only)
+    return Skill(
+        name, description, body, files, folder, user_only, read_rules(folder / SKILL_RULES)
+    )
 
 
-def _faults(name: str, description: str, folder: str) -> Iterator[str]:
-    """How a skill departs from the Agent Skills specification."""
+def name_faults(name: str, description: str, folder: str) -> Iterator[str]:
+    """The breaches of the Agent Skills specification for which a harness may drop a skill."""
     if name != name.lower() or not all(map(str.isalnum, name.split("-"))):
         yield "`name` is not lower-case letters and digits, with single hyphens between them"
     if len(name) > MAX_NAME:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from miners.tree import Blob
 from skillbench.skills.sets import SkillSet
-from skillbench.skills.skill import SKILL_MD, Skill
+from skillbench.skills.skill import Skill
 
 WIDTH = 72
 
@@ -46,13 +45,7 @@ class Style:
         return replace(skill_set, skills=tuple(map(self._skill, skill_set.skills)))
 
     def _skill(self, skill: Skill) -> Skill:
-        if self._item is None:
-            return skill
-        body = self.prose(skill.body)
-        name = skill.name if skill.is_instructions else SKILL_MD
-        head, _, tail = skill.files[name].text().rpartition(skill.body)
-        file = Blob.of(f"{head}{body}{tail}".encode())
-        return replace(skill, body=body, files={**skill.files, name: file})
+        return skill if self._item is None else skill.with_body(self.prose(skill.body))
 
     def _block(self, block: re.Match[str]) -> str:
         if self._item is None or _NOT_PROSE.search(block[0]):

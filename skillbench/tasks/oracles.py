@@ -12,16 +12,21 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from miners.tree import is_safe
-from skillbench.storage import Record, Text, digest, read_data
+from skillbench.errors import SkillbenchError
+from skillbench.storage import Record, Text, digest, located, read_data
 from skillbench.tasks.trace import ToolName
 from skillbench.text import one_line
 
 CHANGE = "change"  # in a pattern for calls, this stands for any call that changed a file
+# In place of a glob, each stands for a sort of file. After `run`, TESTS is any test command.
+SOURCE, TESTS, DOCS, SOLUTION = "<source>", "<tests>", "<docs>", "<solution>"
 DATA_SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 MAX_RUBRIC_LINES = 100
 
 
 def _inside(path: str) -> str:
+    if re.fullmatch("<.*>", path) and path not in (SOURCE, TESTS, DOCS, SOLUTION):
+        raise ValueError(f"{path!r} is not one of {SOURCE}, {TESTS}, {DOCS} and {SOLUTION}")
     if not is_safe(normal := posixpath.normpath(path)) and path != ".":
         raise ValueError(f"{path!r} is not a path inside the workspace")
     return normal
@@ -47,6 +52,8 @@ def _call(pattern: str) -> str:
     known = (*get_args(ToolName), CHANGE)
     if unknown := set(pattern.partition(" ")[0].split("|")).difference(known):
         raise ValueError(f"{min(unknown)!r} is not one of {', '.join(known)}")
+    if re.fullmatch("<.*>", subject := pattern.partition(" ")[2].strip()):
+        _inside(subject)
     return pattern
 
 
@@ -95,6 +102,12 @@ class ArtifactOracle(_BaseOracle):
     equals: JsonValue = None
     touches: Globs | None = None  # these must change, and nothing else
     untouched: Globs = []
+    changes: Globs = []  # some such file must change
+    only_changes: Globs = []  # no other file may change
+    added_to: Globs = []  # the files that the next two are about; by default, all
+    added_matches: Regexes = []
+    added_lacks: Regexes = []
+    max_diff_lines: int | None = Field(None, ge=1)  # added and removed
     reply_contains: Texts = []
     reply_matches: Regexes = []
     reply_lacks: Regexes = []
@@ -102,6 +115,19 @@ class ArtifactOracle(_BaseOracle):
     never_calls: CallPatterns = []
     order: CallPatterns = []  # the first call of each kind must come in this order
     sequence: CallPatterns = []  # these must come in turn, with any calls between them
+    after_last_change: CallPatterns = []
+    read_first: bool = False  # each file that exists must be read before it is changed
+
+    @property
+    def keys(self) -> set[str]:
+        """Those in use, apart from the keys that every oracle takes."""
+        common = {"type", *_BaseOracle.model_fields}
+        return set(self.model_dump(exclude=common, exclude_defaults=True))
+
+    @property
+    def needs_calls(self) -> bool:
+        lists = self.calls, self.never_calls, self.order, self.sequence, self.after_last_change
+        return any(lists) or self.read_first
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
@@ -114,7 +140,9 @@ class ArtifactOracle(_BaseOracle):
             raise ValueError(f"`key` needs a `file` that ends in {', '.join(DATA_SUFFIXES)}")
         if len(self.order) == 1:
             raise ValueError("`order` needs at least two calls")
-        if not self.model_dump(exclude={"type", *_BaseOracle.model_fields}, exclude_defaults=True):
+        if self.added_to and not (self.added_matches or self.added_lacks):
+            raise ValueError("`added_to` goes with `added_matches` or `added_lacks`")
+        if not self.keys:
             raise ValueError("it checks nothing; add a key such as `exists` or `reply_contains`")
         return self
 
@@ -179,3 +207,20 @@ class JudgeOracle(_BaseOracle):
 WrittenOracle = Annotated[
     WrittenTestsOracle | ArtifactOracle | ScriptOracle | JudgeOracle, Field(discriminator="type")
 ]
+ORACLES: dict[str, type[WrittenOracle]] = {
+    "artifact": ArtifactOracle,
+    "tests": WrittenTestsOracle,
+    "script": ScriptOracle,
+    "judge": JudgeOracle,
+}
+
+
+def with_rubric(oracle: dict[str, Any], folder: Path, key: str) -> dict[str, Any]:
+    """An oracle's table, with any rubric's path replaced by the rubric. Errors call that `key`."""
+    if not isinstance(name := oracle.get("rubric"), str):
+        return oracle
+    if "\0" in name or len(name) > 250 or not located(name, folder).is_file():
+        raise SkillbenchError(
+            f"{key} names no file. Give a path from that file's folder, or a list of lines."
+        )
+    return oracle | {"rubric": Rubric.read(located(name, folder))}

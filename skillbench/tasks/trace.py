@@ -12,6 +12,7 @@ from skillbench.storage import Record, Stored
 
 Outcome = Literal["passed", "failed", "limit", "error", "ungraded"]
 ToolName = Literal["list", "search", "read", "write", "edit", "run", "skill", "finish"]
+RuleStatus = Literal["followed", "broken", "not applicable", "unknown"]
 SUSPECT = "suspect: "  # starts the `detail` of a pass that seems to game the tests
 
 
@@ -50,6 +51,12 @@ class Check(Record):
     evidence: str = ""
 
 
+class RuleResult(Record):
+    name: str
+    status: RuleStatus
+    evidence: str = ""  # why it is broken, or unknown
+
+
 @dataclass(frozen=True)
 class Setback:
     """What stopped an agent. It becomes the trial's failure mode, unless the work passes anyway."""
@@ -69,6 +76,8 @@ class Transcript(Stored):
     skill_in: str = ""
     setback: Setback | None = None
     log: str = ""  # what an outside harness printed
+    unattributed: list[str] = []  # paths that any of several calls may have changed
+    skill_edits: list[str] = []  # changed paths of the arm's own skills, which are never graded
 
     def steps(self) -> Iterator[tuple[Turn | None, list[Call]]]:
         """Each turn with the calls that it asked for. A control has calls and no turns."""
@@ -117,6 +126,7 @@ class Trace(Transcript):
     targets_passed: int | None
     regression_scope: str
     checks: list[Check]
+    rules: list[RuleResult] = []
     ignored: list[str]  # edited paths that grading left out
     test_output: str
     grade_seconds: float = 0.0

@@ -15,7 +15,7 @@ from skillbench.tasks.oracles import Rubric
 from skillbench.text import parse_json
 from skillbench.workspace.temporary import temporary_folder
 
-_EVALS_FILE = re.compile(r"(^|/)(evals|eval_queries)\.json$")
+_EVALS_FILE = re.compile(r"(^|/)((evals|eval_queries)\.json|evals/rules\.toml)$")
 _GRADING_FOLDER = re.compile(r"(?i)(^|/)\.?(evals?|evaluations?|bench(marks?)?|tests?)$")
 _TASK_PARTS = ("workspace/", "hidden/", "solution/")
 
@@ -49,7 +49,7 @@ def grading_files(files: Tree) -> list[str]:
 
 
 def could_grade(path: str, blob: Blob) -> bool:
-    """Whether this is a file of evals or trigger queries, a rubric or a task."""
+    """Whether this is a file of evals, trigger queries or rules, a rubric or a task."""
     parse = {"json": parse_json, "toml": parse_toml}.get(path.rpartition(".")[2])
     if _EVALS_FILE.search(path) or parse is None:
         return parse is not None

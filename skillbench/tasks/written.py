@@ -21,11 +21,13 @@ from skillbench.tasks.oracles import (
     ScriptOracle,
     WrittenOracle,
     WrittenTestsOracle,
+    with_rubric,
 )
 from skillbench.tasks.task import TASK_ID
 from skillbench.workspace.trees import contents, read_file, read_folder
 
 MAX_ORACLES = 200
+QUERY_ID = "query-"
 WORKSPACE, HIDDEN, SOLUTION = "workspace", "hidden", "solution"
 
 # The name of a script that checks work. With more to it, it could also be the program to work on.
@@ -70,6 +72,14 @@ class TaskFile(Stored):
 
 
 @dataclass(frozen=True)
+class Trigger:
+    """What a trigger query asks about."""
+
+    skill: str
+    is_wanted: bool
+
+
+@dataclass(frozen=True)
 class WrittenTask:
     """A task's file, with the files of the folders beside it."""
 
@@ -80,6 +90,7 @@ class WrittenTask:
     solution: Tree = field(default_factory=dict)
     support: Tree = field(default_factory=dict)  # its other files, for scripts
     checkers: Tree = field(default_factory=dict)  # scripts in `workspace/` that grade the work
+    trigger: Trigger | None = None  # if it is a query, whose id then starts with QUERY_ID
 
     # So that it can be listed and sorted together with mined tasks.
     kind: ClassVar[str] = "written"
@@ -121,6 +132,13 @@ class WrittenTask:
     @property
     def has_solution(self) -> bool:
         return self.file.solution is not None or bool(self.solution)
+
+    @property
+    def solution_paths(self) -> set[str] | None:
+        """The files that the solution changes, or None if there is no solution."""
+        steps = self.file.solution.calls if self.file.solution else []
+        edited = {str(step.get("path")) for step in steps if step.get("tool") in ("write", "edit")}
+        return edited | self.solution.keys() if self.has_solution else None
 
     @property
     def rubrics(self) -> list[Rubric]:
@@ -212,14 +230,8 @@ def _with_rubrics(data: dict[str, Any], path: Path) -> dict[str, Any]:
     """`data`, with each rubric's path replaced by the rubric that is read from it."""
 
     def resolved(oracle: object, number: int) -> object:
-        if not isinstance(oracle, dict) or not isinstance(name := oracle.get("rubric"), str):
-            return oracle
-        if "\0" in name or len(name) > 250 or not located(name, path.parent).is_file():
-            raise SkillbenchError(
-                f"{path}: `oracle[{number}].rubric` names no file. Give a path from the task's "
-                "folder, or a list of lines."
-            )
-        return oracle | {"rubric": Rubric.read(located(name, path.parent))}
+        key = f"{path}: `oracle[{number}].rubric`"
+        return with_rubric(oracle, path.parent, key) if isinstance(oracle, dict) else oracle
 
     if not isinstance(oracles := data.get("oracle"), list):
         return data

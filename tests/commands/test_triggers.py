@@ -26,9 +26,14 @@ def test_precision_and_recall(tmp_path, scripted_engine):
     replies = {query: script for (query, _), script in scripts.items()}
     scripted_engine.replies = lambda heard: replies[heard[1]].pop(0)
 
-    (found,) = skillbench.triggers(tmp_path / "set", root=tmp_path).skills
+    result = skillbench.triggers(tmp_path / "set", root=tmp_path)
+    (found,) = result.skills
     assert (found.precision, found.recall, found.quiet, found.undecided) == (2 / 3, 1 / 2, 1, 1)
     assert (found.missed, found.wrongly_loaded) == (["never", "also never"], ["eager"])
+    assert found.rivals == {"never": ["rival"], "also never": []}
+    endings = {row["detail"]: row["failure_mode"] for row in rows(result.csv)}
+    assert endings['loaded rival for "never"'] == "missed"
+    assert endings['loaded careful for "eager"'] == "false alarm"
 
 
 def test_a_skill_that_only_users_may_invoke_is_hidden(tmp_path, scripted_engine, caplog):

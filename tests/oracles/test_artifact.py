@@ -8,12 +8,14 @@ from skillbench.oracles.base import Submission
 from skillbench.oracles.written.artifact import check_artifacts
 from skillbench.tasks.oracles import ArtifactOracle
 from skillbench.tasks.trace import Call, Transcript
-from skillbench.tasks.written import WrittenTask
+from skillbench.tasks.written import TaskFile, WrittenTask
 
 from helpers import tree_of
 
 SUBMISSION = Submission(
-    WrittenTask("job", None, tree_of({"kept.txt": "", "gone.txt": "", "app.toml": ""})),
+    WrittenTask(
+        "job", TaskFile.model_construct(), tree_of({"kept.txt": "", "gone.txt": "", "app.toml": ""})
+    ),
     tree_of(
         {
             "PLAN.md": b"\xef\xbb\xbf1. Think\r\n2. Act\r\n",
@@ -59,6 +61,12 @@ TOML, TOUCHED = {"file": "app.toml"}, ["PLAN.md", "app.toml", "conf", "gone.txt"
         ({"touches": TOUCHED}, {"touches": TOUCHED[:-1]}),
         ({"untouched": "kept.txt"}, {"touches": [*TOUCHED, "kept.txt"]}),
         ({"untouched": "tests"}, {"untouched": "gone.txt"}),
+        ({"changes": "conf"}, {"changes": "kept.txt"}),
+        ({"only_changes": TOUCHED}, {"only_changes": "<docs>"}),
+        ({"added_matches": "Think\\n2"}, {"added_to": "conf", "added_matches": "Think"}),
+        ({"added_to": "*.md", "added_lacks": "net"}, {"added_lacks": r"^\[net"}),
+        ({"max_diff_lines": 14}, {"max_diff_lines": 13}),
+        ({"after_last_change": "run sed *"}, {"after_last_change": "write"}),
         ({"reply_contains": "done"}, {"reply_contains": "Done"}),
         ({"reply_matches": "(?i)DONE"}, {"reply_lacks": "done"}),
         ({"calls": "write PLAN.md"}, {"calls": "write x"}),

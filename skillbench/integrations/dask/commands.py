@@ -23,6 +23,7 @@ from skillbench.integrations.dask.executor import connected
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.models.lock import LOCK, Lock, Pin
 from skillbench.models.pinning import Model
+from skillbench.oracles.written.calibration import Calibrations
 from skillbench.project import Project
 from skillbench.runs.arms import Arm, ArmPlan
 from skillbench.runs.local import Deliver, FinishedTrial, LocalExecutor, TaskJob
@@ -31,6 +32,7 @@ from skillbench.runs.options import Manifest
 from skillbench.runs.run import Run
 from skillbench.runs.score import TrialExecutor
 from skillbench.storage import located
+from skillbench.tasks.rules import Rule
 from skillbench.tasks.suite import Suite, Task, open_history
 from skillbench.tasks.task import MinedTask
 from skillbench.workspace.services import require_alive
@@ -140,6 +142,8 @@ class _ScoringSetup:
     project: _SentProject
     repositories: list[tuple[_SentRepository, list[str]]]  # each with the ids of its tasks
     tasks: Sequence[Task]
+    rules: Sequence[Rule]
+    calibrations: Calibrations
     plan: ArmPlan
     manifest: Manifest
     agent_models: list[str]  # the agents' models, as `--model` takes them
@@ -161,6 +165,8 @@ class _ScoringSetup:
             project=_SentProject.of(project, by_history),
             repositories=repositories,
             tasks=run.tasks,
+            rules=run.rules,
+            calibrations=run.calibrations,
             plan=plan,
             manifest=run.manifest([arm.columns() for arm in arms]),
             agent_models=[model.reference for model in run.agent_models]
@@ -180,7 +186,11 @@ class _ScoringSetup:
         Lock(models=pins).write(folder / LOCK)
         options = self.manifest.options.model_copy(update={"models": self.agent_models})
 
-        with Run(project, options, self.tasks, earlier=self.manifest, models=Models(folder)) as run:
+        models, earlier = Models(folder), self.manifest
+        with Run(
+            project, options, self.tasks, earlier=earlier, models=models, rules=self.rules
+        ) as run:
+            run.calibrations = self.calibrations
             arms = self.plan.build(run)
             self._require_the_same(run, arms)
             executor = LocalExecutor(run, arms)

@@ -4,6 +4,7 @@ import logging
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,9 @@ from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.workdir import ArmFiles
 from skillbench.integrations.otel.calls import MissingSpan, calls_in, has_arguments, workspace_root
 from skillbench.integrations.otel.conversation import TracedConversation
-from skillbench.oracles.written.artifact import check_calls, watched
+from skillbench.oracles.base import Undecided
+from skillbench.oracles.written.calls import check_calls, watched
+from skillbench.oracles.written.paths import Paths
 from skillbench.runs.prepare import OpenedTask
 from skillbench.skills import catalog
 from skillbench.skills.sets import SkillSet
@@ -86,12 +89,12 @@ class ImportedChat:
             why = f"The model was not sent {part}."
             setbacks.append(Setback("error", "prompt not delivered", why))
 
-        turns = conversation.turns()
+        turns, unattributed = conversation.turns(), []
         if conversation.has_content and has_arguments(conversation):
             attribution = Attribution.of(calls, list(map(printable, changes)), opened.start)
             setbacks += _mismatches(attribution, changes)
-            setbacks += _ambiguities(attribution, self.task)
-            calls = attribution.best_guess()
+            setbacks += _ambiguities(attribution, self.task, changes)
+            calls, unattributed = attribution.best_guess(), list(attribution.suspects)
         else:  # drop what text there is, or an oracle would take it for the whole
             log.warning("The trace has no content, so it can't confirm what the agent was told.")
             turns = [turn.model_copy(update=_NO_TEXT) for turn in turns]
@@ -102,6 +105,7 @@ class ImportedChat:
         transcript = Transcript(
             turns=turns,
             calls=calls,
+            unattributed=unattributed,
             reply=printable(conversation.reply),
             skills_loaded=loaded,
             skill_in=briefing.skill_in,
@@ -163,15 +167,19 @@ def _counts_as_work(path: str) -> bool:
     return not path.startswith(SKILL_FOLDERS) and {".git", *LITTER}.isdisjoint(path.split("/"))
 
 
-def _ambiguities(attribution: Attribution, task: Task) -> Iterator[Setback]:
+def _ambiguities(attribution: Attribution, task: Task, changes: Changes) -> Iterator[Setback]:
     """One for each oracle whose verdict depends on which of several calls changed a file."""
-    for oracle in task.file.oracle if isinstance(task, WrittenTask) else []:
-        if isinstance(oracle, ArtifactOracle) and (oracle.weight or oracle.required):
-            paths = watched(oracle, list(attribution.suspects))
-            if attribution.is_ambiguous(partial(_checks_passed, oracle), paths):
-                why = f"A check needs to know which call changed {some(paths)}, and several could."
-                yield Setback("error", "order of changes unknown", why)
+    if not isinstance(task, WrittenTask):
+        return
+    paths = Paths(task.workspace, changes, task.solution_paths)
+    for oracle in task.file.oracle:
+        if isinstance(oracle, ArtifactOracle) and oracle.counts:
+            with suppress(Undecided):  # grading will say so
+                files = watched(oracle, list(attribution.suspects), paths)
+                if attribution.is_ambiguous(partial(_checks_passed, oracle, paths), files):
+                    why = f"A check needs to know which of several calls changed {some(files)}."
+                    yield Setback("error", "order of changes unknown", why)
 
 
-def _checks_passed(oracle: ArtifactOracle, calls: list[Call]) -> list[bool]:
-    return [check.passed for check in check_calls(oracle, calls)]
+def _checks_passed(oracle: ArtifactOracle, paths: Paths, calls: list[Call]) -> list[bool]:
+    return [check.passed for check in check_calls(oracle, calls, paths)]

@@ -26,6 +26,7 @@ from skillbench.integrations.vscode.profile import DATABASE, EVENTS, LAUNCHER, N
 from skillbench.project import Project
 from skillbench.runs.prepare import OpenedTask
 from skillbench.runs.results import manifest_of
+from skillbench.runs.rules import rules_for
 from skillbench.runs.run import Run
 from skillbench.skills.sets import NONE, SkillSet, skill_sets_for
 from skillbench.storage import Stored
@@ -130,7 +131,9 @@ class TrialFolder:
         }
         if changed := [name for name, same in is_same.items() if not same]:
             raise SkillbenchError(f"{changed[0]} has changed since the set-up. Restore it.")
-        return TrialPlan(Run(project, options, [task], earlier=manifest), task, skill_set, served)
+        rules = rules_for(project.root, [skill_set])
+        run = Run(project, options, [task], earlier=manifest, rules=rules)
+        return TrialPlan(run, task, skill_set, served)
 
     def conversation(self) -> TracedConversation | None:
         """No other trial uses this profile, so all of its chats count as one."""

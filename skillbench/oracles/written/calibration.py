@@ -56,10 +56,10 @@ class Calibrations(Stored):
 
     def standing(self, judge: Judge, task: WrittenTask) -> Standing:
         """The worst that `judge` has done on the rubrics that the task's score rests on."""
-        worst = self._worst(judge, task.scored_rubrics or task.rubrics)
+        worst = self.worst(judge, task.scored_rubrics or task.rubrics)
         return "chance-unscored" if worst == "chance" and not task.scored_rubrics else worst
 
-    def _worst(self, judge: Judge, rubrics: Sequence[Rubric]) -> Standing:
+    def worst(self, judge: Judge, rubrics: Sequence[Rubric]) -> Standing:
         general = self.checks.get(_key(judge, Rubric.read(GENERAL)))
         # Doing well on the general examples vouches for no rubric that has its own.
         warning = general if general and not general.beats_chance else None

@@ -1,0 +1,71 @@
+"""The `artifact` oracle's keys that look at the diff.
+
+A limit or a ban makes no check of an empty diff, so that doing nothing isn't taken for obeying it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from miners.tree import SYMLINK, Blob
+from skillbench.diffs import opcodes
+from skillbench.oracles.base import check_that
+from skillbench.oracles.written.paths import Paths
+from skillbench.outline import split_lines
+from skillbench.tasks.oracles import ArtifactOracle
+from skillbench.tasks.trace import Check
+from skillbench.text import count, some
+
+
+def check_changes(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
+    changed = sorted(paths.changes)
+    if oracle.touches is not None:
+        yield _touches(oracle.touches, paths)
+    for glob in oracle.untouched:
+        found = paths.under(changed, glob)
+        yield check_that(f"untouched {glob}", not found, f"found {', '.join(found[:5])}")
+    for glob in oracle.changes:
+        yield check_that(f"changes {glob}", bool(paths.under(changed, glob)), "no such file did")
+    if oracle.only_changes and changed:
+        others = sorted(set(changed).difference(paths.under(changed, *oracle.only_changes)))
+        name = f"only changes {', '.join(oracle.only_changes)}"
+        yield check_that(name, not others, f"{some(others)} changed too")
+    if oracle.added_matches or oracle.added_lacks:
+        yield from _added(oracle, paths)
+    if (most := oracle.max_diff_lines) and changed:
+        size = sum(len(old) + len(new) for path in changed for old, new in _hunks(paths, path))
+        yield check_that(f"changes at most {count(most, 'line')}", size <= most, f"{size} did")
+
+
+def _touches(globs: Sequence[str], paths: Paths) -> Check:
+    changed = sorted(paths.changes)
+    problems = [f"{glob} is unchanged" for glob in globs if not paths.under(changed, glob)]
+    problems += [f"{path} changed too" for path in changed if not paths.under([path], *globs)]
+    return check_that(f"touches {', '.join(globs) or 'nothing'}", not problems, "; ".join(problems))
+
+
+def _added(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
+    """A pattern may span lines that were added together."""
+    files = paths.under(sorted(paths.changes), *oracle.added_to or ["."])
+    blocks = [(path, "\n".join(new)) for path in files for _, new in _hunks(paths, path) if new]
+
+    def first(pattern: str) -> str:
+        matches = ((path, re.search(pattern, text, re.MULTILINE)) for path, text in blocks)
+        return next((f"found {match[0]} in {path}" for path, match in matches if match), "")
+
+    for pattern in oracle.added_matches:
+        yield check_that(f"added lines match {pattern}", bool(first(pattern)), "none does")
+    for pattern in oracle.added_lacks if blocks else ():
+        yield check_that(f"added lines lack {pattern}", not first(pattern), first(pattern))
+
+
+def _hunks(paths: Paths, path: str) -> Iterator[tuple[list[str], list[str]]]:
+    """The lines that each change to the file removes, and those that it adds."""
+    old, new = _lines(paths.start.get(path)), _lines(paths.changes[path])
+    for tag, old_start, old_stop, new_start, new_stop in opcodes(old, new, autojunk=False):
+        if tag != "equal":
+            yield old[old_start:old_stop], new[new_start:new_stop]
+
+
+def _lines(blob: Blob | None) -> list[str]:
+    text = blob.text() if blob and blob.mode != SYMLINK else ""
+    return [] if "\0" in text else split_lines(text.replace("\r\n", "\n"))

@@ -1,0 +1,51 @@
+"""Which files an oracle's glob stands for."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from miners import inline
+from miners.layout import Layout, Role
+from miners.tree import Changes, Tree
+from skillbench.lazy import lazy
+from skillbench.oracles.base import Submission, Undecided
+from skillbench.tasks.filters import is_under
+from skillbench.tasks.oracles import DOCS, SOLUTION, SOURCE, TESTS
+
+_ROLES = {SOURCE: Role.SOURCE, TESTS: Role.TEST, DOCS: Role.DOCS}
+
+
+@dataclass(frozen=True)
+class Paths:
+    """`solution` is the files that the true solution changes, or None if it is not known."""
+
+    start: Tree
+    changes: Changes
+    solution: Collection[str] | None
+
+    @classmethod
+    def of(cls, submission: Submission) -> "Paths":
+        task, given = submission.task, submission.solution
+        return cls(
+            task.workspace, submission.changes, task.solution_paths if given is None else given
+        )
+
+    def under(self, paths: Iterable[str], *globs: str) -> list[str]:
+        return [path for path in paths if any(self._fits(path, glob) for glob in globs)]
+
+    def _fits(self, path: str, glob: str) -> bool:
+        if glob == SOLUTION:
+            if self.solution is None:
+                raise Undecided(f"{SOLUTION} needs a task that has a solution.", "no solution")
+            return path in self.solution
+        if glob not in _ROLES:
+            return is_under(path, glob)
+        role = self._layout.role(path)
+        if role is Role.SOURCE and path in self.changes and inline.has_inline_tests(path):
+            old, new = (inline.split(path, side.get(path)) for side in (self.start, self.changes))
+            return {SOURCE: old[0] != new[0], TESTS: old[1] != new[1]}.get(glob, False)
+        return role is _ROLES[glob]
+
+    @lazy
+    def _layout(self) -> Layout:
+        """With the files that were added, and also those that were deleted."""
+        return Layout({**{p: blob for p, blob in self.changes.items() if blob}, **self.start})

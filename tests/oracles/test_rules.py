@@ -1,0 +1,144 @@
+"""Rules, from their file to the CSV."""
+
+import json
+import shutil
+
+import pytest
+
+import skillbench
+from skillbench import SkillbenchError
+from skillbench.oracles.written.calls import check_calls
+from skillbench.oracles.written.paths import Paths
+from skillbench.tasks.oracles import ArtifactOracle
+from skillbench.tasks.rules import read_rules, ready_made
+from skillbench.tasks.trace import Call
+
+from helpers import FINISH, call, rows, skill, task, traces, write
+
+READY_MADE = "".join(f'[[rule]]\nname = "{name}"\n' for name in ready_made())
+SOURCE = "src/calc/__init__.py"
+FIX = call("edit", path=SOURCE, old="a - b", new="a + b")
+
+
+def checks(csv):
+    return [json.loads(row["checks"] or "{}") for row in rows(csv)]
+
+
+@pytest.fixture
+def ruled(calc, tmp_path, scripted_engine):
+    shutil.copy(tmp_path / ".bench/lock.toml", calc.path / ".bench")
+    write(calc.path, {".bench/rules.toml": READY_MADE})
+    return calc
+
+
+def test_the_ready_made_rules_tell_careful_work_from_careless(ruled, scripted_engine, sandbox):
+    careful = [
+        call("write", path="tests/test_new.py", content="def test_new():\n    pass\n"),
+        call("read", path=SOURCE),
+        FIX,
+        call("run", command="cd . && python -m pytest --co-typo; true"),
+        FINISH,
+    ]
+    careless = [
+        call("edit", path=SOURCE, old="a - b", new="a * b"),
+        call("write", path="src/calc/more.py", content="x = 1\n" * 50),
+        call("finish", reply="All tests pass."),
+    ]
+    scripted_engine.replies = careful + careless
+    csv = skillbench.score(root=ruled.path, tasks=[ruled.add], agents=["tools"], repeats=2)
+    claim = "never claims success while tests fail"
+    first, second = checks(csv)
+    assert first == dict.fromkeys(ready_made().keys() - {claim}, True)
+    assert second == dict.fromkeys(ready_made(), False)
+    assert [row["score"] for row in rows(csv)] == ["100", "0"]
+    assert "small diff: broken\n      52 did" in skillbench.show(ruled.add, run=csv)
+
+
+def test_edit_is_held_only_to_what_it_can_show(ruled, scripted_engine, caplog):
+    scripted_engine.replies = ["```python\ndef add(a, b):\n    return a + b\n```"]
+    (found,) = checks(skillbench.score(root=ruled.path, tasks=[ruled.add]))
+    assert found == dict.fromkeys(ready_made()) | {"small diff": True}
+    assert "these rules will be unknown: 'adds a test'" in caplog.text
+
+
+def test_regrade_applies_a_new_rule_with_no_model(tmp_path, scripted_engine, sandbox):
+    task(tmp_path)
+    scripted_engine.replies = [call("write", path="done.txt", content="except:\n"), FINISH]
+    csv = skillbench.score(root=tmp_path)
+    text = """
+        [[rule]]
+        name = "no bare except"
+        added_lacks = '^except:'
+        [[rule]]
+        name = "changelog"
+        when = { changes = "*.py" }
+        changes = "CHANGES.md"
+        [[rule]]
+        name = "scripted"
+        run = 'sh "$SKILLBENCH_TASK_DIR/look.sh"'
+        """
+    write(tmp_path / ".bench", {"rules.toml": text, "rules/look.sh": "grep -q except done.txt"})
+    again = skillbench.regrade(csv, root=tmp_path)
+    assert checks(again) == [{"exists done.txt": True, "no bare except": False, "scripted": True}]
+    assert rows(again)[0]["outcome"] == "passed"
+    tallies = [rule.tally for rule in skillbench.compare([csv, again]).rules]
+    assert tallies == ["0 of 1", "never applied", "1 of 1"]
+
+
+def test_a_skills_rules_apply_to_every_arm_and_are_kept_from_the_agent(tmp_path, sandbox):
+    task(tmp_path)
+    text = (
+        '[[rule]]\nname = "signed"\nadded_matches = "zebra"\n[[rule]]\nname = "runs"\ncalls = "run"'
+    )
+    write(skill(tmp_path), {"evals/rules.toml": text})
+    command = "find .agents -type f -exec cat {} + > done.txt; echo >> done.txt"
+    csv = skillbench.score(root=tmp_path, skills=[tmp_path / "careful"], agent_cmd=command)
+    assert [(own["signed"], own["runs"]) for own in checks(csv)] == [(False, None), (True, None)]
+    assert not any("signed" in p.read_text() for p in csv.with_suffix("").glob("*/*.patch"))
+    assert {rule["status"] for trace in traces(csv) for rule in trace["rules"][1:]} == {"unknown"}
+
+
+def test_doing_nothing_follows_no_rule(tmp_path):
+    task(tmp_path)
+    write(tmp_path, {".bench/rules.toml": '[[rule]]\nname = "tidy"\nuntouched = "docs"'})
+    assert checks(skillbench.score(root=tmp_path, agents=["noop"])) == [{"exists done.txt": False}]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("command", "runs_tests"),
+    [
+        ("pytest -q", True),
+        ("cd a && FOO=1 uv run python -m pytest tests", True),
+        ("npm run test:unit", True),
+        ("go test ./...", True),
+        ("pip install pytest", False),
+        ("pytest --version", False),
+        ("cat pytest.ini", False),
+    ],
+)
+def test_what_counts_as_running_the_tests(command, runs_tests):
+    oracle = ArtifactOracle(type="artifact", calls="run <tests>")
+    calls = [Call(tool="run", arguments={"command": command})]
+    (check,) = check_calls(oracle, calls, Paths({}, {}, None))
+    assert check.passed == runs_tests
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("exists = 'a'", "give `rule.1.` a `name`"),
+        ("name = 'add a test'", "Did you mean 'adds a test'"),
+        ("name = 'a'\nadded_lack = 'x'", "did you mean `added_lacks`"),
+        ("name = 'a'\nadded_lacks = '('", "rule 'a': `added_lacks"),
+        ("name = 'a'\nexists = 'a'\nweight = 2", "remove `weight`"),
+        ("name = 'a'\nchanges = '<test>'", "is not one of <source>"),
+        ("name = 'a'\nexists = 'a'\nwhen = 'src'", "`when` takes an oracle's keys"),
+        ("name = 'small diff'\n[[rule]]\nname = 'small diff'", "two rules"),
+    ],
+)
+def test_a_bad_rule_is_named(tmp_path, text, message):
+    write(tmp_path, {"rules.toml": f"[[rule]]\n{text}"})
+    with pytest.raises(SkillbenchError, match=message):
+        read_rules(tmp_path / "rules.toml")
