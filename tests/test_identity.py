@@ -53,8 +53,10 @@ BEHAVIOURS = {
     ("fix_bits", 1): "579c9e39a33116fd",
     ("fix_bits", 2): "a6a3b646ccfcb450",
     ("tools", 1): "16e3cf875b5d770a",
+    ("tools", 2): "d7bf16699577b1d3",
     ("judge", 1): "e7da9e45634d735d",
     ("external", 1): "3d11d95b43cb69c8",
+    ("external", 2): "a9dd59c0ae40164e",
     ("vscode", 1): "f7e76be2a1e1e9ed",
 }
 
@@ -67,7 +69,7 @@ class FakeChat:
     settings: Settings = field(default_factory=Settings)
     stop: str = "end"
     heard: list = field(default_factory=list)
-    has_system_role = True
+    has_system_role, call_format = True, None
 
     def measure(self, messages):
         return sum(len(message.content) for message in messages) // 3
@@ -490,8 +492,8 @@ def test_the_hashes_are_those_that_users_have_stored():
         "pin with settings": "9c625d8378054c91647650acc2b3a06175a638d3c7b90df9775115988b0edd6b",
         "edit": "62de1cd58f3e63722b7347fd87c09bddf6d21869c8d5282331219a7b22890c65",
         "edit with repair": "0e771f5bece55584509a55fe249327d360d99862476d7266ada467d89da83a1b",
-        "tools": "f52571044110838d2b7486bffb705216afbb608ff4ca592d2dfedce95c5b1fc7",
-        "tools with settings": "f83accaaf1a6cb74e23ef46161fd2bc33e99223d99e5b5a6021d3369d4c3cc15",
+        "tools": "3e99391053d49d3d92cc7a2afcdce8320ef071455600fd3309b04d43638f4702",
+        "tools with settings": "c65e93090d95dc9c63d4374b0e748c179b0ff22addfb750cbd12d79601d45bf8",
         "command": "d6b9cf0e4d6cbb622fee8405074f91c47af416ef55cac80a46cfdf51cb5a7062",
         "judge": "8780875f58a28ac737b9f432f8196910fbe9724e0ae779d86ec5caaab8030f6f",
         "fix_bits": "255c16814c77a7d178d26e35d5c401ea44b37cfc47cecac641978e4c321ccbd9",

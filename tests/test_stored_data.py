@@ -172,10 +172,10 @@ def test_a_fresh_run_has_the_stored_setup_and_passes_the_baseline(project, forei
     stored = stored_run(project, label)
     fresh = skillbench.score(**SCORED[label], no_cache=True, out="fresh")
     old, new = [row for row in rows(stored) if not row["variant"]], rows(fresh)
-    has_edit = any(row["agent"] == "edit" for row in old)  # whose version has risen since
-    changed = foreign | ({"agent_sha256", "fix_bits_sha256"} if has_edit else set())
+    is_newer = any(row["model"] for row in old)  # the versions of `edit` and `tools` have risen
+    changed = foreign | ({"agent_sha256", "fix_bits_sha256"} if is_newer else set())
     assert cells(new, SETUP, without=changed) == cells(old, SETUP, without=changed)
-    assert has_edit or first_prompts(fresh) == first_prompts(stored)
+    assert is_newer or first_prompts(fresh) == first_prompts(stored)
     for before, now in zip(old, new, strict=True):
         if not before["model"]:
             assert column([now], *VERDICT) == column([before], *VERDICT)
@@ -183,7 +183,7 @@ def test_a_fresh_run_has_the_stored_setup_and_passes_the_baseline(project, forei
     result = gate(fresh, label)
     if any(row[name] for row in old for name in foreign):
         assert result.status == "not comparable", result
-    elif has_edit:
+    elif is_newer:
         assert result.status == ("not comparable" if label == "bits" else "passed"), result
         assert label == "bits" or all("harness" in arm.changed for arm in result.arms)
     else:
@@ -201,15 +201,18 @@ def test_predictions_imported_again_are_the_same_trials(project):
     assert gate(fresh, "predictions").status == "passed"
 
 
-def test_outside_harnesses_keep_their_hashes(project, foreign):
+def test_outside_harnesses_have_the_stored_setup_but_for_their_version(project, foreign):
     stored = rows(stored_run(project, "harnesses"))
     with scripted() as model:
         model.replies = [says("Done.")]
         agents = [row["agent"] for row in stored]
         fresh = skillbench.score(tasks=[WRITTEN], agents=agents, models=[model.model], out="fresh")
     # The model is an endpoint, so only the judge depends on this machine's engine.
-    names, of_the_judge = [*SETUP, *VERDICT], foreign & {"judge_sha256", "judge_check"}
-    assert cells(rows(fresh), names, of_the_judge) == cells(stored, names, of_the_judge)
+    names, changed = (
+        [*SETUP, *VERDICT],
+        {"agent_sha256"} | foreign & {"judge_sha256", "judge_check"},
+    )
+    assert cells(rows(fresh), names, changed) == cells(stored, names, changed)
 
 
 def test_a_vscode_trial_keeps_its_hashes_and_can_be_set_up_again(project, tmp_path):

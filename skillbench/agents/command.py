@@ -55,6 +55,7 @@ class CommandAgent:
         transcript = Transcript(
             turns=[Turn(prompt=prompt, reply=output, seconds=finished.seconds + finished.waited)],
             calls=None,
+            skill_edits=workdir.skill_edits,
             reply=printable(finished.output),
             skills_loaded=[skill.name for skill in forced],
             skill_in="user" if forced else "files" if skill_set.skills else "",

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from miners.tree import Blob, Changes, Tree, overlay
+from skillbench.text import printable
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.testbed import Testbed
 from skillbench.workspace.trees import read_changes, start_repository
@@ -30,32 +31,37 @@ class ArmFiles:
         return cls(testbed.built(overlay(start, {**skills, **longer})), start, skills, appended)
 
     def changes(self, folder: Path) -> Changes:
-        """What the agent changed in `folder`.
+        return self.edits(folder)[0]
 
-        The arm's own files are left out. They are not the agent's work, and would tell a judge
-        which arm this is.
+    def edits(self, folder: Path) -> tuple[Changes, list[str]]:
+        """What the agent changed in `folder`, and apart from that, which of its skills' files.
+
+        The arm's own files are not the agent's work, and would tell a judge which arm this is.
         """
         own = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
         found = read_changes(self.tree, folder)
         changes = {path: blob for path, blob in found.items() if not f"{path}/".startswith(own)}
+        skill_edits = sorted(map(printable, found.keys() - changes.keys()))
         for path in changes.keys() & self._appended.keys():
             old, blob = self._start.get(path), changes.pop(path)
             data = blob.read().replace(self._appended[path].read(), b"", 1) if blob else b""
             if data != (old.read() if old else b""):
                 changes[path] = blob and Blob.of(data, blob.mode)
-        return changes
+        return changes, skill_edits
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workdir:
     """The agent's files are in `scratch`, under `tree/`."""
 
     scratch: Scratch
     testbed: Testbed
     _files: ArmFiles
+    skill_edits: list[str] = field(default_factory=list)  # as of the last call of `changes`
 
     def changes(self) -> Changes:
-        return self._files.changes(self.scratch.host / "tree")
+        changes, self.skill_edits = self._files.edits(self.scratch.host / "tree")
+        return changes
 
 
 @contextmanager

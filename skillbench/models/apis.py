@@ -171,7 +171,8 @@ class ChatCompletionsApi(Api):
             function = call.get("function") or {}
             use.id = str(call.get("id") or use.id)
             use.name = _text(function.get("name")) or use.name
-            use.arguments += function.get("arguments") or ""
+            given = function.get("arguments") or ""  # some servers send them parsed
+            use.arguments += given if isinstance(given, str) else json.dumps(given)
 
         reason = choice.get("finish_reason")
         if _INTERRUPTED.search(str(reason)):

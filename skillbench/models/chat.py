@@ -1,12 +1,13 @@
 """`Chat`, the interface through which agents and the judge call any model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
 from skillbench.errors import TrialError
+from skillbench.models.apis import ToolUse
 from skillbench.models.lock import Settings
-from skillbench.models.template import Message
+from skillbench.models.template import CallFormat, Message
 from skillbench.tasks.trace import Turn
 
 Stop = Literal[
@@ -25,10 +26,15 @@ class EngineError(TrialError):
     failure_mode = "engine failed"
 
 
+class NoToolSupport(EngineError):
+    """An endpoint has turned out not to take `tools`."""
+
+
 @dataclass(frozen=True)
 class Completion:
     turn: Turn
     stop: Stop
+    calls: Sequence[ToolUse] = field(default=(), kw_only=True)  # from an endpoint
 
 
 class Chat(Protocol):
@@ -37,6 +43,10 @@ class Chat(Protocol):
 
     @property
     def has_system_role(self) -> bool: ...
+
+    @property
+    def call_format(self) -> CallFormat | None:
+        """How it calls the `tools` of a first message, or None if it can't."""
 
     def measure(self, messages: Sequence[Message]) -> int:
         """The length of the rendered prompt, in tokens."""

@@ -1,8 +1,10 @@
 """A model behind an OpenAI-compatible URL. We can't pin it, so nothing it says is cached."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import openai
 
@@ -17,18 +19,22 @@ from skillbench.models.apis import (
     Json,
     ServerFault,
 )
-from skillbench.models.chat import Completion, EngineError, Enough
+from skillbench.models.chat import Completion, EngineError, Enough, NoToolSupport
 from skillbench.models.client import MISDIRECTED, ApiClient, RequestError, Upstream
 from skillbench.models.lock import Settings
-from skillbench.models.template import Message
+from skillbench.models.template import CallFormat, Message
 from skillbench.models.thinking import split_thinking
 from skillbench.tasks.trace import Turn
 from skillbench.text import encodable, one_line, some
+
+log = logging.getLogger(__name__)
 
 MAX_FAILURES = 5  # in a row; each can take many minutes, so the run then stops
 CHARACTERS_A_TOKEN = 3  # we have no tokenizer, and most need fewer tokens than this makes
 
 _JSON_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
+# How Ollama, llama-server, vLLM and OpenRouter say that a model can't be given tools.
+_NO_TOOLS = re.compile(r"(?i)support\w* (for )?tool|tools\W* (param|is not|are not)|tool.choice")
 
 
 class _WholeAnswerApi(ChatCompletionsApi):
@@ -55,7 +61,8 @@ class Endpoint:
         self.settings = settings
         self.client = ApiClient(address, address.key())
         self.name = self._choose_model()
-        self._has_answered = False
+        self.call_format: CallFormat | None = "api"
+        self._has_answered = self._has_called = False
         self._failures_in_a_row = 0
 
     def count(self, text: str) -> int:
@@ -85,10 +92,17 @@ class Endpoint:
         try:
             self.upstream(seed, timeout).ask(_API, body, exchange)
         except RequestError:
+            if "tools" in body and exchange.ending == "garbled":  # the model's fault
+                return Completion(Turn(prompt=prompt, reply="", seed=seed), "end")
+            if "tools" in body and not self._has_called and _NO_TOOLS.search(exchange.detail):
+                self.call_format = None
+                log.warning("The server of %s takes no tools, so calls will be in JSON.", self.name)
+                raise NoToolSupport(exchange.detail) from None
             raise self._error_for(exchange) from None
         self._has_answered, self._failures_in_a_row = True, 0
 
         answer = exchange.answer
+        self._has_called |= bool(answer.uses)
         thinking, reply = split_thinking(encodable(answer.text), prompt, not answer.thinking)
         thinking = f"{encodable(answer.thinking)}\n{thinking}".strip()
         if grammar and (found := _JSON_OBJECT.search(reply)):
@@ -104,7 +118,12 @@ class Endpoint:
             seconds=exchange.seconds - exchange.retry_seconds,
             model=self.client.redact_answer(answer.model),
         )
-        return Completion(turn, "time" if turn.seconds > timeout else answer.stop or "end")
+        calls = [
+            replace(use, arguments=self.client.redact_answer(encodable(use.arguments)))
+            for use in answer.uses.values()
+        ]
+        stop = "time" if turn.seconds > timeout else answer.stop or "end"
+        return Completion(turn, stop, calls=calls)
 
     def surprise(
         self, messages: Sequence[Message], reply: str, timeout: float
@@ -165,4 +184,19 @@ class Endpoint:
 
 
 def _body(messages: Sequence[Message]) -> Json:
-    return {"messages": [vars(message) for message in messages]}
+    tools = {"tools": list(messages[0].tools)} if messages[0].tools else {}
+    return {"messages": list(map(_message, messages)), **tools}
+
+
+def _message(message: Message) -> Json:
+    sent: Json = {"role": message.role, "content": message.content}
+    if message.calls:
+        sent["tool_calls"] = [
+            {
+                "id": use.id,
+                "type": "function",
+                "function": {"name": use.name, "arguments": use.arguments},
+            }
+            for use in message.calls
+        ]
+    return sent | ({"tool_call_id": message.call_id} if message.call_id else {})

@@ -14,7 +14,7 @@ from skillbench.models.lock import Settings
 from skillbench.models.memory import fits
 from skillbench.models.pinning import Model
 from skillbench.models.sampling import Logits, Sampler
-from skillbench.models.template import Message
+from skillbench.models.template import CallFormat, Message
 from skillbench.models.thinking import ReplyBuffer, split_thinking
 from skillbench.models.vocabulary import Vocabulary
 from skillbench.tasks.trace import Turn
@@ -55,6 +55,10 @@ class Engine:
     @property
     def has_system_role(self) -> bool:
         return self.vocabulary.template.has_system_role
+
+    @property
+    def call_format(self) -> CallFormat | None:
+        return self.vocabulary.template.call_format
 
     def measure(self, messages: Sequence[Message]) -> int:
         return len(self.vocabulary.prompt(messages).tokens)

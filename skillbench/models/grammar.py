@@ -17,3 +17,10 @@ def literal(text: str) -> str:
 def string_of(most: int) -> str:
     """A JSON string of at most that many characters."""
     return rf'"\"" char{{0,{most}}} "\""'
+
+
+def text_without(tag: str) -> str:
+    """Any text that lacks `tag`, which starts with < and has no other."""
+    starts = (f"{literal(tag[:size])} [^{tag[size]}<]" for size in range(1, len(tag)))
+    cut_short = " | ".join(literal(tag[:size]) for size in range(1, len(tag)))
+    return f"([^<] | ({cut_short})* ({' | '.join(starts)}))*"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, NoReturn
 
@@ -14,6 +14,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from skillbench.errors import SkillbenchError
+from skillbench.models.apis import Json, ToolUse
 from skillbench.models.thinking import opened_by
 from skillbench.text import one_line
 
@@ -22,11 +23,18 @@ FROZEN_DATE = datetime(2026, 1, 1)
 # What a template is given in place of a message's text: its number, between private-use characters.
 _PLACEHOLDER = "\U0010fffd{}\U0010fffd"
 
+# How a model calls a tool: through an endpoint's API, or between <tool_call> tags, in JSON as
+# SmolLM3 does or in XML as Qwen3.5 does.
+CallFormat = Literal["api", "json", "xml"]
+
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    tools: Sequence[Json] = ()  # on the first message: those that the model may call
+    calls: Sequence[ToolUse] = ()  # that an endpoint made, apart from its `content`
+    call_id: str = ""  # the one of those that a tool's message answers
 
 
 class _GenerationTag(Extension):
@@ -78,11 +86,28 @@ class ChatTemplate:
         except SkillbenchError:
             self.has_system_role = False
 
+    @property
+    def call_format(self) -> CallFormat | None:
+        """None if it shows the model no tools, or asks for calls in a way that we can't read."""
+        schema = {"type": "object", "properties": {}, "required": []}
+        function = {"name": "probe_tool", "description": "A tool.", "parameters": schema}
+        question = Message("user", "A question.", [{"type": "function", "function": function}])
+        try:
+            prompt = self.render([question, Message("assistant", "A call."), Message("tool", "42")])
+        except SkillbenchError:
+            return None
+        if "probe_tool" not in prompt or "<tool_call>" not in prompt:
+            return None
+        return "xml" if "<parameter=" in prompt else "json" if '"arguments"' in prompt else None
+
     def render(self, messages: Sequence[Message]) -> str:
         """The prompt. With no system role, that message opens the user's turn instead."""
         if messages[0].role == "system" and not self.has_system_role:
             system, user, *rest = messages
-            messages = [Message("user", f"{system.content}\n\n{user.content}"), *rest]
+            messages = [
+                replace(system, role="user", content=f"{system.content}\n\n{user.content}"),
+                *rest,
+            ]
         return self._render(messages, self._thinking)
 
     def _render(self, messages: Sequence[Message], thinking: bool) -> str:
@@ -94,10 +119,10 @@ class ChatTemplate:
                 placeholder = _PLACEHOLDER.format(number)
                 texts[placeholder], content = text, content.replace(text, placeholder, 1)
             shown.append({"role": message.role, "content": content})
+        variables = {"enable_thinking": thinking, **other_thinking_switches(thinking)}
+        variables |= {"tools": list(messages[0].tools)} if messages[0].tools else {}
         try:
-            layout = self._template.render(
-                messages=shown, enable_thinking=thinking, **other_thinking_switches(thinking)
-            )
+            layout = self._template.render(messages=shown, **variables)
         except Exception as error:  # a template is a program, and can fail in any way
             raise _unusable(error) from error
         for each in shown:

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llama_cpp
 
@@ -64,7 +64,7 @@ class Vocabulary:
     def prompt(self, messages: Sequence[Message], may_think: bool = True) -> TokenizedPrompt:
         """Render and tokenize. A control token quoted in a message stays plain text."""
         template = self.template if may_think else self._template_without_thinking
-        quoted = [Message(message.role, self._with_breaks(message.content)) for message in messages]
+        quoted = [replace(each, content=self._with_breaks(each.content)) for each in messages]
         first, *rest = pieces = template.render(quoted).split(_BREAK)
         tokens = self.encode(first) + self._continuation(rest)
         if self._bos is not None and tokens[0] != self._bos:

@@ -54,10 +54,10 @@ def content(skill: Skill) -> str:
     """What the agent reads when the skill is loaded: its body, and the names of its files."""
     if skill.is_instructions:
         return skill.body
-    bundled = [escape(path, quote=False) for path in sorted(skill.files) if path != SKILL_MD]
+    bundled = [escape(p, quote=False) for p in sorted(installed([skill])) if p != location(skill)]
     lines = [f'<skill_content name="{skill.name}">', skill.body]
     if bundled:
-        lines += ["", f"Paths in this skill start at {FOLDER}/{skill.name}.", "<skill_resources>"]
+        lines += ["", "<skill_resources>"]
         lines += [f"<file>{path}</file>" for path in bundled[:MAX_LISTED]]
         if len(bundled) > MAX_LISTED:
             lines.append(f"and {len(bundled) - MAX_LISTED} more")

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import skillbench
-from skillbench.agents.tools import protocol
-from skillbench.agents.tools.agent import ContextWindow
+from skillbench.agents.tools import formats, protocol
 from skillbench.agents.tools.settings import load_tools_settings
+from skillbench.agents.tools.window import ContextWindow
 from skillbench.models.chat import EngineError
+from skillbench.models.template import Message
 
 from helpers import FINISH, call, rows, skill, task, traces, write
 
@@ -103,6 +104,21 @@ def test_a_bad_call_gets_an_error_to_recover_from(run):
     assert row["outcome"] == "passed"
 
 
+def test_results_say_what_a_small_model_needs_next(run):
+    run(
+        call("edit", path="a.py", old="", new="def g(): ..."),
+        call("read", path="a.py"),
+        call("write", path="PLAN.md", content="1. Set\n2. Say "),
+        call("search", text="plan.md"),
+        FINISH,
+        files={"a.py": "def f(): ..."},
+    )
+    _, appended, written, searched, _ = run.results
+    assert appended == "def f(): ...\ndef g(): ..."
+    assert written == "Wrote PLAN.md, which has 2 lines and ends with: 1. Set\n2. Say"
+    assert "A file has that name: PLAN.md" in searched
+
+
 def test_paths_stay_inside_the_tree(run, tmp_path):
     write(tmp_path, {"outside/secret.txt": "hush"})
     secret = tmp_path / "outside/secret.txt"
@@ -159,10 +175,10 @@ def test_a_full_context_keeps_its_start_for_most_turns():
         return sum(len(message.content) for message in messages)
 
     chat = SimpleNamespace(measure=measure, settings=SimpleNamespace(prompt_room=8000))
-    window = ContextWindow(chat, "Be good.", "Do it.")
+    window = ContextWindow(chat, [Message("user", "Do it.")])
     last, rewrites = [], 0
     for step in range(30):  # about half of them overflow
-        window.add(f"read {step}", "x" * 500, is_skill=False)
+        window.add(Message("assistant", f"read {step}"), [Message("user", "x" * 500)], False)
         messages = window.messages()
         assert measure(messages) <= 8000
         rewrites += messages[: len(last)] != last
@@ -238,6 +254,8 @@ def test_a_skill_is_loaded_on_demand_with_its_files(run, tmp_path, scripted_engi
     assert "skill" not in none
     assert "<description>Fix bugs.</description>" in first
     assert ("says the zebra" in searched, "says the zebra" in loaded) == (False, True)
+    assert "<file>.agents/skills/careful/scripts/go.sh</file>" in loaded or load["tool"] == "run"
+    assert "not graded ==\n.agents/skills/careful/log" in skillbench.show("job", run=run.csv)
     assert [t["calls"][2]["changed"] for t in traces(run.csv) if t["arm"] == "careful"] == [
         ["done.txt"]
     ]
@@ -321,7 +339,7 @@ def test_a_custom_agents_tools(tmp_path, header, tools):
 @given(st.text(), st.text(alphabet='{}[]":,\\ a1', max_size=20), st.booleans())
 def test_a_call_is_read_back_whole_and_noise_is_refused(content, noise, escaped):
     sent = json.dumps(call("write", path="a", content=content), ensure_ascii=escaped)
-    name, arguments = protocol.parse(f"Sure:\n```json\n{sent}\n```{noise}")
+    name, arguments = formats.parse(f"Sure:\n```json\n{sent}\n```{noise}")
     assert protocol.checked(name, arguments, ["write"]) == {"path": "a", "content": content}
     with pytest.raises(protocol.ToolError):
-        protocol.checked(*protocol.parse(noise), ["write"])
+        protocol.checked(*formats.parse(noise), ["write"])

@@ -83,7 +83,7 @@ class ExternalAgent:
                     setback = Setback("limit", "edit too large", str(error))
                 return Attempt({}, transcript).with_transcript(setback=setback)
         work = {path: blob for path, blob in changes.items() if not is_ignored(path)}
-        return Attempt(work, transcript)
+        return Attempt(work, transcript).with_transcript(skill_edits=workdir.skill_edits)
 
     def _is_ignored(self, start: Tree, skill_folders: tuple[str, ...], path: str) -> bool:
         """The arm's skills and the harness's working files are no part of the agent's work."""

@@ -24,7 +24,7 @@ _USAGE = (
     "file at its location before you do anything else, and follow it."
 )
 
-VERSION = 1  # raise it when a harness is given its task or skills differently; see `identity.py`
+VERSION = 2  # raise it when a harness is given its task or skills differently; see `identity.py`
 BEHAVIOUR = identity.behaviour("external", VERSION, _USAGE)
 
 

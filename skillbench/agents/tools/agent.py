@@ -1,17 +1,24 @@
 """The `tools` agent: ask the model for a call, carry it out, and go on until it finishes."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import replace
 
 from skillbench import identity
 from skillbench.agents.base import OUT_OF_TOKENS, TIMED_OUT, TOO_LONG, Assignment
-from skillbench.agents.tools import protocol
-from skillbench.agents.tools.settings import ToolsSettings
+from skillbench.agents.tools import formats, protocol
+from skillbench.agents.tools.settings import NATIVE_SYSTEM, OTHERWISE, SYSTEM, ToolsSettings
 from skillbench.agents.tools.toolbox import Toolbox
+from skillbench.agents.tools.window import ContextWindow
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
-from skillbench.models.chat import Chat, Completion
-from skillbench.models.template import Message
+from skillbench.errors import SkillbenchError
+from skillbench.models.apis import ToolUse
+from skillbench.models.chat import Chat, Completion, NoToolSupport
+from skillbench.models.template import CallFormat, Message
 from skillbench.skills import catalog
+from skillbench.skills.sets import SkillSet
+from skillbench.skills.styles import PLAIN, Style
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Call, Setback, Transcript, Turn, without_repetition
 from skillbench.text import clip
@@ -20,21 +27,16 @@ from skillbench.workspace.trees import TooManyChanges
 RESULT_SHARE = 0.75  # characters of one result, for each token of room in the prompt
 MAX_REPEATS = 3  # of the same calls with the same results, at which the trial ends
 LONGEST_CYCLE = 4  # calls, in such a repetition
-SHORT_STEP = 400  # characters. A step of this size is not worth shortening
-# The share of the steps' room to free when the context is full. Changing an old step makes the
-# model read all that follows it again, so a few large cuts cost less than one at every turn.
-SLACK = 0.25
+MAX_CALLS = 20  # in one reply
 
 _RESULT = "<tool_result>\n{}\n</tool_result>\n{}"
 _GO_ON = "If the task is done, call finish. If not, make the next call."
 _AGAIN = "You have done this before, with the same result. Do something else, or call finish."
-_DROPPED = "[Dropped, to make room.]"
 
-VERSION = 1  # raise it when a tool or the loop behaves differently; see `identity.py`
+VERSION = 2  # raise it when a tool or the loop behaves differently; see `identity.py`
 _DESCRIPTIONS = protocol.describe(list(protocol.TOOLS), {})
-BEHAVIOUR = identity.behaviour(
-    "tools", VERSION, _RESULT, _GO_ON, _AGAIN, _DESCRIPTIONS, catalog.USAGE
-)
+_PROMPTS = (_RESULT, _GO_ON, _AGAIN, _DESCRIPTIONS, catalog.USAGE, NATIVE_SYSTEM, OTHERWISE)
+BEHAVIOUR = identity.behaviour("tools", VERSION, *_PROMPTS)
 
 
 class ToolsAgent:
@@ -52,7 +54,31 @@ class ToolsAgent:
             identity.settings("agent", self._settings),
         )
 
+    @property
+    def call_format(self) -> CallFormat | None:
+        """The model's own, or None for our JSON."""
+        own, harness = self._chat.call_format, self._harness
+        if harness.calls == "native" and own is None:
+            raise SkillbenchError(
+                f"{self.name} asks for the model's own tool calls, but this model has none that "
+                'we can use. Set `calls = "json"`.'
+            )
+        is_default = harness.calls is None and own == "api" and harness.system == SYSTEM
+        return own if harness.calls == "native" or is_default else None
+
+    @property
+    def system_prompt(self) -> str:
+        """All that the model is told of its tools, for measuring."""
+        message = self._system(self._harness.offered(has_catalog=True), SkillSet(), PLAIN)
+        return "\n".join([message.content, *map(json.dumps, message.tools)])
+
     def attempt(self, assignment: Assignment) -> Attempt:
+        try:
+            return self._attempt(assignment)
+        except NoToolSupport:  # the chat now has no `call_format`
+            return self._attempt(assignment)
+
+    def _attempt(self, assignment: Assignment) -> Attempt:
         skill_set, turns = assignment.skill_set, list[Turn]()
         offered = self._harness.offered(has_catalog=bool(skill_set.on_demand))
         room = max(400, int(self._chat.settings.prompt_room * RESULT_SHARE))
@@ -69,21 +95,29 @@ class ToolsAgent:
             turns=without_repetition(turns),
             setback=setback,
             skill_in="catalog" if skill_set.on_demand else skill_in,
-            reply="" if setback else str(toolbox.calls[-1].arguments["reply"]),
+            reply="" if setback else str(toolbox.calls[-1].arguments.get("reply", "")),
             calls=toolbox.calls,
             skills_loaded=toolbox.loaded,
+            skill_edits=workdir.skill_edits,
         )
         return Attempt(toolbox.changes, transcript)
+
+    def _system(self, offered: Sequence[str], skill_set: SkillSet, style: Style) -> Message:
+        harness, call_format = self._harness, self.call_format
+        text = harness.prompt(offered, catalog.briefing(skill_set), style, call_format)
+        skills = [skill.name for skill in skill_set.on_demand]
+        tools = protocol.schemas(offered, harness.descriptions, skills) if call_format else []
+        return Message("system", text, tools=tools)
 
     def _loop(
         self, assignment: Assignment, offered: list[str], toolbox: Toolbox, turns: list[Turn]
     ) -> Setback | None:
         """Adds each turn to `turns`. Returns what stopped the model, or None if it finished."""
         chat, settings, skill_set = self._chat, self._settings, assignment.skill_set
-        system = self._harness.prompt(offered, catalog.briefing(skill_set), assignment.style)
-        request = assignment.style.frame(assignment.task.statement.strip())
-        window = ContextWindow(chat, system, request)
-        grammar = protocol.grammar(offered, [skill.name for skill in skill_set.on_demand])
+        call_format, style = self.call_format, assignment.style
+        request = Message("user", style.frame(assignment.task.statement.strip()))
+        window = ContextWindow(chat, [self._system(offered, skill_set, style), request])
+        skills = [skill.name for skill in skill_set.on_demand]
         steps = assignment.step_limit(settings.max_steps)
 
         for step in range(steps):
@@ -91,30 +125,65 @@ class ToolsAgent:
                 return TIMED_OUT
             if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
                 return OUT_OF_TOKENS
+            grammar = formats.grammar(call_format, offered, skills, may_end=step > 0)
             reply = chat.complete(window.messages(), assignment.seed_for(step), left, grammar)
-            turns.append(reply.turn)
+            turns.append(_turn_of(reply))
             toolbox.seconds_left -= reply.turn.seconds
             if reply.stop in ("context", "time"):
                 return TOO_LONG if reply.stop == "context" else TIMED_OUT
 
-            call = _carry_out(reply, toolbox)
-            if call.tool == "finish" and call.ok:
-                return None
-            if (repeats := _repeats(toolbox.calls)) >= MAX_REPEATS:
-                return Setback("limit", "stuck in a loop", f"Its last call was {call.tool}.")
+            toolbox.turn, results, loaded = step, [], len(toolbox.loaded)
+            uses = [_sendable(use, step, n) for n, use in enumerate(reply.calls[:MAX_CALLS])]
+            for number in range(len(uses) or 1):
+                call = _carry_out(reply, number, call_format, toolbox)
+                if (call.tool == "finish" and call.ok) or assignment.awaits(call.loaded):
+                    return None
+                if (repeats := _repeats(toolbox.calls)) >= MAX_REPEATS:
+                    return Setback("limit", "stuck in a loop", f"Its last call was {call.tool}.")
+                results.append(_result(call, repeats > 1, call_format, uses[number : number + 1]))
             said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
-            result = _RESULT.format(call.result, _AGAIN if repeats > 1 else _GO_ON)
-            window.add(said, result, is_skill=bool(call.loaded))
+            window.add(
+                Message("assistant", said, calls=uses), results, bool(toolbox.loaded[loaded:])
+            )
         return Setback("limit", "out of steps", f"It had {steps}.")
 
 
-def _carry_out(reply: Completion, toolbox: Toolbox) -> Call:
+def _turn_of(reply: Completion) -> Turn:
+    """An endpoint gives the calls apart from the text, and a trace needs both."""
+    lines = [reply.turn.reply, *(f"{use.name} {use.arguments}" for use in reply.calls)]
+    return reply.turn.model_copy(update={"reply": "\n".join(filter(None, lines))})
+
+
+def _sendable(use: ToolUse, step: int, number: int) -> ToolUse:
+    """Servers refuse an earlier call that has no id, or arguments that they can't parse."""
+    arguments = use.arguments if use.arguments and use.parsed() is not None else "{}"
+    return replace(use, id=use.id or f"call_{step}_{number}", arguments=arguments)
+
+
+def _carry_out(
+    reply: Completion, number: int, call_format: CallFormat | None, toolbox: Toolbox
+) -> Call:
+    is_whole = reply.stop != "length"
     try:
-        return toolbox.call(*protocol.parse(reply.turn.reply))
+        if not reply.calls:
+            return toolbox.call(*formats.parse(reply.turn.reply, bool(call_format) and is_whole))
+        if (arguments := reply.calls[number].parsed()) is None:
+            raise protocol.ToolError("The arguments are not a JSON object.")
+        return toolbox.call(reply.calls[number].name, arguments)
     except protocol.ToolError as error:
-        if reply.stop == "length":
-            return toolbox.refuse("Your reply was cut off. Make a shorter call.")
-        return toolbox.refuse(str(error))
+        return toolbox.refuse(
+            str(error) if is_whole else "Your reply was cut off. Make a shorter call."
+        )
+
+
+def _result(
+    call: Call, is_repeat: bool, call_format: CallFormat | None, uses: Sequence[ToolUse]
+) -> Message:
+    """An endpoint takes a tool's message only in answer to one of its `uses`."""
+    if uses or call_format in ("json", "xml"):
+        text = f"{call.result}\n\n{_AGAIN}" if is_repeat else call.result
+        return Message("tool", text, call_id=uses[0].id if uses else "")
+    return Message("user", _RESULT.format(call.result, _AGAIN if is_repeat else _GO_ON))
 
 
 def _repeats(calls: list[Call]) -> int:
@@ -125,55 +194,3 @@ def _repeats(calls: list[Call]) -> int:
         while latest[: size * (most + 1)] == latest[:size] * (most + 1):
             most += 1
     return most
-
-
-@dataclass(eq=False)
-class _Step:
-    reply: str
-    result: str
-    is_skill: bool  # a skill's text is never cut
-
-    @property
-    def can_shorten(self) -> bool:
-        return not self.is_skill and len(self.reply + self.result) > SHORT_STEP
-
-
-class ContextWindow:
-    """The messages so far, cut down as needed to fit the model's context."""
-
-    def __init__(self, chat: Chat, system: str, request: str) -> None:
-        self._chat = chat
-        self._opening = [Message("system", system), Message("user", request)]
-        self._steps: list[_Step] = []
-
-    def add(self, reply: str, result: str, is_skill: bool) -> None:
-        self._steps.append(_Step(reply, result, is_skill))
-
-    def messages(self) -> list[Message]:
-        room = self._chat.settings.prompt_room
-        if self._steps and self._size() > room:
-            self._shrink_to(room)
-        return self._all()
-
-    def _shrink_to(self, room: int) -> None:
-        """Old steps are shortened, then dropped, and then the newest is cut."""
-        *older, last = self._steps
-        goal = room - SLACK * max(0, room - self._chat.measure(self._opening))
-        for step in older:
-            if step.can_shorten and self._size() > goal:
-                step.reply, step.result = clip(step.reply, 200), _DROPPED
-        for step in older:
-            if not step.is_skill and self._size() > room:
-                self._steps.remove(step)
-        while last.can_shorten and self._size() > room:
-            size = max(len(last.reply), len(last.result)) * 3 // 4
-            last.reply, last.result = clip(last.reply, size), clip(last.result, size)
-
-    def _size(self) -> int:
-        return self._chat.measure(self._all())
-
-    def _all(self) -> list[Message]:
-        messages = list(self._opening)
-        for step in self._steps:
-            messages += [Message("assistant", step.reply), Message("user", step.result)]
-        return messages

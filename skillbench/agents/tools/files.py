@@ -14,13 +14,14 @@ from skillbench.agents.tools.protocol import ToolError
 from skillbench.outline import split_lines
 from skillbench.skills import catalog
 from skillbench.storage import MB
-from skillbench.text import printable
+from skillbench.text import count, printable, some
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import LITTER, MAX_DEPTH
 
 MAX_FILE_BYTES = 8 * MB
 MAX_WALKED = 100_000  # files
 MAX_LINE = 200  # characters of a search result
+SHOWN_END = 60  # characters of a file that was written
 NOTE_ROOM = 100  # characters kept free for a note at the end of a result
 
 
@@ -52,8 +53,8 @@ class Files:
     def search(self, text: str, path: str = "") -> str:
         if not text.strip():
             raise ToolError("Give some text to search for.")
-        found, size = [], 0
-        for name in sorted(self._walk(self._existing(path))):
+        names, found, size = sorted(self._walk(self._existing(path))), [], 0
+        for name in names:
             if name.startswith(catalog.FOLDER) and name.endswith("/SKILL.md"):
                 continue  # only loading a skill shows its text
             with suppress(ToolError, OSError):
@@ -63,7 +64,10 @@ class Files:
                         size += len(found[-1]) + 1
                         if size > self._room - NOTE_ROOM:
                             return "\n".join([*found[:-1], "[There are more. Narrow the search.]"])
-        return "\n".join(found) or "No line holds that text."
+        found = found or ["No line holds that text."]
+        if named := [n for n in names if f"/{n}".lower().endswith(f"/{text.strip().lower()}")]:
+            found.append(f"A file has that name: {some(named)}. Read it to see what it holds.")
+        return "\n".join(found)
 
     def read(self, path: str, line: int = 1) -> str:
         lines = split_lines(self._text(self._existing(path)))
@@ -91,7 +95,9 @@ class Files:
                 data = data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
-        return f"Wrote {name}."
+        # A quote that a model forgot to escape ends the content early, which it must be shown.
+        size = count(len(content.splitlines()), "line")
+        return f"Wrote {name}, which has {size} and ends with: {content.rstrip()[-SHOWN_END:]}"
 
     def edit(self, path: str, old: str, new: str) -> str:
         name = self._existing(path)
@@ -99,7 +105,11 @@ class Files:
         text, old, new = document.text, old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
         if old == new:
             raise ToolError('"old" and "new" are the same, so this changes nothing.')
-        if not old or old not in text:
+        if not old:
+            document.insert(len(document.lines), split_lines(new))
+            (self._root / name).write_bytes(document.encode())
+            return f"Added that to the end of {name}."
+        if old not in text:
             raise ToolError(f'"old" is not in {name}. Read the file, and copy the passage exactly.')
         if (times := text.count(old)) > 1:
             raise ToolError(
@@ -119,7 +129,8 @@ class Files:
         if (self._root / name).exists():
             return name
         names, base = sorted(self._walk("")), posixpath.basename(name)
-        close = [n for n in names if posixpath.basename(n) == base]
+        # A skill's instructions name its files from its own folder.
+        close = [n for n in (*names, *self._walk(catalog.FOLDER)) if posixpath.basename(n) == base]
         close = close or get_close_matches(name, names[:5000], n=1)
         hint = f"Did you mean {close[0]}?" if close else "List the files to see what there is."
         raise ToolError(f"{path} does not exist. {hint}")

@@ -1,17 +1,14 @@
-"""The tools, and how a model calls one: with a single JSON object, whatever its chat template."""
+"""The tools, as a model is told of them, and the arguments that each takes."""
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from skillbench.models.grammar import JSON_RULES, literal, string_of
+from skillbench.models.apis import Json
 from skillbench.text import encodable
 
-MAX_THOUGHT = 400  # characters
 INVALID = "invalid"  # in a trace, the tool of a reply that is not a call
-
-# Small models make up absolute paths, even when told not to, so the grammar rules them out.
-_RELATIVE = r'''"\"" [^/~"\\\x00-\x1F] char{0,300} "\""'''
 
 Arguments = dict[str, str | int]
 
@@ -34,18 +31,25 @@ TOOLS = {
     ),
     "read": Tool("Shows a file, from its start or from a line number.", ("path",), ("line",)),
     "write": Tool("Creates or overwrites a file.", ("path", "content")),
-    "edit": Tool("Replaces one exact passage in a file.", ("path", "old", "new")),
+    "edit": Tool(
+        "Replaces one exact passage in a file. With no old text, adds to its end.",
+        ("path", "old", "new"),
+    ),
     "run": Tool("Runs a shell command in the project's folder.", ("command",)),
     "skill": Tool("Loads a skill's instructions.", ("name",)),
     "finish": Tool("Ends the task, with your answer to the user.", ("reply",)),
 }
 
 
-def describe(names: Sequence[str], descriptions: Mapping[str, str]) -> str:
+def describe(names: Sequence[str], descriptions: Mapping[Any, str]) -> str:
     return "\n".join(
         f"- {name}: {descriptions.get(name, TOOLS[name].description)} {_shape(name)}"
         for name in names
     )
+
+
+def signatures(names: Sequence[str]) -> str:
+    return ", ".join(f"{name}({', '.join(TOOLS[name].required)})" for name in names)
 
 
 def _shape(name: str) -> str:
@@ -54,49 +58,43 @@ def _shape(name: str) -> str:
     return f'{{"tool": "{name}"{keys}}}'
 
 
-def grammar(names: Sequence[str], skills: Sequence[str]) -> str:
-    """A GBNF grammar that admits one call to any of these tools, and nothing else."""
-    values = {"line": "number", "name": " | ".join(literal(literal(name)) for name in skills)}
-    values["path"] = _RELATIVE
+def schemas(
+    names: Sequence[str], descriptions: Mapping[Any, str], skills: Sequence[str]
+) -> list[Json]:
+    """The tools in the form of OpenAI's API, which chat templates take too."""
+    types: Json = {"line": {"type": "integer"}, "name": {"type": "string", "enum": list(skills)}}
 
-    def pair(key: str) -> str:
-        return f"""{literal(f', "{key}": ')} ({values.get(key, "string")})"""
+    def function(name: str) -> Json:
+        tool = TOOLS[name]
+        keys = {key: types.get(key, {"type": "string"}) for key in (*tool.required, *tool.optional)}
+        return {
+            "name": name,
+            "description": descriptions.get(name, tool.description),
+            "parameters": {"type": "object", "properties": keys, "required": list(tool.required)},
+        }
 
-    def call(name: str) -> str:
-        optional = (f"({pair(key)})?" for key in TOOLS[name].optional)
-        return " ".join([literal(f'"{name}"'), *map(pair, TOOLS[name].required), *optional])
-
-    thought = f"""({literal('"thought": ')} {string_of(MAX_THOUGHT)} ", ")?"""
-    calls = " | ".join(map(call, names))
-    return rf"""root ::= [ \n]{{0,2}} "{{" {thought} "\"tool\": " ({calls}) "}}"{JSON_RULES}"""
-
-
-def parse(reply: str) -> tuple[str, Mapping[str, object]]:
-    """The tool that a reply names, and the rest of its keys."""
-    try:  # text around the object is ignored, which `parse_json` would refuse
-        found, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
-    except (ValueError, RecursionError) as error:
-        raise ToolError('Reply with one JSON object: a "tool", and its arguments.') from error
-    found.pop("thought", None)
-    return str(found.pop("tool", "")), found
+    return [{"type": "function", "function": function(name)} for name in names]
 
 
 def checked(name: str, given: Mapping[str, object], offered: Sequence[str]) -> Arguments:
     """The arguments, if they suit the tool. Otherwise raises `ToolError`."""
     if name not in offered:
-        raise ToolError(f'"tool" must be one of: {", ".join(offered)}.')
+        raise ToolError(f"The tool must be one of: {', '.join(offered)}.")
     tool, arguments = TOOLS[name], Arguments()
+    usage = f"Its arguments are: {', '.join([*tool.required, *tool.optional])}."
     for key, value in given.items():
         if key not in (*tool.required, *tool.optional):
-            raise ToolError(f"{name} takes no {key!a}. Call it as {_shape(name)}")
+            raise ToolError(f"{name} takes no {key!a}. {usage}")
+        if value is None:  # how some models leave a key out
+            continue
         if key == "line":
-            if type(value) is not int or not 0 < value < 2**31:
+            if not re.fullmatch("[1-9][0-9]{0,8}", str(value)):  # XML has only text
                 raise ToolError('"line" must be a number from 1.')
-            arguments[key] = value
+            arguments[key] = int(str(value))
         elif isinstance(value, str):
             arguments[key] = encodable(value)
         else:
             raise ToolError(f'"{key}" must be a string.')
     if missing := [key for key in tool.required if key not in arguments]:
-        raise ToolError(f'{name} needs "{missing[0]}". Call it as {_shape(name)}')
+        raise ToolError(f'{name} needs "{missing[0]}". {usage}')
     return arguments

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -11,6 +12,7 @@ from skillbench.agents.external.custom import CustomAgent
 from skillbench.agents.tools import protocol
 from skillbench.config import MAX_STEPS
 from skillbench.errors import SkillbenchError
+from skillbench.models.template import CallFormat
 from skillbench.skills.styles import Style
 from skillbench.storage import Stored, Text
 from skillbench.tasks.trace import ToolName
@@ -24,6 +26,14 @@ and its arguments as further keys. Paths are relative to the project. When the t
 call finish.
 
 {tools}"""
+# For a model that is told of the tools in its own format.
+NATIVE_SYSTEM = """\
+You are a coding agent at work in a project's folder. Do the user's task with your tools. Paths \
+are relative to the project. When the task is done, call finish."""
+# Some servers drop a request's tools without a word, and the model must still be able to work.
+OTHERWISE = """\
+They are {}. Only if you can't call them, reply with JSON, with the name \
+under "tool" and each argument under its own key."""
 
 # What VS Code, Copilot and Claude Code call our tools: patterns in lower case, with no underscores.
 _ALIASES: dict[str, list[ToolName]] = {
@@ -47,6 +57,8 @@ class ToolsSettings(Stored):
     instructions: str = ""  # added to the system prompt
     tools: list[ToolName] = ["list", "search", "read", "write", "edit", "run"]
     descriptions: dict[ToolName, Text] = {}
+    # By default an endpoint makes its own calls, unless `system` is set, and other models use JSON.
+    calls: Literal["json", "native"] | None = None
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     max_output_tokens: int | None = Field(None, ge=1)
 
@@ -57,11 +69,20 @@ class ToolsSettings(Stored):
             chosen.add("skill")
         return [name for name in protocol.TOOLS if name in chosen]
 
-    def prompt(self, offered: Sequence[str], about_skills: Sequence[str], style: Style) -> str:
-        """The system prompt."""
-        system = self.system if "{tools}" in self.system else f"{self.system.rstrip()}\n\n{{tools}}"
-        descriptions = {str(name): text for name, text in self.descriptions.items()}
-        system = style.prose(system).replace("{tools}", protocol.describe(offered, descriptions))
+    def prompt(
+        self,
+        offered: Sequence[str],
+        about_skills: Sequence[str],
+        style: Style,
+        call_format: CallFormat | None,
+    ) -> str:
+        """The system prompt. It describes the tools, unless the model is given them natively."""
+        system = NATIVE_SYSTEM if call_format and self.system == SYSTEM else self.system
+        system = system if "{tools}" in system else f"{system.rstrip()}\n\n{{tools}}"
+        tools = "" if call_format else protocol.describe(offered, self.descriptions)
+        if call_format == "api":
+            tools = OTHERWISE.format(protocol.signatures(offered))
+        system = style.prose(system).replace("{tools}", tools)
         parts = [system, style.prose(self.instructions), *about_skills]
         return "\n\n".join(filter(None, map(str.strip, parts)))
 

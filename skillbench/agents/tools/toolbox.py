@@ -35,6 +35,7 @@ class Toolbox:
         self.calls: list[Call] = []
         self.changes: Changes = {}
         self.loaded = [skill.name for skill in skill_set.up_front]
+        self.turn: int | None = None  # of the model, that asks for the next call
         self.seconds_left = settings.timeout  # the agent subtracts the model's time from it too
         self._workdir, self._testbed, self._settings = workdir, workdir.testbed, settings
         self._offered, self._room = offered, room
@@ -79,7 +80,8 @@ class Toolbox:
         return self._record(tool=INVALID, result=f"Error: {why}", ok=False)
 
     def _record(self, **fields: Any) -> Call:
-        self.calls.append(Call(**fields))
+        turn = None if self.turn == len(self.calls) else self.turn
+        self.calls.append(Call(**fields, turn=turn))
         self.seconds_left -= self.calls[-1].seconds
         return self.calls[-1]
 

@@ -1,0 +1,120 @@
+"""How a model writes a call: in our JSON, which suits any model, or in its own format."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from skillbench.agents.tools.protocol import TOOLS, ToolError
+from skillbench.models.grammar import JSON_RULES, literal, string_of, text_without
+from skillbench.models.template import CallFormat
+from skillbench.text import parse_json
+
+MAX_THOUGHT = 400  # characters
+
+# Small models make up absolute paths, even when told not to, so the grammar rules them out.
+_RELATIVE = r'''"\"" [^/~"\\\x00-\x1F] char{0,300} "\""'''
+_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
+_FUNCTION = re.compile(r"<function=([^>\n]*)>")
+# Only the line ends beside the tags are dropped, since an edit may start with an indent.
+_PARAMETER = re.compile(r"\s*<parameter=([^>\n]*)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_ATTEMPT = re.compile(rf'{_OPEN}|<function=|\A[\s`a-z]*\{{\s*"(tool|thought)"')
+
+Request = tuple[str, Mapping[str, object]]  # a tool's name, and the arguments as they were given
+
+
+def grammar(
+    call_format: CallFormat | None, names: Sequence[str], skills: Sequence[str], may_end: bool
+) -> str | None:
+    """GBNF that admits one call to any of these tools. With no `call_format`, it is in our JSON.
+
+    In a model's own format, a reply with no call ends the task, and is admitted if it `may_end`.
+    """
+    if call_format == "api":
+        return None
+    if call_format is None:
+        calls = (f"{_quoted(name)} {_json_keys(name, skills, ', ')}" for name in names)
+        thought = f"""({literal('"thought": ')} {string_of(MAX_THOUGHT)} ", ")?"""
+        call = f"""{literal('"tool": ')} ({" | ".join(calls)})"""
+        return rf'root ::= [ \n]{{0,2}} "{{" {thought} {call} "}}"{JSON_RULES}'
+    write = _xml_call if call_format == "xml" else _json_call
+    call = " | ".join(write(name, skills) for name in names)
+    start, end = literal(f"{_OPEN}\n"), literal(f"\n{_CLOSE}")
+    call = f"{start} ({call}) {end}"
+    root = "prose call?" if may_end else f"[^<]{{0,{MAX_THOUGHT}}} call"
+    rules = [f"root ::= {root}", f"call ::= {call}", f"prose ::= {text_without(_OPEN)}"]
+    return "\n".join([*rules, f"value ::= {text_without('</parameter>')}{JSON_RULES}"])
+
+
+def _quoted(text: str) -> str:
+    return literal(literal(text))
+
+
+def _json_keys(name: str, skills: Sequence[str], lead: str) -> str:
+    """`lead` comes before the first key. No tool has several keys that are all optional."""
+    values = {"line": "number", "path": _RELATIVE, "name": " | ".join(map(_quoted, skills))}
+
+    def pair(key: str, is_first: bool) -> str:
+        start = f'{lead if is_first else ", "}"{key}": '
+        return f"{literal(start)} ({values.get(key, 'string')})"
+
+    return _arguments(name, pair)
+
+
+def _json_call(name: str, skills: Sequence[str]) -> str:
+    start = literal(f'{{"name": "{name}", "arguments": {{')
+    return f"{start} {_json_keys(name, skills, '')} {literal('}}')}"
+
+
+def _xml_call(name: str, skills: Sequence[str]) -> str:
+    values = {"line": "number", "path": r"[^/~<\n] [^<\n]{0,300}"}
+    values["name"] = " | ".join(map(literal, skills))
+
+    def parameter(key: str, is_first: bool) -> str:
+        start, end = literal(f"<parameter={key}>\n"), literal("\n</parameter>\n")
+        return f"{start} ({values.get(key, 'value')}) {end}"
+
+    start = literal(f"<function={name}>\n")
+    return f"{start} {_arguments(name, parameter)} {literal('</function>')}"
+
+
+def _arguments(name: str, rule_for: Callable[[str, bool], str]) -> str:
+    tool = TOOLS[name]
+    keys = [*tool.required, *tool.optional]
+    rules = ((key, rule_for(key, key == keys[0])) for key in keys)
+    return " ".join(f"({rule})?" if key in tool.optional else rule for key, rule in rules)
+
+
+def parse(reply: str, may_be_prose: bool = False) -> Request:
+    """The call in a reply, in any of the formats. Prose, where it may be, is the final answer."""
+    if found := _first_call(reply):
+        return found
+    if not may_be_prose:
+        raise ToolError('Reply with one JSON object: a "tool", and its arguments.')
+    if _ATTEMPT.search(reply) or not reply.strip():
+        raise ToolError("That call can't be read. Call one of the tools, with its arguments.")
+    return "finish", {"reply": reply.strip()}
+
+
+def _first_call(reply: str) -> Request | None:
+    # The tags may also be quoted inside a call in JSON.
+    if (xml := _FUNCTION.search(reply)) and '{"' not in reply[: xml.start()]:
+        arguments, end = {}, xml.end()
+        while parameter := _PARAMETER.match(reply, end):
+            arguments[parameter[1]], end = parameter[2], parameter.end()
+        return (xml[1], arguments) if reply[end:].lstrip().startswith("</function>") else None
+    return _json_request(reply) or _json_request(reply.partition(_OPEN)[2])
+
+
+def _json_request(text: str) -> Request | None:
+    with suppress(ValueError, RecursionError):
+        # Text around the object is ignored, which `parse_json` would refuse.
+        found, _ = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))
+        if "tool" in found:
+            found.pop("thought", None)
+            return str(found.pop("tool")), found
+        arguments = found.get("arguments", found.get("parameters"))
+        arguments = parse_json(arguments, strict=False) if isinstance(arguments, str) else arguments
+        if "name" in found and isinstance(arguments, dict):
+            return str(found["name"]), arguments
+    return None
