@@ -1,11 +1,13 @@
 """What the agent did, as plain counts: skills loaded, tools called and checks passed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from statistics import fmean
+from typing import Any
 
 import pandas as pd
 
@@ -91,9 +93,28 @@ def check_changes(arm: ArmTrials, base: ArmTrials) -> Iterator[CheckChange]:
 def _pass_rates(arm: ArmTrials) -> dict[tuple[str, ...], float]:
     """By task and check."""
     trials, results = arm.scored[arm.scored["checks"] != ""], defaultdict(list)
-    for *task, cell in trials[[*TASK, "checks"]].itertuples(index=False):
-        # No score depends on this cell, so a bad one is skipped.
-        with suppress(ValueError, AttributeError):
-            for check, passed in parse_json(cell).items():
-                results[(*task, check)].append(passed is True)
+    for task, checks in zip(trials[TASK].values, own_checks(trials), strict=True):
+        for check, passed in checks.items():
+            results[(*task, check)].append(passed)
     return {key: fmean(passes) for key, passes in results.items()}
+
+
+def own_checks(trials: pd.DataFrame) -> list[dict[str, bool]]:
+    """For each trial, the results of its task's checks, without those of the rules."""
+    return [
+        {check: passed is True for check, passed in checks.items() if check not in rules}
+        for checks, rules in zip(*map(json_cells, (trials["checks"], trials["rules"])), strict=True)
+    ]
+
+
+def json_cells(cells: "pd.Series[str]") -> "pd.Series[Any]":
+    """Each cell's JSON object. No score depends on one, so a bad one is taken for empty."""
+    return cells.map(_json_object).astype(object)
+
+
+@lru_cache(maxsize=4096)
+def _json_object(cell: str) -> Mapping[str, object]:
+    with suppress(ValueError):
+        if isinstance(found := parse_json(cell), dict):
+            return found
+    return {}

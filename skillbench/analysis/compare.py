@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from skillbench.analysis.ablation import SkillContribution, rank_parts
 from skillbench.analysis.advice import advice
 from skillbench.analysis.arms import (
     TASK,
@@ -19,6 +20,7 @@ from skillbench.analysis.arms import (
 )
 from skillbench.analysis.behaviour import CheckChange, Pickup, check_changes, pickups
 from skillbench.analysis.caveats import Remark, caveats, omissions
+from skillbench.analysis.costs import CostPair, cost_verdicts
 from skillbench.analysis.doubts import is_suspect
 from skillbench.analysis.identity import join_same_changes
 from skillbench.analysis.load import Source, or_none, trials_of
@@ -29,13 +31,19 @@ from skillbench.analysis.origins import (
     origin_pairs,
     origin_summaries,
 )
+from skillbench.analysis.rules import (
+    RulePair,
+    RuleSummary,
+    rule_summaries,
+    rule_verdicts,
+    rule_versions,
+    unchecked_trials,
+)
 from skillbench.analysis.statistics import pass_at_and_hat
 from skillbench.analysis.verdicts import (
     BitsPair,
     Pair,
-    SkillContribution,
     bits_verdicts,
-    rank_skills,
     score_verdicts,
 )
 from skillbench.errors import SkillbenchError, explained
@@ -71,7 +79,17 @@ class ArmSummary:
 
 
 TableName = Literal[
-    "arms", "pairs", "arms_by_origin", "pairs_by_origin", "fix_bits", "ablation", "pickups", "moves"
+    "arms",
+    "pairs",
+    "arms_by_origin",
+    "pairs_by_origin",
+    "fix_bits",
+    "ablation",
+    "pickups",
+    "moves",
+    "rules",
+    "rule_pairs",
+    "costs",
 ]
 _TABLES = {
     "arms": ArmSummary,
@@ -82,6 +100,9 @@ _TABLES = {
     "ablation": SkillContribution,
     "pickups": Pickup,
     "moves": CheckChange,
+    "rules": RuleSummary,
+    "rule_pairs": RulePair,
+    "costs": CostPair,
 }
 
 
@@ -95,6 +116,9 @@ class Comparison:
     ablation: list[SkillContribution]
     pickups: list[Pickup]
     moves: list[CheckChange]
+    rules: list[RuleSummary]
+    rule_pairs: list[RulePair]
+    costs: list[CostPair]
     warnings: list[str]  # on whether the verdicts can be trusted
     advice: list[str]
     remarks: list[str]
@@ -105,9 +129,14 @@ class Comparison:
         return [*self.warnings, *self.advice, *self.remarks]
 
     @property
+    def verdicts(self) -> list[str]:
+        """On scores, on rules and on `fix_bits`."""
+        tables = self.pairs, self.rule_pairs, self.fix_bits
+        return list(dict.fromkeys(pair.summary for pairs in tables for pair in pairs))
+
+    @property
     def conclusions(self) -> list[str]:
-        """The verdicts on scores, those on `fix_bits`, and the notes."""
-        return [p.summary for p in self.pairs] + [p.summary for p in self.fix_bits] + self.notes
+        return self.verdicts + self.notes
 
     def to_json(self) -> dict[str, object]:
         tables = {name: list(map(asdict, getattr(self, name))) for name in _TABLES}
@@ -145,6 +174,9 @@ def compare(
     graded = [(arm, base) for arm, base in matches if not (arm.is_bits_only or base.is_bits_only)]
     pairs, bits = score_verdicts(graded), bits_verdicts(matches)
     notes = [*omissions(len(given) - len(rows), twins), *caveats(rows, arms, matches, pairs, bits)]
+    versions = rule_versions(rows)
+    rule_pairs = rule_verdicts(graded, versions)
+    notes += unchecked_trials(arms, versions)
     is_mixed = len(set(origin_by_task(arms).values())) > 1
     return Comparison(
         arms=[_summarise(arm, k, prices) for arm in arms],
@@ -152,9 +184,12 @@ def compare(
         arms_by_origin=[part for arm in arms if is_mixed for part in origin_summaries(arm)],
         pairs_by_origin=[part for match in graded if is_mixed for part in origin_pairs(*match)],
         fix_bits=bits,
-        ablation=rank_skills(graded, pairs),
+        ablation=rank_parts(matches, pairs, rule_pairs, bits),
         pickups=[pickup for arm in arms for pickup in pickups(arm)],
         moves=[change for arm, base in graded for change in check_changes(arm, base)],
+        rules=rule_summaries(arms, versions),
+        rule_pairs=rule_pairs,
+        costs=cost_verdicts(graded),
         warnings=[note for note in notes if not isinstance(note, Remark)],
         advice=advice(arms, pairs),
         remarks=[str(note) for note in notes if isinstance(note, Remark)],

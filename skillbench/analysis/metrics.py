@@ -56,7 +56,7 @@ class Metric:
 SCORE = Metric("score", higher_is_better=True, span=100.0, tolerance=1e-3)
 FIX_BITS = Metric("fix_bits", table=attrgetter("bits"), rows=attrgetter("rows"), scale=10_000)
 TOKENS = Metric("tokens")
-SECONDS = Metric("seconds")
+SECONDS = Metric("seconds", scale=100)
 
 
 class PairedTasks:
@@ -86,6 +86,10 @@ class PairedTasks:
     def differences(self) -> Differences:
         """Like `changes`, these are multiplied by the metric's `scale`."""
         return self._differences_in(self.tasks.index)
+
+    @property
+    def differing_clusters(self) -> int:
+        return int((self.differences.sums != 0).sum()) if self else 0
 
     @property
     def by_sort(self) -> dict[str, Differences]:
@@ -235,12 +239,23 @@ def overall_change(
     metric: Metric, tasks: Sequence[TaskValues], allowed: float, alpha: float
 ) -> MeanChange:
     """The change in the mean over all tasks. It is beyond chance if p is at most `alpha`."""
+    clusters = _clusters(tasks)
+    nulls = [_null(metric, cluster) for cluster in clusters]
+    p_value = p_of_sum(nulls, [_gain(metric, cluster) for cluster in clusters])
+    return _change(metric, tasks, allowed, p_value, alpha)
+
+
+def smallest_p(metric: Metric, tasks: Sequence[TaskValues]) -> float:
+    """The p of `overall_change`, had these values fallen out as badly as they could."""
+    nulls = (_null(metric, cluster) for cluster in _clusters(tasks))
+    return math.prod(null.at_most(null.values[0]) for null in nulls)
+
+
+def _clusters(tasks: Sequence[TaskValues]) -> list[list[TaskValues]]:
     clusters = defaultdict(list)
     for task in tasks:
         clusters[task.cluster].append(task)
-    nulls = [_null(metric, cluster) for cluster in clusters.values()]
-    p_value = p_of_sum(nulls, [_gain(metric, cluster) for cluster in clusters.values()])
-    return _change(metric, tasks, allowed, p_value, alpha)
+    return list(clusters.values())
 
 
 def change_by_task(

@@ -56,5 +56,12 @@ def spread_of(arm: ArmTrials, may_repeat: bool = True) -> Spread:
     )
 
 
+def distinct_trials(arm: ArmTrials, greedy: bool) -> pd.DataFrame:
+    """The scored trials, without those in which a greedy arm only repeated itself."""
+    trials = arm.scored.sort_values(["task_id", "repeat"])
+    same = ["task_id", "variant", "output_sha256", "checks", "skills_loaded"]
+    return trials.drop_duplicates(same) if greedy else trials
+
+
 def _dead_band(mean: float, lowest: float) -> float:
     return max(0.0, round(float(mean - lowest), 4))

@@ -1,4 +1,4 @@
-"""The one table under the verdict: each arm, its tasks by origin, and its differences."""
+"""The table under the verdict: each arm, its tasks by origin, and its differences."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from skillbench.analysis.compare import ArmSummary, Comparison
 from skillbench.analysis.mix import plural
 from skillbench.analysis.origins import OriginSummary
-from skillbench.analysis.tables import Table, figure
+from skillbench.analysis.tables import Table, ablation_table, figure
 from skillbench.analysis.verdicts import BitsPair, Pair, interval_text
 
 Row = dict[str, str]  # cells, by heading
@@ -15,10 +15,17 @@ _FIGURES = ("tasks", "passed", "score", "fix_bits", "against", "change", "95% in
 _INDENT = "  "
 
 
-def overview(comparison: Comparison) -> Table:
+def overview(comparison: Comparison) -> list[Table]:
+    """The arms of an ablation are ranked in a second table."""
+    ablated = {part.without for part in comparison.ablation}
+    arms = _arms([arm for arm in comparison.arms if arm.arm not in ablated], comparison)
+    return [arms, ablation_table(comparison.ablation)] if ablated else [arms]
+
+
+def _arms(shown: list[ArmSummary], comparison: Comparison) -> Table:
     """To fit in 80 columns, what starts several arms' names is said once, above them."""
     groups = defaultdict(list)
-    for arm in comparison.arms:
+    for arm in shown:
         head, slash, _ = arm.arm.rpartition("/")
         groups[head + slash].append(arm)
     rows: list[Row] = []

@@ -72,10 +72,12 @@ def report(
     ]
     if plots.history(comparison):
         charts.append("history")
-    ends = [abs(end or 0) for p in comparison.pairs for end in (p.low, p.high, p.difference)]
+    found = findings(comparison)
+    drawn = [pair for finding in found for pair in finding.pairs]
+    ends = [abs(end or 0) for p in drawn for end in (p.low, p.high, p.difference)]
     page = _TEMPLATES.get_template("report.html.jinja").render(
         comparison=comparison,
-        findings=findings(comparison),
+        findings=found,
         proxy_findings=proxy_findings(comparison),
         overview=overview(comparison),
         tables=tables_of(comparison),

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from skillbench.analysis.ablation import SkillContribution
 from skillbench.analysis.behaviour import CheckChange, Pickup
 from skillbench.analysis.compare import ArmSummary, Comparison
+from skillbench.analysis.costs import CostPair
 from skillbench.analysis.origins import OriginPair, OriginSummary
-from skillbench.analysis.verdicts import BitsPair, Pair, SkillContribution, interval_text
+from skillbench.analysis.rules import RulePair, RuleSummary
+from skillbench.analysis.verdicts import BitsPair, Pair, interval_text
 from skillbench.text import count
 
 MAX_CHECKS = 20
@@ -36,8 +39,11 @@ def tables_of(comparison: Comparison) -> list[Table]:
         _arms_by_origin(comparison.arms_by_origin),
         _pairs_by_origin(comparison.pairs_by_origin),
         _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+.3f", 3),
-        _ablation(comparison.ablation),
+        _rules(comparison.rules),
+        _rule_pairs(comparison.rule_pairs),
+        ablation_table(comparison.ablation),
         _costs(comparison.arms),
+        _cost_pairs(comparison.costs),
         _failure_modes(comparison.arms),
         _pickups(comparison.pickups),
         _tool_sequences(pairs),
@@ -93,13 +99,47 @@ def _pairs_by_origin(parts: list[OriginPair]) -> Table:
     return Table("Pairs, by origin", ["arm", "against", "origin"], ["tasks", "difference"], rows)
 
 
-def _ablation(skills: list[SkillContribution]) -> Table:
-    rows = [
-        [s.arm, s.skill, s.summary, f"{s.points:+.1f}", interval_text(s.low, s.high, 0)]
-        for s in skills
-    ]
-    title = "What each skill is worth to its set"
-    return Table(title, ["set", "skill", "standing"], ["points", "95% interval"], rows)
+def _rules(rules: list[RuleSummary]) -> Table:
+    rows = [[r.rule, r.arm, r.tally, str(r.unknown)] for r in rules]
+    return Table("Rules", ["rule", "arm"], ["followed in", "unknown"], rows)
+
+
+def _rule_pairs(pairs: list[RulePair]) -> Table:
+    labels = {
+        name: [getattr(p, name) for p in pairs] for name in ("rule", "arm", "against", "verdict")
+    }
+    figures = {
+        "points": [figure(p.difference, "+.0f") for p in pairs],
+        "95% interval": [interval_text(p.low, p.high, 0) for p in pairs],
+        "p": [f"{p.p_adjusted:.2g}" for p in pairs],
+    }
+    return _table("Rules, paired by task", labels, figures, "p is corrected for all of these.")
+
+
+def ablation_table(parts: list[SkillContribution]) -> Table:
+    labels = {"in": [p.arm for p in parts], "part": [p.skill for p in parts]}
+    figures = {}
+    if any(p.points is not None for p in parts):
+        labels["standing"] = [p.summary for p in parts]
+        figures["points"] = [figure(p.points, "+.1f") for p in parts]
+        figures["95% interval"] = [interval_text(p.low, p.high, 0) for p in parts]
+    if any(p.fix_bits is not None for p in parts):
+        figures["fix_bits"] = [figure(p.fix_bits, "+.3f") for p in parts]
+    if any(p.tokens is not None for p in parts):
+        figures["tokens"] = [figure(p.tokens, "+,.0f") for p in parts]
+    return _table("What each part adds, the most useful first", labels, figures)
+
+
+def _cost_pairs(pairs: list[CostPair]) -> Table:
+    labels = {
+        name: [getattr(p, name) for p in pairs] for name in ("arm", "against", "cost", "verdict")
+    }
+    figures = {
+        "growth": [f"{p.growth:+.0%}" for p in pairs],
+        "a trial": [figure(p.difference, f"+,.{p.digits}f") for p in pairs],
+        "95% interval": [interval_text(p.low, p.high, p.digits) for p in pairs],
+    }
+    return _table("Costs, paired by task", labels, figures)
 
 
 def _costs(all_arms: list[ArmSummary]) -> Table:

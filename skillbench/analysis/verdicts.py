@@ -1,4 +1,4 @@
-"""What the figures of a pair of arms mean: for the score, for `fix_bits`, and for an ablation."""
+"""What the figures of a pair of arms mean: for the score, and for `fix_bits`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from skillbench.analysis.arms import ArmTrials, Match, what_differs
-from skillbench.analysis.behaviour import ToolSequenceChange, pickups, tool_sequence_changes
+from skillbench.analysis.behaviour import ToolSequenceChange, tool_sequence_changes
 from skillbench.analysis.doubts import is_error, is_guessed, is_partly_tested, is_suspect
 from skillbench.analysis.metrics import (
     FIX_BITS,
@@ -35,7 +35,6 @@ Verdict = Literal[
     "can't tell yet",
     "no task in common",
 ]
-Standing = Literal["load-bearing", "can't tell yet", "never loaded", "dead weight", "harmful"]
 
 _OF_SKILLS = {"helps": "helps", "hurts": "hurts", "no difference": "makes no difference above"}
 _OF_MODELS = {"helps": "is better", "hurts": "is worse", "no difference": "is as good, to within"}
@@ -84,25 +83,6 @@ class BitsPair:
     summary: str = ""
     mix: dict[str, int]
     sittings: int = 1
-
-
-@dataclass(frozen=True)
-class SkillContribution:
-    """`points` is the set's score with the skill, less its score without."""
-
-    arm: str
-    skill: str
-    points: float
-    low: float
-    high: float
-    standing: Standing
-
-    @property
-    def summary(self) -> str:
-        """The standing, and the gain that it rules out, if it claims that there is none."""
-        if self.standing != "dead weight":
-            return self.standing
-        return f"{self.standing} ({_no_gain_above(self.high)})"
 
 
 def score_verdicts(matches: Sequence[Match]) -> list[Pair]:
@@ -185,7 +165,7 @@ def _score_verdict(figures: MetricPair, scores: PairedTasks, alpha: float) -> Pa
         advice = f"Both {both} every task, so other tasks are needed."
         return replace(pair, summary=f"{unsure}: {evidence}. {advice}")
     if costs_more and difference <= NO_GAIN and high < NO_LARGE_GAIN:
-        summary = f"{pair.arm} costs more for {_no_gain_above(high)}: {evidence}."
+        summary = f"{pair.arm} costs more for {no_gain_above(high)}: {evidence}."
         return replace(pair, verdict="costs more for no gain", summary=summary)
     if max(-low, high) < NEGLIGIBLE:
         most = count(math.ceil(max(-low, high)), "point")
@@ -220,7 +200,7 @@ def _on_unknowns(*arms: ArmTrials) -> Iterator[str]:
         )
 
 
-def _no_gain_above(high: float) -> str:
+def no_gain_above(high: float) -> str:
     return f"no gain above {count(math.ceil(high), 'point')}"
 
 
@@ -261,27 +241,3 @@ def interval_text(low: float | None, high: float | None, digits: int) -> str:
         f"{x:+.{digits}f}" if round(x, digits) else f"{x:+.1g}" if x else "0" for x in (low, high)
     )
     return " to ".join(ends)
-
-
-def rank_skills(matches: Sequence[Match], pairs: Sequence[Pair]) -> list[SkillContribution]:
-    """The skills of each ablated set, by what it loses without them."""
-    found = []
-    for (without, whole), pair in zip(matches, pairs, strict=True):
-        skill = without.first("ablated")
-        if not skill or without.first("variant_of") != whole.setup["skills"]:
-            continue
-        if pair.difference is None or pair.low is None or pair.high is None:
-            continue
-        is_level = abs(pair.difference) <= NO_GAIN and max(-pair.low, pair.high) < NO_LARGE_GAIN
-        standing: Standing = "can't tell yet"
-        if pair.verdict == "hurts":
-            standing = "load-bearing"
-        elif pair.verdict == "helps":
-            standing = "harmful"
-        elif any(pickup.skill == skill and not pickup.loaded for pickup in pickups(whole)):
-            standing = "never loaded"
-        elif is_level and whole.by_task["score"].any():
-            standing = "dead weight"
-        points = 0 - pair.difference  # a bare minus would turn 0.0 into -0.0
-        found.append(SkillContribution(whole.label, skill, points, -pair.high, -pair.low, standing))
-    return sorted(found, key=lambda x: (x.arm, -x.points, x.skill))

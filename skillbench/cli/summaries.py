@@ -42,14 +42,13 @@ def print_comparison(
     comparison: Comparison, hint: str = "For costs, failures and notes, add --verbose."
 ) -> None:
     if is_verbose(click.get_current_context()):
-        verdicts = [p.summary for p in comparison.pairs] + [p.summary for p in comparison.fix_bits]
-        _print_lines([*verdicts, ""] if verdicts else [])
+        _print_lines([*comparison.verdicts, ""] if comparison.verdicts else [])
         _print_tables(*tables_of(comparison))
         _print_lines(comparison.notes)
         return
     verdicts = [finding.text for finding in findings(comparison)] + proxy_findings(comparison)
     _print_lines([*verdicts, ""])
-    _print_tables(overview(comparison))
+    _print_tables(*overview(comparison))
     _print_lines([*comparison.warnings, *comparison.advice, hint])
 
 
@@ -121,7 +120,9 @@ def print_triggers(triggers: "Triggers") -> None:
     columns = ["precision", "recall", "hits", "misses", "false alarms", "quiet", "undecided"]
     _print_tables(Table("Triggers", ["skill"], columns, rows))
     for skill in triggers.skills:
-        _print_lines(f"{skill.skill} missed: {query}" for query in skill.missed)
+        for query, rivals in skill.rivals.items():
+            winner = f", and {' and '.join(rivals)} won" if rivals else ""
+            _print_lines([f"{skill.skill} missed{winner}: {query}"])
         _print_lines(f"{skill.skill} was loaded for: {query}" for query in skill.wrongly_loaded)
     click.echo(triggers.csv)
 

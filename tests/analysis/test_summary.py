@@ -103,7 +103,8 @@ def test_an_ablation_takes_a_few_lines(printed):
     full = [100] * 20 + [0] * 10
     without = {"idle": full, "vital": [0] * 30, "x": [0] * 3 + full[3:], "y": [0] * 4 + full[4:]}
     scores = {"skills": full} | {f"skills-without-{name}": own for name, own in without.items()}
-    (effect, standings, unsure), _, _ = printed(scores, **ABLATION)
+    (effect, standings, unsure), _, (_, _, _, *ranked), _ = printed(scores, **ABLATION)
+    assert [row.split()[1] for row in ranked] == ["vital", "y", "x", "idle"]
     assert effect.startswith("skills-without-vital hurts")
     assert standings.startswith("In skills, vital is load-bearing; idle is dead weight")
     assert unsure.startswith("Can't tell yet: skills-without-x and skills-without-y against skills")

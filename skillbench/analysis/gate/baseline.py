@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,9 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from skillbench.analysis.arms import IDENTITY, ArmTrials, Setup, group_arms, setup_of
+from skillbench.analysis.behaviour import json_cells, own_checks
 from skillbench.analysis.files import require_ours
+from skillbench.analysis.gate.result import Behaviour
 from skillbench.analysis.load import load_one_run, or_none
 from skillbench.analysis.metrics import (
     SCORE,
@@ -25,7 +27,8 @@ from skillbench.analysis.metrics import (
     overall_change,
 )
 from skillbench.analysis.mix import MUTANT, mix_of, mix_text, sort_of
-from skillbench.analysis.noise import spread_of
+from skillbench.analysis.noise import distinct_trials, spread_of
+from skillbench.analysis.rules import rule_versions
 from skillbench.analysis.statistics import t_margin
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
@@ -39,6 +42,7 @@ from skillbench.storage import (
     refuse_dead_link,
     write_bytes,
 )
+from skillbench.tasks.written import QUERY_ID
 from skillbench.text import StrPath, count, some
 
 log = logging.getLogger(__name__)
@@ -61,6 +65,7 @@ _BASELINE = re.compile(r'"arms":\s*\[[^{]*\{\s*"arm":')  # even one that a merge
 
 Points = Annotated[float, Field(ge=0, le=100)]
 Bits = Annotated[float, Field(ge=0, lt=1e15)]
+Marks = Annotated[str, Field(pattern="^[01]*$", max_length=20_000)]  # 1 for each trial that did
 Scores = Mapping[str, Sequence[float]]  # by task
 
 
@@ -79,6 +84,9 @@ class TaskRecord(Record):
     sha256: str = ""
     judge_sha256: str = ""
     trials: str = ""  # a short hash of each trial's id and score, by which to know its copies
+    rules: dict[str, Marks] = {}  # for the trials to which each applied
+    loaded: dict[str, Marks] = {}  # by skill, for those that the task is meant for
+    checks: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # the share that passed each
 
     @property
     def score(self) -> float:
@@ -87,6 +95,9 @@ class TaskRecord(Record):
     @property
     def is_mutant(self) -> bool:
         return sort_of(self.miner) == MUTANT
+
+    def marks(self, kind: Behaviour) -> dict[str, str]:
+        return self.rules if kind == "rule" else self.loaded
 
     def is_copy_of(self, other: "TaskRecord") -> bool:
         """Whether all of these trials are among the other's."""
@@ -98,6 +109,7 @@ class ArmRecord(Record):
 
     arm: Text
     setup: dict[str, str] = {}  # the pin, the agent and the skills, by their columns
+    rules: dict[str, str] = {}  # the version of each
     greedy: bool = False
     repeatable: bool = False
     dead_band: Points = 0
@@ -118,7 +130,9 @@ class ArmRecord(Record):
         if arm.is_bits_only:
             records = {name: TaskRecord(**task) for name, task in tasks.items() if task["fix_bits"]}
             return cls(arm=arm.name, setup=setup, tasks=records)
-        spread = spread_of(arm, may_repeat)
+        spread, rules = spread_of(arm, may_repeat), rule_versions(arm.rows)
+        for name, fields in _behaviour_fields(distinct_trials(arm, spread.greedy), rules):
+            tasks[name] |= fields
         records = {
             name: TaskRecord(**tasks[name], scores=scores, dead_band=spread.dead_bands[name])
             for name, scores in spread.scores.items()
@@ -126,6 +140,7 @@ class ArmRecord(Record):
         return cls(
             arm=arm.name,
             setup=setup,
+            rules=rules,
             greedy=spread.greedy,
             repeatable=spread.repeatable,
             dead_band=spread.dead_band,
@@ -363,6 +378,37 @@ def _task_fields(arm: ArmTrials) -> dict[str, dict[str, Any]]:
     for name, own in hashes.items():
         tasks[name]["trials"] = " ".join(own) if all(own) else ""  # copies are known only by id
     return tasks
+
+
+def _behaviour_fields(
+    trials: pd.DataFrame, rules: Mapping[str, str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For each task that has any, the `rules`, `loaded` and `checks` of its `TaskRecord`."""
+    named = {skill for cell in trials["task_skills"].unique() for skill in cell.split(";")}
+    has_any = (trials["checks"] != "") | (trials["skill_in"] == "catalog")
+    for name, own in trials[has_any].groupby("task_id"):
+        followed, loaded = defaultdict[str, str](str), defaultdict[str, str](str)
+        passed = defaultdict(list)
+        for checks, versions in zip(*map(json_cells, (own["checks"], own["rules"])), strict=True):
+            for rule, version in rules.items():
+                if versions.get(rule) == version and isinstance(checks.get(rule), bool):
+                    followed[rule] += str(int(checks[rule]))
+        for checks in own_checks(own):
+            for check, result in checks.items():
+                passed[check].append(result)
+        for trial in own[own["skill_in"] == "catalog"].to_dict("records"):
+            for skill in _meant_for(trial, named):
+                loaded[skill] += str(int(skill in trial["skills_loaded"].split(";")))
+        shares = {check: round(fmean(results), 3) for check, results in passed.items()}
+        yield str(name), {"rules": followed, "loaded": loaded, "checks": shares}
+
+
+def _meant_for(trial: Mapping[Hashable, Any], named: Collection[str]) -> list[str]:
+    """The skills that the task names. One that no task names is meant for those that name none."""
+    offered = list(filter(None, trial["skills_offered"].split(";")))
+    if trial["task_skills"] or trial["task_id"].startswith(QUERY_ID):
+        return [skill for skill in offered if skill in trial["task_skills"].split(";")]
+    return [skill for skill in offered if skill not in named]
 
 
 def _usable_arms(csv: Path, name: str | None) -> list[ArmTrials]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from statistics import fmean, median_low
 
 import pandas as pd
@@ -19,6 +19,7 @@ from skillbench.analysis.arms import (
 )
 from skillbench.analysis.doubts import is_error, is_guessed, is_partly_tested, is_suspect
 from skillbench.analysis.gate.baseline import COSTS, SETTINGS, ArmRecord, Baseline, Scores
+from skillbench.analysis.gate.behaviour import BehaviourCheck, changed_rules, fallen_checks
 from skillbench.analysis.gate.result import GatedArm, GatedBits, GatedTask, GateResult
 from skillbench.analysis.metrics import FIX_BITS, MeanChange, TaskValues, overall_change
 from skillbench.errors import SkillbenchError
@@ -145,6 +146,9 @@ class _ArmCheck:
     def __init__(self, check: GateCheck, base: ArmRecord, arm: ArmTrials, arms: int) -> None:
         self.base, self.arm, self.arms, self.limits = base, arm, arms, check.limits
         self.run = ArmRecord.of(arm, may_repeat=base.repeatable)
+        self.behaviour = BehaviourCheck(base, self.run, arms)
+        # Where a rule or a pickup could raise a false alarm, it gets half of the chance of one.
+        self.shares = arms * (1 + self.behaviour.can_fail_by_chance)
         self.reruns = check.reruns.get(base.arm, {})
         self.has_scores = not (base.is_bits_only or self.run.is_bits_only)
         tasks_run = check.trials.loc[check.trials["arm"] == arm.name, "task_id"]
@@ -162,6 +166,7 @@ class _ArmCheck:
             return result
         if self.has_scores:
             self._check_scores_and_costs()
+            self._check_behaviour()
         else:
             result.notes.append("Only fix_bits were checked, and no scores.")
         if self.limits.max_bits_growth is not None:
@@ -192,6 +197,8 @@ class _ArmCheck:
                 yield f"{count(len(edited), 'task')} {what}: {some(edited)}. Record a new baseline."
         if self.has_scores:
             yield from self._too_many_errors()
+            if rules := [f'"{name}"' for name in changed_rules(base, run)]:
+                yield f"Rules changed, or are gone: {some(rules)}. Record a new baseline."
         elif limits.max_bits_growth is None:
             side = "run" if run.is_bits_only else "baseline"
             yield f"The {side} has only fix_bits, and no scores. --max-bits-growth gates on those."
@@ -234,7 +241,7 @@ class _ArmCheck:
     def _check_scores_and_costs(self) -> None:
         base, result, threshold = self.base, self.result, self.limits.threshold
         scores, copies = self._scores(self.run)
-        suite, by_task = base.score_changes(scores, threshold, self.arms, copies)
+        suite, by_task = base.score_changes(scores, threshold, self.shares, copies)
         run = self.run.model_copy(
             update={"tasks": self.run.tasks | {name: base.tasks[name] for name in copies}}
         )
@@ -256,11 +263,20 @@ class _ArmCheck:
                 result.reasons.append(f"Growth in {cost} is {growth:.0%}, past its limit.")
 
         result.notes += self._notes(suite, len(copies))
-        if not result.reasons and not base.can_fail(scores, threshold, self.arms):
+        if not result.reasons and not base.can_fail(scores, threshold, self.shares):
             result.notes.append(
                 "Even a score of zero could not be told from noise, so any fall would leave the "
                 "gate undecided. Add tasks or repeats."
             )
+
+    def _check_behaviour(self) -> None:
+        result, is_exact = self.result, self.base.is_exact_against(self._scores(self.run)[0])
+        result.behaviour = self.behaviour.results(self.limits.threshold, is_exact)
+        result.reasons += [f"{each.summary}." for each in result.behaviour if each.failed]
+        if unchecked := self.behaviour.unchecked:
+            result.notes.append(f"Not checked, since no trial shows it: {some(unchecked)}.")
+        if new := [f'"{name}"' for name in self.run.rules if name not in self.base.rules]:
+            result.notes.append(f"New rules, which are not gated: {some(new)}.")
 
     def _scores(self, run: ArmRecord) -> tuple[Scores, set[str]]:
         """Each task's scores, and which tasks' trials are copies of the baseline's."""
@@ -278,13 +294,14 @@ class _ArmCheck:
         scores, copies = self._scores(ArmRecord.of(arm, may_repeat=self.base.repeatable))
         if not (scores := {name: own for name, own in scores.items() if name not in without}):
             return False
-        suite, tasks = self.base.score_changes(scores, self.limits.threshold, self.arms, copies)
+        suite, tasks = self.base.score_changes(scores, self.limits.threshold, self.shares, copies)
         return suite.failed or any(task.failed for task in tasks.values())
 
     def _doubts(self, is_worse: bool) -> Iterator[str]:
         """Every reason why the pass or the regression can't be trusted."""
         arm, result = self.arm, self.result
-        if result.over_limit or (result.fix_bits and result.fix_bits.failed):
+        has_lapsed = any(each.failed for each in result.behaviour)
+        if has_lapsed or result.over_limit or (result.fix_bits and result.fix_bits.failed):
             return  # those don't depend on scores
         guessed = sorted(set(arm.trials.loc[is_guessed(arm.trials), "task_id"]))
         if guessed and not self._fails(arm, without=guessed):
@@ -302,13 +319,16 @@ class _ArmCheck:
             )
             return
         scores, _ = self._scores(self.run)
-        fall = self.base.unjudged_fall(scores, self.limits.threshold, self.arms)
+        fall = self.base.unjudged_fall(scores, self.limits.threshold, self.shares)
         if fall and not is_worse:
             yield (
                 f"The score fell by {fall:.1f}, and there are too few trials to tell that from "
                 "noise. Run `skillbench score --baseline` with all of the baseline's repeats. If "
                 "it has few, record one from `skillbench noise`, or add tasks."
             )
+        for each in result.behaviour:
+            if each.is_lost and not is_worse:
+                yield f"{each.summary}, on too few trials to tell that from noise. Add repeats."
 
     def _tasks(self, changes: Mapping[str, MeanChange]) -> Iterator[GatedTask]:
         modes, loaded = defaultdict(set), defaultdict(set)
@@ -329,6 +349,7 @@ class _ArmCheck:
                 skills=sorted(skills or {self.arm.setup["skills"]} - {""}),
                 failure_modes=sorted(modes[name] - {""}),
                 miner=task.miner,
+                checks=fallen_checks(task, self.run.tasks[name]) if change.now < change.was else [],
             )
 
     def _notes(self, suite: MeanChange, copies: int) -> Iterator[str]:
@@ -388,7 +409,11 @@ class _ArmCheck:
 
 
 def _is_source_of(base: ArmRecord, arm: ArmTrials) -> bool:
-    return arm.name == base.arm and not arm.scored.empty and ArmRecord.of(arm).tasks == base.tasks
+    def results(record: ArmRecord) -> object:
+        return {name: (t.scores, t.seconds, t.trials) for name, t in record.tasks.items()}
+
+    is_named = arm.name == base.arm and not arm.scored.empty
+    return is_named and results(ArmRecord.of(arm)) == results(base)
 
 
 def _is_unmoved(base: ArmRecord, arm: ArmTrials | None) -> bool:
@@ -396,10 +421,8 @@ def _is_unmoved(base: ArmRecord, arm: ArmTrials | None) -> bool:
     if arm is None or arm.scored.empty:
         return False
     tasks = ((base.tasks[name], task) for name, task in ArmRecord.of(arm).tasks.items())
-    return all(
-        new.is_copy_of(old) or (new.scores, new.fix_bits) == (old.scores, old.fix_bits)
-        for old, new in tasks
-    )
+    results = attrgetter("scores", "fix_bits", "rules", "loaded")
+    return all(new.is_copy_of(old) or results(new) == results(old) for old, new in tasks)
 
 
 def _conflict(one: str | None, other: str | None) -> bool:

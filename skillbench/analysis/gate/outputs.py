@@ -68,7 +68,7 @@ def _markdown_table(tasks: list[GatedTask]) -> Iterator[str]:
     yield "|---|--:|--:|---|---|---|"
     for task in tasks:
         cells = [task.task_id, f"{task.was:.4g}", f"{task.now:.4g}", "yes" if task.failed else "no"]
-        cells += [", ".join(task.skills), ", ".join(task.failure_modes)]
+        cells += [", ".join(task.skills), "; ".join(task.checks or task.failure_modes)]
         yield f"| {' | '.join(map(_markdown, cells))} |"
 
 
@@ -106,6 +106,8 @@ def _junit_cases(arm: GatedArm) -> Iterator[tuple[str, str | None, str]]:
         yield "overall score", "skipped", "Only fix_bits were checked."
     if arm.fix_bits:
         yield "fix_bits", "failure" if arm.fix_bits.failed else None, _bits(arm.fix_bits)
+    for each in arm.behaviour:
+        yield f"{each.kind}: {each.name}", "failure" if each.failed else None, each.summary
     for cost in arm.over_limit:
         yield f"growth in {cost}", "failure", reasons
     for task in arm.tasks:
@@ -169,6 +171,8 @@ def _remarks(arm: GatedArm) -> Iterator[str]:
         yield f"In the baseline, this arm is {arm.against}."
     if arm.fix_bits:
         yield _bits(arm.fix_bits)
+    if held := [f"{b.name} {b.was:.0f}% to {b.now:.0f}%" for b in arm.behaviour if not b.failed]:
+        yield f"Rules and pickups that did not fail: {some(held)}."
     if arm.changed or arm.status != "not comparable":
         yield f"Changed since the baseline: {', '.join(arm.changed) or 'nothing that is recorded'}."
     if arm.growth:
@@ -185,6 +189,7 @@ def _bits(bits: GatedBits) -> str:
 
 
 def _fall(task: GatedTask) -> str:
-    why = f", {' or '.join(task.failure_modes)}" if task.failure_modes else ""
+    why = "; ".join(task.checks) or " or ".join(task.failure_modes)
+    why = why and f", {why}"
     skills = f" (skills: {', '.join(task.skills)})" if task.skills else ""
     return f"{task.task_id}: {task.was:.4g} to {task.now:.4g}{why}{skills}"

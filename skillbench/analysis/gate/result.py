@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 Status = Literal["passed", "regression", "not comparable"]
+Behaviour = Literal["rule", "pickup"]
 EXIT_CODES: dict[Status, int] = {"passed": 0, "regression": 1, "not comparable": 3}
 
 
@@ -18,6 +19,7 @@ class GatedTask:
     skills: list[str]
     failure_modes: list[str]
     miner: str = ""
+    checks: list[str] = field(default_factory=list)  # its own that fell, each with its figures
 
     @property
     def drop(self) -> float:
@@ -35,6 +37,25 @@ class GatedBits:
     p_value: float
     failed: bool
     unchecked: list[str]  # the tasks for which the run has none
+
+
+@dataclass(frozen=True)
+class GatedBehaviour:
+    """How often a rule was followed, or a skill loaded: means over tasks, in percent."""
+
+    kind: Behaviour
+    name: str
+    tasks: int
+    was: float
+    now: float
+    p_value: float  # corrected for the number of rules and skills
+    is_lost: bool  # whether it fell too far to pass, chance or not
+    failed: bool
+
+    @property
+    def summary(self) -> str:
+        subject, verb = ("Rule", "followed") if self.kind == "rule" else ("Pickup of", "loaded")
+        return f"{subject} {self.name}: {verb} in {self.was:.0f}%, now {self.now:.0f}%"
 
 
 @dataclass
@@ -55,6 +76,7 @@ class GatedArm:
     fix_bits: GatedBits | None = None  # if the gate had a limit on them
     new_tasks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    behaviour: list[GatedBehaviour] = field(default_factory=list)  # the largest fall first
 
     @property
     def fallen(self) -> list[GatedTask]:
