@@ -9,6 +9,7 @@ from .commands.check import check as check
 from .commands.check_judge import check_judge as check_judge
 from .commands.demo import demo as demo
 from .commands.doctor import doctor as doctor
+from .commands.draft import draft as draft
 from .commands.gate import gate as gate
 from .commands.import_trace import import_trace as import_trace
 from .commands.mine import mine as mine

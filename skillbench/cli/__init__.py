@@ -74,7 +74,7 @@ def _ending_as_for_ctrl_c() -> Iterator[None]:
             runs.smoke,
             setup.cache,
         ],
-        "Writing and checking tasks": [tasks.new, tasks.check, tasks.check_judge],
+        "Writing and checking tasks": [tasks.new, tasks.draft, tasks.check, tasks.check_judge],
         "Catching regressions": [runs.noise, results.baseline, results.gate],
         "Looking closer": [runs.triggers, runs.regrade, results.notebooks],
         "Working with other tools": [

@@ -1,5 +1,6 @@
-"""The commands that make and check tasks: `mine`, `new`, `check` and `check-judge`."""
+"""The commands that make and check tasks: `mine`, `new`, `draft`, `check` and `check-judge`."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from skillbench.text import count, one_line, printable
 
 if TYPE_CHECKING:
     from skillbench.commands.check import Checked
+    from skillbench.commands.draft import Draft
     from skillbench.commands.mine import Mined
     from skillbench.oracles.written.calibration import Calibration
     from skillbench.tasks.task import MinedTask
@@ -126,6 +128,40 @@ def new(**arguments: Any) -> None:
     folder = skillbench.new(**arguments)
     click.echo("Check it with `skillbench score --agent reference --agent noop`.", err=True)
     click.echo(folder)
+
+
+@command(
+    "draft",
+    click.Argument(["skill"]),
+    options.as_json,
+    Heading("Everyday options"),
+    options.model,
+    flag("--lint-only", "Only check the skill, with no model, and exit 1 if it has a fault."),
+    *options.sampling,
+    examples={
+        "Give a skill its first evals": "skillbench draft skills/tdd",
+        "Turn your instructions into rules": "skillbench draft AGENTS.md",
+    },
+)
+def draft(as_json: bool, **arguments: Any) -> None:
+    """Have a model draft rules and trigger queries for a skill.
+
+    They go in the skill's evals/ folder, for you to edit. The rules for a file such as AGENTS.md
+    go in .bench/rules.toml. No file is replaced. This also checks the skill against the Agent
+    Skills specification.
+    """
+    drafts = skillbench.draft(**arguments)
+    print_result(drafts, as_json, _print_drafts, to_json=lambda found: list(map(vars, found)))
+    sys.exit(int(arguments["lint_only"] and any(each.faults for each in drafts)))
+
+
+def _print_drafts(drafts: Sequence["Draft"]) -> None:
+    for each in drafts:
+        lines = [f"fault: {fault}" for fault in each.faults] or ["no faults"]
+        lines += (f"rule: {rule}" for rule in each.rules)
+        lines += [f"trigger queries: {each.queries}"] if each.queries else []
+        lines += (f"wrote {file}" for file in each.files)
+        click.echo("\n  ".join(one_line(line, 1000) for line in [each.skill, *lines]))
 
 
 @command(

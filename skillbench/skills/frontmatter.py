@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -66,6 +67,15 @@ def split(text: str, path: object) -> tuple[dict[str, Any], str]:
     if not isinstance(fields, dict):
         raise SkillbenchError(f"{path}: write the front matter as `key: value` lines.")
     return fields, text[match.end() :].strip()
+
+
+def as_written(text: str) -> dict[str, Any] | None:
+    """The header's fields as a strict reader gets them, or None if it gets none."""
+    match = _HEADER.match(text)
+    with suppress(yaml.YAMLError):
+        if match and isinstance(fields := _load(match[2], "The skill"), dict):
+            return fields
+    return None
 
 
 def with_header_first(text: str, path: object) -> str:

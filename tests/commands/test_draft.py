@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+import skillbench
+from skillbench.skills.drafting import READY_MADE
+from skillbench.tasks.evals import read_queries
+from skillbench.tasks.rules import read_rules, ready_made
+
+from helpers import cli, skill, write
+
+BODY = "Write the test **first**. Never call `print(`. Update ../../etc each time."
+
+
+def answer(heard):
+    question = heard[0].rpartition("\n\n")[2]
+    if "Do these instructions" in question:
+        quotes = {"test first": "write the test first", "small": "Keep it small."}
+        quote = next((quote for words, quote in quotes.items() if words in question), "")
+        return {"quote": quote, "answer": "yes"}
+    if "require or forbid" in question:
+        rules = [
+            ("Never call `print(`.", "code never has", "print("),
+            ("Never call `print(`.", "code never has", "eval"),
+            ("Update ../../etc each time.", "always changes the file", "../../etc"),
+        ]
+        return {"rules": [dict(zip(["quote", "kind", "text"], r, strict=True)) for r in rules]}
+    return {"requests": ["Both.", "Test the water." if "near miss" in question else "Add f."]}
+
+
+def test_only_what_the_skill_says_is_drafted_and_no_file_is_replaced(tmp_path, scripted_engine):
+    folder, scripted_engine.replies = skill(tmp_path, body=BODY), answer
+    (drafted,) = skillbench.draft(folder, root=tmp_path)
+    rules = read_rules(folder / "evals/rules.toml")
+    assert drafted.rules == [r.name for r in rules] == ["test before fix", "code never has print("]
+    queries = read_queries(folder / "evals/eval_queries.json")
+    assert {q.query: q.should_trigger for q in queries} == {
+        "Add f.": True,
+        "Test the water.": False,
+    }
+    assert all("model-written" in path.read_text() for path in folder.glob("evals/*"))
+
+    scripted_engine.replies = []
+    assert skillbench.draft(folder, root=tmp_path)[0].files == []
+
+
+def test_instructions_give_the_projects_rules(tmp_path, scripted_engine):
+    write(tmp_path, {"AGENTS.md": BODY})
+    scripted_engine.replies = answer
+    (drafted,) = skillbench.draft(tmp_path / "AGENTS.md", root=tmp_path)
+    assert drafted.files == [str(tmp_path / ".bench/rules.toml")]
+
+
+@pytest.mark.quick
+def test_every_ready_made_rule_can_be_drafted():
+    assert READY_MADE.keys() == ready_made().keys()
+
+
+@pytest.mark.quick
+def test_lint(tmp_path):
+    header = "name: Bad_Name\ndescription: Post in #releases\nversion: 1\nmetadata: [a]"
+    body = "See [it](refs/gone.md), [this](here.md#top) and `[no](code.md)`." + "\nMore." * 500
+    write(tmp_path / "bad", {"SKILL.md": f"---\n{header}\n---\n{body}", "here.md": "Here."})
+    (found,) = json.loads(cli(tmp_path, "draft", "bad", "--lint-only", "--json", code=1).stdout)
+    expected = ["lower-case", "folder", "quotes", "`version`", "`metadata`", "507 lines", "gone.md"]
+    assert all(words in fault for words, fault in zip(expected, found["faults"], strict=True))
+    assert skillbench.draft(skill(tmp_path), lint_only=True)[0].faults == []
