@@ -11,6 +11,9 @@ inputs:
   gate-args:
     description: Flags for `skillbench gate`, such as `--confirm`
     default: ""
+  trigger-args:
+    description: The skills and flags for `skillbench triggers`, such as `skills`. Their baseline is kept beside the other
+    default: ""
   max-bits-growth:
     description: Also measure `fix_bits`, a proxy, and fail if they grow by more than this percentage
     default: ""
@@ -68,6 +71,7 @@ runs:
         MODE: ${{ inputs.mode }}
         SCORE_ARGS: ${{ inputs.score-args }}
         GATE_ARGS: ${{ inputs.gate-args }}
+        TRIGGER_ARGS: ${{ inputs.trigger-args }}
         MAX_BITS_GROWTH: ${{ inputs.max-bits-growth }}
         BASELINE: ${{ inputs.baseline }}
         SKILLBENCH_TRUST_CONFIG: ${{ inputs.trust-config == 'true' && '1' || '' }}

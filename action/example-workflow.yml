@@ -30,5 +30,6 @@ jobs:
         with:
           mode: ${{ github.event_name == 'workflow_dispatch' && 'record' || 'gate' }}
           score-args: --skill skills --arm skills --require-sandbox
+          trigger-args: skills --temperature 0.7 --repeats 3 # leave it out if you have no queries
           gate-args: --confirm
           comment: true

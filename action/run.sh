@@ -8,9 +8,12 @@ trap 'cat "$OUT/summary.md" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"' EXIT
 
 # Split flags as a shell would, quotes included, but run nothing that is in them.
 words() { xargs -r printf '%s\0' <<<"$1"; }
-words "${SCORE_ARGS:-}" >/dev/null && words "${GATE_ARGS:-}" >/dev/null || exit 2
+for flags in "${SCORE_ARGS:-}" "${GATE_ARGS:-}" "${TRIGGER_ARGS:-}"; do
+  words "$flags" >/dev/null || exit 2
+done
 mapfile -d '' score_args < <(words "${SCORE_ARGS:-}")
 mapfile -d '' gate_args < <(words "${GATE_ARGS:-}")
+mapfile -d '' trigger_args < <(words "${TRIGGER_ARGS:-}")
 if [ -n "${MAX_BITS_GROWTH:-}" ]; then
   score_args+=(--fix-bits)
   gate_args+=(--max-bits-growth "$MAX_BITS_GROWTH")
@@ -21,27 +24,52 @@ if [ "$(git rev-parse --is-shallow-repository 2>/dev/null)" = true ]; then
 fi
 [ ! -f .bench/lock.toml ] || skillbench pin --check || exit 3
 
+# Each of these adds to $OUT/verdicts.md, and leaves the worst exit code so far in $status.
 status=0
-case $MODE in
-gate)
-  skillbench score --baseline "$BASELINE" --budget none --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
-  csv=$(tail -n 1 "$OUT/log.txt")
-  skillbench gate "$csv" --baseline "$BASELINE" --markdown "$OUT/summary.md" \
-    --junit "$OUT/junit.xml" --svg "$OUT/gauge.svg" "${gate_args[@]}" || status=$?
-  ;;
-record)
-  # With mutants, a whole suite can outlast a job's time limit. A --budget in SCORE_ARGS wins.
-  skillbench noise --budget 2h --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
-  csv=$(tail -n 1 "$OUT/log.txt")
-  skillbench baseline "$csv" --out "$BASELINE"
-  cp "$BASELINE" "$OUT/baseline.json"
-  echo "Recorded a baseline. Commit baseline.json, from this run's artifact, as $BASELINE." >"$OUT/summary.md"
-  ;;
-*)
+gate() {
+  local code=0
+  skillbench gate "$1" --baseline "$2" --markdown "$OUT/part.md" "${@:3}" || code=$?
+  [ "$code" != 2 ] || exit 2
+  status=$((code > status ? code : status))
+  cat "$OUT/part.md" >>"$OUT/verdicts.md" && rm "$OUT/part.md"
+}
+record() {
+  skillbench baseline "$1" --out "$2"
+  cp "$2" "$OUT/$3"
+  echo "Recorded a baseline. Commit $3, from this run's artifact, as $2." >>"$OUT/verdicts.md"
+}
+
+if [ "$MODE" != gate ] && [ "$MODE" != record ]; then
   echo "The mode must be gate or record, not $MODE." >&2
   exit 2
-  ;;
-esac
+fi
+: >"$OUT/verdicts.md"
 
-skillbench report "$csv" --out "$OUT/report.html" || true # the verdict stands without it
+# A repository may have trigger queries and no tasks.
+if [ -z "${TRIGGER_ARGS:-}" ] || [ -n "${SCORE_ARGS:-}" ] || [ -d .bench/tasks ]; then
+  if [ "$MODE" = gate ]; then
+    skillbench score --baseline "$BASELINE" --budget none --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
+    csv=$(tail -n 1 "$OUT/log.txt")
+    gate "$csv" "$BASELINE" --junit "$OUT/junit.xml" --svg "$OUT/gauge.svg" "${gate_args[@]}"
+  else
+    # With mutants, a whole suite can outlast a job's time limit. A --budget in SCORE_ARGS wins.
+    skillbench noise --budget 2h --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
+    csv=$(tail -n 1 "$OUT/log.txt")
+    record "$csv" "$BASELINE" baseline.json
+  fi
+  skillbench report "$csv" --out "$OUT/report.html" || true # the verdict stands without it
+fi
+
+if [ -n "${TRIGGER_ARGS:-}" ]; then
+  skillbench triggers --out "$OUT" "${trigger_args[@]}" | tee "$OUT/triggers.txt"
+  csv=$(tail -n 1 "$OUT/triggers.txt")
+  printf '\n# Trigger tests\n\n' >>"$OUT/verdicts.md"
+  if [ "$MODE" = gate ]; then
+    gate "$csv" "${BASELINE%.json}-triggers.json" --junit "$OUT/junit-triggers.xml"
+  else
+    record "$csv" "${BASELINE%.json}-triggers.json" baseline-triggers.json
+  fi
+fi
+
+mv "$OUT/verdicts.md" "$OUT/summary.md"
 exit "$status"

@@ -10,6 +10,7 @@ import yaml
 import skillbench
 
 from helpers import git, needs, skill, task, write
+from scripted import says, scripted, use
 
 ACTION = Path(__file__).parents[1] / "action"
 
@@ -66,3 +67,19 @@ def test_a_skill_edit_that_makes_the_real_model_worse_fails_the_gate(repo, tiny,
     lock.write_text(lock.read_text().replace(tiny.pin.engine, "llama-cpp-python 0.0.1"))
     assert action("gate") == 3
     assert summary.read_text().endswith("The job's log says why.\n")
+
+
+def test_trigger_tests_fail_the_gate_once_the_skill_is_missed(tmp_path):
+    queries = '[{"query": "Fix it.", "should_trigger": true}]'
+    write(skill(tmp_path), {"evals/eval_queries.json": queries})
+
+    def action(mode, reply):
+        server.replies = [reply]
+        env = os.environ | {"MODE": mode, "TRIGGER_ARGS": f"careful --model {server.model}"}
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+        return subprocess.run([ACTION / "run.sh"], cwd=tmp_path, env=env).returncode
+
+    with scripted() as server:
+        assert action("record", use("skill", name="careful")) == 0
+        assert action("gate", says("No need.")) == 1
+    assert "Pickup of careful" in (tmp_path / "results/summary.md").read_text()
