@@ -2,11 +2,12 @@
 
 \b
     python benchmarks/thirty_minutes.py harmful|placebo|sensible|models CLONE
-    python benchmarks/thirty_minutes.py gate CLONE SENSIBLE_CSV
+    python benchmarks/thirty_minutes.py gate CLONE CSV
     python benchmarks/thirty_minutes.py load CLONE
 
 CLONE has been mined, and has the model pinned. Each run takes 30 minutes, on an idle machine.
-`gate` is quicker after `harmful`, whose trials it reuses. Exits 1 if a target is missed.
+`gate` takes the CSV of `placebo` or `sensible`, and reuses any trials of `harmful`.
+Exits 1 if a target is missed.
 """
 
 import os
@@ -93,15 +94,14 @@ def sensible(clone: Path) -> None:
 @main.command()
 @clone_argument
 def placebo(clone: Path) -> None:
-    arms = ["--skill", skill(clone, "sensible"), "--placebo", "--arm=none", "--arm=placebo"]
     no_claim = {"no difference", "costs more for no gain", "can't tell yet"}
-    measure(clone, "placebo", no_claim, "--no-cache", *arms)
+    measure(clone, "placebo", no_claim, "--no-cache", "--skill", skill(clone, "placebo"))
 
 
 @main.command()
 @clone_argument
 @click.option("--large", default="smollm3-3b", show_default=True)
-@click.option("--small", default="smollm2-1.7b", show_default=True)
+@click.option("--small", default="smollm2-360m", show_default=True)
 def models(clone: Path, large: str, small: str) -> None:
     arms = ["--model", large, "--model", small]
     measure(clone, "models", {"helps", "hurts"}, "--no-cache", *arms)
@@ -109,10 +109,10 @@ def models(clone: Path, large: str, small: str) -> None:
 
 @main.command()
 @clone_argument
-@click.argument("sensible_csv", type=click.Path(exists=True, resolve_path=True))
-def gate(clone: Path, sensible_csv: str) -> None:
-    """Accept the sensible skill, edit it into the harmful one, and expect the gate to fail."""
-    run(clone, "baseline", sensible_csv, "--arm=slips")
+@click.argument("csv", type=click.Path(exists=True, resolve_path=True))
+def gate(clone: Path, csv: str) -> None:
+    """Accept a run's skill, edit it into the harmful one, and expect the gate to fail."""
+    run(clone, "baseline", csv, "--arm=slips")
     arm = ["--skill", skill(clone, "harmful"), "--arm=slips", "--baseline=.bench/baseline.json"]
     sys.exit(run(clone, "gate", score(clone, "edited", *arm)).returncode != 1)
 
