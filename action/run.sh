@@ -27,11 +27,12 @@ fi
 # Each of these adds to $OUT/verdicts.md, and leaves the worst exit code so far in $status.
 status=0
 gate() {
-  local code=0
-  skillbench gate "$1" --baseline "$2" --markdown "$OUT/part.md" "${@:3}" || code=$?
+  local code=0 part="$OUT/part.md"
+  : >"$part"
+  skillbench gate "$1" --baseline "$2" --markdown "$part" "${@:3}" || code=$?
   [ "$code" != 2 ] || exit 2
   status=$((code > status ? code : status))
-  cat "$OUT/part.md" >>"$OUT/verdicts.md" && rm "$OUT/part.md"
+  cat "$part" >>"$OUT/verdicts.md" && rm "$part"
 }
 record() {
   skillbench baseline "$1" --out "$2"

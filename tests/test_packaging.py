@@ -54,9 +54,9 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.quick
 def test_the_public_api():
     names = """
-        SkillbenchError baseline cache check check_judge compare demo doctor example export_atif
-        export_harbor export_predictions export_swebench gate import_instances import_predictions
-        import_trace load mine new noise notebooks pin plot regrade report score serve show smoke
-        triggers trust vscode
+        SkillbenchError baseline cache check check_judge compare demo doctor draft example
+        export_atif export_harbor export_predictions export_swebench gate import_instances
+        import_predictions import_trace load mine new noise notebooks pin plot regrade report score
+        serve show smoke triggers trust vscode
     """
     assert [getattr(skillbench, name).__name__ for name in skillbench.__all__] == names.split()

@@ -271,7 +271,7 @@ def test_a_server_whose_context_is_too_small(server, tmp_path, reply, outcome):
         (answer("You exceeded your current quota.", written=0), "error"),
         (answer("{", "insufficient_system_resource"), "error"),
         (answer("{", "aborted"), "error"),
-        (answer("You exceeded your current quota."), "limit"),
+        (answer("You exceeded your current quota."), "failed"),
         (answer("", written=1), "limit"),
         (answer(written=0), "failed"),
     ],

@@ -13,7 +13,7 @@ import pytest
 from miniatures import ARCHITECTURES, TEMPLATE, write_miniature
 
 import skillbench
-from skillbench.agents.tools import protocol
+from skillbench.agents.tools import formats
 from skillbench.models.chat import Blank, EngineError
 from skillbench.models.context import MAX_SNAPSHOT_BYTES, Context
 from skillbench.models.engine import Engine
@@ -210,11 +210,11 @@ def test_surprise_agrees_with_the_logits_of_generation(model, engine_for, watch)
 
 @pytest.mark.parametrize("temperature", [0, 1.5])
 def test_even_random_weights_keep_to_a_grammar(model, engine_for, watch, temperature):
-    grammar = protocol.grammar(["skill"], ["café", "tdd"]).replace("{0,400}", "{0,9}")
+    grammar = formats.grammar(None, ["skill"], ["café", "tdd"], False).replace("{0,400}", "{0,9}")
     with engine_for(model, temperature=temperature, max_tokens=150) as engine:
         run = watch(engine, asked("?"), grammar)
     assert run.stop == "end"
-    assert protocol.parse(run.turn.reply) in [("skill", {"name": n}) for n in ("café", "tdd")]
+    assert formats.parse(run.turn.reply) in [("skill", {"name": n}) for n in ("café", "tdd")]
 
 
 def test_a_filled_reply_depends_on_no_other_and_repeats_read_no_prompt(
