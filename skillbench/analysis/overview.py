@@ -54,7 +54,7 @@ def _rows(arm: ArmSummary, comparison: Comparison) -> Iterator[Row]:
     bits = {"tasks": str(arm.fix_bits_tasks), "fix_bits": figure(arm.fix_bits, ".3f")}
     yield {"arm": arm.arm} | (_score_cells(arm) if is_graded else bits) | first
     changes = {
-        part.origin: {"change": f"{part.difference:+.1f}"}
+        part.origin: {"change": f"{part.difference:+z.1f}"}
         for part in comparison.pairs_by_origin
         if (part.arm, part.against) == (arm.arm, first.get("against"))
     }
@@ -71,7 +71,7 @@ def _score_cells(of: ArmSummary | OriginSummary) -> Row:
 
 
 def _pair_cells(pair: Pair | BitsPair) -> Row:
-    style, end_digits = ("+.1f", 0) if isinstance(pair, Pair) else ("+.3f", 3)
+    style, end_digits = ("+z.1f", 0) if isinstance(pair, Pair) else ("+z.3f", 3)
     return {
         "against": pair.against,
         "change": figure(pair.difference, style),

@@ -156,7 +156,7 @@ def _verdict(arm: RuleTrials, base: RuleTrials, figures: MetricPair) -> RulePair
         tallies += f" with {now.arm}, and {'in ' * bool(was.applied)}{was.tally} with {was.arm}"
         if figures.difference is not None:
             interval = interval_text(figures.low, figures.high, 0)
-            tallies += f" ({figures.difference:+.0f} points, 95% interval {interval})"
+            tallies += f" ({figures.difference:+z.0f} points, 95% interval {interval})"
         summary = f'"{arm.rule}": {words}. {tallies}.'
     return RulePair(**vars(figures), rule=arm.rule, verdict=verdict, summary=summary)
 

@@ -35,10 +35,10 @@ def tables_of(comparison: Comparison) -> list[Table]:
     detectable = ["nothing" if p.detectable is None else f"{p.detectable:.0f}" for p in pairs]
     tables = [
         _arms(comparison.arms),
-        _pairs("Paired by task", pairs, "+.1f", 0, detectable=detectable),
+        _pairs("Paired by task", pairs, "+z.1f", 0, detectable=detectable),
         _arms_by_origin(comparison.arms_by_origin),
         _pairs_by_origin(comparison.pairs_by_origin),
-        _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+.3f", 3),
+        _pairs("A proxy, paired by task: fix_bits, where lower is better", bits, "+z.3f", 3),
         _rules(comparison.rules),
         _rule_pairs(comparison.rule_pairs),
         ablation_table(comparison.ablation),
@@ -95,7 +95,7 @@ def _arms_by_origin(parts: list[OriginSummary]) -> Table:
 
 
 def _pairs_by_origin(parts: list[OriginPair]) -> Table:
-    rows = [[p.arm, p.against, p.origin, str(p.tasks), f"{p.difference:+.1f}"] for p in parts]
+    rows = [[p.arm, p.against, p.origin, str(p.tasks), f"{p.difference:+z.1f}"] for p in parts]
     return Table("Pairs, by origin", ["arm", "against", "origin"], ["tasks", "difference"], rows)
 
 
@@ -109,7 +109,7 @@ def _rule_pairs(pairs: list[RulePair]) -> Table:
         name: [getattr(p, name) for p in pairs] for name in ("rule", "arm", "against", "verdict")
     }
     figures = {
-        "points": [figure(p.difference, "+.0f") for p in pairs],
+        "points": [figure(p.difference, "+z.0f") for p in pairs],
         "95% interval": [interval_text(p.low, p.high, 0) for p in pairs],
         "p": [f"{p.p_adjusted:.2g}" for p in pairs],
     }
@@ -121,10 +121,10 @@ def ablation_table(parts: list[SkillContribution]) -> Table:
     figures = {}
     if any(p.points is not None for p in parts):
         labels["standing"] = [p.summary for p in parts]
-        figures["points"] = [figure(p.points, "+.1f") for p in parts]
+        figures["points"] = [figure(p.points, "+z.1f") for p in parts]
         figures["95% interval"] = [interval_text(p.low, p.high, 0) for p in parts]
     if any(p.fix_bits is not None for p in parts):
-        figures["fix_bits"] = [figure(p.fix_bits, "+.3f") for p in parts]
+        figures["fix_bits"] = [figure(p.fix_bits, "+z.3f") for p in parts]
     if any(p.tokens is not None for p in parts):
         figures["tokens"] = [figure(p.tokens, "+,.0f") for p in parts]
     return _table("What each part adds, the most useful first", labels, figures)
@@ -135,7 +135,7 @@ def _cost_pairs(pairs: list[CostPair]) -> Table:
         name: [getattr(p, name) for p in pairs] for name in ("arm", "against", "cost", "verdict")
     }
     figures = {
-        "growth": [f"{p.growth:+.0%}" for p in pairs],
+        "growth": [f"{p.growth:+z.0%}" for p in pairs],
         "a trial": [figure(p.difference, f"+,.{p.digits}f") for p in pairs],
         "95% interval": [interval_text(p.low, p.high, p.digits) for p in pairs],
     }

@@ -225,7 +225,7 @@ def _bits_verdict(figures: MetricPair, bits: PairedTasks) -> BitsPair:
 
 
 def _evidence(pair: Pair | BitsPair, digits: int, end_digits: int, unit: str) -> str:
-    text = f"{pair.difference:+.{digits}f} {unit} against {pair.against}"
+    text = f"{pair.difference:+z.{digits}f} {unit} against {pair.against}"
     text += f" on {mix_text(pair.mix)}"
     if pair.low is not None:
         looks = f", allowing for {pair.sittings} sittings" if pair.sittings > 1 else ""
@@ -238,6 +238,6 @@ def interval_text(low: float | None, high: float | None, digits: int) -> str:
     if low is None or high is None:
         return "-"
     ends = (
-        f"{x:+.{digits}f}" if round(x, digits) else f"{x:+.1g}" if x else "0" for x in (low, high)
+        f"{x:+z.{digits}f}" if round(x, digits) else f"{x:+.1g}" if x else "0" for x in (low, high)
     )
     return " to ".join(ends)

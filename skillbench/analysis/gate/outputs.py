@@ -161,7 +161,7 @@ def _figures(arm: GatedArm) -> str:
     chance = "" if arm.p_value is None else f", p = {arm.p_value:.2g}"
     return (
         f"{arm.status}, {arm.now:.1f} against {arm.was:.1f} on {tasks} "
-        f"({arm.now - arm.was:+.1f}; it may fall by {arm.allowed:.1f}{chance})"
+        f"({arm.now - arm.was:+z.1f}; it may fall by {arm.allowed:.1f}{chance})"
     )
 
 
@@ -176,7 +176,7 @@ def _remarks(arm: GatedArm) -> Iterator[str]:
     if arm.changed or arm.status != "not comparable":
         yield f"Changed since the baseline: {', '.join(arm.changed) or 'nothing that is recorded'}."
     if arm.growth:
-        yield f"Costs: {', '.join(f'{cost} {share:+.0%}' for cost, share in arm.growth.items())}."
+        yield f"Costs: {', '.join(f'{cost} {share:+z.0%}' for cost, share in arm.growth.items())}."
     if arm.new_tasks:
         yield f"New, and not gated: {some(arm.new_tasks)}."
     yield from arm.notes
@@ -184,7 +184,7 @@ def _remarks(arm: GatedArm) -> Iterator[str]:
 
 def _bits(bits: GatedBits) -> str:
     means = f"{bits.now:.4f} against {bits.was:.4f} on {count(bits.tasks, 'task')}"
-    change = f"{bits.now - bits.was:+.4f}; they may rise by {bits.allowed:.4f}"
+    change = f"{bits.now - bits.was:+z.4f}; they may rise by {bits.allowed:.4f}"
     return f"fix_bits: {means} ({change}, p = {bits.p_value:.2g})."
 
 
