@@ -30,9 +30,6 @@ class ArmFiles:
         }
         return cls(testbed.built(overlay(start, {**skills, **longer})), start, skills, appended)
 
-    def changes(self, folder: Path) -> Changes:
-        return self.edits(folder)[0]
-
     def edits(self, folder: Path) -> tuple[Changes, list[str]]:
         """What the agent changed in `folder`, and apart from that, which of its skills' files.
 

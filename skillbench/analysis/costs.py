@@ -6,7 +6,7 @@ from typing import Literal
 
 from skillbench.analysis.arms import Match
 from skillbench.analysis.metrics import SECONDS, TOKENS, MetricPair, PairedTasks, compare_pairs
-from skillbench.analysis.statistics import SIGNIFICANCE, fewest_to_differ
+from skillbench.analysis.statistics import MIN_CLUSTERS
 from skillbench.analysis.verdicts import MORE_TOKENS, interval_text
 
 CostVerdict = Literal["more", "fewer", "no difference", "can't tell yet"]
@@ -51,10 +51,10 @@ def cost_verdicts(matches: Sequence[Match]) -> list[CostPair]:
 def _were_timed_together(match: Match) -> bool:
     """Arms take turns on each task, so within a sitting the machine's load favours neither."""
     arm, base = match
-    sittings = [side.scored.groupby("task_id")["sitting"].agg(frozenset) for side in match]
-    own, others = sittings[0].align(sittings[1], join="inner")
     if not all(side.scored["sitting"].ne("").all() for side in match):
         return arm.runs == base.runs and not any(side.scored["cached"].any() for side in match)
+    sittings = [side.scored.groupby("task_id")["sitting"].agg(frozenset) for side in match]
+    own, others = sittings[0].align(sittings[1], join="inner")
     return own.equals(others)
 
 
@@ -62,7 +62,7 @@ def _verdict(figures: MetricPair, paired: PairedTasks) -> CostPair:
     was, now = map(float, paired.tasks[["was", "now"]].mean())
     low, high = figures.low, figures.high
     verdict: CostVerdict = "can't tell yet"
-    if low is not None and high is not None and figures.clusters >= fewest_to_differ(SIGNIFICANCE):
+    if low is not None and high is not None and figures.clusters >= MIN_CLUSTERS:
         if not low <= 0 <= high:
             verdict = "more" if low > 0 else "fewer"
         elif max(-low, high) < MORE_TOKENS * was:

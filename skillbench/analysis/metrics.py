@@ -19,11 +19,11 @@ from skillbench.analysis.identity import ORIGIN, origins_of
 from skillbench.analysis.looks import Looks
 from skillbench.analysis.mix import mix_of, sort_of
 from skillbench.analysis.statistics import (
+    MIN_CLUSTERS,
     SIGNIFICANCE,
     Differences,
     NullDistribution,
     either_sign,
-    fewest_to_differ,
     holm,
     p_of_each,
     p_of_sum,
@@ -116,9 +116,9 @@ class PairedTasks:
         paired = trials.groupby([*TASK, "side"])["sitting"].min().groupby(TASK).max()
         paired = paired[self.tasks.index]  # when both arms first had each task
         differing = paired[self.changes.round(6) != 0].groupby(self.origins["cluster"]).min()
-        if len(differing) < (fewest := fewest_to_differ(SIGNIFICANCE)):
+        if len(differing) < MIN_CLUSTERS:
             return Looks(())
-        since = paired.clip(lower=sorted(differing)[fewest - 1]).rename("since")
+        since = paired.clip(lower=sorted(differing)[MIN_CLUSTERS - 1]).rename("since")
         counted = trials.join(since, on=TASK, how="inner")[["sitting", "since"]].max(axis=1)
         return Looks(tuple(counted.value_counts().sort_index().cumsum().tolist()))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import pandas as pd
@@ -10,12 +11,11 @@ from skillbench.analysis.arms import TASK, ArmTrials, Match
 from skillbench.analysis.behaviour import json_cells
 from skillbench.analysis.doubts import is_error
 from skillbench.analysis.metrics import SCORE, MetricPair, PairedTasks, compare_pairs
-from skillbench.analysis.statistics import SIGNIFICANCE, fewest_to_differ
+from skillbench.analysis.statistics import MIN_CLUSTERS
 from skillbench.analysis.verdicts import NO_LARGE_GAIN, interval_text
 from skillbench.text import count
 
 USUALLY, SELDOM = 0.9, 0.1  # shares of the trials to which a rule applied
-MIN_CLUSTERS = fewest_to_differ(SIGNIFICANCE)  # with fewer, nothing is said of a rule
 
 RuleVerdict = Literal[
     "caused",
@@ -69,7 +69,7 @@ class RuleTrials:
         has_version = json_cells(arm.trials["rules"]).map(lambda own: own.get(rule) == version)
         self.rows = arm.trials[has_version.astype(bool)]
 
-    @property
+    @cached_property
     def results(self) -> "pd.Series[str]":
         """For each of the `rows`: followed, broken, unknown, or empty if the rule didn't apply."""
 

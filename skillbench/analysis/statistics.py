@@ -117,6 +117,9 @@ def fewest_to_differ(alpha: float) -> int:
     return math.floor(math.log2(2 / alpha)) + 1
 
 
+MIN_CLUSTERS = fewest_to_differ(SIGNIFICANCE)  # for any verdict
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction, after which each p-value bounds the chance of any false finding."""
     corrected, floor = [1.0] * len(p_values), 0.0

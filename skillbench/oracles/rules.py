@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from miners.layout import Layout
 from miners.tree import Tree
@@ -48,7 +49,7 @@ class RuleSet:
     judge: Judge | None = None
     guessed: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def versions(self) -> dict[str, str]:
         """A hash for each rule, by name. Results of two versions are never compared."""
         judge = self.judge and self.judge.sha256
@@ -114,10 +115,10 @@ class RuleChecker:
     def _require_visible(self, rule: Rule, work: Submission, agent: str) -> None:
         if rule.name in self._rule_set.guessed:
             raise Undecided("The judge does no better than chance.")
+        doubtful = work.transcript.unattributed
         for each in rule.oracles:
-            guessed = work.transcript.unattributed
-            if isinstance(each, ArtifactOracle) and watched(each, guessed, Paths.of(work)):
-                raise Undecided(f"Any of several calls may have changed {some(guessed)}.")
+            if isinstance(each, ArtifactOracle) and watched(each, doubtful, Paths.of(work)):
+                raise Undecided(f"Any of several calls may have changed {some(doubtful)}.")
         if agent == "edit" and self._mined and needs_tools(rule, self._mined):
             raise Undecided(_NEEDS_TOOLS)
 

@@ -74,7 +74,7 @@ class ImportedChat:
 
         calls, changes = list[Call](), dict[str, Blob | None]()
         try:
-            found = self._starting_files(opened).changes(self.workspace)
+            found, _ = self._starting_files(opened).edits(self.workspace)
             calls = self._calls({*opened.start, *found})
             changes = {p: blob for p, blob in found.items() if not self._is_users_file(p, calls)}
         except TooManyChanges as error:
