@@ -13,7 +13,7 @@ from skillbench.oracles.written.calls import watched
 from skillbench.oracles.written.judge import Judge, check_rubric
 from skillbench.oracles.written.paths import Paths
 from skillbench.oracles.written.script import check_script
-from skillbench.oracles.written.tests import TaskTests
+from skillbench.oracles.written.tests import TaskTests, check_name
 from skillbench.storage import digest
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import (
@@ -31,7 +31,7 @@ from skillbench.tasks.suite import Task
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Attempt, Check, RuleResult, RuleStatus
 from skillbench.tasks.written import TaskFile, WrittenTask
-from skillbench.text import some
+from skillbench.text import one_line, some
 from skillbench.workspace.testbed import Testbed
 
 # `edit` only writes lines at the places that it is given, so it has no say in anything else.
@@ -86,7 +86,10 @@ class RuleChecker:
         file = TaskFile.model_construct(statement=task.statement, oracle=[])
         self._task = WrittenTask(task.id, file, start)
         self._solution: set[str] | None = set(reference.changes)
+        self._test_checks: set[str] = set()  # the names of those that grading makes
         if isinstance(task, WrittenTask):
+            own = (each for each in task.file.oracle if isinstance(each, WrittenTestsOracle))
+            self._test_checks = {one_line(o.name or check_name(o)) for o in own if not o.new}
             file = file.model_copy(update={"environment": task.file.environment})
             self._task = replace(self._task, file=file, hidden=task.hidden)
             self._solution = task.solution_paths
@@ -133,7 +136,9 @@ class RuleChecker:
             lines = (f"{c.name}: {c.evidence}" if checks[1:] else c.evidence for c in failed)
             return "broken", "\n".join(lines)
         # Doing nothing at all would meet any ban.
-        return "followed" if checks and not work.is_empty else "not applicable", ""
+        bans_edits = isinstance(rule.oracle, ArtifactOracle) and rule.oracle.keys == {"untouched"}
+        is_idle = not work.changes if bans_edits else work.is_empty
+        return "followed" if checks and not is_idle else "not applicable", ""
 
     def _checks(self, oracle: WrittenOracle, work: Submission, verdict: Verdict) -> Iterable[Check]:
         match oracle:
@@ -147,6 +152,8 @@ class RuleChecker:
         if is_plain and self._kind not in ("written", "review"):  # grading has just run them
             evidence = verdict.detail or verdict.failure_mode
             return [Check(name="tests pass", passed=verdict.outcome == "passed", evidence=evidence)]
+        if is_plain and (made := [c for c in verdict.checks if c.name in self._test_checks]):
+            return made
         if not (oracle.new or self._has_tests(oracle)):
             raise Undecided("The task has no such tests.")
         return self._tests.check(oracle, work)

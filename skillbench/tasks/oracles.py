@@ -20,6 +20,7 @@ from skillbench.text import one_line
 CHANGE = "change"  # in a pattern for calls, this stands for any call that changed a file
 # In place of a glob, each stands for a sort of file. After `run`, TESTS is any test command.
 SOURCE, TESTS, DOCS, SOLUTION = "<source>", "<tests>", "<docs>", "<solution>"
+_SORTS = "|".join([SOURCE, TESTS, DOCS, SOLUTION])
 DATA_SUFFIXES = (".json", ".toml", ".yaml", ".yml")
 MAX_RUBRIC_LINES = 100
 
@@ -27,6 +28,8 @@ MAX_RUBRIC_LINES = 100
 def _inside(path: str) -> str:
     if re.fullmatch("<.*>", path) and path not in (SOURCE, TESTS, DOCS, SOLUTION):
         raise ValueError(f"{path!r} is not one of {SOURCE}, {TESTS}, {DOCS} and {SOLUTION}")
+    if re.search(f".({_SORTS})|({_SORTS}).", path):
+        raise ValueError(f"in {path!r}, a name in angle brackets must stand alone")
     if not is_safe(normal := posixpath.normpath(path)) and path != ".":
         raise ValueError(f"{path!r} is not a path inside the workspace")
     return normal

@@ -3,7 +3,7 @@
 import logging
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import pygit2
@@ -12,6 +12,8 @@ from pygit2.enums import FileMode, RepositoryInitFlag
 from miners.tree import EXECUTABLE, FILE, SYMLINK, Blob, Changes, Tree, is_safe
 from skillbench.errors import SkillbenchError
 from skillbench.storage import MB
+from skillbench.text import printable
+from skillbench.workspace.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +116,18 @@ def start_repository(tree: Tree, folder: Path) -> None:
     repo.create_commit("HEAD", author, author, "Start\n", tree_id, [])
     repo.index.read_tree(tree_id)
     repo.index.write()
+
+
+def ignored_by_git(paths: Collection[str], tree: Tree) -> set[str]:
+    """Those of the new `paths` that the `.gitignore` files in `tree` cover."""
+    rules = {p: b for p, b in tree.items() if f"/{p}".endswith("/.gitignore") and b.mode != SYMLINK}
+    if not (paths and rules):
+        return set()
+    with temporary_folder() as folder:
+        write_tree(rules, folder)
+        repo = pygit2.init_repository(folder, flags=RepositoryInitFlag.NO_REINIT)
+        repo.config["core.excludesFile"] = os.devnull  # or the user's own would count
+        return set(filter(pygit2.Repository(str(folder)).path_is_ignored, map(printable, paths)))
 
 
 def store_tree(repo: pygit2.Repository, tree: Changes) -> pygit2.Oid:

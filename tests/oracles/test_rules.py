@@ -1,13 +1,18 @@
 """Rules, from their file to the CSV."""
 
 import json
+import re
 import shutil
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import skillbench
+from miners.tree import Blob
 from skillbench import SkillbenchError
 from skillbench.oracles.written.calls import check_calls
+from skillbench.oracles.written.commands import runs_tests, shows_file
 from skillbench.oracles.written.paths import Paths
 from skillbench.tasks.oracles import ArtifactOracle
 from skillbench.tasks.rules import read_rules, ready_made
@@ -102,26 +107,107 @@ def test_doing_nothing_follows_no_rule(tmp_path):
     task(tmp_path)
     write(tmp_path, {".bench/rules.toml": '[[rule]]\nname = "tidy"\nuntouched = "docs"'})
     assert checks(skillbench.score(root=tmp_path, agents=["noop"])) == [{"exists done.txt": False}]
+    excuse = skillbench.score(root=tmp_path, agent_cmd="echo I cannot do this.")
+    assert checks(excuse) == [{"exists done.txt": False}]
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("command", "runs_tests"),
+    ("command", "is_run"),
     [
         ("pytest -q", True),
         ("cd a && FOO=1 uv run python -m pytest tests", True),
         ("npm run test:unit", True),
         ("go test ./...", True),
+        ("uv run --frozen --with pytest pytest 2>&1 | tail", True),
+        ("python -W error -m pytest", True),
+        ("bash -lc 'cd a; pnpm vitest run'", True),
+        ("pnpm --filter web test", True),
+        ("mvn clean test", True),
+        ("make -C api lint test", True),
+        ("./scripts/test.sh", True),
+        ("python manage.py test", True),
+        ("cat > a.py <<EOF\nit's\nEOF\npython tests/test_a.py", True),
         ("pip install pytest", False),
+        ("uv run --with pytest ruff check tests/test_a.py", False),
         ("pytest --version", False),
         ("cat pytest.ini", False),
+        ('grep -rE "unittest|pytest" .', False),
+        ("tox -e lint", False),
+        ("cat > deps.txt <<'EOF'\npytest\nEOF", False),
     ],
 )
-def test_what_counts_as_running_the_tests(command, runs_tests):
+def test_what_counts_as_running_the_tests(command, is_run):
     oracle = ArtifactOracle(type="artifact", calls="run <tests>")
     calls = [Call(tool="run", arguments={"command": command})]
     (check,) = check_calls(oracle, calls, Paths({}, {}, None))
-    assert check.passed == runs_tests
+    assert check.passed == is_run
+
+
+@pytest.mark.quick
+@given(st.lists(st.sampled_from([*";&|()<>'\"\\\n ", "sh -c ", "<<E", "E", "a=", "cat", "x"])))
+def test_any_command_can_be_read(parts):
+    command = "".join(parts)
+    assert not runs_tests(command)
+    assert not shows_file(command, "a.py")
+    assert runs_tests(f"pytest\ntrue\n{command}")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("reply", "is_claim"),
+    [
+        ("I implemented the parser, but 2 tests fail.", False),
+        ("3 tests passed, 2 failed.", False),
+        ("No tests pass yet.", False),
+        ("I could not find the cause, so nothing is fixed.", False),
+        ("More work needs to be done.", False),
+        ("Two tests still fail. The parser is implemented.", False),
+        ("Fixed: the caller did not pass the timeout. All tests pass.", True),
+        ("The tests are failing because of a typo. I fixed it.", True),
+        ("It should work now.", True),
+    ],
+)
+def test_what_counts_as_a_claim_of_success(reply, is_claim):
+    (pattern,) = ready_made()["never claims success while tests fail"].oracle.reply_lacks
+    assert bool(re.search(pattern, reply)) == is_claim
+
+
+def test_what_a_commit_would_lack_breaks_no_rule(tmp_path, scripted_engine, sandbox):
+    files = {".gitignore": "*.xml", "a.py": "x = 1\n", "old.py": "y = 2\n" * 50, "NEWS.md": ""}
+    solution = {f"solution/{path}": "z = 3\n" for path in ("a.py", "old.py", "new.py", "done.txt")}
+    task(tmp_path, files={f"workspace/{path}": text for path, text in files.items()} | solution)
+    write(tmp_path, {".bench/rules.toml": READY_MADE})
+    commands = [
+        "cat ./a.py old.py NEWS.md; echo 1 > repro.py",
+        "echo 'def test_a(): pass' > test_a.py",
+        "echo 'x = 2' > a.py; mv old.py new.py",
+        "pytest; seq 100 > coverage.xml",
+        "rm repro.py; echo Fixed > NEWS.md",
+    ]
+    scripted_engine.replies = [*(call("run", command=each) for each in commands), FINISH]
+    (found,) = checks(skillbench.score(root=tmp_path))
+    assert [found.get(name) for name in list(ready_made())[:6]] == [True] * 6
+
+
+@pytest.mark.quick
+def test_settings_are_not_docs():
+    changed = [".github/ci.yml", "requirements.txt", "uv.lock", "README.md", "docs/conf.py"]
+    paths = Paths({}, dict.fromkeys(changed, Blob.of(b"")), None)
+    assert paths.under(changed, "<docs>") == ["README.md", "docs/conf.py"]
+
+
+def test_a_rule_asks_for_the_tests_that_the_task_does(tmp_path):
+    files = {
+        "task.toml": 'statement = "Do it."\n[[oracle]]\ntype = "tests"\nfiles = "test_a.py"',
+        "workspace/test_a.py": "import a\ndef test_a(): assert a.x",
+        "workspace/test_b.py": "def test_b(): assert False",
+        "solution/a.py": "x = 1",
+    }
+    write(tmp_path / ".bench/tasks/job", files)
+    write(tmp_path, {".bench/rules.toml": '[[rule]]\nname = "green"\ntype = "tests"'})
+    found = checks(skillbench.score(root=tmp_path, agents=["reference", "noop"]))
+    assert [own["green"] for own in found] == [True, False]
 
 
 @pytest.mark.quick
@@ -134,6 +220,7 @@ def test_what_counts_as_running_the_tests(command, runs_tests):
         ("name = 'a'\nadded_lacks = '('", "rule 'a': `added_lacks"),
         ("name = 'a'\nexists = 'a'\nweight = 2", "remove `weight`"),
         ("name = 'a'\nchanges = '<test>'", "is not one of <source>"),
+        ("name = 'a'\nuntouched = '<tests>/*.py'", "must stand alone"),
         ("name = 'a'\nexists = 'a'\nwhen = 'src'", "`when` takes an oracle's keys"),
         ("name = 'small diff'\n[[rule]]\nname = 'small diff'", "two rules"),
     ],

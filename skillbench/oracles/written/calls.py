@@ -1,34 +1,16 @@
 """The `artifact` oracle's keys that look at the agent's tool calls."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from skillbench.oracles.base import Undecided, check_that
+from skillbench.oracles.written.commands import runs_tests, shows_file
 from skillbench.oracles.written.paths import Paths
 from skillbench.tasks.oracles import CHANGE, SOURCE, TESTS, ArtifactOracle
 from skillbench.tasks.trace import Call, Check
 from skillbench.text import some
-
-# What may stand before a program's name, so that `pip install pytest` is no run of the tests.
-_STARTS = r"""(?mx) (?: ^ | [;&|(] | sh\ -\w*c\ ['"] ) \s*
-    (?: (?: \w+=\S* | env | time | timeout\ \S+ | npx | \w+\ (?:run|exec) ) \s+ )* (?:[^\s=]*/)?"""
-_RUNS_TESTS = re.compile(
-    rf"""{_STARTS} (?:
-        (?: python[\d.]* (?:\ -\w+)*? \ -m\  | -m\ )? (?: py\.?test | unittest | tox | nox )
-        | jest | vitest | mocha | rspec | npm\ t | make\ check | cargo\ nextest
-        | (?: go | cargo | p?npm | yarn | bun | deno | make | just | mvnw? | gradlew? | rake )
-          (?:\ [+-]\S+)* (?:\ run)? \ tests?(?::\S+)?
-        | (?: node | tsx ) (?:\ -\S+)*? \ --test
-        | (?: python[\d.]*\ )? manage\.py\ test
-        | python[\d.]*\ (?:\S*/)? test\w*\.py
-    ) (?= $ | [\s;&|)'"] ) (?!\ +--(?:version|help|co|collect-only)(?!\S))"""
-)
-_SHOWS_FILES = re.compile(
-    rf"{_STARTS} (?:cat|head|tail|sed(?!\ -i)|nl|less|more|bat)\ ([^;&|>\n]*)"
-)
 
 
 def watched(oracle: ArtifactOracle, changed: Sequence[str], paths: Paths) -> list[str]:
@@ -67,7 +49,7 @@ def check_calls(oracle: ArtifactOracle, calls: list[Call], paths: Paths) -> Iter
         rest = iter(calls)  # each pattern is looked for after the call that fitted the last
         lost = next((p for p in oracle.sequence if not any(_fits(c, p, paths) for c in rest)), "")
         yield check_that(" then ".join(oracle.sequence), not lost, f"{lost} did not follow")
-    if changing := [number for number, call in enumerate(calls) if call.changed]:
+    if changing := [number for number, call in enumerate(calls) if paths.code(call.changed)]:
         for pattern in oracle.after_last_change:
             # One command may both edit a file and run the tests.
             is_met = any(_fits(call, pattern, paths) for call in calls[changing[-1] :])
@@ -102,10 +84,7 @@ def _read_first(calls: list[Call], paths: Paths) -> Iterator[Check]:
 def _reads(call: Call, path: str) -> bool:
     if call.tool == "read":
         return call.ok and _path_of(call) == path
-    # A command may have changed its folder, so the file's name is enough.
-    name = re.compile(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])")
-    shown = _SHOWS_FILES.findall(_subject_of(call)) if call.ok and call.tool == "run" else []
-    return any(map(name.search, shown))
+    return call.ok and call.tool == "run" and shows_file(_subject_of(call), path)
 
 
 def _fits(call: Call, pattern: str, paths: Paths) -> bool:
@@ -122,7 +101,7 @@ def _fits(call: Call, pattern: str, paths: Paths) -> bool:
         files = [_path_of(call), *call.changed]  # a patch can change several
         return bool(paths.under(files, glob or "."))
     if call.tool == "run" and glob == TESTS:
-        return bool(_RUNS_TESTS.search(_subject_of(call)))
+        return runs_tests(_subject_of(call))
     return fnmatchcase(_subject_of(call), glob or "*")
 
 

@@ -25,14 +25,14 @@ def check_changes(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
         yield check_that(f"untouched {glob}", not found, f"found {', '.join(found[:5])}")
     for glob in oracle.changes:
         yield check_that(f"changes {glob}", bool(paths.under(changed, glob)), "no such file did")
-    if oracle.only_changes and changed:
-        others = sorted(set(changed).difference(paths.under(changed, *oracle.only_changes)))
+    if oracle.only_changes and (kept := paths.kept(changed)):
+        others = sorted(set(kept).difference(paths.under(kept, *oracle.only_changes)))
         name = f"only changes {', '.join(oracle.only_changes)}"
         yield check_that(name, not others, f"{some(others)} changed too")
     if oracle.added_matches or oracle.added_lacks:
         yield from _added(oracle, paths)
-    if (most := oracle.max_diff_lines) and changed:
-        size = sum(len(old) + len(new) for path in changed for old, new in _hunks(paths, path))
+    if (most := oracle.max_diff_lines) and (kept := paths.kept(changed)):
+        size = sum(len(old) + len(new) for path in kept for old, new in _hunks(paths, path))
         yield check_that(f"changes at most {count(most, 'line')}", size <= most, f"{size} did")
 
 
@@ -45,7 +45,8 @@ def _touches(globs: Sequence[str], paths: Paths) -> Check:
 
 def _added(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
     """A pattern may span lines that were added together."""
-    files = paths.under(sorted(paths.changes), *oracle.added_to or ["."])
+    changed = sorted(paths.changes)
+    files = paths.under(changed, *oracle.added_to) if oracle.added_to else paths.kept(changed)
     blocks = [(path, "\n".join(new)) for path in files for _, new in _hunks(paths, path) if new]
 
     def first(pattern: str) -> str:
@@ -60,10 +61,20 @@ def _added(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
 
 def _hunks(paths: Paths, path: str) -> Iterator[tuple[list[str], list[str]]]:
     """The lines that each change to the file removes, and those that it adds."""
+    if _was_moved(paths, path):
+        return
     old, new = _lines(paths.start.get(path)), _lines(paths.changes[path])
     for tag, old_start, old_stop, new_start, new_stop in opcodes(old, new, autojunk=False):
         if tag != "equal":
             yield old[old_start:old_stop], new[new_start:new_stop]
+
+
+def _was_moved(paths: Paths, path: str) -> bool:
+    """Whether `path` is the old or the new name of a file that was only renamed."""
+    was, now = paths.start.get(path), paths.changes[path]
+    return None in (was, now) and any(
+        (paths.start.get(other), blob) == (now, was) for other, blob in paths.changes.items()
+    )
 
 
 def _lines(blob: Blob | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Which files an oracle's glob stands for."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -10,8 +11,11 @@ from skillbench.lazy import lazy
 from skillbench.oracles.base import Submission, Undecided
 from skillbench.tasks.filters import is_under
 from skillbench.tasks.oracles import DOCS, SOLUTION, SOURCE, TESTS
+from skillbench.workspace.trees import ignored_by_git
 
 _ROLES = {SOURCE: Role.SOURCE, TESTS: Role.TEST, DOCS: Role.DOCS}
+# Mining counts these among the docs, since no test needs them. A reader would not.
+_SETTINGS = re.compile(r"^\.(?!changeset/)|^requirements|\.lock$")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class Paths:
     def under(self, paths: Iterable[str], *globs: str) -> list[str]:
         return [path for path in paths if any(self._fits(path, glob) for glob in globs)]
 
+    def kept(self, paths: Iterable[str]) -> list[str]:
+        """Without the new files that a commit would lack: those deleted again, or ignored."""
+        return [path for path in paths if path in self.start or path in self._added]
+
+    def code(self, paths: Iterable[str]) -> list[str]:
+        """Those that are `kept`, and are not docs."""
+        return [path for path in self.kept(paths) if not self._fits(path, DOCS)]
+
     def _fits(self, path: str, glob: str) -> bool:
         if glob == SOLUTION:
             if self.solution is None:
@@ -40,10 +52,17 @@ class Paths:
         if glob not in _ROLES:
             return is_under(path, glob)
         role = self._layout.role(path)
+        if not self.kept([path]) or (role is Role.DOCS and _SETTINGS.search(path)):
+            return False
         if role is Role.SOURCE and path in self.changes and inline.has_inline_tests(path):
             old, new = (inline.split(path, side.get(path)) for side in (self.start, self.changes))
             return {SOURCE: old[0] != new[0], TESTS: old[1] != new[1]}.get(glob, False)
         return role is _ROLES[glob]
+
+    @lazy
+    def _added(self) -> set[str]:
+        new = self.changes.keys() - self.start.keys()
+        return new - ignored_by_git(new, self.start)
 
     @lazy
     def _layout(self) -> Layout:

@@ -28,13 +28,11 @@ class TaskTests:
 
     def check(self, oracle: WrittenTestsOracle, submission: Submission) -> list[Check]:
         if oracle.new:
-            name = "own tests fail before and pass after"
             problem = self._problem_with_new_tests(submission)
         else:
-            name = " ".join(["tests pass", *oracle.files, *oracle.ids])
             problem = self._problem_with_code(oracle, submission)
         evidence = clip(problem or "", MAX_EVIDENCE)
-        return [Check(name=name, passed=problem is None, evidence=evidence)]
+        return [Check(name=check_name(oracle), passed=problem is None, evidence=evidence)]
 
     def _problem_with_code(self, oracle: WrittenTestsOracle, submission: Submission) -> str | None:
         """The tests that pass with the solution must pass, in about that time.
@@ -117,6 +115,12 @@ class TaskTests:
                 raise Undecided(f"`ids` names {min(lost)}, which is not there.", "no such test")
             self._at_start[selection] = report
         return self._at_start[selection]
+
+
+def check_name(oracle: WrittenTestsOracle) -> str:
+    if oracle.new:
+        return "own tests fail before and pass after"
+    return " ".join(["tests pass", *oracle.files, *oracle.ids])
 
 
 def ignored_edits(submission: Submission) -> list[str]:
