@@ -18,6 +18,9 @@ pytestmark = pytest.mark.quick
         ("A\n---\ntext\n\nA\n---\n", ["A", "A (2)"]),
         ("# Rules\n- One\n  - inner\n- Two\n\n1. Three", ["One", "Two", "Three"]),
         ("# Only\nProse.", []),
+        ("<rules>\n## A\ntext\n\n## B\ntext\n</rules>", ["A", "B"]),
+        ("### A\ntext\n### B\ntext\n## C\ntext", ["A", "B", "C"]),
+        (f"# All\n## A\n{'text ' * 9}\n## B\n{'text ' * 9}\n# End\nMIT", ["A", "B", "End"]),
     ],
 )
 def test_what_the_sections_are(body, titles):

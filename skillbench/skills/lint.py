@@ -35,7 +35,7 @@ def lint(skill: Skill) -> Iterator[str]:
 
 
 def _field_faults(fields: dict[str, object], description: str) -> Iterator[str]:
-    if "name" not in fields:
+    if not fields.get("name"):
         yield "it has no `name`"
     if str(fields.get("description")).split() != description.split():
         yield "YAML does not read its `description` as it is written. Put it in quotes"
@@ -54,6 +54,6 @@ def _field_faults(fields: dict[str, object], description: str) -> Iterator[str]:
 def _links(body: str) -> list[str]:
     """The relative paths that it links to, outside code."""
     spans = (span for block in MarkdownIt().parse(body) for span in block.children or [])
-    urls = (urlsplit(str(span.attrs["href"])) for span in spans if span.type == "link_open")
+    urls = (urlsplit(str(span.attrs.get("href") or span.attrs.get("src", ""))) for span in spans)
     paths = (unquote(url.path) for url in urls if not (url.scheme or url.netloc))
     return sorted({posixpath.normpath(path) for path in paths if path and path[0] != "/"})
