@@ -3,8 +3,10 @@
 set -euo pipefail
 : "${MODE:=gate}" "${BASELINE:=.bench/baseline.json}" "${OUT:=results}"
 mkdir -p "$OUT"
-echo "## skillbench: stopped before a verdict. The job's log says why." >"$OUT/summary.md"
-trap 'cat "$OUT/summary.md" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"' EXIT
+: >"$OUT/summary.md"
+# If a step fails, the verdicts before it still stand.
+ending="## skillbench: stopped before a verdict. The job's log says why."
+trap 'echo "$ending" >>"$OUT/summary.md"; cat "$OUT/summary.md" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"' EXIT
 
 # Split flags as a shell would, quotes included, but run nothing that is in them.
 words() { xargs -r printf '%s\0' <<<"$1"; }
@@ -24,7 +26,7 @@ if [ "$(git rev-parse --is-shallow-repository 2>/dev/null)" = true ]; then
 fi
 [ ! -f .bench/lock.toml ] || skillbench pin --check || exit 3
 
-# Each of these adds to $OUT/verdicts.md, and leaves the worst exit code so far in $status.
+# Each of these adds to $OUT/summary.md, and leaves the worst exit code so far in $status.
 status=0
 gate() {
   local code=0 part="$OUT/part.md"
@@ -32,19 +34,23 @@ gate() {
   skillbench gate "$1" --baseline "$2" --markdown "$part" "${@:3}" || code=$?
   [ "$code" != 2 ] || exit 2
   status=$((code > status ? code : status))
-  cat "$part" >>"$OUT/verdicts.md" && rm "$part"
+  cat "$part" >>"$OUT/summary.md" && rm "$part"
 }
 record() {
   skillbench baseline "$1" --out "$2"
   cp "$2" "$OUT/$3"
-  echo "Recorded a baseline. Commit $3, from this run's artifact, as $2." >>"$OUT/verdicts.md"
+  echo "Recorded a baseline. Commit $3, from this run's artifact, as $2." >>"$OUT/summary.md"
 }
 
 if [ "$MODE" != gate ] && [ "$MODE" != record ]; then
   echo "The mode must be gate or record, not $MODE." >&2
   exit 2
 fi
-: >"$OUT/verdicts.md"
+trigger_baseline="${BASELINE%.json}-triggers.json"
+if [ "$MODE" = gate ] && [ -n "${TRIGGER_ARGS:-}" ] && [ ! -f "$trigger_baseline" ]; then
+  echo "There is no $trigger_baseline. Run the Action in record mode with these trigger-args." >&2
+  exit 2
+fi
 
 # A repository may have trigger queries and no tasks.
 if [ -z "${TRIGGER_ARGS:-}" ] || [ -n "${SCORE_ARGS:-}" ] || [ -d .bench/tasks ]; then
@@ -64,13 +70,13 @@ fi
 if [ -n "${TRIGGER_ARGS:-}" ]; then
   skillbench triggers --out "$OUT" "${trigger_args[@]}" | tee "$OUT/triggers.txt"
   csv=$(tail -n 1 "$OUT/triggers.txt")
-  printf '\n# Trigger tests\n\n' >>"$OUT/verdicts.md"
+  printf '\n# Trigger tests\n\n' >>"$OUT/summary.md"
   if [ "$MODE" = gate ]; then
-    gate "$csv" "${BASELINE%.json}-triggers.json" --junit "$OUT/junit-triggers.xml"
+    gate "$csv" "$trigger_baseline" --junit "$OUT/junit-triggers.xml"
   else
-    record "$csv" "${BASELINE%.json}-triggers.json" baseline-triggers.json
+    record "$csv" "$trigger_baseline" baseline-triggers.json
   fi
 fi
 
-mv "$OUT/verdicts.md" "$OUT/summary.md"
+ending=""
 exit "$status"

@@ -80,6 +80,8 @@ def test_trigger_tests_fail_the_gate_once_the_skill_is_missed(tmp_path):
         return subprocess.run([ACTION / "run.sh"], cwd=tmp_path, env=env).returncode
 
     with scripted() as server:
+        assert action("gate", says("Unheard.")) == 2  # with no baseline, before any model is asked
+        assert server.heard == []
         assert action("record", use("skill", name="careful")) == 0
         assert action("gate", says("No need.")) == 1
     assert "Pickup of careful" in (tmp_path / "results/summary.md").read_text()

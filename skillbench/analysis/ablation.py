@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from skillbench.analysis.arms import ArmTrials, Match
 from skillbench.analysis.behaviour import pickups
@@ -39,9 +39,10 @@ class SkillContribution:
 
     @property
     def _rank(self) -> tuple[object, ...]:
-        """By what it adds to the score and the rules, then by the proxy, then by its cost."""
+        """By its standing, what it adds to the score and the rules, the proxy, and its cost."""
+        standing = get_args(Standing).index(self.standing)
         effect = (self.points or 0) + sum(self.rules.values())
-        return self.arm, -effect, self.fix_bits or 0, self.tokens or 0, self.skill
+        return self.arm, standing, -effect, self.fix_bits or 0, self.tokens or 0, self.skill
 
 
 def rank_parts(

@@ -174,7 +174,7 @@ def compare(
     graded = [(arm, base) for arm, base in matches if not (arm.is_bits_only or base.is_bits_only)]
     pairs, bits = score_verdicts(graded), bits_verdicts(matches)
     notes = [*omissions(len(given) - len(rows), twins), *caveats(rows, arms, matches, pairs, bits)]
-    versions = rule_versions(rows)
+    versions = rule_versions(pd.concat([rows[:0], *(arm.trials for arm in arms)]))
     rule_pairs = rule_verdicts(graded, versions)
     notes += unchecked_trials(arms, versions)
     is_mixed = len(set(origin_by_task(arms).values())) > 1

@@ -80,6 +80,10 @@ class RuleTrials:
 
         return json_cells(self.rows["checks"]).map(result).mask(is_error(self.rows), "")
 
+    def tasks_applied(self, among: pd.Index) -> int:
+        rows = self.rows[self.results.isin(["followed", "broken"])]
+        return len(among.intersection(pd.MultiIndex.from_frame(rows[TASK])))
+
     def summary(self, tasks: pd.Index | None = None) -> RuleSummary:
         results = self.results
         if tasks is not None:
@@ -137,16 +141,31 @@ def rule_verdicts(matches: Sequence[Match], versions: Mapping[str, str]) -> list
     # A rule on which too few tasks differ can't give a false verdict, so costs the rest nothing.
     family = [each for each in paired if each.differing_clusters >= MIN_CLUSTERS]
     corrected = dict(zip(family, compare_pairs(family), strict=True))
+    figures = [corrected.get(each) or compare_pairs([each])[0] for each in paired]
+    # To be the cause, a skill must beat its placebo as well as `none`.
+    doubtful = {
+        (arm.rule, arm.arm.label)
+        for (arm, base), own in zip(sides, figures, strict=True)
+        if _is_control(base.arm, arm.arm) and (own.low or 0) <= 0
+    }
     return [
-        _verdict(arm, base, corrected.get(each) or compare_pairs([each])[0])
-        for (arm, base), each in zip(sides, paired, strict=True)
+        _verdict(arm, base, own, may_cause=(arm.rule, arm.arm.label) not in doubtful)
+        for (arm, base), own in zip(sides, figures, strict=True)
     ]
 
 
-def _verdict(arm: RuleTrials, base: RuleTrials, figures: MetricPair) -> RulePair:
+def _is_control(base: ArmTrials, arm: ArmTrials) -> bool:
+    """Whether `arm` has a real skill, and `base` has none or its placebo."""
+    is_placebo = base.first("variant_of") == arm.setup["skills"] != "" and not base.first("ablated")
+    return (
+        arm.has_skill and not arm.first("variant_of") and (base.is_control_for(arm) or is_placebo)
+    )
+
+
+def _verdict(arm: RuleTrials, base: RuleTrials, figures: MetricPair, may_cause: bool) -> RulePair:
     shared = arm.arm.by_task.index.intersection(base.arm.by_task.index)
     now, was = arm.summary(shared), base.summary(shared)
-    verdict = _choose(arm.arm, base.arm, now, was, figures)
+    verdict = _choose(arm.arm, base.arm, now, was, figures, may_cause)
     if verdict in ("unknown", "never applied"):
         why = ", since the trials can't show it" if verdict == "unknown" else ""
         summary = f'"{arm.rule}": {verdict}{why}.'
@@ -156,29 +175,41 @@ def _verdict(arm: RuleTrials, base: RuleTrials, figures: MetricPair) -> RulePair
         tallies += f" with {now.arm}, and {'in ' * bool(was.applied)}{was.tally} with {was.arm}"
         if figures.difference is not None:
             interval = interval_text(figures.low, figures.high, 0)
-            tallies += f" ({figures.difference:+z.0f} points, 95% interval {interval})"
+            is_part = figures.tasks < max(arm.tasks_applied(shared), base.tasks_applied(shared))
+            where = f" on the {count(figures.tasks, 'task')} where both applied" * is_part
+            tallies += f" ({figures.difference:+z.0f} points{where}, 95% interval {interval})"
         summary = f'"{arm.rule}": {words}. {tallies}.'
+        if verdict not in (*EFFECTS, "followed anyway") and (
+            unread := _trials_with_no_skill(arm.arm)
+        ):
+            summary += f" No skill was loaded in {count(unread, 'trial')}."
     return RulePair(**vars(figures), rule=arm.rule, verdict=verdict, summary=summary)
 
 
+def _trials_with_no_skill(arm: ArmTrials) -> int:
+    return int(((arm.scored["skill_in"] == "catalog") & (arm.scored["skills_loaded"] == "")).sum())
+
+
 def _choose(
-    arm: ArmTrials, base: ArmTrials, now: RuleSummary, was: RuleSummary, figures: MetricPair
+    arm: ArmTrials,
+    base: ArmTrials,
+    now: RuleSummary,
+    was: RuleSummary,
+    figures: MetricPair,
+    may_cause: bool,
 ) -> RuleVerdict:
     if not (now.applied or was.applied):
         return "unknown" if now.unknown or was.unknown else "never applied"
     low, high = figures.low, figures.high
     if low is None or high is None:
         return "can't tell yet"
-    is_real = arm.has_skill and not arm.first("variant_of")
-    has_control = is_real and base.is_control_for(arm)
-    has_placebo = is_real and base.first("variant_of") == arm.setup["skills"] != ""
     if low > 0:
-        return "caused" if has_control or has_placebo else "followed more"
+        return "caused" if may_cause and _is_control(base, arm) else "followed more"
     if high < 0:
         return "followed less"
-    if has_control and figures.clusters >= MIN_CLUSTERS:
+    if _is_control(base, arm) and base.is_control_for(arm) and figures.clusters >= MIN_CLUSTERS:
         if min(now.share, was.share) >= USUALLY:
             return "followed anyway"
-        if now.share <= SELDOM:
+        if now.share <= SELDOM and 2 * _trials_with_no_skill(arm) < len(arm.scored):
             return "ignored"
     return "no difference" if max(-low, high) < NO_LARGE_GAIN else "can't tell yet"

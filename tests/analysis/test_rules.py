@@ -73,6 +73,32 @@ def test_a_placebo_is_never_said_to_cause_or_ignore_a_rule(tmp_path):
     }
 
 
+@pytest.mark.parametrize(("none", "placebo"), [(NEVER, ALWAYS), (ALWAYS, NEVER)])
+def test_a_skill_is_the_cause_only_if_it_beats_both_controls(tmp_path, none, placebo):
+    results = {"a": {"none": none, "tdd": ALWAYS, "placebo": placebo}}
+    csv = ruled(tmp_path / "a.csv", results, variant_of=lambda arm, *_: "tdd" * (arm == "placebo"))
+    verdicts = {p.verdict for p in skillbench.compare(csv).rule_pairs if p.arm == "tdd"}
+    assert ("followed more" in verdicts, "caused" in verdicts) == (True, False)
+
+
+def test_a_skill_that_was_seldom_loaded_is_not_said_to_be_ignored(tmp_path):
+    csv = ruled(
+        tmp_path / "a.csv",
+        {"a": {"none": NEVER, "tdd": NEVER}},
+        skill_in=lambda arm, *_: "catalog" * (arm == "tdd"),
+        skills_loaded=lambda arm, task, _: "tdd" * (arm == "tdd" and task == 0),
+    )
+    (pair,) = skillbench.compare(csv).rule_pairs
+    assert pair.verdict == "can't tell yet"
+    assert pair.summary.endswith("No skill was loaded in 11 trials.")
+
+
+def test_a_difference_says_so_if_it_covers_fewer_tasks_than_the_tallies(tmp_path):
+    results = {"a": {"none": "111111000000", "tdd": "111111------"}}
+    (pair,) = skillbench.compare(ruled(tmp_path / "a.csv", results)).rule_pairs
+    assert "6 of 12 with none (+0 points on the 6 tasks where both applied" in pair.summary
+
+
 def test_two_versions_of_a_rule_are_not_paired(tmp_path):
     old = ruled(tmp_path / "1.csv", {"a": {"none": NEVER}})
     new = ruled(tmp_path / "2.csv", {"a": {"tdd": ALWAYS}}, "v2")
@@ -120,7 +146,8 @@ def test_costs_get_verdicts_but_seconds_only_from_one_sitting(tmp_path):
         (NEVER, ALWAYS, 0.7, "passed"),
         ("111", "000", 0, "regression"),
         ("111", "000", 0.7, "not comparable"),
-        ("1--", "0--", 0, "passed"),
+        ("11-", "00-", 0, "passed"),
+        ("11110", "00001", 0, "not comparable"),  # the one that rose shows that there is noise
     ],
 )
 def test_the_gate_fails_on_a_rule_that_fell(tmp_path, before, after, temperature, status):
@@ -131,8 +158,21 @@ def test_the_gate_fails_on_a_rule_that_fell(tmp_path, before, after, temperature
     skillbench.baseline(old, root=tmp_path)
     result = skillbench.gate(new, root=tmp_path)
     assert result.status == status
-    named = "Rule changelog: followed in 100%, now" in " ".join(result.arms[0].reasons)
+    named = "Rule changelog: followed in" in " ".join(result.arms[0].reasons)
     assert named == (status != "passed")
+
+
+def test_the_gate_is_undecided_on_a_rule_that_it_can_no_longer_see(tmp_path):
+    def gated(marks):
+        new = ruled(tmp_path / "new.csv", {"a": {"tdd": marks}, "b": {"tdd": "?" * 12}})
+        return skillbench.gate(new, root=tmp_path).arms[0]
+
+    old = ruled(tmp_path / "old.csv", {"a": {"tdd": ALWAYS}, "b": {"tdd": "?" * 12}})
+    skillbench.baseline(old, root=tmp_path)
+    assert gated("1" + "?" * 11).reasons[0].startswith('Most trials no longer show "a".')
+    mostly_seen = gated("1" * 10 + "??")
+    assert mostly_seen.status == "passed"
+    assert "Not checked, since no trial shows it: b." in mostly_seen.notes
 
 
 def test_a_rule_cannot_be_edited_or_deleted_to_pass_the_gate(tmp_path):
@@ -146,14 +186,17 @@ def test_a_rule_cannot_be_edited_or_deleted_to_pass_the_gate(tmp_path):
 
 
 def test_the_gate_fails_on_a_skill_that_is_no_longer_loaded(tmp_path):
-    def loading(name, skills):
-        columns = {"skill_in": "catalog", "skills_offered": "tdd;plan", "skills_loaded": skills}
+    def loading(name, skills, offered="tdd;plan", skill_in="catalog"):
+        columns = {"skill_in": skill_in, "skills_offered": offered, "skills_loaded": skills}
         meant = lambda arm, task, _: "tdd" if task < 8 else "plan"  # noqa: E731
         return run(tmp_path / name, {"set": [100] * 16}, task_skills=meant, **columns)
 
     skillbench.baseline(loading("old.csv", "tdd;plan"), root=tmp_path)
-    (arm,) = skillbench.gate(loading("new.csv", "plan"), root=tmp_path).arms
-    assert (arm.status, arm.reasons) == ("regression", ["Pickup of tdd: loaded in 100%, now 0%."])
+    for offered in ("tdd;plan", "plan"):
+        (arm,) = skillbench.gate(loading("new.csv", "plan", offered), root=tmp_path).arms
+        assert arm.status == "regression"
+        assert arm.reasons == ["Pickup of tdd: loaded in 100%, now 0%."]
+    assert skillbench.gate(loading("forced.csv", "tdd;plan", skill_in="system"), root=tmp_path)
 
 
 def test_the_gate_names_a_tasks_check_that_fell(tmp_path):

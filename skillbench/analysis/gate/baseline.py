@@ -28,7 +28,7 @@ from skillbench.analysis.metrics import (
 )
 from skillbench.analysis.mix import MUTANT, mix_of, mix_text, sort_of
 from skillbench.analysis.noise import distinct_trials, spread_of
-from skillbench.analysis.rules import rule_versions
+from skillbench.analysis.rules import rule_versions, unchecked_trials
 from skillbench.analysis.statistics import t_margin
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
@@ -335,6 +335,11 @@ def baseline(
             log.warning("%s: the gate won't cover %s.", record.arm, which)
         if errors := len(source.trials) - len(source.scored):
             log.warning("%s: leaving out %s.", record.arm, count(errors, "error"))
+        for warning in unchecked_trials([source], record.rules):
+            log.warning("%s: %s", record.arm, warning)
+        seen = {rule for task in record.tasks.values() for rule in task.rules}
+        if unseen := [f'"{rule}"' for rule in record.rules if rule not in seen]:
+            log.warning("%s: no trial shows %s, so the gate won't.", record.arm, some(unseen))
         log.info("%s: %s", record.arm, _describe(record))
 
     rows = pd.concat(map(_measured_rows, arms))

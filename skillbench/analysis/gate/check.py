@@ -146,7 +146,7 @@ class _ArmCheck:
     def __init__(self, check: GateCheck, base: ArmRecord, arm: ArmTrials, arms: int) -> None:
         self.base, self.arm, self.arms, self.limits = base, arm, arms, check.limits
         self.run = ArmRecord.of(arm, may_repeat=base.repeatable)
-        self.behaviour = BehaviourCheck(base, self.run, arms)
+        self.behaviour = BehaviourCheck(base, self.run, arm, arms)
         # Where a rule or a pickup could raise a false alarm, it gets half of the chance of one.
         self.shares = arms * (1 + self.behaviour.can_fail_by_chance)
         self.reruns = check.reruns.get(base.arm, {})
@@ -328,7 +328,9 @@ class _ArmCheck:
             )
         for each in result.behaviour:
             if each.is_lost and not is_worse:
-                yield f"{each.summary}, on too few trials to tell that from noise. Add repeats."
+                yield f"{each.summary}, on too few tasks to tell that from noise. Add tasks."
+        if not is_worse and (unseen := [f'"{name}"' for name in self.behaviour.unseen_rules()]):
+            yield f"Most trials no longer show {some(unseen)}. `skillbench show` says why."
 
     def _tasks(self, changes: Mapping[str, MeanChange]) -> Iterator[GatedTask]:
         modes, loaded = defaultdict(set), defaultdict(set)

@@ -171,7 +171,8 @@ def _remarks(arm: GatedArm) -> Iterator[str]:
         yield f"In the baseline, this arm is {arm.against}."
     if arm.fix_bits:
         yield _bits(arm.fix_bits)
-    if held := [f"{b.name} {b.was:.0f}% to {b.now:.0f}%" for b in arm.behaviour if not b.failed]:
+    kept = (each for each in arm.behaviour if not (each.failed or each.is_lost))
+    if held := [f"{each.name} {each.was:.0f}% to {each.now:.0f}%" for each in kept]:
         yield f"Rules and pickups that did not fail: {some(held)}."
     if arm.changed or arm.status != "not comparable":
         yield f"Changed since the baseline: {', '.join(arm.changed) or 'nothing that is recorded'}."
