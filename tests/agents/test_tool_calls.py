@@ -11,7 +11,7 @@ from skillbench.agents.tools import formats, protocol
 from skillbench.models.engine import Engine
 from skillbench.models.template import ChatTemplate, Message
 
-from helpers import FINISH, call, rows, task, traces, write
+from helpers import FINISH, call, rows, skill, task, traces, write
 from scripted import says, scripted, use
 
 DONE = {"path": "done.txt", "content": ""}
@@ -47,6 +47,12 @@ def test_an_endpoint_is_sent_tools_and_each_call_gets_its_result(server):
     assert [c["id"] for c in said["tool_calls"]] == [result["tool_call_id"] for result in results]
     assert said["tool_calls"][1]["function"]["arguments"] == "{}"
     assert results[2]["content"] == "done.txt"
+
+
+def test_an_endpoint_is_asked_nothing_that_it_could_answer_without_a_call(server, tmp_path):
+    server.replies = [says("Done."), says("Done.")]
+    skillbench.score(root=tmp_path, models=[server.model], skills=[skill(tmp_path)])
+    assert [heard["messages"][1]["content"] for heard in server.heard] == ["Do the job."] * 2
 
 
 def test_a_call_that_the_server_left_in_the_text_is_still_a_call(server):
@@ -85,12 +91,12 @@ def test_the_real_model_is_held_to_the_format(tiny, tmp_path, name):
     model = skillbench.pin(
         tiny.name, root=tmp_path, chat_template=tmp_path / "chat.jinja", temperature=0
     )
-    grammar = formats.grammar(name, ["skill"], ["tdd"], may_end=False)
+    grammar = formats.grammar(name, formats.Choices(["skill"], ["tdd"]))
     asked = [Message("user", "Load tdd.", protocol.schemas(["skill"], {}, ["tdd"]))]
     engine = Engine(model)
     try:
         turn = engine.complete(
-            asked, 1, 600, grammar.replace(f",{formats.MAX_THOUGHT}}}", ",9}")
+            asked, 1, 600, grammar.replace(f",{formats.MAX_THOUGHT}}}", ",12}")
         ).turn
     finally:
         engine.close()

@@ -81,17 +81,20 @@ def test_a_mixed_suite_is_one_arm_with_an_agent_for_each_kind(
 def test_a_bad_call_gets_an_error_to_recover_from(run):
     bad = [
         ("I will now write the file.", "Reply with one JSON object"),
-        (call("delete", path="a"), "must be one of: list, search"),
+        (call("delete", path="a"), "must be one of: read, list"),
         (call("skill", name="tdd"), "must be one of"),
         (call("write", path="a"), 'write needs "content"'),
         (call("read", file="a"), "takes no 'file'"),
         (call("read", path=["a"]), "must be a string"),
         (call("read", path="notes.txt"), "Did you mean docs/notes.txt?"),
         (call("read", path="docs"), "not a file"),
-        (call("read", path="docs/notes.txt", line=9), "only 2 lines"),
+        (call("list", path="docs/notes.txt"), "is a file. Read it"),
         (call("read", path="logo.png"), "not a text file"),
         (call("edit", path="docs/notes.txt", old="b", new="c"), "is not in docs/notes.txt"),
-        (call("edit", path="docs/notes.txt", old="a", new="c"), "2 times"),
+        (
+            call("edit", path="docs/notes.txt", old="a", new="c"),
+            "2 times. Copy whole lines, exactly. It has:\na\na",
+        ),
         (call("write", path="logo.png/x", content=""), "File exists"),
         (call("write", path="x" * 300, content=""), "too long"),
         (call("run", command="a\0"), "Give a shell command"),
@@ -117,6 +120,44 @@ def test_results_say_what_a_small_model_needs_next(run):
     assert appended == "def f(): ...\ndef g(): ..."
     assert written == "Wrote PLAN.md, which has 2 lines and ends with: 1. Set\n2. Say"
     assert "A file has that name: PLAN.md" in searched
+
+
+def test_a_near_miss_still_gets_a_useful_result(run):
+    run(
+        call("read", path="a.py", line=9),
+        call("search", text="the greet function"),
+        call("edit", path="a.py", old="pass", new="return ("),
+        call("write", path="b.py", content="def other(): ..."),
+        call("edit", path="new.txt", old="", new="Hello."),
+        FINISH,
+        files=dict.fromkeys(["a.py", "b.py"], "def greet():\n    pass\n"),
+    )
+    read, searched, broken, overwritten, created, _ = run.results
+    assert read == "[It has only 2 lines. From line 1:]\ndef greet():\n    pass"
+    assert "some of its words:\na.py:1: def greet():" in searched
+    assert broken.endswith("    return (\n\nWarning: a.py now has a syntax error. Mend it.")
+    assert overwritten.endswith("Warning: that removed greet.")
+    assert created.startswith("Wrote new.txt")
+
+
+def test_a_local_model_is_reminded_of_the_files_the_task_and_the_skills(
+    run, tmp_path, scripted_engine
+):
+    replies = [FINISH, call("read", path="b.py"), FINISH]
+    run(*replies, files={"src/a.py": ""}, skills=[skill(tmp_path)])
+    bare, skilled, after_error = (heard[-1] for heard in scripted_engine.heard)
+    assert bare.endswith("you can read:\nsrc/a.py\n\nThe task:\nDo the job.")
+    assert skilled.startswith(f"{bare}\n\nFirst say which skill")
+    assert "changed nothing.\nThe task was: Do the job." in after_error
+
+
+def test_the_grammar_offers_the_real_files_and_not_a_tool_that_was_just_wasted(run, monkeypatch):
+    offered, grammar = [], formats.grammar
+    monkeypatch.setattr(formats, "grammar", lambda *args: offered.append(args[1]) or grammar(*args))
+    run(A, B, A, B, DONE, FINISH, files={"a.py": ""})
+    withheld = [{"list", "search"} - set(choices.tools) for choices in offered]
+    assert withheld == [set(), set(), set(), {"list"}, {"list", "search"}, set()]
+    assert (offered[0].files, offered[-1].files) == (["a.py"], ["a.py", "done.txt"])
 
 
 def test_paths_stay_inside_the_tree(run, tmp_path):
@@ -192,8 +233,8 @@ A, B = call("list"), call("search", text="x")
 @pytest.mark.parametrize(
     ("replies", "config", "failure_mode"),
     [
-        ([A, A, A], "", "stuck in a loop"),
-        ([A, B, A, B, A, B], "", "stuck in a loop"),
+        ([A] * 6, "", "stuck in a loop"),
+        ([A, B, A, A, B, A, B], "", "stuck in a loop"),
         ([A, B], "max_steps = 2", "out of steps"),
         ([A, B], "max_output_tokens = 20", "out of tokens"),
         ([call("run", command="sleep 600")], "timeout = 1", "agent timed out"),
@@ -315,7 +356,7 @@ def test_a_changed_harness_is_another_arm(run, tmp_path, scripted_engine):
     ]
     assert len({row["agent_sha256"] for row in found}) == 3
     _, terse, critic = (heard[0] for heard in scripted_engine.heard[::2])
-    assert (terse.startswith("Be {terse}.\n\n- list"), "- read: Peeks." in terse) == (True, True)
+    assert (terse.startswith("Be {terse}.\n\n- read: Peeks."), "- list" in terse) == (True, True)
     assert (critic.endswith("Only look."), "- write" in critic) == (True, False)
 
 

@@ -21,7 +21,7 @@ def test_drift_is_called_out(tmp_path, scripted_engine):
     assert (same.earlier_runs, same.findings, same.changed) == (1, [], [])
 
     look = call("list") | {"thought": "Let me see. " * 9}
-    worse = smoke(look, HELLO, FINISH, look, look, look, temperature=0.5)
+    worse = smoke(look, HELLO, FINISH, *[look] * 6, temperature=0.5)
     assert [finding.partition(":")[0] for finding in worse.findings] == [
         "New failure mode",
         "Lower pass rate",
@@ -34,7 +34,7 @@ def test_drift_is_called_out(tmp_path, scripted_engine):
 
 
 def test_a_loop_after_the_work_is_a_failure_mode(tmp_path, scripted_engine):
-    scripted_engine.replies = [HELLO] * 3
+    scripted_engine.replies = [HELLO] * 6
     now = skillbench.smoke(root=tmp_path, repeats=1).now
     assert (now.pass_rate, now.failure_modes) == (1, {"stuck in a loop": 1})
 

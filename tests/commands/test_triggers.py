@@ -24,7 +24,7 @@ def test_precision_and_recall(tmp_path, scripted_engine):
     write(skill(tmp_path / "set"), {"evals/eval_queries.json": json.dumps(queries)})
     skill(tmp_path / "set", "rival")
     replies = {query: script for (query, _), script in scripts.items()}
-    scripted_engine.replies = lambda heard: replies[heard[1]].pop(0)
+    scripted_engine.replies = lambda heard: replies[heard[1].partition("\n")[0]].pop(0)
 
     result = skillbench.triggers(tmp_path / "set", root=tmp_path)
     (found,) = result.skills

@@ -210,7 +210,9 @@ def test_surprise_agrees_with_the_logits_of_generation(model, engine_for, watch)
 
 @pytest.mark.parametrize("temperature", [0, 1.5])
 def test_even_random_weights_keep_to_a_grammar(model, engine_for, watch, temperature):
-    grammar = formats.grammar(None, ["skill"], ["café", "tdd"], False).replace("{0,400}", "{0,9}")
+    grammar = formats.grammar(None, formats.Choices(["skill"], ["café", "tdd"])).replace(
+        "{0,400}", "{0,9}"
+    )
     with engine_for(model, temperature=temperature, max_tokens=150) as engine:
         run = watch(engine, asked("?"), grammar)
     assert run.stop == "end"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skillbench import identity
 from skillbench.agents.base import OUT_OF_TOKENS, TIMED_OUT, TOO_LONG, Assignment
-from skillbench.agents.tools import formats, protocol
+from skillbench.agents.tools import formats, protocol, reminders
 from skillbench.agents.tools.settings import NATIVE_SYSTEM, OTHERWISE, SYSTEM, ToolsSettings
 from skillbench.agents.tools.toolbox import Toolbox
 from skillbench.agents.tools.window import ContextWindow
@@ -25,17 +25,14 @@ from skillbench.text import clip
 from skillbench.workspace.trees import TooManyChanges
 
 RESULT_SHARE = 0.75  # characters of one result, for each token of room in the prompt
-MAX_REPEATS = 3  # of the same calls with the same results, at which the trial ends
-LONGEST_CYCLE = 4  # calls, in such a repetition
+MAX_REPEATS = 5  # calls that only repeat an earlier one, at which the trial ends
 MAX_CALLS = 20  # in one reply
 
 _RESULT = "<tool_result>\n{}\n</tool_result>\n{}"
-_GO_ON = "If the task is done, call finish. If not, make the next call."
-_AGAIN = "You have done this before, with the same result. Do something else, or call finish."
 
 VERSION = 2  # raise it when a tool or the loop behaves differently; see `identity.py`
 _DESCRIPTIONS = protocol.describe(list(protocol.TOOLS), {})
-_PROMPTS = (_RESULT, _GO_ON, _AGAIN, _DESCRIPTIONS, catalog.USAGE, NATIVE_SYSTEM, OTHERWISE)
+_PROMPTS = (_RESULT, _DESCRIPTIONS, catalog.USAGE, NATIVE_SYSTEM, OTHERWISE, *reminders.PROMPTS)
 BEHAVIOUR = identity.behaviour("tools", VERSION, *_PROMPTS)
 
 
@@ -115,9 +112,10 @@ class ToolsAgent:
         """Adds each turn to `turns`. Returns what stopped the model, or None if it finished."""
         chat, settings, skill_set = self._chat, self._settings, assignment.skill_set
         call_format, style = self.call_format, assignment.style
-        request = Message("user", style.frame(assignment.task.statement.strip()))
+        remind = reminders.Reminders(assignment.task.statement.strip(), call_format == "api")
+        asked = remind.request(toolbox.files.overview(), bool(skill_set.on_demand))
+        request = Message("user", style.frame(asked))
         window = ContextWindow(chat, [self._system(offered, skill_set, style), request])
-        skills = [skill.name for skill in skill_set.on_demand]
         steps = assignment.step_limit(settings.max_steps)
 
         for step in range(steps):
@@ -125,7 +123,7 @@ class ToolsAgent:
                 return TIMED_OUT
             if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
                 return OUT_OF_TOKENS
-            grammar = formats.grammar(call_format, offered, skills, may_end=step > 0)
+            grammar = formats.grammar(call_format, toolbox.choices())
             reply = chat.complete(window.messages(), assignment.seed_for(step), left, grammar)
             turns.append(_turn_of(reply))
             toolbox.seconds_left -= reply.turn.seconds
@@ -138,9 +136,10 @@ class ToolsAgent:
                 call = _carry_out(reply, number, call_format, toolbox)
                 if (call.tool == "finish" and call.ok) or assignment.awaits(call.loaded):
                     return None
-                if (repeats := _repeats(toolbox.calls)) >= MAX_REPEATS:
+                if toolbox.repeats >= MAX_REPEATS:
                     return Setback("limit", "stuck in a loop", f"Its last call was {call.tool}.")
-                results.append(_result(call, repeats > 1, call_format, uses[number : number + 1]))
+                advice = remind.after(call, toolbox.is_repeat)
+                results.append(_result(call, advice, call_format, uses[number : number + 1]))
             said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
             window.add(
                 Message("assistant", said, calls=uses), results, bool(toolbox.loaded[loaded:])
@@ -177,20 +176,10 @@ def _carry_out(
 
 
 def _result(
-    call: Call, is_repeat: bool, call_format: CallFormat | None, uses: Sequence[ToolUse]
+    call: Call, advice: str, call_format: CallFormat | None, uses: Sequence[ToolUse]
 ) -> Message:
     """An endpoint takes a tool's message only in answer to one of its `uses`."""
     if uses or call_format in ("json", "xml"):
-        text = f"{call.result}\n\n{_AGAIN}" if is_repeat else call.result
+        text = f"{call.result}\n\n{advice}" if advice else call.result
         return Message("tool", text, call_id=uses[0].id if uses else "")
-    return Message("user", _RESULT.format(call.result, _AGAIN if is_repeat else _GO_ON))
-
-
-def _repeats(calls: list[Call]) -> int:
-    """How many times in a row the last call, or last few, have been made with the same results."""
-    latest = [(call.tool, call.arguments, call.result) for call in reversed(calls)]
-    most = 1
-    for size in range(1, min(LONGEST_CYCLE, len(latest)) + 1):
-        while latest[: size * (most + 1)] == latest[:size] * (most + 1):
-            most += 1
-    return most
+    return Message("user", _RESULT.format(call.result, advice))

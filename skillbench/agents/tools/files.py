@@ -2,31 +2,38 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
-from itertools import islice
+from heapq import nlargest
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 
 from miners.tree import Blob, is_safe
 from skillbench.agents.document import Document
 from skillbench.agents.tools.protocol import ToolError
-from skillbench.outline import split_lines
+from skillbench.outline import definitions, parse, split_lines
 from skillbench.skills import catalog
 from skillbench.storage import MB
-from skillbench.text import count, printable, some
+from skillbench.text import clip, count, printable, some
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import LITTER, MAX_DEPTH
 
 MAX_FILE_BYTES = 8 * MB
-MAX_WALKED = 100_000  # files
+MAX_WALKED, MAX_NAMED = 100_000, 200  # files
+MAX_COMPARED = 5000  # names or lines, in the search for a similar one
+MAX_WORDS, MAX_NEAR_LINES = 20, 5  # in a search that finds no exact match
 MAX_LINE = 200  # characters of a search result
 SHOWN_END = 60  # characters of a file that was written
+SHOWN_AROUND, MAX_SHOWN = 3, 800  # lines on each side of an edit, and characters in all
+MAX_OVERVIEW = 600  # characters
 NOTE_ROOM = 100  # characters kept free for a note at the end of a result
 
 
 class Files:
-    """Each public method but `name_of` is a tool. `room` is the most characters in a result."""
+    """`room` is the most characters in a result."""
 
     def __init__(self, scratch: Scratch, room: int) -> None:
         self._root, self._room = scratch.host / "tree", room
@@ -42,39 +49,41 @@ class Files:
                 return "" if name == "." else name
         raise ToolError(f"{path} is outside the project. Give a relative path, like src/main.py.")
 
+    def overview(self) -> str:
+        return clip(self._listing("", MAX_OVERVIEW), MAX_OVERVIEW)
+
+    def names(self) -> Sequence[str]:
+        """Every file, with the skills', or none if there are too many for a grammar to list."""
+        names = sorted(islice(chain(self._walk(""), self._walk(catalog.FOLDER)), MAX_NAMED + 1))
+        return names if len(names) <= MAX_NAMED else []
+
     def list(self, path: str = "") -> str:
-        start = self._existing(path)
-        names = sorted(self._walk(start))
-        if len("\n".join(names)) > self._room:
-            depth = len(Path(start).parts) + 1
-            names = sorted({_cut_to_depth(name, depth) for name in names})
-        return "\n".join(names) or "There are no files."
+        if (self._root / (start := self._existing(path))).is_file():
+            raise ToolError(f"{path} is a file. Read it to see what it holds.")
+        return self._listing(start, self._room) or "There are no files."
 
     def search(self, text: str, path: str = "") -> str:
         if not text.strip():
             raise ToolError("Give some text to search for.")
-        names, found, size = sorted(self._walk(self._existing(path))), [], 0
-        for name in names:
-            if name.startswith(catalog.FOLDER) and name.endswith("/SKILL.md"):
-                continue  # only loading a skill shows its text
-            with suppress(ToolError, OSError):
-                for number, line in enumerate(split_lines(self._text(name)), start=1):
-                    if text.casefold() in line.casefold():
-                        found.append(f"{name}:{number}: {line.strip()[:MAX_LINE]}")
-                        size += len(found[-1]) + 1
-                        if size > self._room - NOTE_ROOM:
-                            return "\n".join([*found[:-1], "[There are more. Narrow the search.]"])
-        found = found or ["No line holds that text."]
+        names = sorted(self._walk(self._existing(path)))
+        found, size = [], 0
+        for place, line in self._lines(names):
+            if text.casefold() in line.casefold():
+                found.append(f"{place}: {line.strip()[:MAX_LINE]}")
+                size += len(found[-1]) + 1
+                if size > self._room - NOTE_ROOM:
+                    return "\n".join([*found[:-1], "[There are more. Narrow the search.]"])
+        found = found or ["No line holds that text.", *self._with_words_of(text, names)]
         if named := [n for n in names if f"/{n}".lower().endswith(f"/{text.strip().lower()}")]:
             found.append(f"A file has that name: {some(named)}. Read it to see what it holds.")
         return "\n".join(found)
 
     def read(self, path: str, line: int = 1) -> str:
         lines = split_lines(self._text(self._existing(path)))
-        if line > max(len(lines), 1):
-            raise ToolError(f"{path} has only {len(lines)} lines.")
         if not lines:
             return "The file is empty."
+        if line > len(lines):
+            return f"[It has only {count(len(lines), 'line')}. From line 1:]\n{self.read(path)}"
         stop, size = line, len(lines[line - 1])
         while stop < len(lines) and size + len(lines[stop]) + 1 < self._room - NOTE_ROOM:
             size += len(lines[stop]) + 1
@@ -89,40 +98,68 @@ class Files:
         file, data = self._root / name, content.encode()
         if os.path.lexists(file) and not file.is_file():
             raise ToolError(f"{path or '.'} is not a file. Give a file's path, like notes.txt.")
-        with suppress(ToolError):  # a file with mostly Windows line ends keeps them
+        old = b""
+        with suppress(ToolError):
             old = self._bytes(name)
-            if old.count(b"\r\n") * 2 > old.count(b"\n"):
-                data = data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        if old.count(b"\r\n") * 2 > old.count(b"\n"):  # the file keeps its Windows line ends
+            data = data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
         # A quote that a model forgot to escape ends the content early, which it must be shown.
         size = count(len(content.splitlines()), "line")
-        return f"Wrote {name}, which has {size} and ends with: {content.rstrip()[-SHOWN_END:]}"
+        end, harm = content.rstrip()[-SHOWN_END:], _harm(name, Document(old).text, content)
+        return f"Wrote {name}, which has {size} and ends with: {end}{harm}"
 
     def edit(self, path: str, old: str, new: str) -> str:
+        if not (old or os.path.lexists(self._root / self.name_of(path))):
+            return self.write(path, new)
         name = self._existing(path)
         document = Document(self._bytes(name))
         text, old, new = document.text, old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
         if old == new:
             raise ToolError('"old" and "new" are the same, so this changes nothing.')
         if not old:
-            document.insert(len(document.lines), split_lines(new))
-            (self._root / name).write_bytes(document.encode())
-            return f"Added that to the end of {name}."
-        if old not in text:
-            raise ToolError(f'"old" is not in {name}. Read the file, and copy the passage exactly.')
-        if (times := text.count(old)) > 1:
-            raise ToolError(
-                f'"old" is in {name} {times} times. Add the lines around the one meant.'
-            )
-        # Only the lines that hold the passage are replaced, so the others keep their endings.
-        before, _, after = text.partition(old)
-        head, tail = before.rpartition("\n")[2], "".join(after.partition("\n")[:2])
-        first = before.count("\n")
-        span = range(first, first + (head + old + tail).count("\n"))
-        document.replace(span, split_lines(head + new + tail))
+            span, lines = range(len(document.lines), len(document.lines)), split_lines(new)
+        elif (times := text.count(old)) != 1:
+            problem = f"in {name} {times} times" if times else f"not in {name}"
+            nearest = _passage(document.lines, _nearest(document.lines, old))
+            raise ToolError(f'"old" is {problem}. Copy whole lines, exactly. It has:\n{nearest}')
+        else:
+            # Only the lines that hold the passage are replaced, so the others keep their endings.
+            before, _, after = text.partition(old)
+            head, tail = before.rpartition("\n")[2], "".join(after.partition("\n")[:2])
+            first = before.count("\n")
+            span = range(first, first + (head + old + tail).count("\n"))
+            lines = split_lines(head + new + tail)
+        document.replace(span, lines)
         (self._root / name).write_bytes(document.encode())
-        return f"Edited {name}."
+        now = _passage(document.lines, range(span.start, span.start + len(lines)))
+        return f"Edited {name}. It now has:\n{now}{_harm(name, text, document.text)}"
+
+    def _with_words_of(self, text: str, names: Sequence[str]) -> Sequence[str]:
+        """The lines with most of its words, since small models search for whole phrases."""
+        words = set(re.findall(r"\w{4,}", text.casefold())[:MAX_WORDS]) if " " in text else set()
+        lines = self._lines(names if words else [])
+        hits = ((sum(word in line.casefold() for word in words), at, line) for at, line in lines)
+        best = nlargest(MAX_NEAR_LINES, (hit for hit in hits if hit[0]), key=itemgetter(0))
+        shown = [f"{place}: {line.strip()[:MAX_LINE]}" for _, place, line in best]
+        return ["These hold some of its words:", *shown] if shown else []
+
+    def _lines(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Each line of these text files, after its place. Only loading a skill shows its text."""
+        for name in names:
+            if not (name.startswith(catalog.FOLDER) and name.endswith("/SKILL.md")):
+                with suppress(ToolError, OSError):
+                    for number, line in enumerate(split_lines(self._text(name)), start=1):
+                        yield f"{name}:{number}", line
+
+    def _listing(self, start: str, room: int) -> str:
+        """Every file if there is room, or else one level of files and folders."""
+        names = sorted(self._walk(start))
+        if len("\n".join(names)) > room:
+            depth = len(Path(start).parts) + 1
+            names = sorted({_cut_to_depth(name, depth) for name in names})
+        return "\n".join(names)
 
     def _existing(self, path: str) -> str:
         name = self.name_of(path)
@@ -131,7 +168,7 @@ class Files:
         names, base = sorted(self._walk("")), posixpath.basename(name)
         # A skill's instructions name its files from its own folder.
         close = [n for n in (*names, *self._walk(catalog.FOLDER)) if posixpath.basename(n) == base]
-        close = close or get_close_matches(name, names[:5000], n=1)
+        close = close or get_close_matches(name, names[:MAX_COMPARED], n=1)
         hint = f"Did you mean {close[0]}?" if close else "List the files to see what there is."
         raise ToolError(f"{path} does not exist. {hint}")
 
@@ -165,6 +202,29 @@ class Files:
                 yield from (printable(str(here / name)) for name in files)
 
         return islice(names(), MAX_WALKED)
+
+
+def _nearest(lines: Sequence[str], passage: str) -> range:
+    """The lines that `passage` was most likely meant to quote."""
+    wanted, stripped = split_lines(passage.strip()) or [""], [line.strip() for line in lines]
+    close = get_close_matches(wanted[0][:MAX_LINE], stripped[:MAX_COMPARED], n=1, cutoff=0)
+    start = stripped.index(close[0]) if close else 0
+    return range(start, start + len(wanted))
+
+
+def _passage(lines: Sequence[str], span: range) -> str:
+    shown = lines[max(span.start - SHOWN_AROUND, 0) : span.stop + SHOWN_AROUND]
+    return clip("\n".join(shown), MAX_SHOWN)
+
+
+def _harm(name: str, before: str, after: str) -> str:
+    """What a change has broken or lost in a Python file, which small models seldom notice."""
+    if not name.endswith(".py") or parse(before) is None:
+        return ""
+    if parse(after) is None:
+        return f"\n\nWarning: {name} now has a syntax error. Mend it."
+    old, new = ({each.name for each in definitions(text)} for text in (before, after))
+    return f"\n\nWarning: that removed {some(sorted(old - new))}." if old - new else ""
 
 
 def _cut_to_depth(name: str, depth: int) -> str:

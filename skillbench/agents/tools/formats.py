@@ -4,16 +4,17 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from skillbench.agents.tools.protocol import TOOLS, ToolError
 from skillbench.models.grammar import JSON_RULES, literal, string_of, text_without
 from skillbench.models.template import CallFormat
 from skillbench.text import parse_json
 
-MAX_THOUGHT = 400  # characters
+MIN_THOUGHT, MAX_THOUGHT = 10, 400  # characters
 
-# Small models make up absolute paths, even when told not to, so the grammar rules them out.
-_RELATIVE = r'''"\"" [^/~"\\\x00-\x1F] char{0,300} "\""'''
+# Small models make up absolute paths and Windows ones, so the grammar rules them out.
+_RELATIVE = r'''"\"" [^/~"\\\x00-\x1F] [^"\\\x00-\x1F]{0,300} "\""'''
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _FUNCTION = re.compile(r"<function=([^>\n]*)>")
 # Only the line ends beside the tags are dropped, since an edit may start with an indent.
@@ -23,56 +24,67 @@ _ATTEMPT = re.compile(rf'{_OPEN}|<function=|\A[\s`a-z]*\{{\s*"(tool|thought)"')
 Request = tuple[str, Mapping[str, object]]  # a tool's name, and the arguments as they were given
 
 
-def grammar(
-    call_format: CallFormat | None, names: Sequence[str], skills: Sequence[str], may_end: bool
-) -> str | None:
-    """GBNF that admits one call to any of these tools. With no `call_format`, it is in our JSON.
+@dataclass(frozen=True)
+class Choices:
+    """What a grammar lets the next call name."""
 
-    In a model's own format, a reply with no call ends the task, and is admitted if it `may_end`.
+    tools: Sequence[str]
+    skills: Sequence[str] = ()
+    files: Sequence[str] = ()  # that can be read. With none, any path will do
+
+    def values(self, tool: str, key: str) -> Sequence[str]:
+        """All that an argument may be, or none if it is free."""
+        return {("read", "path"): self.files, ("skill", "name"): self.skills}.get((tool, key), ())
+
+
+def grammar(call_format: CallFormat | None, choices: Choices) -> str | None:
+    """GBNF for a thought and one call. With no `call_format`, it is in our JSON.
+
+    Given the choice, a small model skips the thought and calls tools at random, or skips the call
+    and makes up its result.
     """
     if call_format == "api":
         return None
     if call_format is None:
-        calls = (f"{_quoted(name)} {_json_keys(name, skills, ', ')}" for name in names)
-        thought = f"""({literal('"thought": ')} {string_of(MAX_THOUGHT)} ", ")?"""
+        calls = (f"{_quoted(name)} {_json_keys(name, choices, ', ')}" for name in choices.tools)
+        thought = f"""{literal('"thought": ')} {string_of(MAX_THOUGHT)} ", " """
         call = f"""{literal('"tool": ')} ({" | ".join(calls)})"""
         return rf'root ::= [ \n]{{0,2}} "{{" {thought} {call} "}}"{JSON_RULES}'
     write = _xml_call if call_format == "xml" else _json_call
-    call = " | ".join(write(name, skills) for name in names)
+    call = " | ".join(write(name, choices) for name in choices.tools)
     start, end = literal(f"{_OPEN}\n"), literal(f"\n{_CLOSE}")
-    call = f"{start} ({call}) {end}"
-    root = "prose call?" if may_end else f"[^<]{{0,{MAX_THOUGHT}}} call"
-    rules = [f"root ::= {root}", f"call ::= {call}", f"prose ::= {text_without(_OPEN)}"]
-    return "\n".join([*rules, f"value ::= {text_without('</parameter>')}{JSON_RULES}"])
+    root = f"[^<]{{{MIN_THOUGHT},{MAX_THOUGHT}}} {start} ({call}) {end}"
+    return f"root ::= {root}\nvalue ::= {text_without('</parameter>')}{JSON_RULES}"
 
 
 def _quoted(text: str) -> str:
     return literal(literal(text))
 
 
-def _json_keys(name: str, skills: Sequence[str], lead: str) -> str:
+def _json_keys(name: str, choices: Choices, lead: str) -> str:
     """`lead` comes before the first key. No tool has several keys that are all optional."""
-    values = {"line": "number", "path": _RELATIVE, "name": " | ".join(map(_quoted, skills))}
+    free = {"line": "number", "path": _RELATIVE}
 
     def pair(key: str, is_first: bool) -> str:
         start = f'{lead if is_first else ", "}"{key}": '
-        return f"{literal(start)} ({values.get(key, 'string')})"
+        value = " | ".join(map(_quoted, choices.values(name, key))) or free.get(key, "string")
+        return f"{literal(start)} ({value})"
 
     return _arguments(name, pair)
 
 
-def _json_call(name: str, skills: Sequence[str]) -> str:
+def _json_call(name: str, choices: Choices) -> str:
     start = literal(f'{{"name": "{name}", "arguments": {{')
-    return f"{start} {_json_keys(name, skills, '')} {literal('}}')}"
+    return f"{start} {_json_keys(name, choices, '')} {literal('}}')}"
 
 
-def _xml_call(name: str, skills: Sequence[str]) -> str:
-    values = {"line": "number", "path": r"[^/~<\n] [^<\n]{0,300}"}
-    values["name"] = " | ".join(map(literal, skills))
+def _xml_call(name: str, choices: Choices) -> str:
+    free = {"line": "number", "path": r"[^/~<\n] [^<\n]{0,300}"}
 
     def parameter(key: str, is_first: bool) -> str:
         start, end = literal(f"<parameter={key}>\n"), literal("\n</parameter>\n")
-        return f"{start} ({values.get(key, 'value')}) {end}"
+        value = " | ".join(map(literal, choices.values(name, key))) or free.get(key, "value")
+        return f"{start} ({value}) {end}"
 
     start = literal(f"<function={name}>\n")
     return f"{start} {_arguments(name, parameter)} {literal('</function>')}"

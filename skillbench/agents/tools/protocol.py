@@ -25,19 +25,21 @@ class Tool:
 
 
 TOOLS = {
+    "read": Tool("Shows a file, from its start or from a line number.", ("path",), ("line",)),
     "list": Tool("Lists the files in the project, or with a path, in one folder.", (), ("path",)),
     "search": Tool(
-        "Finds the lines that hold this text, or with a path, only there.", ("text",), ("path",)
+        "Finds the lines that hold this exact word or name, in all files or under a path.",
+        ("text",),
+        ("path",),
     ),
-    "read": Tool("Shows a file, from its start or from a line number.", ("path",), ("line",)),
     "write": Tool("Creates or overwrites a file.", ("path", "content")),
     "edit": Tool(
         "Replaces one exact passage in a file. With no old text, adds to its end.",
         ("path", "old", "new"),
     ),
-    "run": Tool("Runs a shell command in the project's folder.", ("command",)),
+    "run": Tool("Runs a shell command, such as `python -m pytest -q` or `npm test`.", ("command",)),
     "skill": Tool("Loads a skill's instructions.", ("name",)),
-    "finish": Tool("Ends the task, with your answer to the user.", ("reply",)),
+    "finish": Tool("Ends the task, once it is all done, with your answer to the user.", ("reply",)),
 }
 
 

@@ -19,17 +19,19 @@ from skillbench.tasks.trace import ToolName
 
 log = logging.getLogger(__name__)
 
-SYSTEM = """\
-You are a coding agent at work in a project's folder. Do the user's task with the tools below, \
-one call at a time. Each reply is one JSON object: a short "thought" if you want one, the "tool", \
-and its arguments as further keys. Paths are relative to the project. When the task is done, \
-call finish.
+_ROLE = """\
+You are a coding agent at work in a project's folder. Do the user's task yourself, with your \
+tools. Paths are relative to the project. You know nothing of a file until you read it. When the \
+task is done, call finish."""
+SYSTEM = f"""\
+{_ROLE}
 
-{tools}"""
+Each reply is one call, as a JSON object. It starts with your "thought": what the last result \
+shows, and what to do next. Then come the "tool" and its arguments.
+
+{{tools}}"""
 # For a model that is told of the tools in its own format.
-NATIVE_SYSTEM = """\
-You are a coding agent at work in a project's folder. Do the user's task with your tools. Paths \
-are relative to the project. When the task is done, call finish."""
+NATIVE_SYSTEM = f"{_ROLE} Before each call, say in a short sentence what you will do, and why."
 # Some servers drop a request's tools without a word, and the model must still be able to work.
 OTHERWISE = """\
 They are {}. Only if you can't call them, reply with JSON, with the name \

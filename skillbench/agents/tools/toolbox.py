@@ -6,6 +6,7 @@ from typing import Any
 
 from miners.tree import Changes
 from skillbench.agents.tools.files import NOTE_ROOM, Files
+from skillbench.agents.tools.formats import Choices
 from skillbench.agents.tools.protocol import INVALID, TOOLS, Arguments, ToolError, checked
 from skillbench.agents.workdir import Workdir
 from skillbench.config import AgentSettings
@@ -35,12 +36,14 @@ class Toolbox:
         self.calls: list[Call] = []
         self.changes: Changes = {}
         self.loaded = [skill.name for skill in skill_set.up_front]
+        # A repeat has the arguments, the result and the files of an earlier call.
+        self.repeats, self._repeats_in_a_row, self._seen = 0, 0, set[object]()
         self.turn: int | None = None  # of the model, that asks for the next call
         self.seconds_left = settings.timeout  # the agent subtracts the model's time from it too
         self._workdir, self._testbed, self._settings = workdir, workdir.testbed, settings
         self._offered, self._room = offered, room
         self._skills = {skill.name: skill for skill in skill_set.on_demand}
-        self._files = files = Files(workdir.scratch, room)
+        self.files = files = Files(workdir.scratch, room)
         self._tools: dict[str, Callable[..., str]] = {
             "list": files.list,
             "search": files.search,
@@ -75,15 +78,32 @@ class Toolbox:
             seconds=time.monotonic() - started,
         )
 
+    def choices(self) -> Choices:
+        """A small model copies its last calls for ever, so tools that it just wasted are out."""
+        spent = {call.tool for call in self.calls[len(self.calls) - self._repeats_in_a_row :]}
+        if self.calls and self.calls[-1].tool == "skill":
+            spent.add("skill")
+        tools = [name for name in self._offered if name not in spent or name == "finish"]
+        return Choices(tools, list(self._skills), self.files.names())
+
+    @property
+    def is_repeat(self) -> bool:
+        return self._repeats_in_a_row > 0
+
     def refuse(self, why: str) -> Call:
         """Answer a reply that is not a call."""
         return self._record(tool=INVALID, result=f"Error: {why}", ok=False)
 
     def _record(self, **fields: Any) -> Call:
         turn = None if self.turn == len(self.calls) else self.turn
-        self.calls.append(Call(**fields, turn=turn))
-        self.seconds_left -= self.calls[-1].seconds
-        return self.calls[-1]
+        self.calls.append(call := Call(**fields, turn=turn))
+        self.seconds_left -= call.seconds
+        arguments, files = frozenset(call.arguments.items()), frozenset(self.changes.items())
+        is_repeat = (key := (call.tool, arguments, call.result, files)) in self._seen
+        self.repeats += is_repeat
+        self._repeats_in_a_row = self._repeats_in_a_row + 1 if is_repeat else 0
+        self._seen.add(key)
+        return call
 
     def _carry_out(self, name: str, arguments: Arguments) -> str:
         try:
@@ -95,11 +115,11 @@ class Toolbox:
 
     def _read(self, path: str, line: int = 1) -> str:
         """Reading a SKILL.md loads the skill, as in the harnesses that some models have learnt."""
-        name = self._files.name_of(path)
+        name = self.files.name_of(path)
         for skill in self._skills.values():
             if name == catalog.location(skill) and skill.name not in self.loaded:
                 return self._load(skill.name)
-        return self._files.read(path, line)
+        return self.files.read(path, line)
 
     def _load(self, name: str) -> str:
         if name not in self._skills:
