@@ -3,10 +3,13 @@
 \b
     python benchmarks/thirty_minutes.py harmful|placebo|sensible|models CLONE
     python benchmarks/thirty_minutes.py gate CLONE CSV
+    python benchmarks/thirty_minutes.py rules CLONE
+    python benchmarks/thirty_minutes.py rules-gate CLONE CSV
     python benchmarks/thirty_minutes.py load CLONE
 
 CLONE has been mined, and has the model pinned. Each run takes 30 minutes, on an idle machine.
 `gate` takes the CSV of `placebo` or `sensible`, and reuses any trials of `harmful`.
+`rules` writes AGENTS.md and .bench/rules.toml in CLONE, and `rules-gate` takes its CSV.
 Exits 1 if a target is missed.
 """
 
@@ -22,6 +25,7 @@ from pathlib import Path
 import click
 
 import skillbench
+from skillbench.analysis.rules import EFFECTS
 
 SKILLS = Path(__file__).parent / "skills"
 MIN_CLUSTERS, MAX_HALF_WIDTH, PASS_RATES = 60, 10, (0.2, 0.8)
@@ -115,6 +119,34 @@ def gate(clone: Path, csv: str) -> None:
     run(clone, "baseline", csv, "--arm=slips")
     arm = ["--skill", skill(clone, "harmful"), "--arm=slips", "--baseline=.bench/baseline.json"]
     sys.exit(run(clone, "gate", score(clone, "edited", *arm)).returncode != 1)
+
+
+def instructions(clone: Path, version: str) -> Path:
+    shutil.copy(SKILLS / "instructions/rules.toml", clone / ".bench")
+    return Path(shutil.copy(SKILLS / f"instructions/{version}.md", clone / "AGENTS.md"))
+
+
+@main.command()
+@clone_argument
+def rules(clone: Path) -> None:
+    """Expect an AGENTS.md to change how often some rule is followed, and its placebo not to."""
+    csv = score(clone, "rules", "--no-cache", "--skill", instructions(clone, "whole"), "--placebo")
+    pairs = skillbench.compare(csv).rule_pairs
+    sys.exit({pair.arm for pair in pairs if pair.verdict in EFFECTS} != {"AGENTS.md"})
+
+
+@main.command()
+@clone_argument
+@click.argument("csv", type=click.Path(exists=True, resolve_path=True))
+def rules_gate(clone: Path, csv: str) -> None:
+    """Expect the gate to fail once a rule's section is deleted, and to pass a rewording."""
+    run(clone, "baseline", csv, "--arm=AGENTS.md")
+    codes = []
+    for version in ("deleted", "reworded"):
+        arm = ["--skill", instructions(clone, version), "--arm=AGENTS.md"]
+        edited = score(clone, version, *arm, "--baseline=.bench/baseline.json")
+        codes.append(run(clone, "gate", edited).returncode)
+    sys.exit(codes != [1, 0])
 
 
 @main.command()
