@@ -52,8 +52,8 @@ def _score_options(
         Heading("Choosing tasks"),
         option(
             "--suite DIR",
-            "The folder of tasks, or a skill that has an evals.json.",
-            otherwise=".bench/tasks, or if that has none, the skill's evals",
+            "The folder of tasks, a skill that has an evals.json, or `starter` for 12 small tasks.",
+            otherwise=".bench/tasks, or if that has none, the skill's evals or `starter`",
         ),
         options.tasks,
         repeatable("--kind", "Only tasks of this kind; written means by hand.", type=kinds),

@@ -29,7 +29,8 @@ from skillbench.runs.selection import (
 from skillbench.skills.sets import skill_sets_for
 from skillbench.skills.styles import VARIANTS
 from skillbench.storage import read_versioned
-from skillbench.tasks.suite import Suite
+from skillbench.tasks.rules import Rule
+from skillbench.tasks.suite import STARTER, Suite, suite_folder
 from skillbench.text import StrPath, listed
 
 log = logging.getLogger(__name__)
@@ -97,8 +98,9 @@ def score(
     if options.fix_bits_only:  # nothing is sampled, so a repeat could only be a copy
         options = options.model_copy(update={"repeats": 1, "kinds": options.kinds or ["fix"]})
     skill_sets = skill_sets_for(options.skills, options.force_skills)
+    rules = [] if options.fix_bits_only else rules_for(Path(root), skill_sets)
     if not (suite or earlier):
-        options = _with_evals(options)
+        options = options.model_copy(update={"suite": str(_default_suite(options, rules))})
 
     project = Project.open(
         root,
@@ -119,7 +121,6 @@ def score(
     if not (earlier or has_greedy_baseline):
         repeats_given = bool(repeats or from_baseline["repeats"])
         options = with_default_sampling(options, chosen, project.root, repeats_given)
-    rules = [] if options.fix_bits_only else rules_for(project.root, skill_sets)
     with Run(project, options, chosen, earlier=earlier, budget=seconds, rules=rules) as run:
         plan = ArmPlan.of(run, skill_sets)
         executor = _on_cluster(scheduler, plan) if scheduler else local_executor
@@ -173,7 +174,7 @@ def _as_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("tasks", "kinds", "tags", "paths", "models", "arms"):
         given[name] = listed(given[name])
     return given | {
-        "suite": str(Path(given["suite"]).resolve()) if given["suite"] else None,
+        "suite": str(suite_folder(given["suite"])) if given["suite"] else None,
         "agents": agent_names(given["agents"]),
         "skills": [os.path.abspath(skill) for skill in listed(given["skills"])],
         "judge": given["judge"] and str(given["judge"]),
@@ -187,10 +188,10 @@ def _on_cluster(address: str, plan: ArmPlan) -> OpenExecutor:
     return partial(scoring_executor, address, plan)
 
 
-def _with_evals(options: Options) -> Options:
-    """With no tasks of the user's, a skill's own evals are the suite."""
-    if Suite(Path(options.suite)).files():
-        return options
+def _default_suite(options: Options, rules: Sequence[Rule]) -> Path:
+    """The user's tasks, or else a skill's own evals, or else tasks on which to check its rules."""
+    if Suite(own := Path(options.suite)).files():
+        return own
     places = (p.parent if p.name.lower() == "skill.md" else p for p in map(Path, options.skills))
     found = {s.folder for s in map(Suite, places) if any(f.suffix == ".json" for f in s.files())}
     if len(found) > 1:
@@ -199,8 +200,15 @@ def _with_evals(options: Options) -> Options:
         )
     for folder in found:
         log.info("There are no tasks in %s, so the evals in %s will run.", SUITE, folder)
-        return options.model_copy(update={"suite": str(folder)})
-    return options
+        return folder
+    if not (rules and options.skills):
+        return own
+    log.warning(
+        "There are no tasks in %s, so the rules will be checked on our small starter tasks. "
+        "`skillbench mine` makes tasks from your own code.",
+        SUITE,
+    )
+    return STARTER
 
 
 def _seconds(budget: float | str | None) -> float | None:

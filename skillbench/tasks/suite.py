@@ -11,7 +11,7 @@ from miners.git import HistoryError
 from miners.history import History
 from miners.remote import clone, is_url
 from skillbench.errors import SkillbenchError
-from skillbench.storage import cache_dir, read_versioned
+from skillbench.storage import DATA, cache_dir, read_versioned
 from skillbench.tasks.duplicates import is_same_change, overlap
 from skillbench.tasks.editing import CHECKSUMS, rewrite, save_keeping_edits
 from skillbench.tasks.evals import EVALS, read_evals
@@ -22,6 +22,7 @@ from skillbench.text import StrPath, some
 log = logging.getLogger(__name__)
 
 TASK_FILE = "task.toml"
+STARTER = DATA / "starter"  # small coding tasks, for a user who has none
 
 Task = MinedTask | WrittenTask
 
@@ -182,6 +183,11 @@ class Suite:
             f"not all in {named}. Run this in a clone that has them (`git fetch --unshallow` "
             f"deepens a shallow one), or delete the task.{problem}"
         )
+
+
+def suite_folder(name: StrPath) -> Path:
+    """`starter` names the built-in tasks, unless the user has a folder of that name."""
+    return STARTER if name == STARTER.name and not os.path.lexists(name) else Path(name).resolve()
 
 
 def open_history(location: StrPath, update: bool = True) -> History:

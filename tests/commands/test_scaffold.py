@@ -4,7 +4,7 @@ import skillbench
 from skillbench.skills.sets import skill_sets_for
 from skillbench.tasks.suite import Suite
 
-from helpers import call, cli, rows
+from helpers import call, cli, rows, skill, write
 
 
 def test_a_new_task_runs_as_it_is_with_no_repository(tmp_path):
@@ -32,6 +32,27 @@ def test_in_the_example_reference_passes_and_noop_fails(tmp_path, scripted_engin
     (skill_set,) = skill_sets_for([str(folder / "skills")])
     assert {row["task_skills"] for row in found} == {skill.name for skill in skill_set.skills}
     assert [task.id for task in Suite(folder / "skills").load()] == ["code-review-1"]
+
+
+def test_with_no_tasks_a_skills_rules_are_checked_on_the_starter_tasks(tmp_path):
+    folder = skill(tmp_path)
+    controls = ["score", "--skill", folder, "--agent", "reference", "--agent", "noop"]
+    assert "Run `skillbench mine` first" in cli(tmp_path, *controls, code=2).stderr
+
+    write(folder, {"evals/rules.toml": '[[rule]]\nname = "small diff"'})
+    done = cli(tmp_path, *controls)
+    assert "on our small starter tasks" in done.stderr
+    found = rows(done)
+    assert len({row["task_id"] for row in found}) == 12
+    assert {(r["agent"], r["score"], "small diff" in r["checks"]) for r in found} == {
+        ("reference", "100", True),
+        ("noop", "0", False),
+    }
+
+    cli(tmp_path, "new", "own")
+    assert {row["task_id"] for row in rows(cli(tmp_path, *controls))} == {"own"}
+    named = cli(tmp_path, *controls, "--suite", "starter", "--task", "starter-fix-stock")
+    assert {row["task_id"] for row in rows(named)} == {"starter-fix-stock"}
 
 
 @pytest.mark.parametrize(

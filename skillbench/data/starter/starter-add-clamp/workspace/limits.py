@@ -1,0 +1,2 @@
+def is_within(value, low, high):
+    return low <= value <= high

@@ -1,0 +1,5 @@
+import hello
+
+
+def test_greet():
+    assert hello.greet("world") == "Hello, world!"

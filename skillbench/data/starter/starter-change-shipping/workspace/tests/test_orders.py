@@ -1,0 +1,5 @@
+import orders
+
+
+def test_to_pay():
+    assert orders.to_pay(10) == 15

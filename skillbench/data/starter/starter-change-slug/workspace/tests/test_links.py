@@ -1,0 +1,5 @@
+import links
+
+
+def test_slug():
+    assert links.slug("two words") == "two-words"

@@ -1,0 +1,2 @@
+def countdown(start):
+    return list(range(start, 0, -1))

@@ -1,0 +1,2 @@
+def extension(name):
+    return name.split(".")[1] if "." in name else ""

@@ -1,0 +1,5 @@
+import paths
+
+
+def test_extension():
+    assert paths.extension("a.txt") == "txt"

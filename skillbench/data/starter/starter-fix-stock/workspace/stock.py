@@ -1,0 +1,2 @@
+def can_supply(stock, item, wanted):
+    return stock.get(item, 0) > wanted
