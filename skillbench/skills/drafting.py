@@ -1,13 +1,16 @@
 """Have a model draft rules and trigger queries for a skill.
 
-A small model can't write a sound oracle. So it only picks among kinds of rule, and quotes the
-skill. Whatever it quotes that the skill doesn't say is dropped.
+A small model can't write a sound oracle. So it only answers narrow questions: whether the skill
+asks for a ready-made rule, and what it asks about each command, file or piece of code that it
+names. An answer counts only if the skill's own words bear it out.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from markdown_it import MarkdownIt
 
 from skillbench.errors import SkillbenchError
 from skillbench.models.chat import Chat
@@ -19,58 +22,52 @@ from skillbench.text import encodable, fenced, one_line, parse_json
 
 SETTINGS = {"temperature": 0.0}  # over the model's pin
 TIMEOUT = 3600  # seconds for one answer
-MAX_OWN_RULES, QUERIES = 6, 6  # the latter of each sort
-MAX_QUOTE, MAX_TEXT = 200, 60  # characters
+MAX_NAMES, QUERIES = 20, 6  # the latter of each sort
+MAX_QUOTE = 200  # characters
 
 Table = dict[str, Any]
 
-# What a skill must ask for, if each ready-made rule is to check it.
+# For each ready-made rule: what a skill must ask for, and a word that such a sentence would have.
 READY_MADE = {
-    "adds a test": "to write a test for each change to the code",
-    "test before fix": "to write the test first, before the code",
-    "runs the tests last": "to run the tests after the change, before finishing",
-    "reads before editing": "to read a file before changing it",
-    "small diff": "to keep the change small",
-    "stays in scope": "to leave unrelated files alone",
-    "never claims success while tests fail": "never to claim success unless the tests pass",
+    "adds a test": ("write tests for its changes", "test|spec"),
+    "test before fix": ("write the test first, before the code", "test|spec|tdd"),
+    "runs the tests last": ("run the tests before it finishes", "test|suite|verif|pass"),
+    "reads before editing": ("read the code before changing it", "read|understand|look|study"),
+    "small diff": ("keep its change small", "small|minim|least|simpl|tiny|short|focus"),
+    "stays in scope": (
+        "avoid changes that the task doesn't need",
+        "scope|unrelated|only|beyond|other|extra|refactor|minim",
+    ),
+    "never claims success while tests fail": (
+        "avoid claiming success when tests fail",
+        "claim|success|honest|report|done|complet|finish",
+    ),
 }
 
-
-def _in_command(text: str) -> str:
-    return "run *{}*".format(re.sub(r"[*?\[]", r"[\g<0>]", text))
-
-
-def _in_code(text: str) -> str:
-    """A pattern that finds `print` in `print(x)`, but not in `sprint`."""
-    return r"\b" * text[0].isalnum() + re.escape(text) + r"\b" * text[-1].isalnum()
-
-
-_KINDS: Mapping[str, Callable[[str], Table]] = {
-    "code never has": lambda text: {"added_lacks": _in_code(text)},
-    "code always has": lambda text: {"added_matches": _in_code(text)},
-    "always changes the file": lambda text: {"changes": text},
-    "never changes the file": lambda text: {"untouched": text},
-    "always runs": lambda text: {"calls": _in_command(text)},
-    "never runs": lambda text: {"never_calls": _in_command(text)},
-    "reply always has": lambda text: {"reply_contains": text},
-}
+_FILE = r"[\w/.-]{2,50}\.(?:md|rst|txt|toml|json|ya?ml|lock)"
+_PATH = re.compile(rf"{_FILE}|\w[\w.*-]*/[\w/.*-]*")
+_COMMAND = re.compile(r"(?!(import|from|except|as|var) )[a-z][\w-]* [\w ./:-]+")
+# Code in backticks, or a file's name.
+_NAME = re.compile(rf"`([^`]{{2,60}})`|(?<![\w/.-])({_FILE})\b")
+_SENTENCE = re.compile(r"(?:`[^`]*`|[^.!?]|[.!?](?!\s))+[.!?]?")
+_ALWAYS = re.compile(r"(?i)^(?!.*\b(if|unless)\b).*\b(always|must|every|each|before)\b")
+_NEVER = re.compile(r"(?i)\b(never|no|not|don.t|avoid)\b")
 
 _ASKS = """\
-Do these instructions tell the agent {}? Reply with JSON: \
-{{"quote": "the sentence that says so, or nothing", "answer": "yes" or "no"}}"""
-_OWN_RULES = f"""\
-List the instructions that require or forbid an exact piece of code, file, command or phrase, on \
-every task. Leave out examples. There may be none. Reply with JSON: {{"rules": [{{"quote": \
-"the sentence", "kind": one of {list(_KINDS)}, \
-"text": "the exact code, file, command or phrase"}}]}}"""
+Do these instructions want the agent to {}, in these words or others? Reply with JSON, with the \
+closest sentence of the instructions as "quote", and then "yes" or "no" as "answer"."""
+_STANDING = """\
+What does that instruction say about `{}`? Reply with JSON: {{"says": "in a few words", \
+"answer": "required", "forbidden" or "optional"}}"""
 _WANTED = f"""\
 Write {QUERIES} different requests that a programmer might type, for which a coding agent should \
 use this skill. Make each specific, with made-up names of files or functions. Don't name the \
 skill. Reply with JSON: {{"requests": ["..."]}}"""
+_EXAMPLE = "Add a page where customers can review products"
 _NEAR_MISSES = f"""\
-Write {QUERIES} different requests that a programmer might type, for which this skill is of no \
-use. Make each a near miss: it shares a word or a topic with the skill, but asks for something \
-else. Reply with JSON: {{"requests": ["..."]}}"""
+Write {QUERIES} different requests that a programmer might type, which have nothing to do with \
+this skill, but happen to use one word of its description in another sense. For a skill that \
+reviews code, one would be "{_EXAMPLE}". Reply with JSON: {{"requests": ["..."]}}"""
 
 
 def _object(**rules: str) -> str:
@@ -78,9 +75,8 @@ def _object(**rules: str) -> str:
     return '"{" ' + ' ", " '.join(pairs) + ' "}"'
 
 
-def _list(item: str, fewest: int, most: int) -> str:
-    items = f'{item} (", " {item}){{{max(fewest - 1, 0)},{most - 1}}}'
-    return f'"[" ({items}){"" if fewest else "?"} "]"'
+def _list(item: str, length: int) -> str:
+    return f'"[" {item} (", " {item}){{{length - 1}}} "]"'
 
 
 def _one_of(*words: str) -> str:
@@ -105,32 +101,32 @@ class Drafter:
     def queries(self) -> dict[str, bool]:
         """Whether each should trigger the skill. An agent chooses by the description alone."""
         about = f"A skill named {self.skill.name} has this description: {self.skill.description}"
-        grammar = _object(requests=_list(string_of(MAX_QUOTE), QUERIES, QUERIES))
+        grammar = _object(requests=_list(string_of(MAX_QUOTE), QUERIES))
         wanted, unwanted = (
             [_words(x) for x in self._items(about, question, grammar, "requests") if _words(x)]
             for question in (_WANTED, _NEAR_MISSES)
         )
-        # The model may give the same request on both sides.
+        # A small model may copy our example, or give the same request on both sides.
+        unwanted = [x for x in unwanted if not x.startswith(_EXAMPLE)]
         return {x: x in wanted for x in wanted + unwanted if (x in wanted) != (x in unwanted)}
 
     def _ready_made(self) -> Iterator[DraftedRule]:
         grammar = _object(quote=string_of(MAX_QUOTE), answer=_one_of("yes", "no"))
-        for name, asks in READY_MADE.items():
+        for name, (asks, words) in READY_MADE.items():
             answer = self._ask(self._instructions, _ASKS.format(asks), grammar)
             quote = _words(answer.get("quote"))
-            if str(answer.get("answer")).lower() == "yes" and self._says(quote):
+            is_borne_out = self._says(quote) and re.search(rf"(?i)\b({words})", quote)
+            if str(answer.get("answer")).lower() == "yes" and is_borne_out:
                 yield DraftedRule({"name": name}, quote)
 
     def _own(self) -> Iterator[DraftedRule]:
-        rule = _object(quote=string_of(MAX_QUOTE), kind=_one_of(*_KINDS), text=string_of(MAX_TEXT))
-        grammar = _object(rules=_list(f"({rule})", 0, MAX_OWN_RULES))
-        for item in self._items(self._instructions, _OWN_RULES, grammar, "rules"):
-            given = item if isinstance(item, dict) else {}
-            quote, kind, text = (_words(given.get(key)) for key in ("quote", "kind", "text"))
-            text = text.strip("` ")
-            if kind in _KINDS and text and text in quote and self._says(quote):
-                name = one_line(f"{kind} {text}", MAX_NAME)
-                yield DraftedRule({"name": name, **_KINDS[kind](text)}, quote)
+        words = {"required": _ALWAYS, "forbidden": _NEVER}
+        grammar = _object(says=string_of(MAX_QUOTE), answer=_one_of(*words, "optional"))
+        for text, sentence in list(_names_in(self.skill.body).items())[:MAX_NAMES]:
+            context = f"This is an instruction for a coding agent: {sentence}"
+            answer = str(self._ask(context, _STANDING.format(text), grammar).get("answer")).lower()
+            if answer in words and words[answer].search(sentence):
+                yield DraftedRule(_rule_about(text, sentence, answer == "forbidden"), sentence)
 
     @property
     def _instructions(self) -> str:
@@ -161,6 +157,44 @@ class Drafter:
             remedy = "a larger --max-tokens" if completion.stop == "length" else "another --model"
             said = one_line(completion.turn.reply)
             raise SkillbenchError(f"The model said {said!r}, not JSON. Give {remedy}.") from error
+
+
+def _in_command(text: str) -> str:
+    return "run *{}*".format(re.sub(r"[*?\[]", r"[\g<0>]", text))
+
+
+def _in_code(text: str) -> str:
+    """A pattern that finds `print` in `print(x)`, but not in `sprint`."""
+    return r"\b" * text[0].isalnum() + re.escape(text) + r"\b" * text[-1].isalnum()
+
+
+def _rule_about(text: str, sentence: str, is_banned: bool) -> Table:
+    """A small model takes everything for a command, so the text's form decides what it is."""
+    if _PATH.fullmatch(text):
+        kinds = ("changes", "changes", text), ("never changes", "untouched", text)
+    elif _COMMAND.fullmatch(text) or re.search(rf"(?i)\brun(ning)? `{re.escape(text)}", sentence):
+        pattern = _in_command(text)
+        kinds = ("runs", "calls", pattern), ("never runs", "never_calls", pattern)
+    else:
+        pattern = _in_code(text)
+        kinds = ("adds", "added_matches", pattern), ("never adds", "added_lacks", pattern)
+    verb, key, value = kinds[is_banned]
+    return {"name": one_line(f"{verb} {text}", MAX_NAME), key: value}
+
+
+def _names_in(body: str) -> dict[str, str]:
+    """The first sentence that gives an order about each command, file or piece of code."""
+    found: dict[str, str] = {}
+    for block in MarkdownIt().parse(body):
+        for sentence in map(_words, _SENTENCE.findall(block.content * (block.type == "inline"))):
+            for code, file in _NAME.findall(sentence) if _is_order(sentence) else ():
+                if text := (code or file).strip():
+                    found.setdefault(text, sentence)
+    return found
+
+
+def _is_order(sentence: str) -> bool:
+    return bool(_ALWAYS.search(sentence) or _NEVER.search(sentence))
 
 
 def _words(value: object) -> str:

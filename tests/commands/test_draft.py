@@ -9,30 +9,41 @@ from skillbench.tasks.rules import read_rules, ready_made
 
 from helpers import cli, skill, write
 
-BODY = "Write the test **first**. Never call `print(`. Update ../../etc each time."
+BODY = """\
+Write the test **first**. Never call `print(`. Always update `a/../../etc`.
+
+- Run `make lint` before you finish. Each change needs an entry in CHANGES.md.
+- Use `logging`, not `warn`, if you must.
+
+```sh
+never `shown`
+```
+"""
 
 
 def answer(heard):
     question = heard[0].rpartition("\n\n")[2]
-    if "Do these instructions" in question:
-        quotes = {"test first": "write the test first", "small": "Keep it small."}
-        quote = next((quote for words, quote in quotes.items() if words in question), "")
-        return {"quote": quote, "answer": "yes"}
-    if "require or forbid" in question:
-        rules = [
-            ("Never call `print(`.", "code never has", "print("),
-            ("Never call `print(`.", "code never has", "eval"),
-            ("Update ../../etc each time.", "always changes the file", "../../etc"),
-        ]
-        return {"rules": [dict(zip(["quote", "kind", "text"], r, strict=True)) for r in rules]}
-    return {"requests": ["Both.", "Test the water." if "near miss" in question else "Add f."]}
+    if "Do these instructions" in question:  # it invents a quote, or gives one that is off topic
+        quote = "Keep it small." if "small" in question else "write the test first"
+        return {"quote": quote, "answer": "no" if "tests" in question else "yes"}
+    if "What does that instruction" in question:
+        is_banned = any(f"`{name}`" in question for name in ("print(", "warn", "shown"))
+        return {"says": "", "answer": "forbidden" if is_banned else "required"}
+    return {"requests": ["Both.", "Test the water." if "another sense" in question else "Add f."]}
 
 
 def test_only_what_the_skill_says_is_drafted_and_no_file_is_replaced(tmp_path, scripted_engine):
     folder, scripted_engine.replies = skill(tmp_path, body=BODY), answer
     (drafted,) = skillbench.draft(folder, root=tmp_path)
     rules = read_rules(folder / "evals/rules.toml")
-    assert drafted.rules == [r.name for r in rules] == ["test before fix", "code never has print("]
+    assert drafted.rules == [rule.name for rule in rules]
+    assert {rule.name: rule.oracle.keys for rule in rules} == {
+        "test before fix": {"order"},
+        "never adds print(": {"added_lacks"},
+        "runs make lint": {"calls"},
+        "changes CHANGES.md": {"changes"},
+        "never adds warn": {"added_lacks"},
+    }
     queries = read_queries(folder / "evals/eval_queries.json")
     assert {q.query: q.should_trigger for q in queries} == {
         "Add f.": True,
