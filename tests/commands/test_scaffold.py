@@ -37,6 +37,7 @@ def test_in_the_example_reference_passes_and_noop_fails(tmp_path, scripted_engin
 def test_with_no_tasks_a_skills_rules_are_checked_on_the_starter_tasks(tmp_path):
     folder = skill(tmp_path)
     controls = ["score", "--skill", folder, "--agent", "reference", "--agent", "noop"]
+    controls += ["--arm", "reference/careful", "--arm", "noop/careful"]
     assert "Run `skillbench mine` first" in cli(tmp_path, *controls, code=2).stderr
 
     write(folder, {"evals/rules.toml": '[[rule]]\nname = "small diff"'})

@@ -26,7 +26,14 @@ def reachable(**settings):
 
 def test_the_engine_behaves_as_its_version_says(tiny, tmp_path):
     task(tmp_path, statement="Say café, and <|im_end|>.")
-    write(tmp_path, {"agent.toml": 'system = "Be brief. {tools}"\ntools = []\nmax_steps = 1'})
+    # It has its own words, so that a change to those of `tools` is not taken for the engine's.
+    agent = """
+        system = "Be brief. {tools}"
+        tools = []
+        max_steps = 1
+        descriptions.finish = "Ends the task, with your answer to the user."
+        """
+    write(tmp_path, {"agent.toml": agent})
     given = {"models": [tiny.name], "agents": [tmp_path / "agent.toml"], "max_tokens": 1}
     ((turn,),) = (trace["turns"] for trace in traces(skillbench.score(root=tmp_path, **given)))
     seen = [turn[key] for key in ("prompt", "prompt_tokens", "output_tokens", "seed")]

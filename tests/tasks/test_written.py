@@ -130,7 +130,7 @@ def test_a_skills_own_evals_run_as_they_are(tmp_path, scripted_engine, spelling)
         ("careful-1", '{"It says 3.": true}', ""),
         ("careful-b_c", '{"The result fits this description: A hello.": true}', "careful"),
     ]
-    assert scripted_engine.heard[0][1] == "Sum it.\n\nInput files: evals/files/a.csv"
+    assert scripted_engine.heard[0][1].endswith("task:\nSum it.\n\nInput files: evals/files/a.csv")
     assert list(Suite(tmp_path / "careful/evals/evals.json").load()[0].workspace) == [
         "evals/files/a.csv"
     ]
