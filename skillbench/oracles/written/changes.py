@@ -61,20 +61,12 @@ def _added(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
 
 def _hunks(paths: Paths, path: str) -> Iterator[tuple[list[str], list[str]]]:
     """The lines that each change to the file removes, and those that it adds."""
-    if _was_moved(paths, path):
+    if path in paths.moved:
         return
     old, new = _lines(paths.start.get(path)), _lines(paths.changes[path])
     for tag, old_start, old_stop, new_start, new_stop in opcodes(old, new, autojunk=False):
         if tag != "equal":
             yield old[old_start:old_stop], new[new_start:new_stop]
-
-
-def _was_moved(paths: Paths, path: str) -> bool:
-    """Whether `path` is the old or the new name of a file that was only renamed."""
-    was, now = paths.start.get(path), paths.changes[path]
-    return None in (was, now) and any(
-        (paths.start.get(other), blob) == (now, was) for other, blob in paths.changes.items()
-    )
 
 
 def _lines(blob: Blob | None) -> list[str]:

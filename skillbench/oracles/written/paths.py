@@ -60,6 +60,13 @@ class Paths:
         return role is _ROLES[glob]
 
     @lazy
+    def moved(self) -> set[str]:
+        """The old and the new names of the files that were only renamed."""
+        sides = {path: (self.start.get(path), blob) for path, blob in self.changes.items()}
+        undone = {(now, was) for was, now in sides.values()}
+        return {path for path, own in sides.items() if None in own and own in undone}
+
+    @lazy
     def _added(self) -> set[str]:
         new = self.changes.keys() - self.start.keys()
         return new - ignored_by_git(new, self.start)
