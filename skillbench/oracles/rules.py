@@ -62,7 +62,7 @@ def needs_tools(rule: Rule, task: MinedTask) -> bool:
     if isinstance(oracle, WrittenTestsOracle):
         return oracle.new
     if not isinstance(oracle, ArtifactOracle):
-        return False
+        return True  # a script or a judge may ask for anything
     if not oracle.keys <= (_REPLY_KEYS if task.kind == "review" else _KEYS_FOR_EDIT):
         return True
     sort, edited = (

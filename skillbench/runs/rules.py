@@ -45,12 +45,6 @@ def warn_of_edit(
             "unknown: %s. `--agent tools` can show them, but is slower.",
             ", ".join(unseen),
         )
-    if free := [repr(rule.name) for rule in rules if rule.oracle.type in ("script", "judge")]:
-        log.warning(
-            "The `edit` agent only rewrites the lines that it is shown. If %s asks for more, "
-            "give `--agent tools`, or it will seem to be ignored.",
-            some(free),
-        )
     skills = [skill for skill_set in skill_sets for skill in skill_set.skills]
     needy = {skill.name for skill in skills if skill.uses_its_files or skill.asks_for_commands}
     if needy:

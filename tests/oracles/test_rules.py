@@ -66,6 +66,12 @@ def test_edit_is_held_only_to_what_it_can_show(ruled, scripted_engine, caplog):
     assert "these rules will be unknown: 'adds a test'" in caplog.text
 
 
+def test_edit_is_not_said_to_break_a_script_that_it_could_never_meet(ruled, scripted_engine):
+    write(ruled.path, {".bench/rules.toml": '[[rule]]\nname = "news"\nrun = "test -s NEWS"'})
+    scripted_engine.replies = ["```python\ndef add(a, b):\n    return a + b\n```"]
+    assert checks(skillbench.score(root=ruled.path, tasks=[ruled.add])) == [{"news": None}]
+
+
 def test_regrade_applies_a_new_rule_with_no_model(tmp_path, scripted_engine, sandbox):
     task(tmp_path)
     scripted_engine.replies = [call("write", path="done.txt", content="except:\n"), FINISH]
