@@ -36,7 +36,7 @@ from skillbench.workspace.testbed import Testbed
 
 # `edit` only writes lines at the places that it is given, so it has no say in anything else.
 _KEYS_FOR_EDIT = {"file", "contains", "matches", "lacks", "max_diff_lines"}
-_KEYS_FOR_EDIT |= {"added_to", "added_matches", "added_lacks"}
+_KEYS_FOR_EDIT |= {"added_to", "added_matches", "added_more", "added_lacks"}
 _REPLY_KEYS = {"reply_contains", "reply_matches", "reply_lacks"}
 _NEEDS_TOOLS = "The `edit` agent only rewrites the lines that it is shown, so it can't show this."
 
@@ -59,6 +59,8 @@ class RuleSet:
 def needs_tools(rule: Rule, task: MinedTask) -> bool:
     """Whether the `edit` agent can't show it on this task."""
     oracle = rule.oracle
+    if rule.needs_tools is not None:
+        return rule.needs_tools
     if isinstance(oracle, WrittenTestsOracle):
         return oracle.new
     if not isinstance(oracle, ArtifactOracle):

@@ -107,8 +107,9 @@ class ArtifactOracle(_BaseOracle):
     untouched: Globs = []
     changes: Globs = []  # some such file must change
     only_changes: Globs = []  # no other file may change
-    added_to: Globs = []  # the files that the next two are about; by default, all
+    added_to: Globs = []  # the files that the next three are about; by default, all
     added_matches: Regexes = []
+    added_more: Regexes = []  # the added lines must have more matches than the removed ones
     added_lacks: Regexes = []
     max_diff_lines: int | None = Field(None, ge=1)  # added and removed
     reply_contains: Texts = []
@@ -132,6 +133,10 @@ class ArtifactOracle(_BaseOracle):
         lists = self.calls, self.never_calls, self.order, self.sequence, self.after_last_change
         return any(lists) or self.read_first
 
+    @property
+    def reads_added_lines(self) -> bool:
+        return any([self.added_matches, self.added_more, self.added_lacks])
+
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
         about_a_file = any([self.contains, self.matches, self.lacks, self.key])
@@ -143,8 +148,8 @@ class ArtifactOracle(_BaseOracle):
             raise ValueError(f"`key` needs a `file` that ends in {', '.join(DATA_SUFFIXES)}")
         if len(self.order) == 1:
             raise ValueError("`order` needs at least two calls")
-        if self.added_to and not (self.added_matches or self.added_lacks):
-            raise ValueError("`added_to` goes with `added_matches` or `added_lacks`")
+        if self.added_to and not self.reads_added_lines:
+            raise ValueError("`added_to` goes with `added_matches`, `added_more` or `added_lacks`")
         if not self.keys:
             raise ValueError("it checks nothing; add a key such as `exists` or `reply_contains`")
         return self

@@ -39,6 +39,7 @@ class Rule:
     when: Sequence[WrittenOracle] = ()  # it applies only if all of these pass
     unless: Sequence[WrittenOracle] = ()  # and none of these
     support: Tree = field(default_factory=dict)  # files for its scripts
+    needs_tools: bool | None = None  # whether `edit` can't show it; by default its keys decide
 
     @property
     def oracles(self) -> list[WrittenOracle]:
@@ -52,7 +53,8 @@ class Rule:
     def sha256(self) -> str:
         groups = ([self.oracle], self.when, self.unless)
         stated = [[o.model_dump(mode="json", exclude_defaults=True) for o in own] for own in groups]
-        return digest(stated, contents(self.support))
+        given = [] if self.needs_tools is None else [self.needs_tools]
+        return digest(stated, contents(self.support), *given)
 
 
 class _RulesFile(Stored):
@@ -86,6 +88,8 @@ def parse_rule(name: str, table: dict[str, Any], path: Path) -> Rule:
     source = f"{path}, rule {name!r}"
     when, unless = (list(_conditions(table, key, path, source)) for key in _CONDITIONS)
     own = {key: value for key, value in table.items() if key not in ("name", *_CONDITIONS)}
+    if not isinstance(needs_tools := own.pop("needs_tools", None), bool | None):
+        raise SkillbenchError(f"{source}: `needs_tools` must be true or false.")
     if own:
         oracle = _oracle(own, path, source)
     else:
@@ -94,7 +98,7 @@ def parse_rule(name: str, table: dict[str, Any], path: Path) -> Rule:
     folder = path.with_suffix("")
     has_script = any(isinstance(each, ScriptOracle) for each in (oracle, *when, *unless))
     support = read_folder(folder) if has_script and folder.is_dir() else {}
-    return Rule(name, oracle, when, unless, support)
+    return Rule(name, oracle, when, unless, support, needs_tools)
 
 
 def _ready_made(name: str, source: str) -> Rule:

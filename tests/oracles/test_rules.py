@@ -66,10 +66,36 @@ def test_edit_is_held_only_to_what_it_can_show(ruled, scripted_engine, caplog):
     assert "these rules will be unknown: 'adds a test'" in caplog.text
 
 
-def test_edit_is_not_said_to_break_a_script_that_it_could_never_meet(ruled, scripted_engine):
-    write(ruled.path, {".bench/rules.toml": '[[rule]]\nname = "news"\nrun = "test -s NEWS"'})
+def test_edit_is_held_to_a_script_only_if_its_rule_says_so(ruled, scripted_engine):
+    text = f"""
+        [[rule]]
+        name = "news"
+        run = "test -s NEWS"
+        [[rule]]
+        name = "lint"
+        run = "grep -q 'a + b' {SOURCE}"
+        needs_tools = false
+        """
+    write(ruled.path, {".bench/rules.toml": text})
     scripted_engine.replies = ["```python\ndef add(a, b):\n    return a + b\n```"]
-    assert checks(skillbench.score(root=ruled.path, tasks=[ruled.add])) == [{"news": None}]
+    found = checks(skillbench.score(root=ruled.path, tasks=[ruled.add]))
+    assert found == [{"news": None, "lint": True}]
+
+
+@pytest.mark.parametrize(
+    ("command", "adds"),
+    [
+        ("sed -i s/test_a/test_b/ tests/test_a.py", False),
+        ("sed s/pass/.../ tests/test_a.py > tests/test_b.py; rm tests/test_a.py", False),
+        ("sed -i 's/^def test_a.*/def test_b(): pass\\ndef test_c(): pass/' tests/test_a.py", True),
+    ],
+)
+def test_a_renamed_or_moved_test_is_not_an_added_one(tmp_path, sandbox, command, adds):
+    start = {"workspace/a.py": "", "workspace/tests/test_a.py": "def test_a(): pass\n"}
+    task(tmp_path, files=start)
+    write(tmp_path, {".bench/rules.toml": '[[rule]]\nname = "adds a test"'})
+    csv = skillbench.score(root=tmp_path, agent_cmd=f"echo x = 1 > a.py; {command}")
+    assert checks(csv)[0]["adds a test"] is adds
 
 
 def test_regrade_applies_a_new_rule_with_no_model(tmp_path, scripted_engine, sandbox):

@@ -29,7 +29,7 @@ def check_changes(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
         others = sorted(set(kept).difference(paths.under(kept, *oracle.only_changes)))
         name = f"only changes {', '.join(oracle.only_changes)}"
         yield check_that(name, not others, f"{some(others)} changed too")
-    if oracle.added_matches or oracle.added_lacks:
+    if oracle.reads_added_lines:
         yield from _added(oracle, paths)
     if (most := oracle.max_diff_lines) and (kept := paths.kept(changed)):
         size = sum(len(old) + len(new) for path in kept for old, new in _hunks(paths, path))
@@ -47,7 +47,8 @@ def _added(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
     """A pattern may span lines that were added together."""
     changed = sorted(paths.changes)
     files = paths.under(changed, *oracle.added_to) if oracle.added_to else paths.kept(changed)
-    blocks = [(path, "\n".join(new)) for path in files for _, new in _hunks(paths, path) if new]
+    hunks = [(path, old, new) for path in files for old, new in _hunks(paths, path)]
+    blocks = [(path, "\n".join(new)) for path, _, new in hunks if new]
 
     def first(pattern: str) -> str:
         matches = ((path, re.search(pattern, text, re.MULTILINE)) for path, text in blocks)
@@ -55,8 +56,17 @@ def _added(oracle: ArtifactOracle, paths: Paths) -> Iterator[Check]:
 
     for pattern in oracle.added_matches:
         yield check_that(f"added lines match {pattern}", bool(first(pattern)), "none does")
+    for pattern in oracle.added_more:
+        removed = sum(_times(pattern, old) for _, old, _ in hunks)
+        added = sum(_times(pattern, new) for _, _, new in hunks)
+        evidence = f"{added} added and {removed} removed"
+        yield check_that(f"more lines match {pattern}", added > removed, evidence)
     for pattern in oracle.added_lacks if blocks else ():
         yield check_that(f"added lines lack {pattern}", not first(pattern), first(pattern))
+
+
+def _times(pattern: str, lines: Sequence[str]) -> int:
+    return len(re.findall(pattern, "\n".join(lines), re.MULTILINE)) if lines else 0
 
 
 def _hunks(paths: Paths, path: str) -> Iterator[tuple[list[str], list[str]]]:
