@@ -14,7 +14,7 @@ from skillbench.config import RULES
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.models import Models, RunModel
 from skillbench.runs.options import model_settings
-from skillbench.skills.drafting import SETTINGS, DraftedRule, Drafter
+from skillbench.skills.drafting import SETTINGS, DraftedRule, Drafter, NoAnswer
 from skillbench.skills.lint import lint
 from skillbench.skills.skill import Skill
 from skillbench.skills.sources import find_skills
@@ -77,13 +77,17 @@ def _draft(skill: Skill, paths: Sequence[Path], model: RunModel) -> Draft:
     drafter, author = Drafter(model.chat, skill), f"model-written, by {one_line(model.name)}"
     rules, queries, written = list[DraftedRule](), dict[str, bool](), []
     for path in paths:
-        with activity(f"{skill.name}: drafting {path.name}"):
-            if path.suffix == ".toml":
-                rules = [rule for rule in drafter.rules() if _is_valid(rule, path)]
-                text = _rules_file(rules, author) if rules else ""
-            else:
-                queries = drafter.queries()
-                text = _queries_file(queries, author) if queries else ""
+        try:
+            with activity(f"{skill.name}: drafting {path.name}"):
+                if path.suffix == ".toml":
+                    rules = [rule for rule in drafter.rules() if _is_valid(rule, path)]
+                    text = _rules_file(rules, author) if rules else ""
+                else:
+                    queries = drafter.queries()
+                    text = _queries_file(queries, author) if queries else ""
+        except NoAnswer as error:  # the other files, and the set's other skills, may still do
+            log.warning("%s was not drafted. %s", path, error)
+            continue
         if text:
             write_bytes(path, text.encode())
             written.append(str(path))

@@ -45,8 +45,13 @@ READY_MADE = {
 }
 
 _FILE = r"[\w/.-]{2,50}\.(?:md|rst|txt|toml|json|ya?ml|lock)"
-_PATH = re.compile(rf"{_FILE}|\w[\w.*-]*/[\w/.*-]*")
-_COMMAND = re.compile(r"(?!(import|from|except|as|var) )[a-z][\w-]* [\w ./:-]+")
+_PATH = re.compile(r"[\w*-]*[./][\w/.*-]*|[A-Z]\w+file")
+_COMMAND = re.compile(r"(?!(import|from|except|as|var|assert) )[a-z][\w-]* [\w ./:-]+")
+_VERB = re.compile(
+    r"(?i)\b(?:(?P<run>run|execut|invok)|(?P<read>read|open|consult)"
+    r"|(?P<change>edit|chang|modif|updat|touch|commit)|(?P<add>writ|add|includ|put|leav)"
+    r"|(?P<use>us|call))(?:e|y|[nty]?ing)?\b"
+)
 # Code in backticks, or a file's name.
 _NAME = re.compile(rf"`([^`]{{2,60}})`|(?<![\w/.-])({_FILE})\b")
 _SENTENCE = re.compile(r"(?:`[^`]*`|[^.!?]|[.!?](?!\s))+[.!?]?")
@@ -81,6 +86,10 @@ def _list(item: str, length: int) -> str:
 
 def _one_of(*words: str) -> str:
     return " | ".join(literal(literal(word)) for word in words)
+
+
+class NoAnswer(SkillbenchError):
+    """The model could not answer one question."""
 
 
 @dataclass(frozen=True)
@@ -122,11 +131,14 @@ class Drafter:
     def _own(self) -> Iterator[DraftedRule]:
         words = {"required": _ALWAYS, "forbidden": _NEVER}
         grammar = _object(says=string_of(MAX_QUOTE), answer=_one_of(*words, "optional"))
-        for text, sentence in list(_names_in(self.skill.body).items())[:MAX_NAMES]:
+        named = _names_in(self.skill.body).items()
+        checkable = [(text, s) for text, s in named if any(_rules_about(text, s))]
+        for text, sentence in checkable[:MAX_NAMES]:
             context = f"This is an instruction for a coding agent: {sentence}"
             answer = str(self._ask(context, _STANDING.format(text), grammar).get("answer")).lower()
-            if answer in words and words[answer].search(sentence):
-                yield DraftedRule(_rule_about(text, sentence, answer == "forbidden"), sentence)
+            rule = _rules_about(text, sentence)[answer == "forbidden"]
+            if rule and answer in words and words[answer].search(sentence):
+                yield DraftedRule(rule, sentence)
 
     @property
     def _instructions(self) -> str:
@@ -148,38 +160,47 @@ class Drafter:
             messages, 1, TIMEOUT, rf"root ::= [ \n]{{0,2}} {grammar}{JSON_RULES}"
         )
         if completion.stop == "context":
-            raise SkillbenchError(
-                f"{self.skill.name} is too long to read. Give a larger --context."
-            )
+            raise NoAnswer(f"{self.skill.name} is too long to read. Give a larger --context.")
         try:
             return dict(parse_json(completion.turn.reply, strict=False))
         except (ValueError, TypeError) as error:
             remedy = "a larger --max-tokens" if completion.stop == "length" else "another --model"
             said = one_line(completion.turn.reply)
-            raise SkillbenchError(f"The model said {said!r}, not JSON. Give {remedy}.") from error
+            raise NoAnswer(f"The model said {said!r}, not JSON. Give {remedy}.") from error
 
 
-def _in_command(text: str) -> str:
-    return "run *{}*".format(re.sub(r"[*?\[]", r"[\g<0>]", text))
+def _rules_about(text: str, sentence: str) -> tuple[Table, Table]:
+    """The rules that require and forbid `text`. One is empty if we can't tell what to check.
 
+    A small model takes everything for a command, so the last verb before the text decides.
+    """
 
-def _in_code(text: str) -> str:
-    """A pattern that finds `print` in `print(x)`, but not in `sprint`."""
-    return r"\b" * text[0].isalnum() + re.escape(text) + r"\b" * text[-1].isalnum()
+    def rule(verb: str, **keys: object) -> Table:
+        return {"name": one_line(f"{verb} {text}", MAX_NAME), **keys}
 
-
-def _rule_about(text: str, sentence: str, is_banned: bool) -> Table:
-    """A small model takes everything for a command, so the text's form decides what it is."""
-    if _PATH.fullmatch(text):
-        kinds = ("changes", "changes", text), ("never changes", "untouched", text)
-    elif _COMMAND.fullmatch(text) or re.search(rf"(?i)\brun(ning)? `{re.escape(text)}", sentence):
-        pattern = _in_command(text)
-        kinds = ("runs", "calls", pattern), ("never runs", "never_calls", pattern)
-    else:
-        pattern = _in_code(text)
-        kinds = ("adds", "added_matches", pattern), ("never adds", "added_lacks", pattern)
-    verb, key, value = kinds[is_banned]
-    return {"name": one_line(f"{verb} {text}", MAX_NAME), key: value}
+    glob = re.sub(r"[*?\[]", r"[\g<0>]", text)
+    # These find `rm` and `print` in `rm a` and `print(x)`, but not in `format` or `sprint`.
+    command = [f"run {glob}*", f"run *[ ;&|(/]{glob}*"]
+    code = r"\b" * text[0].isalnum() + re.escape(text) + r"\b" * text[-1].isalnum()
+    place = f"`{text}" if f"`{text}" in sentence else text
+    verbs = [match.lastgroup for match in _VERB.finditer(sentence.partition(place)[0])]
+    verb, is_path = (verbs or ["use"])[-1], bool(_PATH.fullmatch(text))
+    is_file = bool(re.fullmatch(rf"{_FILE}|\S+/", text))  # and surely not code, as `os.path` is
+    if verb == "run" or (verb == "use" and _COMMAND.fullmatch(text)):
+        required = rule("runs", calls=f"run *{glob}*") if verb == "run" else {}
+        return required, rule("never runs", never_calls=command)
+    if verb == "read" and is_path:
+        reading = f"read|run *{glob}*"
+        return rule("reads", calls=reading), rule("never reads", never_calls=reading)
+    if (verb == "change" and is_path) or (verb == "add" and is_file):
+        return rule("changes", changes=text), rule("never changes", untouched=text)
+    if verb == "add":
+        return rule("adds", added_matches=code), rule("never adds", added_lacks=code)
+    if verb != "use" or is_file:
+        return {}, {}
+    # A lone word may be a command, as `sudo` is, or code, as `print` is.
+    also = {"never_calls": command} if re.fullmatch(r"[a-z-]+", text) else {}
+    return {}, rule("never uses", added_lacks=code, **also)
 
 
 def _names_in(body: str) -> dict[str, str]:
