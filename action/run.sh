@@ -26,12 +26,17 @@ if [ "$(git rev-parse --is-shallow-repository 2>/dev/null)" = true ]; then
 fi
 [ ! -f .bench/lock.toml ] || skillbench pin --check || exit 3
 
+# A repository may have trigger queries and no tasks.
+has_tasks() { [ -z "${TRIGGER_ARGS:-}" ] || [ -n "${SCORE_ARGS:-}" ] || [ -d .bench/tasks ]; }
+gates=1
+if has_tasks && [ -n "${TRIGGER_ARGS:-}" ]; then gates=2; fi
+
 # Each of these adds to $OUT/summary.md, and leaves the worst exit code so far in $status.
 status=0
 gate() {
   local code=0 part="$OUT/part.md"
   : >"$part"
-  skillbench gate "$1" --baseline "$2" --markdown "$part" "${@:3}" || code=$?
+  skillbench gate "$1" --baseline "$2" --gates "$gates" --markdown "$part" "${@:3}" || code=$?
   [ "$code" != 2 ] || exit 2
   status=$((code > status ? code : status))
   cat "$part" >>"$OUT/summary.md" && rm "$part"
@@ -52,8 +57,7 @@ if [ "$MODE" = gate ] && [ -n "${TRIGGER_ARGS:-}" ] && [ ! -f "$trigger_baseline
   exit 2
 fi
 
-# A repository may have trigger queries and no tasks.
-if [ -z "${TRIGGER_ARGS:-}" ] || [ -n "${SCORE_ARGS:-}" ] || [ -d .bench/tasks ]; then
+if has_tasks; then
   if [ "$MODE" = gate ]; then
     skillbench score --baseline "$BASELINE" --budget none --out "$OUT" "${score_args[@]}" | tee "$OUT/log.txt"
     csv=$(tail -n 1 "$OUT/log.txt")

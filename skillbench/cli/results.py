@@ -161,6 +161,7 @@ def baseline(**arguments: Any) -> None:
         "The most that `fix_bits` may grow, unless by chance.",
         type=float,
     ),
+    option("--gates N", "Share the 5% chance of a false alarm among this many gates.", default=1),
     Heading("Output"),
     option("--markdown FILE", "Also write a summary for a pull request."),
     option("--junit FILE", "Also write the result as JUnit XML."),

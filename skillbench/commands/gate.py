@@ -37,6 +37,7 @@ def gate(
     max_time_growth: float | None = None,
     max_call_growth: float | None = None,
     max_bits_growth: float | None = None,
+    gates: int = 1,
     confirm: bool = False,
     markdown: StrPath | None = None,
     junit: StrPath | None = None,
@@ -56,6 +57,7 @@ def gate(
         "max_time_growth": max_time_growth,
         "max_call_growth": max_call_growth,
         "max_bits_growth": max_bits_growth,
+        "gates": gates,
     }
     limits = GateLimits.parse(given, "gate")
     formats = [

@@ -409,3 +409,9 @@ def test_only_a_few_fallen_mutants_are_listed(gate, tmp_path):
 def test_an_arm_that_has_not_moved_takes_no_share_of_the_error_rate(gate, none, code):
     before, after = {"none": TEN, "tdd": TEN}, {"none": none, "tdd": [0] * 6 + TEN[:4]}
     assert gate(before, after, SAMPLED).exit_code == code
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("gates", "code"), [(1, 1), (2, 3)])
+def test_gates_share_the_error_rate(gate, gates, code):
+    assert gate(TEN, [0] * 6 + TEN[:4], SAMPLED, gates=gates).exit_code == code

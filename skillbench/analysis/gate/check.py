@@ -32,7 +32,7 @@ _PIN = ("model", "engine", "back end", "model settings")
 
 
 class GateLimits(Record):
-    """The threshold is in points, and the rest are percentages."""
+    """The threshold is in points, and the limits are percentages."""
 
     threshold: float = Field(3, ge=0, le=100)
     max_errors: float = Field(10, ge=0, lt=100)
@@ -40,6 +40,7 @@ class GateLimits(Record):
     max_time_growth: float | None = Field(None, ge=0)
     max_call_growth: float | None = Field(None, ge=0)
     max_bits_growth: float | None = Field(None, ge=0)
+    gates: int = Field(1, ge=1, le=100)  # that share the chance of a false alarm
 
     @property
     def by_cost(self) -> dict[str, float]:
@@ -62,7 +63,7 @@ class GateCheck:
             if arm is None or (arm.bits if arm.is_bits_only else arm.scored).empty:
                 results.append(GatedArm(base.arm, base.arm, reasons=[self._why_absent(base, arm)]))
             else:
-                results.append(_ArmCheck(self, base, arm, arms).decide())
+                results.append(_ArmCheck(self, base, arm, arms * self.limits.gates).decide())
         others = sorted(set(self.trials["arm"]) - {arm.name for _, arm in matches if arm})
         is_own_run = self._is_baselines_run(matches)
         if self.only_arm or not others:
