@@ -40,6 +40,11 @@ class Assignment:
         own = self.task.file.max_steps if isinstance(self.task, WrittenTask) else None
         return min(most, own or most)
 
+    @property
+    def is_query(self) -> bool:
+        """Whether the task only asks if a skill gets loaded."""
+        return isinstance(self.task, WrittenTask) and self.task.trigger is not None
+
     def awaits(self, skills: Collection[str]) -> bool:
         """Whether the task only asks if one of these gets loaded, so that the work can stop."""
         trigger = self.task.trigger if isinstance(self.task, WrittenTask) else None

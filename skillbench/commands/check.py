@@ -11,6 +11,7 @@ from skillbench.errors import SkillbenchError, explained
 from skillbench.oracles.base import StaleTask
 from skillbench.project import Project
 from skillbench.runs.prepare import TaskSetup
+from skillbench.tasks.suite import suite_folder
 from skillbench.tasks.task import MinedTask
 from skillbench.text import StrPath, count, listed, one_line
 from skillbench.workspace.python import interpreters
@@ -42,6 +43,7 @@ def check(
     root: StrPath = ".",
 ) -> Checked:
     """Mark the tasks that no longer validate, and unmark those that do. `prune` deletes them."""
+    suite = suite and suite_folder(suite)
     project = Project.open(root, suite, python=python, require_sandbox=require_sandbox)
     loaded = project.suite.load(listed(tasks))
     mined = [task for task in loaded if isinstance(task, MinedTask)]

@@ -15,7 +15,7 @@ from skillbench.runs.rules import rules_for
 from skillbench.runs.run import Run
 from skillbench.runs.trial import from_saved, run_trial
 from skillbench.skills.sets import SkillSet, skill_sets_for
-from skillbench.tasks.suite import Task
+from skillbench.tasks.suite import Task, suite_folder
 from skillbench.tasks.trace import Trace
 from skillbench.text import StrPath, count, some
 
@@ -35,7 +35,7 @@ def regrade(
     """Grade a run again, and return the path of a new CSV. Only a judge's model is loaded."""
     csv, earlier = Path(csv), manifest_of(Path(csv))
     given = {
-        "suite": str(Path(suite).resolve()) if suite else None,
+        "suite": str(suite_folder(suite)) if suite else None,
         "judge": str(judge) if judge else None,
     }
     options = earlier.options.overriding(given, "regrade")

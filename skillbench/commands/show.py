@@ -7,7 +7,7 @@ from skillbench.analysis.traces import Section, headline, sections
 from skillbench.config import SUITE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.results import folder_of
-from skillbench.tasks.suite import Suite, Task
+from skillbench.tasks.suite import Suite, Task, suite_folder
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trace import Trace
 from skillbench.tasks.trees import Trees
@@ -30,7 +30,7 @@ def show(
         return printable(_trials(Path(run), task, arm, repeat))
     if arm is not None or repeat is not None:
         raise SkillbenchError("--arm and --repeat pick a trial, so name the run's CSV too.")
-    folder = Suite(Path(suite or SUITE))
+    folder = Suite(suite_folder(suite or SUITE))
     if task is None:
         return "\n".join(map(summarise, folder.load()))
     texts = (

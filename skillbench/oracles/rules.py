@@ -60,7 +60,7 @@ def needs_tools(rule: Rule, task: MinedTask) -> bool:
     """Whether the `edit` agent can't show it on this task."""
     oracle = rule.oracle
     if rule.needs_tools is not None:
-        return rule.needs_tools
+        return rule.needs_tools or task.kind == "review"  # in which `edit` changes nothing
     if isinstance(oracle, WrittenTestsOracle):
         return oracle.new
     if not isinstance(oracle, ArtifactOracle):
@@ -140,6 +140,7 @@ class RuleChecker:
         # Doing nothing at all would meet any ban.
         bans_edits = isinstance(rule.oracle, ArtifactOracle) and rule.oracle.keys == {"untouched"}
         is_idle = not work.changes if bans_edits else work.is_empty
+        is_idle |= Attempt(work.changes, work.transcript).never_started
         return "followed" if checks and not is_idle else "not applicable", ""
 
     def _checks(self, oracle: WrittenOracle, work: Submission, verdict: Verdict) -> Iterable[Check]:

@@ -143,8 +143,7 @@ def _with_setback(verdict: Verdict, trial: Trial) -> Verdict:
     setback = transcript.setback
     if setback is None or verdict.outcome == "error":
         return verdict
-    has_started = bool(trial.attempt.changes) or any(call.ok for call in transcript.calls or [])
-    if not has_started and isinstance(trial.task, WrittenTask):
+    if trial.attempt.never_started and isinstance(trial.task, WrittenTask):
         # Otherwise it would earn points from every check that forbids something.
         verdict = replace(verdict, score=0.0, checks=[])
     elif verdict.outcome == "passed" and setback.outcome != "error":

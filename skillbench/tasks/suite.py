@@ -69,7 +69,7 @@ class Suite:
         if not tasks:
             raise SkillbenchError(
                 f"There are no tasks in {self._place}. Run `skillbench mine` first, write one "
-                "with `skillbench new`, or name another folder with --suite."
+                "with `skillbench new`, or give --suite another folder, or `starter`."
             )
         if names:
             tasks = list({task.id: task for n in names for task in self._find(tasks, n)}.values())

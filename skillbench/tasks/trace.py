@@ -95,6 +95,13 @@ class Attempt:
     changes: Changes = field(default_factory=dict)  # against the starting tree
     transcript: Transcript = field(default_factory=Transcript)
 
+    @property
+    def never_started(self) -> bool:
+        """Whether it was stopped before it had done anything, but perhaps say so."""
+        calls = self.transcript.calls or []
+        has_worked = self.changes or any(call.ok and call.tool != "finish" for call in calls)
+        return self.transcript.setback is not None and not has_worked
+
     def with_transcript(self, **fields: object) -> "Attempt":
         return Attempt(self.changes, self.transcript.model_copy(update=fields))
 

@@ -128,16 +128,39 @@ def test_a_near_miss_still_gets_a_useful_result(run):
         call("search", text="the greet function"),
         call("edit", path="a.py", old="pass", new="return ("),
         call("write", path="b.py", content="def other(): ..."),
+        call("edit", path="b.py", old="greet", new="other"),
         call("edit", path="new.txt", old="", new="Hello."),
         FINISH,
         files=dict.fromkeys(["a.py", "b.py"], "def greet():\n    pass\n"),
     )
-    read, searched, broken, overwritten, created, _ = run.results
+    read, searched, broken, overwritten, renamed, created, _ = run.results
     assert read == "[It has only 2 lines. From line 1:]\ndef greet():\n    pass"
     assert "some of its words:\na.py:1: def greet():" in searched
-    assert broken.endswith("    return (\n\nWarning: a.py now has a syntax error. Mend it.")
-    assert overwritten.endswith("Warning: that removed greet.")
+    assert broken.endswith("a syntax error. It would have had:\ndef greet():\n    return (")
+    assert "a.py" not in next(run.csv.with_suffix("").glob("*/*.patch")).read_text()
+    assert overwritten.startswith("Error: That would delete greet")
+    assert renamed.endswith("Warning: that removed greet.")
     assert created.startswith("Wrote new.txt")
+
+
+def test_an_edit_may_change_quote_marks_and_use_a_newer_python(run):
+    run(
+        call("edit", path="a.py", old="x = '.'", new="x = ','"),
+        call("edit", path="a.py", old="", new="type Id = int"),
+        call("read", path="a.py"),
+        FINISH,
+        files={"a.py": 'x = "."\n'},
+    )
+    assert run.results[2] == "x = ','\ntype Id = int"
+
+
+def test_an_answer_after_nothing_but_failed_calls_earns_nothing(tmp_path, scripted_engine, sandbox):
+    oracle = '[[oracle]]\ntype = "artifact"\nuntouched = "a.py"'
+    files = {"tasks/job/task.toml": f'statement = "Do the job."\n{oracle}'}
+    write(tmp_path / ".bench", files | {"rules.toml": '[[rule]]\nname = "r"\nnever_calls = "run"'})
+    scripted_engine.replies = [*[call("read", path="nope")] * 5, call("finish", reply="I can't.")]
+    (row,) = rows(skillbench.score(root=tmp_path))
+    assert (row["outcome"], row["score"], row["checks"]) == ("limit", "0", "")
 
 
 def test_a_local_model_is_reminded_of_the_files_the_task_and_the_skills(
@@ -245,6 +268,17 @@ def test_limits(run, tmp_path, replies, config, failure_mode):
     write(tmp_path, {".bench/config.toml": f"[agent]\n{config}"})
     (row,) = run(*replies)
     assert (row["outcome"], row["failure_mode"]) == ("limit", failure_mode)
+
+
+@pytest.mark.parametrize(("work", "config"), [([A] * 5, ""), ([A, B], "max_steps = 3")])
+def test_the_last_turn_is_for_an_answer(run, tmp_path, scripted_engine, monkeypatch, work, config):
+    offered, grammar = [], formats.grammar
+    monkeypatch.setattr(formats, "grammar", lambda *args: offered.append(args[1]) or grammar(*args))
+    write(tmp_path, {".bench/config.toml": f"[agent]\n{config}"})
+    (row,) = run(*work, call("finish", reply="I found nothing."))
+    assert [choices.tools == ["finish"] for choices in offered] == [False] * len(work) + [True]
+    assert "one call left" in scripted_engine.heard[-1][-1]
+    assert (row["outcome"], traces(run.csv)[0]["reply"]) == ("limit", "I found nothing.")
 
 
 def test_it_is_warned_of_a_loop_and_progress_is_none(run, scripted_engine):

@@ -54,6 +54,7 @@ def test_with_no_tasks_a_skills_rules_are_checked_on_the_starter_tasks(tmp_path)
     assert {row["task_id"] for row in rows(cli(tmp_path, *controls))} == {"own"}
     named = cli(tmp_path, *controls, "--suite", "starter", "--task", "starter-fix-stock")
     assert {row["task_id"] for row in rows(named)} == {"starter-fix-stock"}
+    assert "starter-fix-stock" in skillbench.show(suite="starter")
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from skillbench.text import clip
 from skillbench.workspace.trees import TooManyChanges
 
 RESULT_SHARE = 0.75  # characters of one result, for each token of room in the prompt
-MAX_REPEATS = 5  # calls that only repeat an earlier one, at which the trial ends
+MAX_REPEATS = 4  # calls that only repeat an earlier one, after which the model must finish
 MAX_CALLS = 20  # in one reply
 
 _RESULT = "<tool_result>\n{}\n</tool_result>\n{}"
@@ -92,7 +92,7 @@ class ToolsAgent:
             turns=without_repetition(turns),
             setback=setback,
             skill_in="catalog" if skill_set.on_demand else skill_in,
-            reply="" if setback else str(toolbox.calls[-1].arguments.get("reply", "")),
+            reply=toolbox.reply,
             calls=toolbox.calls,
             skills_loaded=toolbox.loaded,
             skill_edits=workdir.skill_edits,
@@ -117,6 +117,9 @@ class ToolsAgent:
         request = Message("user", style.frame(asked))
         window = ContextWindow(chat, [self._system(offered, skill_set, style), request])
         steps = assignment.step_limit(settings.max_steps)
+        out_of_steps = Setback("limit", "out of steps", f"It had {steps}.")
+        # Once this is set, the next turn is the last, and is for the model's answer.
+        limit: Setback | None = None
 
         for step in range(steps):
             if (left := toolbox.seconds_left) <= 0:
@@ -132,19 +135,24 @@ class ToolsAgent:
 
             toolbox.turn, results, loaded = step, [], len(toolbox.loaded)
             uses = [_sendable(use, step, n) for n, use in enumerate(reply.calls[:MAX_CALLS])]
+            coming = out_of_steps if step == steps - 2 and not assignment.is_query else None
             for number in range(len(uses) or 1):
                 call = _carry_out(reply, number, call_format, toolbox)
                 if (call.tool == "finish" and call.ok) or assignment.awaits(call.loaded):
-                    return None
-                if toolbox.repeats >= MAX_REPEATS:
-                    return Setback("limit", "stuck in a loop", f"Its last call was {call.tool}.")
-                advice = remind.after(call, toolbox.is_repeat)
+                    return limit
+                if toolbox.is_repeat and toolbox.repeats >= MAX_REPEATS:
+                    coming = Setback("limit", "stuck in a loop", f"It kept calling {call.tool}.")
+                advice = remind.after(call, toolbox.is_repeat, bool(coming))
                 results.append(_result(call, advice, call_format, uses[number : number + 1]))
+            if limit:
+                return limit
+            if limit := coming:
+                toolbox.offered = ["finish"]
             said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
             window.add(
                 Message("assistant", said, calls=uses), results, bool(toolbox.loaded[loaded:])
             )
-        return Setback("limit", "out of steps", f"It had {steps}.")
+        return out_of_steps
 
 
 def _turn_of(reply: Completion) -> Turn:

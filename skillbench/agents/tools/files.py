@@ -11,6 +11,7 @@ from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 
+from miners.mutate import syntax
 from miners.tree import Blob, is_safe
 from skillbench.agents.document import Document
 from skillbench.agents.tools.protocol import ToolError
@@ -69,7 +70,7 @@ class Files:
         found, size = [], 0
         for place, line in self._lines(names):
             if text.casefold() in line.casefold():
-                found.append(f"{place}: {line.strip()[:MAX_LINE]}")
+                found.append(_hit(place, line))
                 size += len(found[-1]) + 1
                 if size > self._room - NOTE_ROOM:
                     return "\n".join([*found[:-1], "[There are more. Narrow the search.]"])
@@ -101,14 +102,21 @@ class Files:
         old = b""
         with suppress(ToolError):
             old = self._bytes(name)
+        lost = _checked(name, before := Document(old).text, content)
+        # Small models take `write` for a way to add to a file.
+        if (had := _defined(name, before)) and parse(content) and not had & _defined(name, content):
+            raise ToolError(
+                f"That would delete {some(sorted(had))}, since write replaces the whole file. "
+                f'Call edit instead. To add to the end of {name}, leave "old" empty.'
+            )
         if old.count(b"\r\n") * 2 > old.count(b"\n"):  # the file keeps its Windows line ends
             data = data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
         # A quote that a model forgot to escape ends the content early, which it must be shown.
         size = count(len(content.splitlines()), "line")
-        end, harm = content.rstrip()[-SHOWN_END:], _harm(name, Document(old).text, content)
-        return f"Wrote {name}, which has {size} and ends with: {end}{harm}"
+        end = content.rstrip()[-SHOWN_END:]
+        return f"Wrote {name}, which has {size} and ends with: {end}{lost}"
 
     def edit(self, path: str, old: str, new: str) -> str:
         if not (old or os.path.lexists(self._root / self.name_of(path))):
@@ -116,8 +124,7 @@ class Files:
         name = self._existing(path)
         document = Document(self._bytes(name))
         text, old, new = document.text, old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
-        if old == new:
-            raise ToolError('"old" and "new" are the same, so this changes nothing.')
+        old = _as_quoted_in(text, old)
         if not old:
             span, lines = range(len(document.lines), len(document.lines)), split_lines(new)
         elif (times := text.count(old)) != 1:
@@ -131,10 +138,13 @@ class Files:
             first = before.count("\n")
             span = range(first, first + (head + old + tail).count("\n"))
             lines = split_lines(head + new + tail)
+        if old == new:
+            raise ToolError('"old" and "new" are the same, so this changes nothing.')
         document.replace(span, lines)
-        (self._root / name).write_bytes(document.encode())
         now = _passage(document.lines, range(span.start, span.start + len(lines)))
-        return f"Edited {name}. It now has:\n{now}{_harm(name, text, document.text)}"
+        lost = _checked(name, text, document.text, now)
+        (self._root / name).write_bytes(document.encode())
+        return f"Edited {name}. It now has:\n{now}{lost}"
 
     def _with_words_of(self, text: str, names: Sequence[str]) -> Sequence[str]:
         """The lines with most of its words, since small models search for whole phrases."""
@@ -142,7 +152,7 @@ class Files:
         lines = self._lines(names if words else [])
         hits = ((sum(word in line.casefold() for word in words), at, line) for at, line in lines)
         best = nlargest(MAX_NEAR_LINES, (hit for hit in hits if hit[0]), key=itemgetter(0))
-        shown = [f"{place}: {line.strip()[:MAX_LINE]}" for _, place, line in best]
+        shown = [_hit(place, line) for _, place, line in best]
         return ["These hold some of its words:", *shown] if shown else []
 
     def _lines(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -204,6 +214,18 @@ class Files:
         return islice(names(), MAX_WALKED)
 
 
+def _hit(place: str, line: str) -> str:
+    return f"{place}: {line.strip()[:MAX_LINE]}"
+
+
+def _as_quoted_in(text: str, passage: str) -> str:
+    """`passage` with the quote marks that it has in `text`. Models change them to avoid escapes."""
+    if passage in text:
+        return passage
+    plain, wanted = text.replace('"', "'"), passage.replace('"', "'")
+    return text[plain.index(wanted) :][: len(wanted)] if plain.count(wanted) == 1 else passage
+
+
 def _nearest(lines: Sequence[str], passage: str) -> range:
     """The lines that `passage` was most likely meant to quote."""
     wanted, stripped = split_lines(passage.strip()) or [""], [line.strip() for line in lines]
@@ -217,14 +239,26 @@ def _passage(lines: Sequence[str], span: range) -> str:
     return clip("\n".join(shown), MAX_SHOWN)
 
 
-def _harm(name: str, before: str, after: str) -> str:
-    """What a change has broken or lost in a Python file, which small models seldom notice."""
+def _checked(name: str, before: str, after: str, passage: str = "") -> str:
+    """Refuses a change that breaks a Python file, since small models seldom mend one.
+
+    Returns a warning of any lesser harm.
+    """
     if not name.endswith(".py") or parse(before) is None:
         return ""
     if parse(after) is None:
-        return f"\n\nWarning: {name} now has a syntax error. Mend it."
-    old, new = ({each.name for each in definitions(text)} for text in (before, after))
-    return f"\n\nWarning: that removed {some(sorted(old - new))}." if old - new else ""
+        # The project's Python may be newer than ours, so a second parser must agree.
+        source = syntax.parse(name, Blob.of(after.encode()))
+        if before.strip() and source and source.root.has_error:
+            shown = passage and f" It would have had:\n{passage}"
+            raise ToolError(f"That would give {name} a syntax error.{shown}")
+        return f"\n\nWarning: {name} seems to have a syntax error now, or a wrong indent."
+    lost = sorted(_defined(name, before) - _defined(name, after))
+    return f"\n\nWarning: that removed {some(lost)}." if lost else ""
+
+
+def _defined(name: str, text: str) -> set[str]:
+    return {each.name for each in definitions(text)} if name.endswith(".py") else set()
 
 
 def _cut_to_depth(name: str, depth: int) -> str:

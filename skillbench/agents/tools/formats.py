@@ -53,7 +53,9 @@ def grammar(call_format: CallFormat | None, choices: Choices) -> str | None:
     write = _xml_call if call_format == "xml" else _json_call
     call = " | ".join(write(name, choices) for name in choices.tools)
     start, end = literal(f"{_OPEN}\n"), literal(f"\n{_CLOSE}")
-    root = f"[^<]{{{MIN_THOUGHT},{MAX_THOUGHT}}} {start} ({call}) {end}"
+    # One line, or it writes its code in the thought and again in the call.
+    thought = rf"[^<\n]{{{MIN_THOUGHT},{MAX_THOUGHT}}} [\n]{{0,2}}"
+    root = f"{thought} {start} ({call}) {end}"
     return f"root ::= {root}\nvalue ::= {text_without('</parameter>')}{JSON_RULES}"
 
 
@@ -122,9 +124,9 @@ def _json_request(text: str) -> Request | None:
     with suppress(ValueError, RecursionError):
         # Text around the object is ignored, which `parse_json` would refuse.
         found, _ = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))
-        if "tool" in found:
+        if isinstance(found.get("tool"), str):  # and not a quoted pyproject.toml's table
             found.pop("thought", None)
-            return str(found.pop("tool")), found
+            return found.pop("tool"), found
         arguments = found.get("arguments", found.get("parameters"))
         arguments = parse_json(arguments, strict=False) if isinstance(arguments, str) else arguments
         if "name" in found and isinstance(arguments, dict):

@@ -32,9 +32,10 @@ TOOLS = {
         ("text",),
         ("path",),
     ),
-    "write": Tool("Creates or overwrites a file.", ("path", "content")),
+    "write": Tool("Creates a new file. It erases any file of that name.", ("path", "content")),
     "edit": Tool(
-        "Replaces one exact passage in a file. With no old text, adds to its end.",
+        'Changes a file: puts "new" in place of the exact passage "old". '
+        'To add to the end of the file, leave "old" empty.',
         ("path", "old", "new"),
     ),
     "run": Tool("Runs a shell command, such as `python -m pytest -q` or `npm test`.", ("command",)),

@@ -12,7 +12,8 @@ _SKILL_FIRST = "\n\nFirst say which skill's description fits this task, if any d
 _FAILED = "That call failed, and changed nothing."
 _AGAIN = "You have done this before, with the same result. Do something else, or call finish."
 _GO_ON = "The task was: {}\nIf it is done, call finish. If not, make the next call."
-PROMPTS = (_FILES, _SKILL_FIRST, _FAILED, _AGAIN, _GO_ON)
+_LAST = "The task was: {}\nYou have one call left. Call finish, with your answer so far."
+PROMPTS = (_FILES, _SKILL_FIRST, _FAILED, _AGAIN, _GO_ON, _LAST)
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Reminders:
         last = _SKILL_FIRST if has_catalog and not self.is_api else ""
         return (files and _FILES.format(files)) + self.statement + last
 
-    def after(self, call: Call, is_repeat: bool) -> str:
+    def after(self, call: Call, is_repeat: bool, must_finish: bool) -> str:
         """A small model takes errors for successes, and soon forgets what it was asked."""
         warning = _AGAIN if is_repeat else "" if call.ok else _FAILED
-        task = "" if self.is_api else _GO_ON.format(clip(self.statement, MAX_RESTATED))
-        return "\n".join(filter(None, [warning, task]))
+        task = _LAST if must_finish else "" if self.is_api else _GO_ON
+        return "\n".join(filter(None, [warning, task.format(clip(self.statement, MAX_RESTATED))]))

@@ -41,7 +41,7 @@ class Toolbox:
         self.turn: int | None = None  # of the model, that asks for the next call
         self.seconds_left = settings.timeout  # the agent subtracts the model's time from it too
         self._workdir, self._testbed, self._settings = workdir, workdir.testbed, settings
-        self._offered, self._room = offered, room
+        self.offered, self._room = offered, room
         self._skills = {skill.name: skill for skill in skill_set.on_demand}
         self.files = files = Files(workdir.scratch, room)
         self._tools: dict[str, Callable[..., str]] = {
@@ -60,7 +60,7 @@ class Toolbox:
         started, arguments = time.monotonic(), Arguments()
         loaded_before, changes_before = len(self.loaded), self.changes
         try:
-            arguments = checked(name, given, self._offered)
+            arguments = checked(name, given, self.offered)
             result, ok = self._carry_out(name, arguments), True
         except ToolError as error:
             result, ok = f"Error: {error}", False
@@ -81,10 +81,16 @@ class Toolbox:
     def choices(self) -> Choices:
         """A small model copies its last calls for ever, so tools that it just wasted are out."""
         spent = {call.tool for call in self.calls[len(self.calls) - self._repeats_in_a_row :]}
-        if self.calls and self.calls[-1].tool == "skill":
+        skills = [name for name in self._skills if name not in self.loaded]
+        if not skills or (self.calls and self.calls[-1].tool == "skill"):
             spent.add("skill")
-        tools = [name for name in self._offered if name not in spent or name == "finish"]
-        return Choices(tools, list(self._skills), self.files.names())
+        tools = [name for name in self.offered if name not in spent or name == "finish"]
+        return Choices(tools, skills, self.files.names())
+
+    @property
+    def reply(self) -> str:
+        """What the model said when it finished, if it did."""
+        return str(self.calls[-1].arguments.get("reply", "")) if self.calls else ""
 
     @property
     def is_repeat(self) -> bool:
