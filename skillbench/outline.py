@@ -39,6 +39,17 @@ def parse(text: str) -> ast.Module | None:
         return None
 
 
+def syntax_error(text: str) -> SyntaxError | None:
+    """Why `parse` can't read `text`, if it can't."""
+    try:
+        ast.parse(text, _FILENAME)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error))
+    return None
+
+
 def split_lines(text: str) -> list[str]:
     """Lines as Python's parser counts them. `str.splitlines` also breaks at form feeds."""
     lines = re.split(r"\r\n|\r|\n", text)

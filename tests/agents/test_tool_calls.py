@@ -1,6 +1,7 @@
 """The `tools` agent, with calls in a model's own format."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,9 @@ from hypothesis import strategies as st
 
 import skillbench
 from skillbench.agents.tools import formats, protocol
+from skillbench.agents.tools.agent import ToolsAgent
+from skillbench.agents.tools.settings import ToolsSettings
+from skillbench.config import AgentSettings
 from skillbench.models.engine import Engine
 from skillbench.models.template import ChatTemplate, Message
 
@@ -83,6 +87,21 @@ def test_a_templates_format_is_recognised():
     sources = [TEMPLATE.replace("FORM", form) for form in (*FORMS.values(), "")]
     sources.append(sources[0].replace("tools | tojson", "''"))
     assert [ChatTemplate(source).call_format for source in sources] == ["json", "xml", None, None]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("own", "given", "used"),
+    [
+        ("xml", {}, "xml"),
+        (None, {}, None),
+        ("json", {"calls": "json"}, None),
+        ("json", {"system": "Reply in JSON."}, None),
+    ],
+)
+def test_a_model_makes_its_own_calls_if_it_can(own, given, used):
+    chat = SimpleNamespace(call_format=own)
+    assert ToolsAgent("tools", ToolsSettings(**given), chat, AgentSettings()).call_format == used
 
 
 @pytest.mark.parametrize("name", FORMS)

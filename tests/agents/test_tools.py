@@ -136,21 +136,23 @@ def test_a_near_miss_still_gets_a_useful_result(run):
     read, searched, broken, overwritten, renamed, created, _ = run.results
     assert read == "[It has only 2 lines. From line 1:]\ndef greet():\n    pass"
     assert "some of its words:\na.py:1: def greet():" in searched
-    assert broken.endswith("a syntax error. It would have had:\ndef greet():\n    return (")
+    assert broken.endswith("on line 2). It would have had:\ndef greet():\n    return (")
     assert "a.py" not in next(run.csv.with_suffix("").glob("*/*.patch")).read_text()
     assert overwritten.startswith("Error: That would delete greet")
     assert renamed.endswith("Warning: that removed greet.")
     assert created.startswith("Wrote new.txt")
 
 
-def test_an_edit_may_change_quote_marks_and_use_a_newer_python(run):
+def test_other_quote_marks_and_a_newer_python_pass_but_not_a_wrong_indent(run):
     run(
         call("edit", path="a.py", old="x = '.'", new="x = ','"),
         call("edit", path="a.py", old="", new="type Id = int"),
         call("read", path="a.py"),
+        call("write", path="b.py", content="    y = 2"),
         FINISH,
-        files={"a.py": 'x = "."\n'},
+        files={"a.py": 'x = "."\n', "b.py": "y = 1\n"},
     )
+    assert run.results[3].startswith("Error: That would give b.py a syntax error (unexpected")
     assert run.results[2] == "x = ','\ntype Id = int"
 
 

@@ -60,7 +60,7 @@ class ToolsAgent:
                 f"{self.name} asks for the model's own tool calls, but this model has none that "
                 'we can use. Set `calls = "json"`.'
             )
-        is_default = harness.calls is None and own == "api" and harness.system == SYSTEM
+        is_default = harness.calls is None and harness.system == SYSTEM
         return own if harness.calls == "native" or is_default else None
 
     @property

@@ -15,7 +15,7 @@ from miners.mutate import syntax
 from miners.tree import Blob, is_safe
 from skillbench.agents.document import Document
 from skillbench.agents.tools.protocol import ToolError
-from skillbench.outline import definitions, parse, split_lines
+from skillbench.outline import definitions, parse, split_lines, syntax_error
 from skillbench.skills import catalog
 from skillbench.storage import MB
 from skillbench.text import clip, count, printable, some
@@ -246,13 +246,15 @@ def _checked(name: str, before: str, after: str, passage: str = "") -> str:
     """
     if not name.endswith(".py") or parse(before) is None:
         return ""
-    if parse(after) is None:
-        # The project's Python may be newer than ours, so a second parser must agree.
+    if error := syntax_error(after):
+        # The project's Python may know newer syntax than ours, so a second parser must agree.
         source = syntax.parse(name, Blob.of(after.encode()))
-        if before.strip() and source and source.root.has_error:
+        is_sure = isinstance(error, IndentationError) or (source and source.root.has_error)
+        fault = f"a syntax error ({error.msg}, on line {error.lineno or 1})"
+        if before.strip() and is_sure:
             shown = passage and f" It would have had:\n{passage}"
-            raise ToolError(f"That would give {name} a syntax error.{shown}")
-        return f"\n\nWarning: {name} seems to have a syntax error now, or a wrong indent."
+            raise ToolError(f"That would give {name} {fault}.{shown}")
+        return f"\n\nWarning: {name} now has {fault}."
     lost = sorted(_defined(name, before) - _defined(name, after))
     return f"\n\nWarning: that removed {some(lost)}." if lost else ""
 

@@ -59,7 +59,7 @@ class ToolsSettings(Stored):
     instructions: str = ""  # added to the system prompt
     tools: list[ToolName] = ["list", "search", "read", "write", "edit", "run"]
     descriptions: dict[ToolName, Text] = {}
-    # By default an endpoint makes its own calls, unless `system` is set, and other models use JSON.
+    # By default a model makes its own calls if it can, unless `system` is set.
     calls: Literal["json", "native"] | None = None
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     max_output_tokens: int | None = Field(None, ge=1)
