@@ -38,6 +38,11 @@ def location(skill: Skill) -> str:
     return f"{FOLDER}/{skill.name}/{SKILL_MD}"
 
 
+def bundled(skill: Skill) -> list[str]:
+    """The paths of its files, apart from its SKILL.md."""
+    return [path for path in sorted(installed([skill])) if path != location(skill)]
+
+
 def briefing(skill_set: SkillSet) -> list[str]:
     """The paragraphs that end the system prompt. With no skills there are none."""
     parts = [f"Follow these instructions.\n\n{content(skill)}" for skill in skill_set.up_front]
@@ -54,13 +59,13 @@ def content(skill: Skill) -> str:
     """What the agent reads when the skill is loaded: its body, and the names of its files."""
     if skill.is_instructions:
         return skill.body
-    bundled = [escape(p, quote=False) for p in sorted(installed([skill])) if p != location(skill)]
+    files = [escape(path, quote=False) for path in bundled(skill)]
     lines = [f'<skill_content name="{skill.name}">', skill.body]
-    if bundled:
+    if files:
         lines += ["", "<skill_resources>"]
-        lines += [f"<file>{path}</file>" for path in bundled[:MAX_LISTED]]
-        if len(bundled) > MAX_LISTED:
-            lines.append(f"and {len(bundled) - MAX_LISTED} more")
+        lines += [f"<file>{path}</file>" for path in files[:MAX_LISTED]]
+        if len(files) > MAX_LISTED:
+            lines.append(f"and {len(files) - MAX_LISTED} more")
         lines.append("</skill_resources>")
     return "\n".join([*lines, "</skill_content>"])
 

@@ -182,7 +182,19 @@ def test_the_grammar_offers_the_real_files_and_not_a_tool_that_was_just_wasted(r
     run(A, B, A, B, DONE, FINISH, files={"a.py": ""})
     withheld = [{"list", "search"} - set(choices.tools) for choices in offered]
     assert withheld == [set(), set(), set(), {"list"}, {"list", "search"}, set()]
-    assert (offered[0].files, offered[-1].files) == (["a.py"], ["a.py", "done.txt"])
+    assert (offered[0].files, offered[-1].files[::2]) == (["a.py", "./a.py"], ["a.py", "done.txt"])
+
+
+def test_the_grammar_offers_a_skill_until_it_is_loaded_and_then_its_files(
+    run, tmp_path, monkeypatch
+):
+    offered, grammar = [], formats.grammar
+    monkeypatch.setattr(formats, "grammar", lambda *args: offered.append(args[1]) or grammar(*args))
+    write(folder := skill(tmp_path), {"notes.md": "Notes."})
+    replies = [call("skill", name="careful"), A, FINISH]
+    run(*replies, files={"a.py": ""}, skills=[folder], arms=["careful"])
+    before, _, after = (("skill" in choices.tools, choices.files[2:]) for choices in offered)
+    assert (before, after) == ((True, []), (False, [".agents/skills/careful/notes.md"]))
 
 
 def test_paths_stay_inside_the_tree(run, tmp_path):

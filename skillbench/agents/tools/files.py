@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from heapq import nlargest
-from itertools import chain, islice
+from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
@@ -54,8 +54,8 @@ class Files:
         return clip(self._listing("", MAX_OVERVIEW), MAX_OVERVIEW)
 
     def names(self) -> Sequence[str]:
-        """Every file, with the skills', or none if there are too many for a grammar to list."""
-        names = sorted(islice(chain(self._walk(""), self._walk(catalog.FOLDER)), MAX_NAMED + 1))
+        """The project's files, or none if there are too many for a grammar to list."""
+        names = sorted(islice(self._walk(""), MAX_NAMED + 1))
         return names if len(names) <= MAX_NAMED else []
 
     def list(self, path: str = "") -> str:

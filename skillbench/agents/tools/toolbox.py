@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from miners.tree import Changes
-from skillbench.agents.tools.files import NOTE_ROOM, Files
+from skillbench.agents.tools.files import MAX_NAMED, NOTE_ROOM, Files
 from skillbench.agents.tools.formats import Choices
 from skillbench.agents.tools.protocol import INVALID, TOOLS, Arguments, ToolError, checked
 from skillbench.agents.workdir import Workdir
@@ -43,6 +43,7 @@ class Toolbox:
         self._workdir, self._testbed, self._settings = workdir, workdir.testbed, settings
         self.offered, self._room = offered, room
         self._skills = {skill.name: skill for skill in skill_set.on_demand}
+        self._all_skills = skill_set.skills
         self.files = files = Files(workdir.scratch, room)
         self._tools: dict[str, Callable[..., str]] = {
             "list": files.list,
@@ -85,7 +86,12 @@ class Toolbox:
         if not skills or (self.calls and self.calls[-1].tool == "skill"):
             spent.add("skill")
         tools = [name for name in self.offered if name not in spent or name == "finish"]
-        return Choices(tools, skills, self.files.names())
+        names = self.files.names()
+        loaded = (skill for skill in self._all_skills if skill.name in self.loaded)
+        bundled = [path for skill in loaded for path in catalog.bundled(skill)]
+        # Without the second form, a path that starts with "./" is forced into a hidden folder.
+        paths = [form for name in names for form in (name, f"./{name}")]
+        return Choices(tools, skills, paths and paths + bundled[:MAX_NAMED])
 
     @property
     def reply(self) -> str:
