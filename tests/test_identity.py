@@ -53,7 +53,7 @@ BEHAVIOURS = {
     ("fix_bits", 1): "579c9e39a33116fd",
     ("fix_bits", 2): "a6a3b646ccfcb450",
     ("tools", 1): "16e3cf875b5d770a",
-    ("tools", 2): "430453641cd50dd6",
+    ("tools", 2): "3d648d9f55cfa253",
     ("judge", 1): "e7da9e45634d735d",
     ("external", 1): "3d11d95b43cb69c8",
     ("external", 2): "a9dd59c0ae40164e",
