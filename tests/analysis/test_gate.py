@@ -391,6 +391,14 @@ def test_an_edit_that_moves_tasks_at_random_is_no_regression(
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize(("fallen", "code"), [(9, 0), (17, 1)])
+def test_fewer_repeats_make_no_regression_of_tasks_that_move_both_ways(gate, fallen, code):
+    before = [[100] * 6] * 40 + [[0] * 6] * 40
+    after = [[0] * 3] * fallen + [[100] * 3] * (45 - fallen) + [[0] * 3] * 35
+    assert gate(before, after, MUTANTS | SAMPLED).exit_code == code
+
+
+@pytest.mark.quick
 def test_a_baselines_unlucky_repeat_excuses_no_steady_fall_of_mutants(gate):
     before = [HALF] * 26 + [HALF[::-1]] * 14
     (arm,) = gate(before, [MORE, *[LESS] * 14, *before[15:]], MUTANTS).arms

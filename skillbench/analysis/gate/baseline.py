@@ -187,7 +187,7 @@ class ArmRecord(Record):
         are this record's own.
         """
         is_noisy = self.has_risen_mutant(scores)
-        together, alone, allowed = [], [], []
+        together, evened, alone, allowed = [], [], [], []
         for name, now in scores.items():
             task, is_copy = self.tasks[name], name in copies
             is_sample = is_noisy and bool(task.miner)
@@ -200,6 +200,10 @@ class ArmRecord(Record):
                 together.append(replace(values, cluster=task.cluster))
             else:  # a change of sign is no fair toss between means of unequal numbers of repeats
                 together.append(replace(values, is_whole=is_copy))
+            # Reshuffling would overlook how far an edit moves tasks, so a sample is cut to match.
+            size = min(len(now), len(task.scores))
+            cut = TaskValues(task.scores[:size], now[:size], task.cluster or f" {name}", True)
+            evened.append(cut if is_sample else together[-1])
         # With an alpha of 1, any p will do.
         suite_alpha = 1 if self.is_exact_against(scores) else ALPHA_SUITE / arms
         task_alpha = 1 if self.is_exact else ALPHA_TASKS / arms
@@ -209,6 +213,10 @@ class ArmRecord(Record):
         else:
             allowed_overall = _allowed_fall(together, self.dead_band, threshold)
         suite = overall_change(SCORE, together, allowed_overall, suite_alpha)
+        if evened != together:
+            p_value = overall_change(SCORE, evened, allowed_overall, suite_alpha).p_value
+            failed = suite.is_large and p_value <= suite_alpha
+            suite = replace(suite, p_value=p_value, failed=failed)
         each = change_by_task(SCORE, alone, allowed, task_alpha)
         return suite, dict(zip(scores, each, strict=True))
 
