@@ -3,7 +3,7 @@
 \b
     python benchmarks/rule_verdicts.py [--runs N]
 
-Everything is seeded. Exits 1 if false alarms pass 5%.
+Everything is seeded. Exits 1 if false alarms pass 5% by more than these few runs could by chance.
 """
 
 import json
@@ -101,7 +101,7 @@ def rates(design: Design, runs: int, is_lost: bool) -> tuple[float, float, float
 @click.command(help=__doc__)
 @click.option("--runs", default=200, show_default=True)
 def main(runs: int) -> None:
-    is_met = True
+    is_met, most = True, scipy.stats.binom.ppf(0.99, runs, MAX_FALSE_ALARMS) / runs
     for design in DESIGNS:
         for is_lost in (False, True):
             effects, failures, undecided = rates(design, runs // 4 if is_lost else runs, is_lost)
@@ -110,7 +110,7 @@ def main(runs: int) -> None:
                 f"{effects:.1%}; the gate failed {failures:.1%}, undecided {undecided:.1%}",
                 flush=True,
             )
-            is_met &= is_lost or max(effects, failures) <= MAX_FALSE_ALARMS
+            is_met &= is_lost or max(effects, failures) <= most
     sys.exit(not is_met)
 
 
