@@ -61,7 +61,7 @@ _NEVER = re.compile(r"(?i)\b(never|no|not|don.t|avoid)\b")
 _ASKS = """\
 Do these instructions want the agent to {}, in these words or others? Reply with JSON, with the \
 closest sentence of the instructions as "quote", and then "yes" or "no" as "answer"."""
-_STANDING = """\
+_IS_REQUIRED = """\
 What does that instruction say about `{}`? Reply with JSON: {{"says": "in a few words", \
 "answer": "required", "forbidden" or "optional"}}"""
 _WANTED = f"""\
@@ -131,12 +131,14 @@ class Drafter:
     def _own(self) -> Iterator[DraftedRule]:
         words = {"required": _ALWAYS, "forbidden": _NEVER}
         grammar = _object(says=string_of(MAX_QUOTE), answer=_one_of(*words, "optional"))
-        named = _names_in(self.skill.body).items()
-        checkable = [(text, s) for text, s in named if any(_rules_about(text, s))]
-        for text, sentence in checkable[:MAX_NAMES]:
+        sentences = _names_in(self.skill.body)
+        rules = {text: _rules_about(text, sentence) for text, sentence in sentences.items()}
+        for text in [text for text in rules if any(rules[text])][:MAX_NAMES]:
+            sentence, (requiring, forbidding) = sentences[text], rules[text]
             context = f"This is an instruction for a coding agent: {sentence}"
-            answer = str(self._ask(context, _STANDING.format(text), grammar).get("answer")).lower()
-            rule = _rules_about(text, sentence)[answer == "forbidden"]
+            reply = self._ask(context, _IS_REQUIRED.format(text), grammar)
+            answer = str(reply.get("answer")).lower()
+            rule = forbidding if answer == "forbidden" else requiring
             if rule and answer in words and words[answer].search(sentence):
                 yield DraftedRule(rule, sentence)
 

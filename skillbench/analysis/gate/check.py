@@ -32,7 +32,7 @@ _PIN = ("model", "engine", "back end", "model settings")
 
 
 class GateLimits(Record):
-    """The threshold is in points, and the limits are percentages."""
+    """The threshold is in points, and each `max_` field is a percentage."""
 
     threshold: float = Field(3, ge=0, le=100)
     max_errors: float = Field(10, ge=0, lt=100)
