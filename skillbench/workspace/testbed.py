@@ -5,25 +5,21 @@ import posixpath
 import re
 import shlex
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
-from miners.languages import Language
 from miners.tree import Tree, overlay, subtree
 from skillbench.config import Access
 from skillbench.workspace import services
 from skillbench.workspace.environments.base import BUILD, BuildStep, Environment
 from skillbench.workspace.environments.cache import TIMEOUT, SetupError
-from skillbench.workspace.environments.go import GoEnvironment
-from skillbench.workspace.environments.javascript import JavaScriptEnvironment
-from skillbench.workspace.environments.rust import RustEnvironment
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
+from skillbench.workspace.languages import environment_for
 from skillbench.workspace.process import Finished
-from skillbench.workspace.python.environment import PythonEnvironment
 from skillbench.workspace.report import Report, repeatable
 from skillbench.workspace.runners.base import Invocation, Selection
 from skillbench.workspace.runners.registry import RUNNERS
@@ -31,14 +27,6 @@ from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import write_tree
 
 RESTARTS = 3  # how often to go on with the remaining tests after one hangs or crashes the runner
-
-# Any other language gets the system's own programs.
-ENVIRONMENTS: dict[Language, Callable[[EnvironmentSpec, Tree, Host], Environment]] = {
-    "python": PythonEnvironment,
-    "javascript": JavaScriptEnvironment,
-    "go": GoEnvironment,
-    "rust": RustEnvironment,
-}
 
 
 @dataclass(frozen=True)
@@ -54,8 +42,7 @@ class Testbed:
     @classmethod
     def open(cls, spec: EnvironmentSpec, tree: Tree, host: Host) -> "Testbed":
         """Build the environment, or take it from the cache. `tree` includes the true change."""
-        make = ENVIRONMENTS.get(spec.language)
-        environment = make(spec, tree, host) if make else Environment()
+        environment = environment_for(spec, tree, host)
         testbed = cls(spec, environment, host)
         if step := environment.build_step:
             key = ["built", host.sandbox.name, step.key]
