@@ -15,7 +15,7 @@ LAYERS = [
     *("__main__", "cli", "__init__", "commands", "integrations", "analysis", "mining", "runs"),
     *("oracles", "agents", "skills", "models", "project", "tasks", "workspace"),
     *("executor", "identity", "outline", "diffs", "stopwatch", "cpus", "config", "storage", "lazy"),
-    *("activity", "text", "errors"),
+    *("locks", "activity", "text", "errors"),
     "miners",
 ]
 
