@@ -33,8 +33,10 @@ REQUIRED = ("task_id", "arm", "repeat", "outcome", "score")
 GRADED = ("passed", "failed", "limit")  # the outcomes that have a score
 
 _TOKEN_COUNTS = {"prompt_tokens", "output_tokens", "context", "max_tokens", "thinking_tokens"}
+_TOKEN_COUNTS |= {"cached_tokens", "judge_prompt_tokens", "judge_output_tokens"}
 _INTEGERS = _TOKEN_COUNTS | {"repeat", "targets", "targets_passed"}
 _NUMBERS = _INTEGERS | {"score", "seconds", "grade_seconds", "temperature", "fix_bits"}
+_NUMBERS |= {"cost", "judge_cost"}
 _NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 # As spreadsheets write them, in each language that translates them.
 _TRUE = """true 1 yes wahr vrai verdadero vero waar verdadeiro sand sant sann tosi prawda pravda

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
+from skillbench.tasks.trace import Usage
 from skillbench.text import encodable, one_line, parse_json
 
 Json = dict[str, Any]
@@ -29,6 +30,7 @@ SYSTEM_ROLES = ("system", "developer")
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Each server has its own `finish_reason` for a reply that it, and not the model, ended.
 _INTERRUPTED = re.compile(r"(?i)error|abort|cancel|insufficient|filter|safety|sensitive|recitation")
+_CACHED = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
 
 
 class ServerFault(Exception):
@@ -82,8 +84,19 @@ class Answer:
     uses: dict[object, ToolUse] = field(default_factory=dict)  # by their index in the response
     prompt_tokens: int | None = None
     output_tokens: int | None = None
+    cached_tokens: int = 0
+    cost: float | None = None  # in US dollars
     stop: Literal["end", "length", None] = None
     model: str = ""  # who answered, if the server says
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(
+            prompt_tokens=self.prompt_tokens or 0,
+            cached_tokens=self.cached_tokens,
+            output_tokens=self.output_tokens or 0,
+            cost=self.cost,
+        )
 
     @property
     def is_usable(self) -> bool:
@@ -318,15 +331,29 @@ def _tools(group: Json) -> Iterator[Json]:
 
 
 def _add_facts(answer: Answer, response: Json, input_keys: list[str], output_key: str) -> None:
-    """Who answered, and the counts of tokens. They go in the CSV, so nonsense is left out."""
+    """Who answered, and what it cost. They go in the CSV, so nonsense is left out."""
     if isinstance(model := response.get("model"), str):
         answer.model = one_line(model) or answer.model
-    usage = response.get("usage")
-    counts = {key: _count(n) for key, n in usage.items()} if isinstance(usage, dict) else {}
-    if counts.get(input_keys[0]) is not None:
-        answer.prompt_tokens = sum(counts.get(key) or 0 for key in input_keys)
-    if counts.get(output_key) is not None:
-        answer.output_tokens = counts[output_key]
+    if not isinstance(usage := response.get("usage"), dict):
+        return
+    inner = (item for each in usage.values() if isinstance(each, dict) for item in each.items())
+    numbers = dict(inner) | usage
+    counts = {key: n for key, value in numbers.items() if (n := _count(value)) is not None}
+    if input_keys[0] in counts:
+        answer.prompt_tokens = sum(counts.get(key, 0) for key in input_keys)
+        answer.cached_tokens = max(counts.get(key, 0) for key in _CACHED)
+    if output_key in counts:
+        # Gemini and Grok bill their thinking as output, but count it only in the total.
+        rest = counts.get("total_tokens", 0) - (answer.prompt_tokens or MAX_COUNT)
+        answer.output_tokens = max(counts[output_key], rest)
+    if (cost := _dollars(usage.get("cost"))) is not None:
+        # With the user's own key for a provider, OpenRouter's `cost` is only its fee.
+        own = _dollars(numbers.get("upstream_inference_cost")) if usage.get("is_byok") else None
+        answer.cost = cost + (own or 0)
+
+
+def _dollars(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value <= MAX_COUNT else None
 
 
 def _count(value: Any) -> int | None:

@@ -10,7 +10,8 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from threading import Event
 from typing import Any
 
 import openai
@@ -34,6 +35,7 @@ from skillbench.models.apis import (
     split_events,
 )
 from skillbench.models.lock import Settings
+from skillbench.models.usage import Meter, current_meter
 from skillbench.storage import MB
 from skillbench.text import one_line, parse_json
 
@@ -65,6 +67,7 @@ class ApiClient:
         self.length_keys: dict[str, str] = {}  # by path, where the server refused the usual key
         self.listed: list[str] = []  # the names of the server's models, once they are known
         self._aliases: dict[str, str] = {}  # the model that first answered to each name
+        self._cancelled = Event()
         self.sdk = openai.OpenAI(
             base_url=address.url,
             api_key=key or "none",
@@ -103,6 +106,8 @@ class ApiClient:
 
         A `buffered` one is read whole first, so a connection lost part-way is retried too.
         """
+        if self._cancelled.is_set():
+            raise KeyboardInterrupt
         options: openai.RequestOptions = {
             "headers": {**self.headers, **headers},
             "timeout": openai.Timeout(max(timeout, REQUEST_SECONDS), connect=CONNECT_SECONDS),
@@ -136,6 +141,9 @@ class ApiClient:
     def redact_answer(self, answer: str) -> str:
         return self.redact(answer) if len(self.key) >= MIN_SECRET_LENGTH else answer
 
+    def cancel(self) -> None:
+        self._cancelled.set()
+
     def close(self) -> None:
         self.sdk.close()
 
@@ -163,6 +171,7 @@ class Upstream:
     settings: Settings
     seed: int
     timeout: float = 0  # the agent's
+    meter: Meter = field(default_factory=current_meter)
 
     def ask(
         self,
@@ -201,6 +210,8 @@ class Upstream:
             exchange.ending = "answered"
         finally:
             exchange.seconds = time.monotonic() - started
+            if not self.client.is_ours:
+                self.meter.add(answer.usage)
             # To a harness that uses Responses, llama-server doesn't say that it cut a reply off.
             if forward and (answer.output_tokens or 0) >= self._max_tokens(api, body):
                 answer.stop = "length"

@@ -16,6 +16,7 @@ from skillbench.oracles.written.judge import SETTINGS, Judge
 from skillbench.storage import digest
 
 if TYPE_CHECKING:
+    from skillbench.models.endpoint import Endpoint
     from skillbench.models.engine import Engine
     from skillbench.models.providers import Provider
 
@@ -32,6 +33,7 @@ class RunModel:
     engine: str
     backend: str
     pinned: Model | None = None
+    is_hosted: bool = False  # by a service, which answers several requests at once
 
     @property
     def build(self) -> str | None:
@@ -60,6 +62,7 @@ class Models(ExitStack):
         super().__init__()
         self._root = root
         self._engines: list[Engine] = []
+        self._endpoints: list[Endpoint] = []
 
     @property
     def pinned(self) -> list[Model]:
@@ -100,6 +103,11 @@ class Models(ExitStack):
         (model,) = self.load([name] if name else [], SETTINGS)
         return Judge(model.reference, model.pin_sha256, model.chat, model.build)
 
+    def cancel(self) -> None:
+        """Make the threads that wait for an endpoint raise `KeyboardInterrupt`."""
+        for endpoint in self._endpoints:
+            endpoint.client.cancel()
+
     def _unload(self) -> None:
         for engine in self._engines:
             engine.unload()
@@ -129,6 +137,7 @@ class Models(ExitStack):
 
         endpoint = Endpoint(address, Settings.parse(changes, f"Settings for {address.url}"))
         self.callback(endpoint.close)
+        self._endpoints.append(endpoint)
         return RunModel(
             name=endpoint.name,
             reference=f"{endpoint.name}@{address.url}",
@@ -137,4 +146,5 @@ class Models(ExitStack):
             pin_sha256=digest(endpoint.name, identity.settings("pin", endpoint.settings)),
             engine="endpoint",
             backend=address.host,
+            is_hosted=address.is_encrypted and not address.is_loopback,
         )

@@ -10,7 +10,7 @@ from skillbench.runs.progress import Progress
 from skillbench.runs.results import Results, TrialResult
 from skillbench.runs.run import Run
 from skillbench.tasks.suite import Task
-from skillbench.tasks.trace import Trace
+from skillbench.tasks.trace import Trace, Usage
 from skillbench.tasks.written import WrittenTask
 
 Cells = dict[str, object]
@@ -32,7 +32,8 @@ class Recorder:
         row |= {"run_id": self.results.folder.name, "seed": run.options.seed}
         row |= _task_cells(task) | _trace_cells(trace) | self._judge_cells(task)
         row |= {"checks": _as_json(_checks(trace)), "rules": _as_json(run.rule_set.versions)}
-        row |= _token_cells(trace) if has_model else {}
+        row |= _usage_cells(_usage(trace)) if has_model else {}
+        row |= _usage_cells(trace.judge_usage, "judge_")
         row["output_sha256"] = hashlib.sha256(_output(task, result, has_model)).hexdigest()
         row["edit_sha256"] = _edit_sha256(result.patch)
         self.results.add(row, result)
@@ -100,11 +101,24 @@ def _as_json(values: Mapping[str, object]) -> str:
     return json.dumps(values, ensure_ascii=False) if values else ""
 
 
-def _token_cells(trace: Trace) -> Cells:
-    read = sum(turn.prompt_tokens or 0 for turn in trace.turns)
-    written = sum(turn.output_tokens or 0 for turn in trace.turns)
-    # An endpoint may not count them.
-    return {"prompt_tokens": read, "output_tokens": written} if read or written else {}
+def _usage(trace: Trace) -> Usage:
+    """Nothing is billed for a model on this machine, or for work that was imported."""
+    if trace.usage != Usage():
+        return trace.usage
+    return Usage(
+        prompt_tokens=sum(turn.prompt_tokens or 0 for turn in trace.turns),
+        output_tokens=sum(turn.output_tokens or 0 for turn in trace.turns),
+    )
+
+
+def _usage_cells(usage: Usage, prefix: str = "") -> Cells:
+    cells: Cells = {}
+    if usage.tokens:  # an endpoint may not count them
+        cells |= {"prompt_tokens": usage.prompt_tokens, "output_tokens": usage.output_tokens}
+        cells["cached_tokens"] = usage.cached_tokens or None
+    if usage.cost is not None:
+        cells["cost"] = f"{usage.cost:.8f}".rstrip("0").rstrip(".")
+    return {prefix + name: value for name, value in cells.items()}
 
 
 def _output(task: Task, result: TrialResult, has_model: bool) -> bytes:

@@ -35,6 +35,7 @@ COLUMNS = (
     *("judge", "judge_sha256", "judge_check", "checks", "variant", "setback", "trial_id"),
     *("fix_bits_sha256", "pinned", "agent_version", "answered_by"),
     *("miner", "cluster", "edit_sha256", "sitting", "rules"),
+    *("cached_tokens", "cost", "judge_prompt_tokens", "judge_output_tokens", "judge_cost", "sent"),
 )
 _FIRST_COLUMNS = COLUMNS[: COLUMNS.index("answered_by")]  # those that every run has
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from skillbench.activity import activity
 from skillbench.errors import TrialError
+from skillbench.models.usage import Meter, metered
 from skillbench.oracles.base import Verdict
 from skillbench.runs.prepare import PreparedTask, TaskSetup
 from skillbench.runs.redaction import redacted
@@ -54,21 +55,29 @@ def run_trial(
     for `import`. `later` may put off the last two steps, so that the next attempt can begin.
     """
     try:
-        with activity(f"{trial.task.id}: checking the task"):
-            prepared = setup.prepare()
-        with activity(f"{trial.task.id} {trial.arm}: the agent is working"):
-            attempt = solve(prepared)
+        with metered() as meter:
+            with activity(f"{trial.task.id}: checking the task"):
+                prepared = setup.prepare()
+            with activity(f"{trial.task.id} {trial.arm}: the agent is working"):
+                attempt = solve(prepared)
     except TrialError as error:
-        later(partial(record, redacted(result_of(trial, Verdict.of_error(error)), setup)))
+        failed = replace(trial, attempt=_billed(trial.attempt, meter))
+        later(partial(record, redacted(result_of(failed, Verdict.of_error(error)), setup)))
         return
+    attempt = _billed(attempt, meter)
     attempted = replace(trial, attempt=attempt, given_sha256=prepared.given_sha256)
     later(lambda: record(redacted(grade(attempted, prepared), setup)))
+
+
+def _billed(attempt: Attempt, meter: Meter) -> Attempt:
+    """Saved work keeps the usage that it has."""
+    return attempt.with_transcript(usage=attempt.transcript.usage + meter.usage)
 
 
 def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
     started, rules = time.monotonic(), []
     try:
-        with activity(f"{trial.task.id} {trial.arm}: grading"):
+        with metered() as meter, activity(f"{trial.task.id} {trial.arm}: grading"):
             own = prepared.grader.grade(trial.attempt)
             if (verdict := _with_setback(own, trial)).outcome != "error":
                 rules = prepared.rules.check(trial.attempt, own, trial.agent)
@@ -76,7 +85,8 @@ def grade(trial: Trial, prepared: PreparedTask) -> TrialResult:
         verdict = Verdict.of_error(error)
     patch = as_patch(prepared.start, trial.attempt.changes)
     result = replace(result_of(trial, verdict), patch=patch)
-    return result.amended(rules=rules, grade_seconds=time.monotonic() - started)
+    seconds = time.monotonic() - started
+    return result.amended(rules=rules, grade_seconds=seconds, judge_usage=meter.usage)
 
 
 def from_saved(task: Task, saved: TrialResult) -> tuple[Trial, Solve]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
+from pydantic import JsonValue
+
 from miners.tree import Changes
 from skillbench.storage import Record, Stored
 
@@ -14,6 +16,28 @@ Outcome = Literal["passed", "failed", "limit", "error", "ungraded"]
 ToolName = Literal["list", "search", "read", "write", "edit", "run", "skill", "finish"]
 RuleStatus = Literal["followed", "broken", "not applicable", "unknown"]
 SUSPECT = "suspect: "  # starts the `detail` of a pass that seems to game the tests
+
+
+class Usage(Record):
+    """What endpoints billed."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0  # those of the prompt's that the server had read before
+    output_tokens: int = 0  # with the thinking
+    cost: float | None = None  # in US dollars, if the server said
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost=sum(costs) if costs else None,
+        )
 
 
 class Turn(Record):
@@ -28,6 +52,7 @@ class Turn(Record):
     output_tokens: int | None = None
     seconds: float = 0.0
     model: str = ""  # who answered, if a server said
+    sent: dict[str, JsonValue] = {}  # the settings in the request to a server
 
 
 class Call(Record):
@@ -78,6 +103,7 @@ class Transcript(Stored):
     log: str = ""  # what an outside harness printed
     unattributed: list[str] = []  # paths that any of several calls may have changed
     skill_edits: list[str] = []  # changed paths of the arm's own skills, which are never graded
+    usage: Usage = Usage()  # also of requests that came to no turn
 
     def steps(self) -> Iterator[tuple[Turn | None, list[Call]]]:
         """Each turn with the calls that it asked for. A control has calls and no turns."""
@@ -137,5 +163,6 @@ class Trace(Transcript):
     ignored: list[str]  # edited paths that grading left out
     test_output: str
     grade_seconds: float = 0.0
+    judge_usage: Usage = Usage()
     fix_bits: float | None = None
     fix_bits_sha256: str = ""  # the version of that measure
