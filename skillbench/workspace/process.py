@@ -5,7 +5,7 @@ import select
 import signal
 import subprocess
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,12 +64,14 @@ def run(
     inherit: Sequence[int] = (),
     until: Event | None = None,
     is_served: bool = False,
+    excused: Callable[[], float] = float,
 ) -> Finished:
     """Run `argv`, and then kill its process group.
 
     Setting `until` ends it quietly, and setting `cancelled` raises `KeyboardInterrupt`. Unless it
     is `contained`, descendants that left the group are found and killed too. `inherit` lists file
     descriptors to pass on. If it `is_served` by us or a child of ours, that work is timed with it.
+    `excused` gives the seconds so far that don't count toward `timeout`.
     """
     token = uuid.uuid4().hex
     stopwatch, output = Stopwatch(own=is_served), _Output()
@@ -100,7 +102,7 @@ def run(
                         process.wait(0.05)
                 if output.total > output_limit:
                     limit = "output"
-                elif stopwatch.read() > timeout:
+                elif stopwatch.read() - excused() > timeout:
                     limit = "time"
         finally:
             with suppress(ProcessLookupError, PermissionError):
