@@ -9,6 +9,7 @@ from dataclasses import replace
 import openai
 
 from skillbench.errors import SkillbenchError
+from skillbench.locks import holding_only
 from skillbench.models.address import Address
 from skillbench.models.answers import is_same_model, require_output
 from skillbench.models.apis import (
@@ -90,7 +91,8 @@ class Endpoint:
             return Completion(Turn(prompt=prompt, reply="", seed=seed), "time")
 
         try:
-            self.upstream(seed, timeout).ask(_API, body, exchange)
+            with holding_only():
+                self.upstream(seed, timeout).ask(_API, body, exchange)
         except RequestError:
             if "tools" in body and exchange.ending == "garbled":  # the model's fault
                 return Completion(Turn(prompt=prompt, reply="", seed=seed), "end")

@@ -89,7 +89,7 @@ def run_harness(
             read=program.read,
             hidden=program.hidden,
             until=monitor.stopped,
-            is_served=True,
+            is_served=monitor.server.llama is not None,
         )
         if finished.limit is None:
             monitor.wait_for_answers(CLOSING_SECONDS)
