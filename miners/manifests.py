@@ -1,13 +1,21 @@
-"""Read a tree's config files. A broken one counts as absent, since old commits can't be mended."""
+"""Read a tree's config files.
+
+The readers take a broken file for an empty one, since any fixture may be broken on purpose. So
+whoever installs from a file calls `require_sound` on it first.
+"""
 
 import configparser
 import json
 import os
 import re
 import tomllib
+from collections import deque
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from miners.git import Git, GitError
 from miners.tree import Tree
@@ -21,6 +29,26 @@ _STRING_OR_COMMENT = re.compile(
     re.DOTALL,
 )
 _LONG_KEY = re.compile(rf"(?:\.[^.,=\n]*+){{{MAX_KEY_PARTS}}}")
+
+
+class BrokenFile(ValueError):
+    """A manifest or a lock file can't be read. The message names it, and says why."""
+
+
+def require_sound(tree: Tree, paths: Iterable[str]) -> None:
+    """Raise `BrokenFile` if one of `paths` is in `tree` and is not valid JSON, YAML or TOML."""
+    for path in filter(tree.__contains__, paths):
+        text = tree[path].text()
+        try:
+            if path.endswith((".yaml", ".yml")):
+                # Only its syntax is checked, with no recursion, and in C, since locks are long.
+                deque(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), maxlen=0)
+            elif not path.endswith((".json", "Pipfile.lock")):
+                parse_toml(text)
+            elif not isinstance(json.loads(text), dict):
+                raise ValueError("it should hold an object")
+        except (ValueError, RecursionError, yaml.YAMLError) as error:
+            raise BrokenFile(f"{path} is broken: {' '.join(str(error).split())[:200]}.") from error
 
 
 def parse_toml(text: str) -> dict[str, Any]:
