@@ -4,6 +4,8 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from glob import glob
 from pathlib import Path
 
 # Where bubblewrap shows a scratch folder. It is fixed, so that paths in test output repeat.
@@ -15,8 +17,11 @@ _ETC = [
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release"),
     *("passwd", "group", "hosts", "nsswitch.conf", "services", "protocols", "mime.types"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
-    *("fonts", "terminfo"),
+    *("fonts", "terminfo", "crypto-policies"),
 ]
+# Settings without which a system's toolchain can't start. Maven's settings.xml may hold passwords.
+_TOOLCHAINS = ["java", "java-*", "m2.conf", "maven/m2.conf", "maven/logging", "php/*/cli"]
+_TOOLCHAINS += ["php/*/mods-available"]
 _MACOS_SYSTEM = ["/usr", "/bin", "/sbin", "/System", "/Library/Developer", "/opt/homebrew"]
 _MACOS_SYSTEM += ["/private/etc", "/private/var/db/timezone", "/private/var/select", "/dev"]
 
@@ -39,7 +44,7 @@ def bubblewrap(program: str, scratch: Path, visible: Visibility) -> list[str]:
     argv += ["--bind", str(scratch / "tmp"), "/tmp", "--bind", str(scratch / "shm"), "/dev/shm"]
     if visible.network:
         argv += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
-    for name in _ETC:
+    for name in [*_ETC, *_toolchain_settings()]:
         argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
 
     system = [path for path in map(Path, _SYSTEM) if path.exists()]
@@ -67,6 +72,11 @@ def bubblewrap(program: str, scratch: Path, visible: Visibility) -> list[str]:
     for name in WRITABLE:
         argv += ["--bind", str(scratch / name), str(INSIDE / name)]
     return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(INSIDE / "tree")]
+
+
+@cache
+def _toolchain_settings() -> list[str]:
+    return sorted(name for pattern in _TOOLCHAINS for name in glob(pattern, root_dir="/etc"))
 
 
 def _aliases(path: Path, mounts: list[Path]) -> list[Path]:

@@ -1,5 +1,6 @@
 """How to get a sandbox on this system."""
 
+import os
 import shutil
 import sys
 from contextlib import suppress
@@ -27,18 +28,28 @@ def for_missing() -> str:
     if sys.platform == "darwin":
         return _MACOS
     install = next((how for name, how in _INSTALLERS.items() if shutil.which(name)), "apt install")
-    return f"Run `sudo {install} bubblewrap`"
+    sudo = "sudo " if os.geteuid() else ""  # a container's root seldom has it
+    return ". ".join([f"Run `{sudo}{install} bubblewrap`", *_for_namespaces()])
 
 
 def for_refused() -> str:
     """For a sandbox that is installed, and can't start."""
     if sys.platform == "darwin":
         return _MACOS
+    return ". ".join(_for_namespaces()) or (
+        "It needs user namespaces, which AppArmor, SELinux or a container such as Docker's may "
+        "withhold: see docs/configuration.md"
+    )
+
+
+def _for_namespaces() -> list[str]:
+    """Each thing here that withholds user namespaces, with its remedy."""
     remedies = []
     if any(map(Path.exists, _CONTAINER_MARKS)):
         remedies.append(
-            "In Docker, start the container with `--security-opt seccomp=unconfined "
-            "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+            "A container withholds user namespaces by default: in Docker, start it with "
+            "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+            "--security-opt systempaths=unconfined`"
         )
     for name, (withheld, allowed) in _NAMESPACE_SETTINGS.items():
         with suppress(OSError):
@@ -47,7 +58,4 @@ def for_refused() -> str:
                 remedies.append(
                     f"{who} withholds user namespaces: run `sudo sysctl -w {name}={allowed}`"
                 )
-    return ". ".join(remedies) or (
-        "It needs user namespaces, which AppArmor, SELinux or a container such as Docker's may "
-        "withhold: see docs/configuration.md"
-    )
+    return remedies

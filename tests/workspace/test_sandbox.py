@@ -10,11 +10,11 @@ import pytest
 
 from skillbench import SkillbenchError
 from skillbench.config import Access, SandboxSettings
-from skillbench.workspace import confinement
+from skillbench.workspace import confinement, remedies
 from skillbench.workspace.python.interpreters import describe
 from skillbench.workspace.sandbox import LaunchError, Sandbox
 
-from helpers import needs
+from helpers import needs, write
 
 
 def shell(sandbox, script, private=(), **access):
@@ -130,6 +130,37 @@ def test_without_the_program_it_warns_or_refuses(tmp_path, monkeypatch, caplog):
     assert "No sandbox" in caplog.text
     with pytest.raises(SkillbenchError, match="not installed"):
         Sandbox(SandboxSettings(require=True), tmp_path)
+
+
+@pytest.mark.quick
+@pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's")
+@pytest.mark.parametrize("is_installed", [True, False])
+@pytest.mark.parametrize(
+    ("sign", "said"),
+    [
+        ("kernel/apparmor_restrict_unprivileged_userns", "AppArmor withholds .*userns=0`"),
+        (".dockerenv", "A container withholds .*seccomp=unconfined"),
+    ],
+)
+def test_one_message_has_every_cause_and_remedy(tmp_path, monkeypatch, is_installed, sign, said):
+    write(tmp_path, {sign: "1\n"})
+    monkeypatch.setattr(remedies, "_SETTINGS", tmp_path)
+    monkeypatch.setattr(remedies, "_CONTAINER_MARKS", [tmp_path / ".dockerenv"])
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if is_installed:
+        write(tmp_path, {"bwrap": "#!/bin/sh\necho bwrap: Permission denied; exit 1"})
+        (tmp_path / "bwrap").chmod(0o755)
+    first = "Permission denied" if is_installed else "install bubblewrap"
+    with pytest.raises(SkillbenchError, match=f"{first}.*{said}"):
+        Sandbox(SandboxSettings(require=True), tmp_path)
+
+
+@needs("mvn")
+def test_the_systems_maven_starts_without_its_passwords(sandbox):
+    if not Path("/usr/bin/mvn").exists():
+        pytest.skip("Maven is not the system's")
+    finished = shell(sandbox, "mvn --version && ! test -e /etc/maven/settings.xml")
+    assert finished.exit_code == 0, finished.output
 
 
 @pytest.mark.quick
