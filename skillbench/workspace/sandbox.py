@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -110,6 +110,7 @@ class Sandbox:
         timeout: float | None = None,
         until: Event | None = None,
         is_served: bool = False,
+        excused: Callable[[], float] = float,
     ) -> process.Finished:
         """Run `argv` in `scratch`'s tree, with the limits and the openings that `access` gives.
 
@@ -155,6 +156,7 @@ class Sandbox:
                 inherit=inherit,
                 until=until,
                 is_served=is_served,
+                excused=excused,
             )
         if finished.limit == "time":
             with self._lock:

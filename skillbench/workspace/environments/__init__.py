@@ -8,6 +8,6 @@ To add a language:
 1. Name it, its suffixes and its manifests in `miners/languages.py`.
 2. Subclass `base.Environment` in a module here. `go.py` is the shortest example. Python's needs
    so much that it has a package of its own, `workspace/python`.
-3. List the class in `ENVIRONMENTS` in `workspace/testbed.py`.
+3. List the class in `ENVIRONMENTS` in `workspace/languages.py`.
 4. Give it a runner, as `workspace/runners` explains, unless its tests write JUnit XML.
 """

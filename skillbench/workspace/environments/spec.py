@@ -25,6 +25,8 @@ class EnvironmentSpec(Record):
     requirements: list[str] = []
     project_version: str | None = None  # stored, since a task's tree has no git tags
     build: bool = False  # the tests need files that only the project's build makes
+    git: bool = False  # the tests need the tree to be a git repository
+    django: str | None = None  # the settings module, if the project doesn't name it to pytest
 
     @field_validator("project_version")
     @classmethod

@@ -62,6 +62,7 @@ class Invocation:
     packages: Sequence[str]  # names that the tests must import from `tree`
     scratch: Scratch
     folder: str  # the project's, in the repository
+    language: Language = "other"
 
     @property
     def report_path(self) -> Path:
