@@ -8,6 +8,7 @@ import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -81,12 +82,15 @@ class Testbed:
 
     def run_other_steps(self, tree: Tree) -> Report:
         steps, settings = self.other_steps(tree), self.host.settings
-        if not steps:
+        if not (steps or isinstance(self.spec.build, str)):
             return Report(finished=True)
-        with self.prepared(self.host.with_files(tree)) as scratch:
+        tree = self.host.with_files(tree)
+        with self.prepared(tree) as scratch:
             if settings.setup:
                 self.run(settings.setup, scratch, settings)
-            finished = self.run(self._in_project(steps), scratch, settings)
+            finished = self.build(tree, scratch)
+            if not (finished and finished.exit_code):
+                finished = self.run(self._in_project(steps), scratch, settings)
         report = Report(finished=True, output=finished.output)
         report.limit, report.exit_code = finished.limit, finished.exit_code
         self._scrub(report, scratch)
@@ -110,6 +114,11 @@ class Testbed:
             write_tree(self.built(tree), scratch.host / "tree")
             self.environment.populate(scratch)
             yield scratch
+
+    def build(self, tree: Tree, scratch: Scratch) -> Finished | None:
+        """Tests run even if this fails, since a compiler that complains may still do its work."""
+        run = partial(self.run, scratch=scratch, access=self.host.settings)
+        return self.environment.build(scratch, tree, run)
 
     def built(self, tree: Tree) -> Tree:
         """`tree`, with the files that its build would add."""
@@ -172,6 +181,7 @@ class Testbed:
             if setup and setup.exit_code:
                 finished, report = setup, Report(loaded=True, setup_failed=True)
             else:
+                self.build(tree, scratch)
                 finished, report = self._run_tests(tree, selection, scratch, timeout)
                 report.seconds = setup.seconds if setup else 0
         report.normalize(self.spec.folder, selection.wants)

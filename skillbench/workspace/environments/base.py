@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from miners.tree import Blob, Tree
+from skillbench.workspace.process import Finished
 from skillbench.workspace.sandbox import Scratch
 
 BUILD = "home/build"  # where a build's results go, in a scratch folder
@@ -51,6 +52,12 @@ class Environment:
         """Add what commands need to a scratch folder whose tree has just been written."""
         if self.build_output:
             copy_build(self.build_output, scratch.host / BUILD)
+
+    def build(
+        self, scratch: Scratch, tree: Tree, run: Callable[[str], Finished]
+    ) -> Finished | None:
+        """Build `tree` in `scratch`, if its tests need that. `run` runs shell code at its root."""
+        return None
 
     @contextmanager
     def caching(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
