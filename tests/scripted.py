@@ -105,6 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
         state.heard.append(body)
         state.headers = self.headers
         reply = state.replies.pop(0) if state.replies[1:] else state.replies[0]
+        reply = reply(body) if callable(reply) else reply
         if reply is HANG:
             return self.rfile.read(1)
         if isinstance(reply, tuple):
@@ -130,7 +131,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def scripted(name="coder"):
-    """`replies` come from `says`, or are a status and a body, or `HANG`. The last is repeated."""
+    """`replies` come from `says`, or are a status and a body, or `HANG`. The last is repeated.
+
+    Any may be a function of the request that gives one of those.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as http:
         url = f"http://127.0.0.1:{http.server_port}/v1"
         http.state = SimpleNamespace(
