@@ -7,6 +7,7 @@ from pathlib import Path
 
 from miners.tree import Blob, Changes, Tree, overlay
 from skillbench.text import printable
+from skillbench.workspace.checkout import checked_in, checked_out
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.testbed import Testbed
 from skillbench.workspace.trees import read_changes, start_repository
@@ -36,7 +37,7 @@ class ArmFiles:
         The arm's own files are not the agent's work, and would tell a judge which arm this is.
         """
         own = tuple({"/".join(path.split("/")[:3]) + "/" for path in self._skills})
-        found = read_changes(self.tree, folder)
+        found = checked_in(read_changes(checked_out(self.tree), folder), self.tree)
         changes = {path: blob for path, blob in found.items() if not f"{path}/".startswith(own)}
         skill_edits = sorted(map(printable, found.keys() - changes.keys()))
         for path in changes.keys() & self._appended.keys():

@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from miners.layout import Role
-from miners.tree import SYMLINK, Blob, Tree, overlay
+from miners.tree import SYMLINK, Blob, Tree, overlay, subtree
 from skillbench.config import TestSettings
 from skillbench.lazy import lazy
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
-from skillbench.workspace.python import installed
+from skillbench.workspace.checkout import checked_out
+from skillbench.workspace.python import django, installed
 from skillbench.workspace.python.installed import compiled_catalogs
+from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.project import PythonProject
-from skillbench.workspace.python.requirements import LocalPackages
 from skillbench.workspace.runners.base import files_of
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,8 @@ def why_no_container(task: MinedTask) -> str | None:
         return "containers are written only for pytest"
     if not spec.requirements or not re.fullmatch(r"\d+\.\d+", spec.python or ""):
         return "mined in an environment of your own, which lists no dependencies"
+    if any("/" in pin and "://" not in pin for pin in spec.requirements):
+        return "a dependency is a file in the repository"
     if spec.build or any(path.endswith(".po") for path in task.origin.source):
         return "the tests need the project's own build"
     return None
@@ -86,11 +89,15 @@ class Container:
             python_path=_quoted(":".join(python_path)),
             version=_quoted(spec.project_version or "0"),
         )
+        if spec.django:
+            support |= django.plugin()
+            variables = django.variables(spec.django, subtree(self.trees.after, spec.folder))
+            dockerfile += "".join(f"ENV {name}={_quoted(x)}\n" for name, x in variables.items())
         return {
             "Dockerfile": Blob.of(dockerfile.encode()),
             "requirements.txt": Blob.of("".join(f"{pin}\n" for pin in spec.requirements).encode()),
             "support.tar": Blob.of(as_tar(support)),
-            "tree.tar": Blob.of(as_tar(self._built(self.start))),
+            "tree.tar": Blob.of(as_tar(checked_out(self._built(self.start)))),
         }
 
     def verifier(self, every_test_file: bool) -> Tree:
@@ -101,7 +108,7 @@ class Container:
         """
         task, role = self.task, self.trees.layout.role
         tests = [*task.tests.fail_to_pass, *task.tests.pass_to_pass]
-        start, graded = self._built(self.start), self._built(self.trees.before)
+        start, graded = (checked_out(self._built(x)) for x in (self.start, self.trees.before))
         test_files = set(files_of(tests))
 
         def is_restored(path: str) -> bool:

@@ -17,11 +17,19 @@ from contextlib import suppress
 from typing import Any
 
 _REPORT = "SKILLBENCH_REPORT"
-_OPTIONS = ["-p", "_skillbench_verifier", "-p", "no:randomly", "--rootdir=.", "--maxfail=0"]
+_OPTIONS = ["-p", "_skillbench_verifier", "--rootdir=.", "--maxfail=0"]
 _OPTIONS += ["--continue-on-collection-errors", "--tb=short", "--color=no", "-q"]
 
 _report = os.open(os.environ.get(_REPORT, os.devnull), os.O_WRONLY | os.O_APPEND)
 _write, _dumps = os.write, json.dumps  # tests may mock the originals
+
+
+def pytest_cmdline_main(config: Any) -> None:
+    """Keep pytest-randomly from changing the order, or from picking a seed."""
+    if hasattr(config.option, "randomly_seed"):
+        config.option.randomly_reorganize = False
+        if config.option.randomly_seed in ("default", "last"):
+            config.option.randomly_seed, config.option.randomly_reset_seed = 0, False
 
 
 def pytest_runtest_logreport(report: Any) -> None:

@@ -11,8 +11,8 @@ from skillbench.tasks.written import WrittenTask
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
 from skillbench.workspace.python import interpreters
+from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.planning import plan
-from skillbench.workspace.python.requirements import LocalPackages
 from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import Testbed
 
@@ -56,7 +56,8 @@ def _planned(
         (folder / "spec.json").write_text(spec.model_dump_json())
 
     stated = [needs.model_dump(mode="json"), settings.python, settings.requirements]
-    found = [draft.model_dump(exclude={"as_of"}), vars(local.declared), local.locked]
+    sources = repr(local.sources)
+    found = [draft.model_dump(exclude={"as_of"}), local.runtime, local.tests, local.locked, sources]
     project = [local.main.version, local.main.requires_python, local.main.newest_python]
     folder = host.environments.folder(["plan", stated, found, project], fill)
     return EnvironmentSpec.model_validate_json((folder / "spec.json").read_bytes())

@@ -5,7 +5,7 @@ import posixpath
 import re
 import shlex
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ from threading import Event
 from miners.tree import Tree, overlay, subtree
 from skillbench.config import Access
 from skillbench.workspace import services
+from skillbench.workspace.checkout import checked_out
 from skillbench.workspace.environments.base import BUILD, BuildStep, Environment
 from skillbench.workspace.environments.cache import TIMEOUT, SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
@@ -25,7 +26,7 @@ from skillbench.workspace.report import Report, repeatable
 from skillbench.workspace.runners.base import Invocation, Selection
 from skillbench.workspace.runners.registry import RUNNERS
 from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
-from skillbench.workspace.trees import write_tree
+from skillbench.workspace.trees import start_repository, write_tree
 
 RESTARTS = 3  # how often to go on with the remaining tests after one hangs or crashes the runner
 
@@ -85,7 +86,7 @@ class Testbed:
         if not (steps or isinstance(self.spec.build, str)):
             return Report(finished=True)
         tree = self.host.with_files(tree)
-        with self.prepared(tree) as scratch:
+        with self._for_tests(tree) as scratch:
             if settings.setup:
                 self.run(settings.setup, scratch, settings)
             finished = self.build(tree, scratch)
@@ -111,7 +112,7 @@ class Testbed:
         layout, which would hide the flakiness of a test that depends on it.
         """
         with self.host.sandbox.scratch() as scratch:
-            write_tree(self.built(tree), scratch.host / "tree")
+            write_tree(checked_out(self.built(tree)), scratch.host / "tree")
             self.environment.populate(scratch)
             yield scratch
 
@@ -137,6 +138,7 @@ class Testbed:
         hidden: Sequence[Path] = (),
         until: Event | None = None,
         is_served: bool = False,
+        excused: Callable[[], float] = float,
     ) -> Finished:
         """Run shell code at the tree's root. Raises `ServiceError` if a server is or goes down."""
         environment, host = self.environment, self.host
@@ -155,9 +157,17 @@ class Testbed:
             timeout=timeout,
             until=until,
             is_served=is_served,
+            excused=excused,
         )
         services.require_alive(access, host.root)
         return finished
+
+    @contextmanager
+    def _for_tests(self, tree: Tree) -> Iterator[Scratch]:
+        with self.prepared(tree) as scratch:
+            if self.spec.git:  # which would slow every run, and few tests need
+                start_repository(tree, scratch.host / "tree")
+            yield scratch
 
     def _in_project(self, script: str) -> str:
         return f"cd ./{shlex.quote(self.spec.folder)} || exit\n{script}\n"
@@ -176,7 +186,7 @@ class Testbed:
         settings = self.host.settings
         tree = self.host.with_files(tree)
         selection = selection.within(self.spec.folder, self.spec.language)
-        with services.after_reset(settings, self.host.root), self.prepared(tree) as scratch:
+        with services.after_reset(settings, self.host.root), self._for_tests(tree) as scratch:
             setup = settings.setup and self.run(settings.setup, scratch, settings, timeout=timeout)
             if setup and setup.exit_code:
                 finished, report = setup, Report(loaded=True, setup_failed=True)

@@ -16,6 +16,7 @@ from skillbench.workspace.host import Host
 from skillbench.workspace.python import bytecode
 from skillbench.workspace.python.environment import build, uv_for
 from skillbench.workspace.python.interpreters import describe
+from skillbench.workspace.python.sources import Sources
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
@@ -38,8 +39,8 @@ def run(sandbox, repo, request):
     host = Host(TestSettings(), sandbox, repo.path, repo.path)
     base = describe(Path(sys.executable).resolve())
     wanted = [getattr(request, "param", "pytest")]  # the newest, since its insides change
-    pins = uv_for(base, [], host).resolve(wanted, as_of=None, locked=[], omit=[])
-    built = build(base, pins, None, [], host)
+    pins = uv_for(base, Sources(), host).resolve(wanted, as_of=None, locked=[], omit=[])
+    built = build(base, pins, None, Sources(), host)
     testbed = Testbed.open(EnvironmentSpec(python=str(built.python)), {}, host)
     padding = b"\n#" + b"-" * bytecode.MIN_WORK + b"\n"
 

@@ -33,6 +33,7 @@ from skillbench.storage import Stored
 from skillbench.tasks.suite import Task
 from skillbench.tasks.written import WrittenTask
 from skillbench.text import printable
+from skillbench.workspace.checkout import checked_out
 from skillbench.workspace.trees import start_repository, write_tree
 
 SPEC_FILE = "trial.json"
@@ -94,7 +95,7 @@ class TrialFolder:
             (folder / name).mkdir(parents=True)
         skill_files, instructions = briefing.skill_files, briefing.instructions
         tree = ArmFiles.of(opened.start, opened.testbed, skill_files, instructions).tree
-        write_tree(tree, folder / TREE)
+        write_tree(checked_out(tree), folder / TREE)
         start_repository(tree, folder / TREE)
 
         env = populate_with_copy(opened.testbed.environment, folder)

@@ -68,6 +68,10 @@ if not os.path.realpath(pytest.__file__).startswith(_tree):  # or pytest is the 
 def pytest_cmdline_main(config: Any) -> Any:
     if hasattr(config.option, "numprocesses"):  # xdist's order differs from run to run
         config.option.numprocesses, config.option.dist = 0, "no"
+    if hasattr(config.option, "randomly_seed"):  # it stays loaded, since settings may name it
+        config.option.randomly_reorganize = False
+        if config.option.randomly_seed in ("default", "last"):
+            config.option.randomly_seed, config.option.randomly_reset_seed = 0, False
     yield
 
 

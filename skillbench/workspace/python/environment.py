@@ -7,17 +7,18 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-from miners.tree import Tree
+from miners.tree import Tree, subtree
 from skillbench.workspace.environments.base import Environment, files_under
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
-from skillbench.workspace.python import installed, interpreters, uv
+from skillbench.workspace.python import django, installed, interpreters, uv
 from skillbench.workspace.python.bytecode import BytecodeCompiler
 from skillbench.workspace.python.interpreters import Interpreter
-from skillbench.workspace.python.requirements import LocalPackages
+from skillbench.workspace.python.packages import LocalPackages
+from skillbench.workspace.python.sources import Sources
 from skillbench.workspace.sandbox import Scratch
-from skillbench.workspace.trees import write_tree
+from skillbench.workspace.trees import contents, write_tree
 
 
 class PythonEnvironment(Environment):
@@ -31,6 +32,9 @@ class PythonEnvironment(Environment):
         opened = interpreters.copies_under(host.opened_to_agents, self.packages)
         self.hidden = [*interpreter.copies_of(self.packages), *opened]
         self.programs = [interpreter.python.parent]
+        self._django = (
+            django.variables(spec.django, subtree(tree, spec.folder)) if spec.django else {}
+        )
         self._is_pytest = spec.runner == "pytest"
         private = [host.repository, *self.hidden]
         self._compiler = BytecodeCompiler(
@@ -52,6 +56,8 @@ class PythonEnvironment(Environment):
         for project in self._projects:
             write_tree(installed.metadata(project, project.version or self._version), support)
             write_tree(installed.scripts(project, self._interpreter.python), support)
+        if self._django:
+            write_tree(django.plugin(), support)
 
     @contextmanager
     def caching(self, scratch: Scratch, tree: Tree, test_files: Sequence[str]) -> Iterator[None]:
@@ -70,6 +76,7 @@ class PythonEnvironment(Environment):
             "PYTHONNOUSERSITE": "1",
             "SETUPTOOLS_SCM_PRETEND_VERSION": self._version,
             "SKILLBENCH_PYTHON": str(self._interpreter.python),
+            **self._django,
         }
 
     def shadows(self, path: str) -> bool:
@@ -91,19 +98,24 @@ def _interpreter_for(spec: EnvironmentSpec, local: LocalPackages, host: Host) ->
             "Name that environment with --python, or run `skillbench mine --force`."
         )
     base = base or interpreters.find(request)
-    return build(base, spec.requirements, spec.as_of, local.indexes, host)
+    return build(base, spec.requirements, spec.as_of, local.sources, host)
 
 
 def build(
-    base: Interpreter, pins: list[str], as_of: date | None, indexes: Sequence[str], host: Host
+    base: Interpreter, pins: list[str], as_of: date | None, sources: Sources, host: Host
 ) -> Interpreter:
     """A virtual environment on `base` with exactly `pins`, from the cache if it is there."""
+    used = sources.for_pins()
+    # One version may be different code in another index. Most projects name none.
+    origin = filter(
+        None, [used.settings and repr(used.settings), used.options, contents(used.files)]
+    )
     folder = host.environments.folder(
-        ["python", str(base.python.resolve()), pins],
-        lambda folder: uv_for(base, indexes, host).create_environment(folder, pins, as_of),
+        ["python", str(base.python.resolve()), pins, *origin],
+        lambda folder: uv_for(base, sources, host).create_environment(folder, pins, as_of),
     )
     return base.with_environment(folder)
 
 
-def uv_for(base: Interpreter, indexes: Sequence[str], host: Host) -> uv.Uv:
-    return uv.Uv(host.installer, base.python, base.folders([Path.home(), host.repository]), indexes)
+def uv_for(base: Interpreter, sources: Sources, host: Host) -> uv.Uv:
+    return uv.Uv(host.installer, base.python, base.folders([Path.home(), host.repository]), sources)

@@ -1,26 +1,35 @@
 """Choose the Python and the packages for a commit, and add what its tests turn out to lack."""
 
+import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 
 from miners.layout import Layout, Role
-from miners.tree import Tree
+from miners.manifests import BrokenFile, require_sound
+from miners.tree import Blob, Tree, parents
 from skillbench.storage import portable
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
-from skillbench.workspace.python import interpreters
+from skillbench.workspace.python import django, interpreters
 from skillbench.workspace.python.environment import build, uv_for
-from skillbench.workspace.python.requirements import LocalPackages, name_of
+from skillbench.workspace.python.locks import LOCK_FILES
+from skillbench.workspace.python.packages import LocalPackages
+from skillbench.workspace.python.requirements import name_of
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
 MAX_ADDITIONS = 8  # an import error shows only the first thing missing
 
+_Run = tuple[Testbed, Report]
+
+_GIT = re.compile(r"\bgit\b|Git[A-Z]")
 _NO_MODULE = re.compile(
     r"(?:No module named|could not import|Error importing plugin) ['\"]([\w.]+)"
 )
@@ -46,6 +55,7 @@ _PLUGINS = {
     "pytest-mock": r"mocker",
     "pytest-benchmark": r"--benchmark|benchmark\b",
     "pytest-django": r"DJANGO_SETTINGS_MODULE|--ds\b|django_db",
+    "pytest-randomly": r"--randomly",
     "pytest-subtests": r"subtests",
 }
 _UNKNOWN = re.compile(
@@ -59,16 +69,77 @@ def best_testbed(
 ) -> tuple[Testbed, Report]:
     """The testbed in which the most of `selection` passes, and the report of that run.
 
-    For Python, packages or a build step are added for as long as the tests' errors ask for them.
+    What the tests' errors ask for is added: a git repository, and for Python, packages or a build.
     """
 
-    def attempt(spec: EnvironmentSpec) -> tuple[Testbed, Report]:
+    def attempt(spec: EnvironmentSpec) -> _Run:
         testbed = Testbed.open(spec, tree, host)
-        return testbed, testbed.test(tree, selection)
+        run = testbed, testbed.test(tree, selection)
+        if _may_lack_git(run):
+            testbed = replace(testbed, spec=spec.model_copy(update={"git": True}))
+            again = testbed, testbed.test(tree, selection)
+            if _progress(again) > _progress(run) or not _may_lack_git(again):
+                return again
+        return run
 
     if draft.language != "python":
         return attempt(draft)
+    if not interpreters.path_of(host.settings.python, host.root):
+        _require_sound_manifests(tree, draft.folder)
     local = LocalPackages.read(tree, draft.folder)
+
+    def with_settings(module: str | None) -> _Run:
+        spec = draft.model_copy(update={"django": module})
+        return _with_missing_parts(spec, local, tree, tag, host, attempt)
+
+    chosen = host.settings.env.get("DJANGO_SETTINGS_MODULE")
+    modules = [chosen] if chosen else django.settings_modules(tree, draft.folder, local)
+    runs = []
+    for module in modules if draft.runner == "pytest" else []:
+        runs.append(with_settings(module))
+        if _is_clean(runs[-1]):
+            return runs[-1]
+    # Tests may need no Django. But if they fail without it too, its own error is the real cause.
+    plain = with_settings(None)
+    return plain if _is_clean(plain) or not runs else max(runs, key=_progress)
+
+
+def _require_sound_manifests(tree: Tree, folder: str) -> None:
+    """A broken one would be read as empty, and the wrong packages installed."""
+    for above in dict.fromkeys([folder, *parents(folder), ""]):
+        for name in ("pyproject.toml", "uv.toml", "Pipfile", *LOCK_FILES):
+            if (path := posixpath.join(above, name)) in tree:
+                _require_sound(path, tree[path])
+
+
+@lru_cache(maxsize=64)  # a lock is slow to parse, and many commits share it
+def _require_sound(path: str, blob: Blob) -> None:
+    try:
+        require_sound({path: blob}, [path])
+    except BrokenFile as error:
+        raise SetupError(str(error)) from error
+
+
+def _is_clean(run: _Run) -> bool:
+    return bool(run[1].passed) and run[1].finished and not (run[1].failed or run[1].uncollected)
+
+
+def _may_lack_git(run: _Run) -> bool:
+    return not _is_clean(run) and bool(_GIT.search(run[1].all_complaints() + run[1].output))
+
+
+def _progress(run: _Run) -> tuple[int, bool, int]:
+    return len(run[1].passed), run[1].session, len(run[1].seen)
+
+
+def _with_missing_parts(
+    draft: EnvironmentSpec,
+    local: LocalPackages,
+    tree: Tree,
+    tag: str | None,
+    host: Host,
+    attempt: Callable[[EnvironmentSpec], _Run],
+) -> _Run:
     testbed, report = best = attempt(plan(draft, local, tag, host))
     more: list[str] = []
     can_build = not host.settings.setup  # a set-up command does its own building
@@ -82,7 +153,7 @@ def best_testbed(
             break
         with suppress(SetupError):  # then the tests' own complaint is the more useful one
             spec = plan(draft, local, tag, host, more)
-            if spec != testbed.spec:
+            if spec != testbed.spec.model_copy(update={"git": False}):
                 testbed, report = attempt(spec)
         if len(report.passed) > len(best[1].passed) or not best[1].passed:
             best = testbed, report
@@ -118,22 +189,22 @@ def plan(
         base = interpreters.find(chosen) if chosen else interpreters.best_for(project, day)
 
     own = [name_of(project.name) for project in local.projects if project.name]
-    core = [*local.declared.runtime, *settings.requirements, *more, "pytest"]
+    core = [*local.runtime, *settings.requirements, *more, "pytest"]
     if draft.build or settings.setup:
         core += project.build_requirements
     core = [requirement for requirement in core if name_of(requirement) not in own]
-    full = [*core, *local.declared.tests]
+    full = [*core, *local.tests]
     day = max(day, base.supported_from)
     # The most faithful to the commit comes first. What `core` leaves out can be added later.
     choices: list[tuple[list[str], list[str], date | None]]
     choices = [(full, [], day), (core, [], day), (full, [], None), (core, [], None)]
     if local.locked:
         choices.insert(0, (full, local.locked, day))
-    uv, errors = uv_for(base, local.indexes, host), []
+    uv, errors = uv_for(base, local.sources, host), []
     for wanted, locked, as_of in choices:
         try:
             pins = uv.resolve(wanted, as_of=as_of, locked=locked, omit=own)
-            build(base, pins, as_of, local.indexes, host)
+            build(base, pins, as_of, local.sources, host)
         except SetupError as error:
             errors.append(error)
         else:
@@ -159,7 +230,7 @@ def _missing_parts(report: Report, local: LocalPackages) -> tuple[list[str], boo
     own = {name.partition(".")[0] for project in local.projects for name in project.packages}
     missing = {name.partition(".")[0] for name in missing_modules(text)}
     incomplete = {name.partition(".")[0] for name in _NO_NAME.findall(text)}
-    declared = {name_of(item): item for item in [*local.locked, *local.declared.anywhere]}
+    declared = {name_of(item): item for item in [*local.locked, *local.anywhere]}
     declared = {"setuptools": "setuptools<81", "mock": "mock"} | declared  # 81 has no pkg_resources
     wanted = {
         requirement

@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from miners.manifests import ini_at, lines, table, tables, toml_at
 from miners.tree import Tree, is_safe, parents, subtree
 from skillbench.outline import parse
 from skillbench.workspace.environments.spec import as_version
+from skillbench.workspace.python.poetry import as_specifier
 
 _DEFAULT_BACK_END = "setuptools.build_meta:__legacy__"
 
@@ -108,18 +110,6 @@ def setup_arguments(tree: Tree) -> dict[str, Any]:
     return arguments
 
 
-def as_specifier(constraint: str) -> str:
-    """Poetry's `^1.2`, `~1.2` or `1.2` as a standard specifier."""
-    if constraint == "*" or "|" in constraint:
-        return ""
-    if match := re.fullmatch(r"([\^~]) ?((\d+(?:\.\d+)*)\S*)", constraint):
-        parts = match[3].split(".")
-        significant = next((i for i, part in enumerate(parts) if int(part)), len(parts) - 1)
-        fixed = parts[: significant + 1] if match[1] == "^" else parts[:2]
-        return f">={match[2]},=={'.'.join(fixed)}.*"
-    return f"=={constraint}" if constraint[:1].isdigit() else constraint
-
-
 def _version_file(tool: dict[str, Any], setup: dict[str, Any]) -> str | None:
     scm = table(setup, "use_scm_version") | table(tool, "setuptools_scm")
     path = (
@@ -159,11 +149,38 @@ def _import_roots(tree: Tree, tool: dict[str, Any], setup: dict[str, Any]) -> li
         *(package.get("from") for package in tables(table(tool, "poetry").get("packages"))),
         [posixpath.dirname(package) for package in lines(wheel.get("packages"))],
         table(tool, "maturin").get("python-source"),
-        None if "src/__init__.py" in tree else "src",
+        None if _is_src_a_package(tree) else "src",
+        posixpath.dirname(manage_script(tree) or "") or None,
     ]
     folders = dict.fromkeys(posixpath.normpath(f) for setting in settings for f in lines(setting))
     code = [path for path in tree if path.endswith(".py")]
     return [*(f for f in folders if any(path.startswith(f + "/") for path in code)), "."]
+
+
+def _is_src_a_package(tree: Tree) -> bool:
+    """With no `__init__.py`, it is one if it is imported, and holds another module's namesake."""
+    if "src/__init__.py" in tree:
+        return True
+
+    def imports(path: str, name: str) -> bool:
+        return bool(re.search(rf"(?m)^\s*(from|import) {name}\b", tree[path].text()))
+
+    modules = filter(None, (re.fullmatch(r"src/(\w+)(/__init__)?\.py", path) for path in tree))
+    has_namesake = any(
+        module[1] in sys.stdlib_module_names or (not module[2] and imports(module[0], module[1]))
+        for module in modules
+    )
+    return has_namesake and any(imports(path, "src") for path in tree if path.endswith(".py"))
+
+
+def manage_script(tree: Tree) -> str | None:
+    """Django's `manage.py`, in the project's folder or in one below it that is not a package."""
+    found = (path for path in tree if re.fullmatch(r"([^/]+/)?manage\.py", path))
+    for path in sorted(found, key=lambda path: (path.count("/"), path)):
+        folder = posixpath.dirname(path)
+        if f"{folder}/__init__.py" not in tree and "django" in tree[path].text().lower():
+            return path
+    return None
 
 
 def _packages(tree: Tree, roots: list[str]) -> list[str]:

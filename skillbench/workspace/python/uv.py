@@ -7,28 +7,31 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urljoin
 
+import tomli_w
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from miners.manifests import tables, text_at, toml_at
-from miners.tree import Tree
+from miners.tree import Blob
 from skillbench.storage import cache_dir
 from skillbench.workspace.environments.cache import SetupError, run_tool
 from skillbench.workspace.environments.installer import Installer, paths_in, users_file
+from skillbench.workspace.python.requirements import name_of
+from skillbench.workspace.python.sources import BEST_MATCH, Sources
 from skillbench.workspace.temporary import temporary_folder
-from skillbench.workspace.trees import read_file
+from skillbench.workspace.trees import read_file, write_tree
 
 MAX_EXEMPTIONS = 20  # packages with no upload date; with more, the index has no dates at all
 SAMPLED_PAGES = 20  # of an index on disk; a whole mirror has too many to read
 
 _PLAIN = ("--no-progress", "--color=never")
+_INPUTS = ("pyproject.toml", "requirements.txt")
 _LOGINS = "uv/credentials/credentials.toml"
 
 
@@ -65,7 +68,7 @@ class Uv:
     installer: Installer
     python: Path
     python_folders: Sequence[Path]
-    indexes: Sequence[str]  # the project's
+    sources: Sources
 
     def resolve(
         self,
@@ -76,58 +79,82 @@ class Uv:
         omit: Sequence[str],
     ) -> list[str]:
         """Exact versions: the `locked` ones, and otherwise the newest on the day `as_of`."""
-        arguments = ["pip", "compile", "-", "--python", str(self.python), "--no-header"]
-        arguments += ["--no-annotate", "--constraints=locked.txt"]
+        arguments = ["pip", "compile", *_INPUTS, "--python", str(self.python), "--no-header"]
+        arguments += ["--no-annotate", "--constraints=constraints.txt"]
         arguments += [f"--no-emit-package={name}" for name in omit]
+        sources = replace(self.sources, constraints=[*self.sources.constraints, *locked])
         exempt: set[str] = set()
-        with temporary_folder() as folder:
-            (folder / "locked.txt").write_text("\n".join(locked))
-            while True:
-                try:
-                    output = self._run([*arguments, *_cutoff(as_of, exempt)], folder, requirements)
-                    return [line for line in output.splitlines() if line and line[0] != "#"]
-                except SetupError as error:
-                    blocking = _blocked_by_cutoff(error.output)
-                    if blocking <= exempt or len(exempt) > MAX_EXEMPTIONS:
-                        raise
-                    exempt |= blocking
+        while True:
+            try:
+                output = self._run([*arguments, *_cutoff(as_of, exempt)], requirements, sources)
+                return [line for line in output.splitlines() if line and line[0] != "#"]
+            except SetupError as error:
+                blocking = _blocked_by_cutoff(error.output)
+                if blocking <= exempt or len(exempt) > MAX_EXEMPTIONS:
+                    raise
+                exempt |= blocking
 
     def create_environment(self, folder: Path, pins: Sequence[str], as_of: date | None) -> None:
         _uv("venv", "--no-project", "--clear", "--python", str(self.python), str(folder))
-        link = os.readlink(folder / "bin/python")
+        link, sources = os.readlink(folder / "bin/python"), self.sources.for_pins()
         # Compiled now, since the sandbox mounts it read-only and every test run would pay again.
-        install = ["pip", "install", "--no-deps", "--compile-bytecode", "-p", str(folder), "-r-"]
+        install = ["pip", "install", "--no-deps", "--compile-bytecode", "-p", str(folder)]
+        install += [f"--requirements={name}" for name in _INPUTS]
         try:
-            self._run(install, folder, pins)
+            self._run(install, pins, sources, [folder])
         except SetupError as error:
             if as_of is None or "Failed to build" not in error.output:
                 raise
             # An old source package may build only with the back end of its day.
-            self._run([*install, *_cutoff(as_of, set())], folder, pins)
+            self._run([*install, *_cutoff(as_of, set())], pins, sources, [folder])
         # The folders that it links to are opened to the tests.
         if (folder / "bin/python").resolve() != Path(link).resolve():
             raise SetupError("A package replaced the test environment's Python.")
 
-    def _run(self, arguments: Sequence[str], folder: Path, requirements: Sequence[str]) -> str:
+    def _run(
+        self,
+        arguments: Sequence[str],
+        requirements: Sequence[str],
+        sources: Sources,
+        write: Sequence[Path] = (),
+    ) -> str:
         program, downloads = Path(find_uv_bin()), cache_dir() / "uv"
-        # The cache is never the user's own, since a build script can write to it.
-        env = {"UV_CACHE_DIR": str(downloads), "UV_LINK_MODE": "copy"}
-        env |= _index_variables(self.indexes)
-        home = _settings_files(env)
+        pip = _from_pip()
+        inputs = _input_files(requirements, _with_pips_indexes(sources, pip))
+        stated = " ".join(_input_files(requirements, sources).values())
+        stated = re.sub(r"(git\+file:\S+)@\S+", r"\1", stated)
+        pips = [pip.get(key, "") for key in ("index-url", "extra-index-url", "find-links")]
+        home = _settings_files([stated, *pips])
         own = [value for name, value in os.environ.items() if re.match("UV_.*(INDEX|LINKS)", name)]
-        named = list(paths_in(" ".join([*own, *_index_variables([]).values(), *home.values()])))
+        named = list(paths_in(" ".join([*own, *pips, *_variables(pip).values(), *home.values()])))
         users = [*named, *(store for path in named for store in _stores_of(path))]
-        places = re.sub(r"(git\+file:\S+)@\S+", r"\1", " ".join([*self.indexes, *requirements]))
-        projects = filter(_holds_packages, paths_in(places))
-        return self.installer.run(
-            [str(program), *_PLAIN, *arguments],
-            folder,
-            env=env,
-            home=home,
-            stdin="\n".join(requirements),
-            read=[program, *self.python_folders, *users, *projects],
-            write=[downloads],
-        )
+        projects = filter(_holds_packages, paths_in(stated))
+        with temporary_folder() as folder:
+            files = {name: Blob.of(text.encode()) for name, text in inputs.items()}
+            write_tree({**sources.files, **files}, folder)
+            return self.installer.run(
+                [str(program), *_PLAIN, *arguments],
+                folder,
+                # The cache is never the user's own, since a build script can write to it.
+                env={"UV_CACHE_DIR": str(downloads), "UV_LINK_MODE": "copy"} | _variables(pip),
+                home=home,
+                read=[program, *self.python_folders, *users, *projects],
+                write=[downloads, *write],
+            )
+
+
+def _input_files(requirements: Sequence[str], sources: Sources) -> dict[str, str]:
+    """A project that needs `requirements`. uv applies sources only to a pyproject.toml's own."""
+    sourced = [
+        item for item in requirements if name_of(item) in sources.settings.get("sources", ())
+    ]
+    project = {"name": "skillbench-tests", "version": "0", "dependencies": sourced}
+    rest = [item for item in requirements if item not in sourced]
+    return {
+        "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": sources.settings}}),
+        "requirements.txt": "\n".join([*sources.options, *rest]),
+        "constraints.txt": "\n".join(sources.constraints),
+    }
 
 
 def _stores_of(index: Path) -> Iterator[Path]:
@@ -146,12 +173,12 @@ def _holds_packages(path: Path) -> bool:
     return path.suffix in (".whl", ".gz", ".zip") or any(any(path.glob(sign)) for sign in signs)
 
 
-def _settings_files(env: Mapping[str, str]) -> dict[str, str]:
+def _settings_files(in_use: Sequence[str]) -> dict[str, str]:
     """uv's settings, and the logins for the indexes in use, as files for a home folder."""
     settings = users_file(os.environ.get("UV_CONFIG_FILE"), _config_home() / "uv/uv.toml")
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     variables = (value for name, value in os.environ.items() if name.startswith("UV_"))
-    indexes = " ".join([settings, users_file("/etc/uv/uv.toml"), *variables, *env.values()])
+    indexes = " ".join([settings, users_file("/etc/uv/uv.toml"), *variables, *in_use])
     hosts = set(re.findall(r"://(?:[^/\s]*@)?([\w.-]+)", indexes))
     netrc = users_file(os.environ.get("NETRC"), Path.home() / ".netrc")
     logins = re.findall(r"(?s)\b(machine\s+(\S+).*?)(?=\s(?:machine|default)\s|\Z)", netrc)
@@ -182,42 +209,34 @@ def _uv(*arguments: str) -> str:
     """uv outside the sandbox, for work that involves no package."""
     folder = cache_dir()
     folder.mkdir(parents=True, exist_ok=True)
-    env = {"UV_CACHE_DIR": str(folder / "uv-pythons")} | _index_variables([])
+    env = {"UV_CACHE_DIR": str(folder / "uv-pythons")} | _variables(_from_pip())
     return run_tool([find_uv_bin(), *_PLAIN, *arguments], folder, env)
 
 
-def project_indexes(tree: Tree) -> list[str]:
-    """The indexes that a project names, as `url`, or as `name=url` so that uv finds its login."""
-    uv = toml_at(tree, "uv.toml") or toml_at(tree, "pyproject.toml", "tool", "uv")
-    poetry = toml_at(tree, "pyproject.toml", "tool", "poetry")
-    found = []
-    for index in [*tables(uv.get("index")), *tables(poetry.get("source"))]:
-        name = re.sub(r"[^\w.-]", "-", str(index.get("name", "")))
-        found.append(f"{name}={index.get('url')}".removeprefix("="))
-    found.append(str(uv.get("index-url")))
-    requirements = text_at(tree, "requirements.txt")
-    found += re.findall(r"(?m)^(?:-i|--(?:extra-)?index-url)[ =]+(\S+)", requirements)
-    return [index for index in found if re.fullmatch(r"([\w.-]+=)?(https?|file)://\S+", index)]
+def _from_pip() -> dict[str, str]:
+    """pip's settings, unless uv has an index of its own."""
+    return {} if _uv_has_an_index() else _pip_settings()
 
 
-def _index_variables(indexes: Sequence[str]) -> dict[str, str]:
-    """The variables that give uv `indexes`, and pip's settings unless uv has an index of its own.
+def _with_pips_indexes(sources: Sources, pip: Mapping[str, str]) -> Sources:
+    """They go last. In a variable, they would be asked before a project's private index."""
+    indexes: list[dict[str, object]]
+    indexes = [{"url": url} for url in _reachable(pip.get("extra-index-url", ""))]
+    strategy = {"index-strategy": BEST_MATCH} if indexes and not sources.has_a_first_index else {}
+    if "index-url" in pip and not sources.has_a_default_index:
+        indexes.append({"url": pip["index-url"], "default": True})
+    indexes = [*sources.settings.get("index", []), *indexes]
+    return replace(sources, settings=strategy | sources.settings | {"index": indexes})
 
-    Addresses may hold passwords, so they are passed this way and never written down.
-    """
-    pip = {} if _uv_has_an_index() else _pip_settings()
-    extra = _reachable(pip.get("extra-index-url", ""))
+
+def _variables(pip: Mapping[str, str]) -> dict[str, str]:
     variables = {
-        "UV_DEFAULT_INDEX": pip.get("index-url", ""),
-        "UV_INDEX_STRATEGY": "unsafe-best-match" if extra else "",  # which is how pip picks
         "UV_FIND_LINKS": ",".join(_reachable(pip.get("find-links", ""))),
         "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
         "SSL_CERT_FILE": pip.get("cert", ""),
         "SSL_CLIENT_CERT": pip.get("client-cert", ""),
     }
-    variables = {name: value for name, value in variables.items() if name not in os.environ}
-    variables["UV_INDEX"] = " ".join([*os.environ.get("UV_INDEX", "").split(), *indexes, *extra])
-    return {name: value for name, value in variables.items() if value}
+    return {name: value for name, value in variables.items() if value and name not in os.environ}
 
 
 def _uv_has_an_index() -> bool:

@@ -8,7 +8,7 @@ from skillbench.workspace.runners.base import Invocation
 
 _MODULES = ["_skillbench_plugin.py", "_skillbench_main.py", "_skillbench_bytecode.py"]
 _WATCHING = ["_skillbench_watch.py", "_skillbench_state.py"]
-_OPTIONS = ["-p", "_skillbench_plugin", "-p", "no:randomly", "--rootdir=."]
+_OPTIONS = ["-p", "_skillbench_plugin", "--rootdir=."]
 _OPTIONS += ["--continue-on-collection-errors", "--tb=short", "--color=no", "-q"]
 
 
