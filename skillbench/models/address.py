@@ -9,12 +9,30 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
 
 KEY_VARIABLE = "SKILLBENCH_API_KEY"
 MAX_LENGTH = 2000
+
+
+class Service(NamedTuple):
+    """A host that many people use."""
+
+    variable: str  # where its own tools look for a key
+    key_prefix: str
+    path: str = "/v1"
+
+
+_OPENAI = "api.openai.com"
+SERVICES = {
+    _OPENAI: Service("OPENAI_API_KEY", "sk-proj-"),
+    "api.anthropic.com": Service("ANTHROPIC_API_KEY", "sk-ant-"),
+    "generativelanguage.googleapis.com": Service("GEMINI_API_KEY", "AIza", "/v1beta/openai"),
+    "openrouter.ai": Service("OPENROUTER_API_KEY", "sk-or-", "/api/v1"),
+}
 
 _ADDRESS = re.compile(r"(?:(?P<model>.+?)@)?(?P<url>https?://.*)", re.IGNORECASE | re.DOTALL)
 _GGUF = re.compile(r"\.gguf(\?download=true)?$")
@@ -38,7 +56,8 @@ class Address:
                 f"fragment. A key goes in {KEY_VARIABLE}."
             )
         parts = urlsplit(found["url"])
-        path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        usual = SERVICES[parts.hostname].path if parts.hostname in SERVICES else "/v1"
+        path = parts.path.rstrip("/").removesuffix("/chat/completions") or usual
         return cls(f"{parts.scheme}://{parts.netloc}{path}", found["model"])
 
     @property
@@ -58,7 +77,12 @@ class Address:
 
     @property
     def is_openai(self) -> bool:
-        return self.is_encrypted and self.host == "api.openai.com"
+        return self.is_encrypted and self.host == _OPENAI
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it seems to be a service, and not a server of the user's own."""
+        return self.is_encrypted and not self.is_loopback
 
     @property
     def own_variable(self) -> str:
@@ -68,8 +92,8 @@ class Address:
     def key_variable(self) -> str:
         """The variable to read. A host's own comes first, so that hosts needn't share a key."""
         names = [self.own_variable]
-        if self.is_openai:
-            names.append("OPENAI_API_KEY")
+        if self.is_encrypted and self.host in SERVICES:
+            names.append(SERVICES[self.host].variable)
         return next((name for name in names if name in os.environ), KEY_VARIABLE)
 
     def key(self) -> str:
@@ -80,6 +104,12 @@ class Address:
             raise SkillbenchError(
                 f"The key in {self.key_variable} would go to {self.host} unencrypted. Use https, "
                 f"or a tunnel to 127.0.0.1. To send no key, set {self.own_variable} to nothing."
+            )
+        is_for_any_host = self.key_variable == KEY_VARIABLE and not self.is_loopback
+        if key and is_for_any_host and (issuer := _issuer(key)) not in (None, self.host):
+            raise SkillbenchError(
+                f"The key in {KEY_VARIABLE} is one of {issuer}'s, and would go to {self.host}. "
+                f"Put the key for {self.host} in {self.own_variable}."
             )
         return key
 
@@ -96,6 +126,12 @@ def require_one_host_a_key(models: Iterable[str]) -> None:
                     f"{address.host}. Put each host's own in {first.own_variable} and "
                     f"{address.own_variable}, or set one to nothing if it needs no key."
                 )
+
+
+def _issuer(key: str) -> str | None:
+    """The host whose key this plainly is."""
+    hosts = (host for host, service in SERVICES.items() if key.startswith(service.key_prefix))
+    return next(hosts, None)
 
 
 def _is_plain(url: str) -> bool:

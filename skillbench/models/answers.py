@@ -3,15 +3,18 @@
 A server that does otherwise still says that all went well, and the model would get the blame.
 """
 
+import math
 import re
 from collections.abc import Iterable
 
 from skillbench.models.apis import Answer, Prompt
+from skillbench.models.thinking import split_thinking
 from skillbench.text import one_line
 
 MAX_MESSAGE = 500  # characters. Longer text is a reply, and no notice of a fault
 MIN_CONTEXT = 256  # tokens. A lower count is of the part of a prompt that wasn't cached
 CONTEXT_STEP, LEEWAY = 512, 8  # a context is a multiple of the first, give or take the second
+MIN_HIDDEN = 64  # tokens. If fewer are unaccounted for, the model wasn't thinking
 
 # No tokenizer in use makes fewer tokens of a text than it has of these.
 _PIECE = re.compile(r"[^\W\d_]{1,10}|\d{1,3}|[^\w\s]{1,8}")
@@ -66,7 +69,7 @@ def service_fault(lines: Iterable[str], prompt: str) -> str | None:
     return next(faults, None)
 
 
-def require_room(prompt: Prompt, answer: Answer, max_tokens: int) -> None:
+def require_room(prompt: Prompt, answer: Answer, max_tokens: int | None) -> None:
     """Raises if the server cut the prompt, or the reply before `max_tokens`."""
     read, written = answer.prompt_tokens or 0, answer.output_tokens or 0
     if read < MIN_CONTEXT:
@@ -76,17 +79,32 @@ def require_room(prompt: Prompt, answer: Answer, max_tokens: int) -> None:
         raise UnfairAnswer(
             f"the server cut a prompt of over {fewest:,} tokens to {read:,}. {_RAISE_CONTEXT}"
         )
-    if answer.stop != "length" or not 0 < written < max_tokens:
+    if answer.stop != "length" or not 0 < written < (max_tokens or math.inf):
         return
     if _is_a_context_size(read + written):
         raise UnfairAnswer(
             f"the server cut the reply off at {read + written:,} tokens in all. {_RAISE_CONTEXT}"
         )
-    if written < 0.9 * max_tokens:  # a server may leave a few tokens out of its count
+    if max_tokens and written < 0.9 * max_tokens:  # a server may leave a few tokens uncounted
         raise UnfairAnswer(
             f"the server cut the reply off at {written:,} of the {max_tokens:,} tokens allowed. "
             f"Lift any limit that it sets on replies. {_RAISE_CONTEXT}"
         )
+
+
+def thinking_tokens(answer: Answer, prompt: str = "") -> int:
+    """The server's count, or else an estimate. A server may show the thinking, or only bill it."""
+    if answer.thinking_tokens:
+        return answer.thinking_tokens
+    inline, reply = split_thinking(answer.text, prompt, not answer.thinking)
+    said = len(reply.encode(errors="replace")) + sum(
+        len(use.name + use.arguments) for use in list(answer.uses.values())
+    )
+    thought = len((answer.thinking + inline).strip().encode(errors="replace"))
+    written = answer.output_tokens or (said + thought) // 4
+    shown = math.ceil(written * thought / (said + thought)) if thought else 0
+    hidden = written - said // 2  # hardly any text takes a token for every two bytes
+    return max(shown, hidden if hidden >= MIN_HIDDEN and answer.thinking_tokens is None else 0)
 
 
 def _fewest_tokens(prompt: Prompt) -> int:

@@ -30,6 +30,9 @@ SYSTEM_ROLES = ("system", "developer")
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Each server has its own `finish_reason` for a reply that it, and not the model, ended.
 _INTERRUPTED = re.compile(r"(?i)error|abort|cancel|insufficient|filter|safety|sensitive|recitation")
+# What servers add to a model's message, and want back with it: its thinking, as text or signed.
+THINKING_KEYS = ("reasoning_content", "reasoning")
+ECHOED = (*THINKING_KEYS, "reasoning_details", "thinking_blocks", "extra_content")
 _CACHED = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
 
 
@@ -65,6 +68,7 @@ class ToolUse:
     id: str = ""
     name: str = ""
     arguments: str = ""  # as the model wrote them
+    echo: Json = field(default_factory=dict)  # its `ECHOED` keys, such as Gemini's signature
 
     def parsed(self) -> Json | None:
         """The arguments, or None if they are not a JSON object."""
@@ -85,9 +89,12 @@ class Answer:
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int = 0
+    thinking_tokens: int | None = None  # those of the output's, if the server says
     cost: float | None = None  # in US dollars
     stop: Literal["end", "length", None] = None
     model: str = ""  # who answered, if the server says
+    provider: str = ""  # to whom a router passed the request
+    echo: Json = field(default_factory=dict)  # the `ECHOED` keys of a whole message
 
     @property
     def usage(self) -> Usage:
@@ -111,6 +118,7 @@ class Exchange:
     """One request to a model, and what came of it."""
 
     prompt: Prompt
+    sent: Json = field(default_factory=dict)  # the request's settings
     answer: Answer = field(default_factory=Answer)
     ending: Ending | None = None  # None while the request is under way
     detail: str = ""  # why it was not answered
@@ -118,6 +126,7 @@ class Exchange:
     seconds: float = 0.0
     first_byte_seconds: float | None = None
     retry_seconds: float = 0.0  # the part of `seconds` spent on failed tries and on waiting
+    waited: float = 0.0  # the part of that spent on waiting
 
 
 class Api(ABC):
@@ -126,6 +135,7 @@ class Api(ABC):
     path: str
     content_keys: tuple[str, ...]  # a request's keys that say what to answer, not how to sample
     length_keys: tuple[str, ...]  # the keys that cap the reply; the first is the usual one
+    required_keys: tuple[str, ...] = ()  # the settings that a request can't do without
     history_key = "messages"
     system_key = ""  # if the system prompt is kept apart from the history
 
@@ -136,6 +146,15 @@ class Api(ABC):
     @abstractmethod
     def add(self, answer: Answer, data: Json) -> None:
         """Add a whole response, or one event of a stream, to `answer`."""
+
+    def encode(self, request: Json) -> Json:
+        """The body to send."""
+        return request
+
+    def limit_in(self, request: Json) -> int | None:
+        """The request's cap on the reply."""
+        limits = map(request.get, self.length_keys)
+        return min((n for n in limits if type(n) is int and n > 0), default=None)
 
     def prompt(self, body: Json) -> Prompt:
         tools = [tool for group in body.get("tools") or [] for tool in _tools(group)]
@@ -177,21 +196,32 @@ class ChatCompletionsApi(Api):
             return
         choice = data["choices"][0]
         message = choice.get("delta") or choice.get("message") or {}
-        answer.text += _text(message.get("content"))
-        answer.thinking += _text(message.get("reasoning_content") or message.get("reasoning"))
-        for index, call in enumerate(message.get("tool_calls") or []):
-            use = answer.uses.setdefault(call.get("index", index), ToolUse())
-            function = call.get("function") or {}
-            use.id = str(call.get("id") or use.id)
-            use.name = _text(function.get("name")) or use.name
-            given = function.get("arguments") or ""  # some servers send them parsed
-            use.arguments += given if isinstance(given, str) else json.dumps(given)
-
+        self.add_message(answer, message)
         reason = choice.get("finish_reason")
         if _INTERRUPTED.search(str(reason)):
             raise ServerFault(f"the answer ended with {reason}")
         if reason:
-            answer.stop = "length" if reason == "length" else "end"
+            answer.stop = "length" if reason in ("length", "model_length") else "end"
+
+    def add_message(self, answer: Answer, message: Json) -> None:
+        content = message.get("content") or message.get("refusal")
+        parts = content if isinstance(content, list) else [{"text": content}]
+        answer.text += "".join(_text(part.get("text")) for part in parts)
+        answer.thinking += "".join(_text(part.get("thinking")) for part in parts)
+        answer.thinking += _text(message.get("reasoning_content") or message.get("reasoning"))
+        answer.echo |= _echo(message)
+        for index, call in enumerate(message.get("tool_calls") or []):
+            key = call.get("index", index)
+            # Gemini streams each call whole, under one index or none.
+            if call.get("id") and key in answer.uses and answer.uses[key].id != call["id"]:
+                answer.uses[len(answer.uses), key] = answer.uses.pop(key)
+            use = answer.uses.setdefault(key, ToolUse())
+            function = call.get("function") or {}
+            use.echo |= _echo(call)
+            use.id = str(call.get("id") or use.id)
+            use.name = _text(function.get("name")) or use.name
+            given = function.get("arguments") or ""  # some servers send them parsed
+            use.arguments += given if isinstance(given, str) else json.dumps(given)
 
 
 class ResponsesApi(Api):
@@ -221,8 +251,9 @@ class ResponsesApi(Api):
             answer.text += data["delta"]
         response = data.get("response", data)
         status = response.get("status")
-        if status == "failed":
-            raise ServerFault(json.dumps(response.get("error")))
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        if status == "failed" or _INTERRUPTED.search(str(reason)):
+            raise ServerFault(f"the answer ended with {reason or status}")
         if status not in ("completed", "incomplete"):
             return
         answer.text = ""
@@ -246,7 +277,7 @@ class ResponsesApi(Api):
 class MessagesApi(Api):
     path = "/messages"
     content_keys = ("messages", "system", "stop_sequences")
-    length_keys = ("max_tokens",)
+    length_keys = required_keys = ("max_tokens",)
     system_key = "system"
 
     def parts(self, body: Json) -> Iterator[Part]:
@@ -308,6 +339,10 @@ def _is_system(message: Json) -> bool:
     return message.get("role") in SYSTEM_ROLES
 
 
+def _echo(message: Json) -> Json:
+    return {key: message[key] for key in ECHOED if message.get(key) is not None}
+
+
 def _text(content: Any) -> str:
     """Content is a string, or a list of blocks of which some hold text."""
     if isinstance(content, list):
@@ -334,6 +369,8 @@ def _add_facts(answer: Answer, response: Json, input_keys: list[str], output_key
     """Who answered, and what it cost. They go in the CSV, so nonsense is left out."""
     if isinstance(model := response.get("model"), str):
         answer.model = one_line(model) or answer.model
+    if isinstance(provider := response.get("provider"), str):
+        answer.provider = one_line(provider) or answer.provider
     if not isinstance(usage := response.get("usage"), dict):
         return
     inner = (item for each in usage.values() if isinstance(each, dict) for item in each.items())
@@ -346,6 +383,8 @@ def _add_facts(answer: Answer, response: Json, input_keys: list[str], output_key
         # Gemini and Grok bill their thinking as output, but count it only in the total.
         rest = counts.get("total_tokens", 0) - (answer.prompt_tokens or MAX_COUNT)
         answer.output_tokens = max(counts[output_key], rest)
+        uncounted = answer.output_tokens - counts[output_key]
+        answer.thinking_tokens = uncounted or counts.get("reasoning_tokens")
     if (cost := _dollars(usage.get("cost"))) is not None:
         # With the user's own key for a provider, OpenRouter's `cost` is only its fee.
         own = _dollars(numbers.get("upstream_inference_cost")) if usage.get("is_byok") else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
 from skillbench.errors import TrialError
-from skillbench.models.apis import ToolUse
+from skillbench.models.apis import Json, ToolUse
 from skillbench.models.lock import Settings
 from skillbench.models.template import CallFormat, Message
 from skillbench.tasks.trace import Turn
@@ -30,11 +30,16 @@ class NoToolSupport(EngineError):
     """An endpoint has turned out not to take `tools`."""
 
 
+class ContextOverflow(EngineError):
+    """An endpoint refused a prompt that seemed to us to fit."""
+
+
 @dataclass(frozen=True)
 class Completion:
     turn: Turn
     stop: Stop
     calls: Sequence[ToolUse] = field(default=(), kw_only=True)  # from an endpoint
+    echo: Json = field(default_factory=dict, kw_only=True)  # see `Message`
 
 
 class Chat(Protocol):

@@ -23,12 +23,13 @@ from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
 from skillbench.models.apis import SYSTEM_ROLES, Prompt
 from skillbench.models.chat import EngineError
-from skillbench.models.client import ApiClient, Upstream
+from skillbench.models.client import ApiClient
 from skillbench.models.endpoint import Endpoint
 from skillbench.models.memory import require_memory
 from skillbench.models.pinning import Model
 from skillbench.models.proxy import HOST
 from skillbench.models.template import other_thinking_switches
+from skillbench.models.upstream import Upstream
 from skillbench.text import one_line
 from skillbench.workspace.temporary import temporary_folder
 
@@ -203,7 +204,8 @@ class ModelServer:
     """A model that is ready for a proxy's requests."""
 
     upstream: Upstream
-    llama: LlamaServer | None = None  # None for an endpoint
+    llama: LlamaServer | None = None
+    endpoint: Endpoint | None = None  # if there is no `llama`
 
     @property
     def exit_message(self) -> str | None:
@@ -257,7 +259,7 @@ class RemoteProvider:
 
     @contextmanager
     def open(self, seed: int, timeout: float = 0) -> Iterator[ModelServer]:
-        yield ModelServer(self.endpoint.upstream(seed, timeout))
+        yield ModelServer(self.endpoint.upstream(seed, timeout), endpoint=self.endpoint)
 
 
 Provider = LocalProvider | RemoteProvider

@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
 from skillbench.models.apis import APIS, MALFORMED, MESSAGES, Api, Exchange, Json
-from skillbench.models.client import RequestError, Upstream
+from skillbench.models.client import RequestError
+from skillbench.models.upstream import Upstream
 from skillbench.storage import MB
 from skillbench.text import parse_json
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, NoReturn
 
@@ -35,6 +35,7 @@ class Message:
     tools: Sequence[Json] = ()  # on the first message: those that the model may call
     calls: Sequence[ToolUse] = ()  # that an endpoint made, apart from its `content`
     call_id: str = ""  # the one of those that a tool's message answers
+    echo: Json = field(default_factory=dict)  # what an endpoint gave with it, and wants back
 
 
 class _GenerationTag(Extension):

@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skillbench import identity
+from skillbench.errors import SkillbenchError
 from skillbench.models.address import Address
 from skillbench.models.chat import Chat
 from skillbench.models.lock import Settings
 from skillbench.models.pinning import Model, checked_models
-from skillbench.oracles.written.judge import SETTINGS, Judge
-from skillbench.storage import digest
+from skillbench.models.probe import probe
+from skillbench.oracles.written.judge import ENDPOINT_MAX_TOKENS, SETTINGS, Judge
 
 if TYPE_CHECKING:
     from skillbench.models.endpoint import Endpoint
@@ -74,8 +75,10 @@ class Models(ExitStack):
         local = [name for name, address in addresses.items() if address is None]
         pinned = checked_models(local, settings, self._root) if local or not names else []
         found = [self._open(model) for model in pinned]
-        endpoints = (self._connect(address, settings) for address in addresses.values() if address)
-        found += {model.reference: model for model in endpoints}.values()
+        endpoints = [self._connect(address, settings) for address in addresses.values() if address]
+        for endpoint in endpoints:
+            endpoint.server.require_context(endpoint.settings.context)
+        found += {model.reference: model for model in map(_of_endpoint, endpoints)}.values()
         # An endpoint that shares its name with another model goes by its address too.
         uses = Counter(model.name for model in found)
         return [
@@ -90,7 +93,8 @@ class Models(ExitStack):
 
         if model.pinned is None:
             assert isinstance(model.chat, Endpoint)
-            return model, RemoteProvider(model.chat)
+            endpoint = model.chat.for_harness()
+            return replace(_of_endpoint(endpoint), name=model.name), RemoteProvider(endpoint)
         server = LlamaInstallation.find()
         pin = model.pinned.pin.model_copy(update={"engine": server.engine})
         served = replace(
@@ -100,8 +104,35 @@ class Models(ExitStack):
 
     def judge(self, name: str | None) -> Judge:
         """By default it is the lock's model, so that every arm has the same."""
+        if name and (address := Address.parse(name)):
+            return self._endpoint_judge(self._connect(address, SETTINGS))
         (model,) = self.load([name] if name else [], SETTINGS)
-        return Judge(model.reference, model.pin_sha256, model.chat, model.build)
+        pinned = model.pinned
+        assert pinned is not None
+
+        @cache
+        def with_context(context: int) -> Chat:
+            (larger,) = checked_models([model.name], SETTINGS | {"context": context}, self._root)
+            return self._open(larger).chat
+
+        def enlarged(needed: int) -> Chat:
+            most = probe(pinned.path, pinned.pin.sha256).trained_context
+            return with_context(_context_for(needed, most, model.name))
+
+        return Judge(model.reference, model.pin_sha256, model.chat, model.build, enlarged)
+
+    def _endpoint_judge(self, endpoint: "Endpoint") -> Judge:
+        """Its room is no part of its hash, since more of it changes no verdict that fitted."""
+        model, most = _of_endpoint(endpoint), endpoint.most_context
+        context = min(endpoint.settings.context, most)
+        endpoint.server.require_context(context)
+        usual = {"context": context, "max_tokens": min(ENDPOINT_MAX_TOKENS, context // 4)}
+        chat = endpoint.with_settings(usual)
+
+        def enlarged(needed: int) -> Chat:
+            return chat.with_settings({"context": _context_for(needed, most, model.name)})
+
+        return Judge(model.reference, model.pin_sha256, chat, None, enlarged)
 
     def cancel(self) -> None:
         """Make the threads that wait for an endpoint raise `KeyboardInterrupt`."""
@@ -132,19 +163,37 @@ class Models(ExitStack):
             pinned=model,
         )
 
-    def _connect(self, address: Address, changes: Mapping[str, object]) -> RunModel:
+    def _connect(self, address: Address, changes: Mapping[str, object]) -> "Endpoint":
         from skillbench.models.endpoint import Endpoint  # whose client is slow to import
 
         endpoint = Endpoint(address, Settings.parse(changes, f"Settings for {address.url}"))
         self.callback(endpoint.close)
+        for other in self._endpoints:  # a judge and an agent on one model are under one rate limit
+            if (other.name, other.client.address.url) == (endpoint.name, address.url):
+                endpoint.client.pace = other.client.pace
         self._endpoints.append(endpoint)
-        return RunModel(
-            name=endpoint.name,
-            reference=f"{endpoint.name}@{address.url}",
-            chat=endpoint,
-            count=endpoint.count,
-            pin_sha256=digest(endpoint.name, identity.settings("pin", endpoint.settings)),
-            engine="endpoint",
-            backend=address.host,
-            is_hosted=address.is_encrypted and not address.is_loopback,
+        return endpoint
+
+
+def _of_endpoint(endpoint: "Endpoint") -> RunModel:
+    address = endpoint.client.address
+    return RunModel(
+        name=endpoint.name,
+        reference=f"{endpoint.name}@{address.url}",
+        chat=endpoint,
+        count=endpoint.count,
+        pin_sha256=endpoint.sha256,
+        engine=endpoint.server.engine,
+        backend=address.host,
+        is_hosted=address.is_hosted,
+    )
+
+
+def _context_for(needed: int, most: int, judge: str) -> int:
+    """A power of two, so that the model is seldom loaded again."""
+    if needed > most:
+        raise SkillbenchError(
+            f"The work needs a context of {needed:,} tokens, and {judge} has {most:,}. "
+            "Choose a --judge with more."
         )
+    return min(1 << (needed - 1).bit_length(), most)

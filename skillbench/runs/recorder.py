@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from skillbench.models.apis import APIS, MAX_COUNT
 from skillbench.runs.progress import Progress
 from skillbench.runs.results import Results, TrialResult
 from skillbench.runs.run import Run
@@ -16,6 +17,7 @@ from skillbench.tasks.written import WrittenTask
 Cells = dict[str, object]
 
 _PASSED = {"followed": True, "broken": False, "unknown": None}
+_LIMITS = dict.fromkeys(key for api in APIS.values() for key in api.length_keys)
 _POSITIONS = re.compile(rb"^(@@|index) .*", re.MULTILINE)
 
 
@@ -33,6 +35,7 @@ class Recorder:
         row |= _task_cells(task) | _trace_cells(trace) | self._judge_cells(task)
         row |= {"checks": _as_json(_checks(trace)), "rules": _as_json(run.rule_set.versions)}
         row |= _usage_cells(_usage(trace)) if has_model else {}
+        row |= _server_cells(trace, arm)
         row |= _usage_cells(trace.judge_usage, "judge_")
         row["output_sha256"] = hashlib.sha256(_output(task, result, has_model)).hexdigest()
         row["edit_sha256"] = _edit_sha256(result.patch)
@@ -99,6 +102,24 @@ def _checks(trace: Trace) -> dict[str, bool | None]:
 
 def _as_json(values: Mapping[str, object]) -> str:
     return json.dumps(values, ensure_ascii=False) if values else ""
+
+
+def _server_cells(trace: Trace, arm: Mapping[str, str]) -> Cells:
+    """Who answered, and what was really sent, which a refusal or a harness may have changed."""
+    who = (" via ".join(filter(None, [turn.model, turn.provider])) for turn in trace.turns)
+    cells: Cells = {"answered_by": ";".join(dict.fromkeys(filter(None, who)))}
+    if not (asked := [turn for turn in trace.turns if turn.sent is not None]):
+        return cells
+    # A harness's side requests, such as for a title, are short.
+    sent = max(asked, key=lambda turn: turn.shared + len(turn.prompt)).sent or {}
+    cells["sent"] = _as_json(sent)
+    if arm.get("pinned") == "false":
+        temperature = sent.get("temperature")
+        cells["temperature"] = f"{temperature:g}" if type(temperature) in (int, float) else None
+        limits = [n for n in map(sent.get, _LIMITS) if type(n) is int and 0 < n <= MAX_COUNT]
+        if not limits or arm.get("agent_version"):  # our own agents add room for thinking
+            cells["max_tokens"] = next(iter(limits), None)
+    return cells
 
 
 def _usage(trace: Trace) -> Usage:

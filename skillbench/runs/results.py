@@ -162,8 +162,7 @@ class Results:
         write_bytes(path.with_suffix(CHANGES), result.archive)
         write_bytes(path.with_suffix(".patch"), result.patch)
         trace.write(path)
-        answered_by = ";".join(dict.fromkeys(turn.model for turn in trace.turns if turn.model))
-        row = {**row, "detail": one_line(trace.detail, MAX_DETAIL), "answered_by": answered_by}
+        row = {**row, "detail": one_line(trace.detail, MAX_DETAIL)}
         line = _encode([[_cell(row.get(column)) for column in COLUMNS]])
         with self.path.open("ab", buffering=0) as file:
             size = file.tell()

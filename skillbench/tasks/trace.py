@@ -50,9 +50,11 @@ class Turn(Record):
     seed: int | None = None
     prompt_tokens: int | None = None
     output_tokens: int | None = None
+    thinking_tokens: int = 0  # of those, from an endpoint: as it counted them, or our estimate
     seconds: float = 0.0
     model: str = ""  # who answered, if a server said
-    sent: dict[str, JsonValue] = {}  # the settings in the request to a server
+    provider: str = ""  # who ran that model, if a router said
+    sent: dict[str, JsonValue] | None = None  # the settings in the request to a server
 
 
 class Call(Record):

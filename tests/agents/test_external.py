@@ -156,12 +156,22 @@ def test_it_reaches_the_proxy_alone_and_never_sees_the_key(toy, tmp_path):
     assert [
         p for p in path.parent.rglob("*") if p.is_file() and KEY.encode() in p.read_bytes()
     ] == []
-    assert {body["temperature"] for body in toy.model.heard} == {0}
 
 
 OVERFLOW = (400, '{"error": {"message": "It exceeds the available context size"}}')
 BUSY, JSON = (429, "Wait."), "application/json"
-LINGER = {"BEFORE": "setsid sleep 987 &"}
+LINGER, LONG = {"BEFORE": "setsid sleep 987 &"}, use("bash", command="sleep 987")
+
+
+def _slow_fault(body):
+    time.sleep(0.7)
+    return 500, "Try again."
+
+
+def _thought(tokens, cut=False):
+    whole, _ = rendered("completions", says(cut=True) if cut else use("bash", command="ls"))
+    whole["usage"]["completion_tokens_details"] = {"reasoning_tokens": tokens}
+    return 200, json.dumps(whole)
 
 
 @pytest.mark.parametrize(
@@ -197,20 +207,11 @@ LINGER = {"BEFORE": "setsid sleep 987 &"}
             "agent timed out",
             "",
         ),
-        (
-            {"agent": {"timeout": 2}},
-            [(*BUSY, JSON, 1), use("bash", command="sleep 987")],
-            "limit",
-            "agent timed out",
-            "",
-        ),
-        (
-            {"agent": {"timeout": 2}},
-            [(*BUSY, JSON, 700), use("bash", command="sleep 987")],
-            "error",
-            "engine failed",
-            "again",
-        ),
+        ({"agent": {"timeout": 2}}, [(*BUSY, JSON, 700), LONG], "limit", "agent timed out", ""),
+        ({"agent": {"timeout": 2}}, [(*BUSY, JSON, 2500), WORK, DONE], "passed", "", ""),
+        ({"agent": {"timeout": 2}}, [_slow_fault, LONG], "error", "engine failed", "again"),
+        ({}, [_thought(7, cut=True)], "error", "thinking cut off", "--max-tokens"),
+        ({"agent": {"max_output_tokens": 7}}, [_thought(6), DONE], "failed", "artifact check failed", ""),
         ({"agent": {"max_steps": 1}}, [WORK], "passed", "", ""),
     ],
 )
@@ -485,7 +486,6 @@ def _answer(text="Done.", read=11, written=7):
     [
         (_answer(read=2050), "the server cut a prompt"),
         (_answer("", written=0), "the answer is empty"),
-        ((429, "Quota exceeded."), "Quota exceeded"),
     ],
 )
 def test_a_servers_fault_is_not_held_against_a_harness(toy, tmp_path, reply, detail):
@@ -494,15 +494,39 @@ def test_a_servers_fault_is_not_held_against_a_harness(toy, tmp_path, reply, det
     assert (row["outcome"], detail in row["detail"]) == ("error", True)
 
 
+def test_spent_credit_stops_a_harness_and_costs_no_trial(toy, tmp_path):
+    with pytest.raises(SkillbenchError, match="Insufficient credits"):
+        toy.score(WORK, (402, '{"error": {"message": "Insufficient credits"}}'))
+    (path,) = tmp_path.glob("results/*.csv")
+    assert rows(path) == []
+    assert column(rows(toy.score(WORK, DONE, resume=path)), "outcome") == [("passed",)]
+
+
+@pytest.mark.parametrize(
+    ("given", "sent", "told"),
+    [({}, {"temperature": 2}, "none"), ({"temperature": 0.5, "max_tokens": 99}, None, "99")],
+)
+def test_on_an_endpoint_it_keeps_its_settings_unless_others_are_given(toy, given, sent, told):
+    toy.configure(env={"LIMIT": "{max_tokens}"})
+    path = toy.score(use("bash", command="echo ${LIMIT-none}"), DONE, **given)
+    (row,), sent = rows(path), sent or given
+    assert json.loads(row["sent"]) == sent
+    assert toy.model.heard[0].keys() == {"model", "messages", "tools", *sent}
+    cells = [str(sent.get(key, "")) for key in ("temperature", "max_tokens")]
+    assert [row["temperature"], row["max_tokens"]] == cells
+    assert traces(path)[0]["calls"][0]["result"] == told
+
+
 @pytest.mark.parametrize(("read", "outcome"), [(3900, "error"), (7900, "limit")])
 def test_an_overflow_is_the_models_only_if_it_had_the_whole_context(toy, read, outcome):
     first, _ = rendered("completions", use("bash", command="ls"))
     first["usage"]["prompt_tokens"] = read
-    assert rows(toy.score((200, json.dumps(first)), OVERFLOW))[0]["outcome"] == outcome
+    path = toy.score((200, json.dumps(first)), OVERFLOW, context=8192, max_tokens=1024)
+    assert rows(path)[0]["outcome"] == outcome
 
 
 def test_a_skill_that_fills_the_context_is_not_held_against_a_harness(toy, tmp_path):
-    given = {"skills": [skill(tmp_path)], "arms": ["careful"]}
+    given = {"skills": [skill(tmp_path)], "arms": ["careful"], "context": 8192}
     found = rows(toy.score(use("bash", command="cat .agents/skills/*/SKILL.md"), OVERFLOW, **given))
     assert column(found, "outcome", "failure_mode") == [("error", "context too small")]
     skill(tmp_path, body="Be careful. " * 2500)

@@ -1,5 +1,6 @@
 """The real harnesses, in the real sandbox, on a model that follows a script."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -63,6 +64,7 @@ CALLS = {
     "mini-swe-agent-tools": "run run run finish",
     "aider": "edit finish",
 }
+OWN_SETTINGS = {"claude-code": {"thinking"}, "codex": {"prompt_cache_key"}}
 
 
 def harnesses(*names):
@@ -111,7 +113,9 @@ def test_it_loads_a_skill_and_edits_a_file(name, model, tmp_path):
     assert name == "aider" or "42" in trace["calls"][-2]["result"]
     (patch,) = path.with_suffix("").glob("*/*.patch")
     assert patch.read_text().count("diff --git") == 1
-    assert {(body["temperature"], body["model"]) for body in model.heard} == {(0, "coder")}
+    assert {body["model"] for body in model.heard} == {"coder"}
+    assert json.loads(row["sent"]).keys() >= OWN_SETTINGS.get(name, set())
+    assert name != "claude-code" or int(row["max_tokens"]) == model.heard[-1]["max_tokens"] > 16_000
 
 
 @harnesses(*sorted(SHIPPED.keys() - {"mini-swe-agent-tools"}))

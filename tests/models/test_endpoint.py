@@ -245,11 +245,11 @@ PROSE = "Check each operator against the test that fails, and then change one li
         (answer(read=3072), "error"),
         (answer("{", "length", read=4000, written=96), "error"),
         (answer("{", "length", read=4000, written=256), "error"),  # a context of no usual size
-        (answer("{", "length", read=4000, written=1020), "limit"),
+        (answer(PROSE[:4000], "length", read=4000, written=1020), "limit"),
         (answer(read=3900), "failed"),
         (answer(read=4096), "failed"),
         (answer(read=0), "failed"),  # some servers leave out what they had cached
-        (answer("{", "length", read=4096, written=1024), "limit"),
+        (answer(PROSE[:4000], "length", read=4096, written=1024), "limit"),
     ],
 )
 def test_a_server_whose_context_is_too_small(server, tmp_path, reply, outcome):

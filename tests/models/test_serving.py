@@ -27,9 +27,10 @@ from skillbench.models.apis import (
     event_data,
     split_events,
 )
-from skillbench.models.client import ApiClient, Upstream
+from skillbench.models.client import ApiClient
 from skillbench.models.lock import Settings
 from skillbench.models.proxy import Proxy
+from skillbench.models.upstream import Upstream
 
 from helpers import COMMAND, cli, needs
 from scripted import READ, WRITTEN, rendered, says, scripted, use
@@ -86,9 +87,9 @@ def fronted(tmp_path):
 
 
 @pytest.mark.quick
-def test_the_pin_replaces_a_requests_sampling(fronted):
+def test_an_endpoint_gets_a_request_as_it_came_but_for_the_settings_given(fronted):
     server, model = fronted
-    wild = {"temperature": 2, "top_p": 0.1, "logit_bias": {1: 9}, "seed": -1, "n": 3}
+    wild = {"temperature": 2, "top_p": 0.1, "logit_bias": {"1": 9}, "seed": -1}
     with openai.OpenAI(base_url=server.url, api_key="any") as client:
         stream = client.chat.completions.create(
             model="x", messages=HELLO, max_tokens=5000, stream=True, **wild
@@ -96,9 +97,7 @@ def test_the_pin_replaces_a_requests_sampling(fronted):
         assert all(chunk.choices for chunk in stream)  # it did not ask for the usage
         assert client.models.list().data[0].skillbench["max_tokens"] == "99"
     (heard,), (entry,) = model.heard, entries(model.log, 1)
-    assert (heard["model"], heard["temperature"], heard["max_tokens"]) == ("coder", 0, 99)
-    assert heard["seed"] > 0
-    assert heard.keys().isdisjoint(["top_p", "logit_bias", "n"])
+    assert heard.items() >= (wild | {"model": "coder", "max_tokens": 99}).items()
     assert (entry["tools"], entry["prompt_tokens"], entry["ending"]) == (["grep"], READ, "answered")
 
 

@@ -1,11 +1,12 @@
 """The `edit` agent: show the model the task and the code, and apply its reply."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from miners.tree import Changes, overlay
 from skillbench.agents.base import TIMED_OUT, TOO_LONG, Assignment
-from skillbench.agents.edit import blanks
+from skillbench.agents.edit import blanks, calls
 from skillbench.agents.edit.new_test import as_test_file
 from skillbench.agents.edit.patching import Patcher
 from skillbench.agents.edit.prompt import (
@@ -82,7 +83,11 @@ class EditAgent:
         self, prompt: EditPrompt, messages: list[Message], seed: int, timeout: float
     ) -> Completion:
         enough = partial(reason_to_stop, prompt) if self._chat.settings.stop_early else None
-        return self._chat.complete(messages, seed, timeout, enough=enough)
+        completion = self._chat.complete(messages, seed, timeout, enough=enough)
+        if not completion.calls:
+            return completion
+        reply = f"{completion.turn.reply}\n\n{calls.as_text(completion.calls)}".lstrip("\n")
+        return replace(completion, turn=completion.turn.model_copy(update={"reply": reply}))
 
     def _repaired(
         self,

@@ -23,10 +23,11 @@ from skillbench.agents.external.program import InstalledHarness
 from skillbench.agents.external.tracing import CallTracer, turns_of
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
+from skillbench.models.endpoint import THINKING_CUT_OFF
 from skillbench.models.providers import Provider
 from skillbench.skills.skill import SKILL_MD
 from skillbench.storage import digest
-from skillbench.tasks.trace import Attempt, Setback, Transcript
+from skillbench.tasks.trace import Attempt, Setback, Transcript, Turn
 from skillbench.text import duration, printable
 from skillbench.workspace.trees import TooManyChanges
 
@@ -73,8 +74,11 @@ class ExternalAgent:
                 tracker = FileChangeTracker(workdir.scratch.host / "tree", start, is_ignored)
                 monitor = RequestMonitor(server, tracker, max_steps, settings.max_output_tokens)
                 process = run_harness(program, briefing, workdir, settings, monitor)
+                if monitor.fatal:
+                    raise monitor.fatal
                 root = str(workdir.scratch.inside / "tree")
-                transcript = self._transcript(process, briefing, root, seed)
+                own_seed = seed if server.llama else None
+                transcript = self._transcript(process, briefing, root, own_seed)
             try:
                 changes = workdir.changes()
             except TooManyChanges as error:
@@ -92,26 +96,27 @@ class ExternalAgent:
         return path not in start and any(fnmatchcase(path, glob) for glob in self._adapter.litter)
 
     def _transcript(
-        self, process: HarnessProcess, briefing: HarnessInput, root: str, seed: int
+        self, process: HarnessProcess, briefing: HarnessInput, root: str, seed: int | None
     ) -> Transcript:
         prompts = [exchange.prompt.text for exchange in process.exchanges[:FIRST_REQUESTS]]
         for name in sorted(briefing.undescribed_skills(prompts) - self._warned_of):
             self._warned_of.add(name)
             log.warning("%s shows the model the name of %s, but no description.", self.name, name)
 
+        turns = turns_of(process, seed)
         tracer = CallTracer(process, self._adapter, briefing.skill_set.on_demand, root)
         undelivered = [*briefing.undelivered(prompts), *tracer.failed_skill_loads()]
         setback = (
             _setback_at_start(process, undelivered)
             or process.stopped_by
-            or _setback_at_end(process, tracer.last_call_is_invalid)
+            or _setback_at_end(process, turns[-1], tracer.last_call_is_invalid)
         )
         reply = None
         if setback is None:
             reply = process.output.reply or printable(process.exchanges[-1].answer.text).strip()
         calls = tracer.calls(reply)
         return Transcript(
-            turns=turns_of(process, seed),
+            turns=turns,
             setback=setback,
             skill_in=briefing.skill_in,
             reply=reply or "",
@@ -141,11 +146,13 @@ def _setback_at_start(process: HarnessProcess, undelivered: Sequence[str]) -> Se
     return None
 
 
-def _setback_at_end(process: HarnessProcess, last_call_is_invalid: bool) -> Setback | None:
+def _setback_at_end(
+    process: HarnessProcess, last_turn: Turn, last_call_is_invalid: bool
+) -> Setback | None:
     """Why the harness didn't finish. Only what the model may have caused counts against it."""
     finished, exchanges, last = process.finished, process.exchanges, process.exchanges[-1]
     if finished.limit:
-        wasted = sum(exchange.retry_seconds for exchange in exchanges)
+        wasted = sum(exchange.retry_seconds - exchange.waited for exchange in exchanges)
         wasted += sum(each.seconds for each in exchanges[:-1] if each.ending == "abandoned")
         if wasted > MAX_RETRY_SHARE * (finished.seconds + finished.waited):
             why = "Requests that had to be made again used up the time."
@@ -160,6 +167,9 @@ def _setback_at_end(process: HarnessProcess, last_call_is_invalid: bool) -> Setb
         has_finished = len(exchanges) > 1 and not (finished.exit_code or process.output.error)
         return None if has_finished else _harness_error("agent crashed", process)
     if last.answer.stop == "length":
+        if 2 * last_turn.thinking_tokens > (last_turn.output_tokens or 0):
+            why = "The model's thinking used up its reply. Raise --max-tokens."
+            return Setback("error", THINKING_CUT_OFF, why)
         return Setback("limit", "reply cut off", "Raise --max-tokens.")
     if last_call_is_invalid or (finished.exit_code and not last.answer.is_usable):
         return Setback("failed", "unreadable reply", "The harness gave up on the model's replies.")

@@ -18,7 +18,9 @@ from skillbench.agents.external.briefing import HarnessInput
 from skillbench.agents.external.program import InstalledHarness
 from skillbench.agents.workdir import Workdir
 from skillbench.config import Access
+from skillbench.errors import SkillbenchError, TrialError
 from skillbench.models import client
+from skillbench.models.answers import thinking_tokens
 from skillbench.models.apis import Exchange, Prompt
 from skillbench.models.client import RequestError
 from skillbench.models.providers import ModelServer
@@ -77,6 +79,8 @@ def run_harness(
         values = _placeholder_values(briefing, scratch, proxy) | {"model": model}
         _write_files(program, briefing, scratch, values)
         env = {name: fill(text, values) for name, text in adapter.env.items()}
+        if monitor.server.endpoint and "max_tokens" not in upstream.imposed:  # it keeps its own
+            env = {name: env[name] for name in env if adapter.env[name] != "{max_tokens}"}
         # An edit can leave a file's size and date the same, and stale bytecode would then run.
         env["PYTHONDONTWRITEBYTECODE"] = "1"
         script = _shell_script(program, briefing, scratch, values)
@@ -90,6 +94,7 @@ def run_harness(
             hidden=program.hidden,
             until=monitor.stopped,
             is_served=monitor.server.llama is not None,
+            excused=upstream.waiting.read,
         )
         if finished.limit is None:
             monitor.wait_for_answers(CLOSING_SECONDS)
@@ -170,6 +175,7 @@ class RequestMonitor:
         self._end: Checkpoint | None = None  # once this is set, every request is refused
         self.requests: list[Checkpoint] = []
         self.setback: Setback | None = None
+        self.fatal: SkillbenchError | None = None  # why the whole run must stop
         self.stopped = Event()
 
     def opened(self, exchange: Exchange) -> None:
@@ -182,14 +188,21 @@ class RequestMonitor:
 
     def closed(self, exchange: Exchange) -> None:
         with self._lock:
+            is_servers_doing = exchange.ending == "answered"
             if exchange.ending == "failed" and self._end is None:  # the proxy has already retried
-                self._stop(self._setback_for(exchange), Prompt([]))
+                self._stop(setback := self._setback_for(exchange), Prompt([]))
+                is_servers_doing = setback.outcome == "error"
+            if is_servers_doing and self.server.endpoint:
+                error = self.server.endpoint.error_for(exchange)
+                self.fatal = self.fatal or (None if isinstance(error, TrialError) else error)
             self._lock.notify_all()
 
     def wait_for_answers(self, seconds: float) -> None:
         stopwatch = Stopwatch()
         with self._lock:
             while not all(r.exchange.ending for r in self.requests) and stopwatch.read() < seconds:
+                if self.server.upstream.client.is_cancelled:
+                    raise KeyboardInterrupt
                 self._lock.wait(MIN_INTERVAL)
 
     def finish(self) -> Checkpoint:
@@ -205,9 +218,10 @@ class RequestMonitor:
             return Setback("error", "model unsuited", objection)
         if sum(exchange.ending != "abandoned" for exchange in exchanges) >= self._max_steps:
             return Setback("limit", "out of steps", f"It had {self._max_steps}.")
-        if sum(exchange.answer.output_tokens or 0 for exchange in exchanges) >= self._max_tokens:
-            return OUT_OF_TOKENS
-        return None
+        said = sum(exchange.answer.output_tokens or 0 for exchange in exchanges)
+        if self.server.endpoint:  # whose thinking we can't cap
+            said -= sum(thinking_tokens(exchange.answer) for exchange in exchanges)
+        return OUT_OF_TOKENS if said >= self._max_tokens else None
 
     def _setback_for(self, failed: Exchange) -> Setback:
         """It is the model's fault if the server refuses a history that holds its malformed call."""

@@ -17,6 +17,7 @@ from skillbench.agents.external.attribution import credit_observed
 from skillbench.agents.external.briefing import is_quoted
 from skillbench.agents.external.process import HarnessProcess
 from skillbench.agents.tools.protocol import INVALID
+from skillbench.models.answers import thinking_tokens
 from skillbench.models.apis import Exchange, Part
 from skillbench.skills.skill import Skill
 from skillbench.tasks.trace import Call, Turn, without_repetition
@@ -25,12 +26,14 @@ from skillbench.text import clip, encodable, one_line, printable
 MAX_RESULT = 20_000  # characters to keep of a call's result
 
 
-def turns_of(process: HarnessProcess, seed: int) -> list[Turn]:
+def turns_of(process: HarnessProcess, seed: int | None) -> list[Turn]:
+    """`seed` is that of our own server, and None for an endpoint."""
     turns = []
     for request in process.requests:
         exchange, answer = request.exchange, request.exchange.answer
         # A copy, since the proxy may still be adding to an answer that the harness abandoned.
         uses = [f"{use.name} {use.arguments}" for use in list(answer.uses.values())]
+        seconds = exchange.seconds or process.end.time - request.time
         turn = Turn(
             prompt=exchange.prompt.text,
             reply=encodable("\n".join(filter(None, [answer.text, *uses]))),
@@ -38,8 +41,11 @@ def turns_of(process: HarnessProcess, seed: int) -> list[Turn]:
             seed=seed,
             prompt_tokens=answer.prompt_tokens,
             output_tokens=answer.output_tokens,
-            seconds=exchange.seconds or max(0, process.end.time - request.time),
+            thinking_tokens=thinking_tokens(answer, exchange.prompt.text) if seed is None else 0,
+            seconds=max(0, seconds - exchange.retry_seconds),
             model=answer.model,
+            provider=answer.provider,
+            sent=exchange.sent,
         )
         turns.append(turn)
     return without_repetition(turns)

@@ -66,7 +66,8 @@ class ToolsAgent:
     @property
     def system_prompt(self) -> str:
         """All that the model is told of its tools, for measuring."""
-        message = self._system(self._harness.offered(has_catalog=True), SkillSet(), PLAIN)
+        offered = self._harness.offered(has_catalog=True)
+        message = self._system(offered, SkillSet(), PLAIN, self.call_format)
         return "\n".join([message.content, *map(json.dumps, message.tools)])
 
     def attempt(self, assignment: Assignment) -> Attempt:
@@ -99,8 +100,14 @@ class ToolsAgent:
         )
         return Attempt(toolbox.changes, transcript)
 
-    def _system(self, offered: Sequence[str], skill_set: SkillSet, style: Style) -> Message:
-        harness, call_format = self._harness, self.call_format
+    def _system(
+        self,
+        offered: Sequence[str],
+        skill_set: SkillSet,
+        style: Style,
+        call_format: CallFormat | None,
+    ) -> Message:
+        harness = self._harness
         text = harness.prompt(offered, catalog.briefing(skill_set), style, call_format)
         skills = [skill.name for skill in skill_set.on_demand]
         tools = protocol.schemas(offered, harness.descriptions, skills) if call_format else []
@@ -115,7 +122,9 @@ class ToolsAgent:
         remind = reminders.Reminders(assignment.task.statement.strip(), call_format == "api")
         asked = remind.request(toolbox.files.overview(), bool(skill_set.on_demand))
         request = Message("user", style.frame(asked))
-        window = ContextWindow(chat, [self._system(offered, skill_set, style), request])
+        window = ContextWindow(
+            chat, [self._system(offered, skill_set, style, call_format), request]
+        )
         steps = assignment.step_limit(settings.max_steps)
         out_of_steps = Setback("limit", "out of steps", f"It had {steps}.")
         # Once this is set, the next turn is the last, and is for the model's answer.
@@ -124,7 +133,8 @@ class ToolsAgent:
         for step in range(steps):
             if (left := toolbox.seconds_left) <= 0:
                 return TIMED_OUT
-            if sum(turn.output_tokens or 0 for turn in turns) >= settings.max_output_tokens:
+            said = sum((turn.output_tokens or 0) - turn.thinking_tokens for turn in turns)
+            if said >= settings.max_output_tokens:
                 return OUT_OF_TOKENS
             grammar = formats.grammar(call_format, toolbox.choices())
             reply = chat.complete(window.messages(), assignment.seed_for(step), left, grammar)
@@ -148,10 +158,9 @@ class ToolsAgent:
                 return limit
             if limit := coming:
                 toolbox.offered = ["finish"]
-            said = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
-            window.add(
-                Message("assistant", said, calls=uses), results, bool(toolbox.loaded[loaded:])
-            )
+            text = reply.turn.reply if reply.stop == "end" else clip(reply.turn.reply, 200)
+            message = Message("assistant", text, calls=uses, echo=reply.echo)
+            window.add(message, results, bool(toolbox.loaded[loaded:]))
         return out_of_steps
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from skillbench.models.apis import ToolUse
+from skillbench.models.apis import THINKING_KEYS, ToolUse
 from skillbench.models.chat import Chat
 from skillbench.models.template import Message
 from skillbench.text import clip
@@ -24,8 +24,14 @@ class _Step:
     is_skill: bool  # a skill's text is never cut
 
     @property
+    def _thinking(self) -> dict[str, str]:
+        """The part of its `echo` that is plain text. What is signed must go back unchanged."""
+        return {key: str(self.reply.echo[key]) for key in THINKING_KEYS if key in self.reply.echo}
+
+    @property
     def sizes(self) -> list[int]:
         texts = [message.content for message in (self.reply, *self.results)]
+        texts += self._thinking.values()
         return list(map(len, [*texts, *(use.arguments for use in self.reply.calls)]))
 
     @property
@@ -35,7 +41,9 @@ class _Step:
     def shorten(self, size: int, result: str = "") -> None:
         """Cut each text to about `size`. A `result` takes the place of them all."""
         calls = [_clipped(use, size) for use in self.reply.calls]
-        self.reply = replace(self.reply, content=clip(self.reply.content, size), calls=calls)
+        echo = self.reply.echo | {key: clip(text, size) for key, text in self._thinking.items()}
+        content = clip(self.reply.content, size)
+        self.reply = replace(self.reply, content=content, calls=calls, echo=echo)
         self.results = [replace(m, content=result or clip(m.content, size)) for m in self.results]
 
 

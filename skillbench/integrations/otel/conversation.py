@@ -19,7 +19,7 @@ from skillbench.integrations.otel.spans import (
     objects_in,
 )
 from skillbench.integrations.records import decode_if_json
-from skillbench.models.client import GARBLED, OVERFLOW
+from skillbench.models.refusals import GARBLED, OVERFLOW
 from skillbench.tasks.trace import Setback, Turn, without_repetition
 from skillbench.text import one_line
 

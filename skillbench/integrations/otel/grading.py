@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import openai
-
 from skillbench.errors import SkillbenchError, TrialError
 from skillbench.integrations.otel.chat import ImportedChat
 from skillbench.models.address import Address
 from skillbench.models.client import ApiClient
+from skillbench.models.refusals import Refusal
 from skillbench.runs.options import Manifest
 from skillbench.runs.prepare import TaskSetup
 from skillbench.runs.progress import Progress
@@ -52,7 +51,7 @@ class ServedModel:
             columns = {name: str(card["skillbench"][name]) for name in _MODEL_COLUMNS}
             max_tokens = int(columns["max_tokens"]) + int(columns["thinking_tokens"])
             return cls(address.url, str(card["id"]), columns, int(columns["context"]), max_tokens)
-        except (openai.OpenAIError, ValueError, LookupError, TypeError) as error:
+        except (Refusal, ValueError, LookupError, TypeError) as error:
             raise SkillbenchError(
                 f"`skillbench serve` does not answer at {address.url}. Start it there, and leave "
                 "it running: it says which pin the trial had."
