@@ -211,7 +211,13 @@ def _thought(tokens, cut=False):
         ({"agent": {"timeout": 2}}, [(*BUSY, JSON, 2500), WORK, DONE], "passed", "", ""),
         ({"agent": {"timeout": 2}}, [_slow_fault, LONG], "error", "engine failed", "again"),
         ({}, [_thought(7, cut=True)], "error", "thinking cut off", "--max-tokens"),
-        ({"agent": {"max_output_tokens": 7}}, [_thought(6), DONE], "failed", "artifact check failed", ""),
+        (
+            {"agent": {"max_output_tokens": 7}},
+            [_thought(6), DONE],
+            "failed",
+            "artifact check failed",
+            "",
+        ),
         ({"agent": {"max_steps": 1}}, [WORK], "passed", "", ""),
     ],
 )
