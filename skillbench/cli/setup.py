@@ -109,6 +109,7 @@ def trust() -> None:
     *options.model_settings,
     examples={
         "Download a model and make it the default": "skillbench pin qwen3.5-9b",
+        "Take one from Hugging Face": "skillbench pin unsloth/Qwen3.5-4B-GGUF:Q8_0",
         "Pin a file of your own": "skillbench pin ~/models/coder.gguf --context 16384",
         "Check that this machine has what is pinned": "skillbench pin --check",
     },
@@ -116,8 +117,8 @@ def trust() -> None:
 def pin(**arguments: Any) -> None:
     """Choose the default model, and record its exact version.
 
-    MODEL is the path of a GGUF, owner/repo/file.gguf on Hugging Face, or one of qwen3.5-4b,
-    qwen3.5-9b, qwen3.8-27b, smollm3-3b, smollm2-1.7b, smollm2-360m and smollm2-135m.
+    MODEL is the path of a GGUF, a name such as owner/repo:Q4_K_M or a link on Hugging Face, or one
+    of qwen3.5-4b, qwen3.5-9b, qwen3.8-27b, smollm3-3b, smollm2-1.7b, smollm2-360m and smollm2-135m.
 
     Its hash, the engine's version and its settings go in .bench/lock.toml, so that later runs use
     the same model. A setting given here is stored, and one given to another command applies to
@@ -128,7 +129,7 @@ def pin(**arguments: Any) -> None:
         click.echo(f"{one_line(model.name)} matches its pin, in .bench/lock.toml")
     else:
         click.echo(f"Pinned {one_line(model.name)} as the default, in .bench/lock.toml")
-    fields = model.pin.model_dump(exclude_none=True, exclude={"settings"})
+    fields = model.pin.model_dump(exclude_none=True, exclude={"settings", "parts"})
     for name, value in (fields | model.pin.settings.model_dump()).items():
         click.echo(f"  {name:<21}{one_line(str(value))}")
 

@@ -10,7 +10,13 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import constants
-from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HfHubHTTPError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 
 from miners.tree import blob_id
 from skillbench.activity import activity
@@ -21,6 +27,22 @@ from skillbench.text import one_line
 log = logging.getLogger(__name__)
 
 METADATA_TIMEOUT = 30  # seconds
+
+_LOG_IN = "run `hf auth login` or set HF_TOKEN"
+# In order, since the client takes a gated repository for a kind of missing one.
+_REFUSALS = {
+    GatedRepoError: (
+        "the repository is gated",
+        f"Ask for access at https://huggingface.co/{{repo}}, then {_LOG_IN}",
+    ),
+    RepositoryNotFoundError: (
+        "there is no such repository, or it is private",
+        f"Check the name. If it is private, {_LOG_IN}",
+    ),
+    RevisionNotFoundError: ("it has no such commit or branch", "Check the address"),
+    EntryNotFoundError: ("it has no such file", "Check the name"),
+}
+_OTHERWISE = "Check the name, the network and HF_TOKEN, or give the path of a GGUF that you have"
 
 # Or the hub's client would tell the hub which coding agent started us.
 constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -101,15 +123,40 @@ def ask(repo: str, name: str, revision: str | None) -> HubFile:
     return HubFile(repo, name, found.commit_hash, found.etag, found.size or 0, downloads_dir())
 
 
+def list_files(repo: str, revision: str | None) -> list[str]:
+    with _as_download_error(repo, "the list of files"):
+        found = huggingface_hub.HfApi().model_info(
+            repo, revision=revision, timeout=METADATA_TIMEOUT
+        )
+    return [file.rfilename for file in found.siblings or []]
+
+
+def cached_files(repo: str, revision: str | None) -> set[str]:
+    snapshots = (each for cache in _caches() for each in _snapshots(cache, repo, revision))
+    return {
+        path.relative_to(snapshot).as_posix()
+        for snapshot in snapshots
+        for path in snapshot.rglob("*")
+        if path.is_file()
+    }
+
+
 def cached(repo: str, name: str, revision: str | None) -> HubFile | None:
     """With no `revision`, the copy that was downloaded last."""
-    caches = downloads_dir(), Path(constants.HF_HUB_CACHE)
-    return next(filter(None, (_copy_in(cache, repo, name, revision) for cache in caches)), None)
+    return next(filter(None, (_copy_in(cache, repo, name, revision) for cache in _caches())), None)
+
+
+def _caches() -> list[Path]:
+    return [downloads_dir(), Path(constants.HF_HUB_CACHE)]
+
+
+def _snapshots(cache: Path, repo: str, revision: str | None) -> list[Path]:
+    found = (_folder(repo, cache) / "snapshots").glob("*")
+    return [snapshot for snapshot in found if revision in (None, snapshot.name)]
 
 
 def _copy_in(cache: Path, repo: str, name: str, revision: str | None) -> HubFile | None:
-    snapshots = (_folder(repo, cache) / "snapshots").glob("*")
-    copies = {each / name: each.name for each in snapshots if revision in (None, each.name)}
+    copies = {each / name: each.name for each in _snapshots(cache, repo, revision)}
     path = max(filter(Path.exists, copies), key=lambda copy: copy.lstat().st_mtime, default=None)
     if path is None:
         return None
@@ -131,8 +178,9 @@ def _as_download_error(repo: str, name: str) -> Iterator[None]:
         if isinstance(error, OSError) and (is_disk_full(error) or error.filename):
             raise  # the fault of a local file
         status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-        cause = one_line(str(error).strip().partition("\n")[0], 120) or type(error).__name__
+        said = one_line(str(error), 300).rstrip(".") or type(error).__name__
+        known = (words for kind, words in _REFUSALS.items() if isinstance(error, kind))
+        cause, remedy = next(known, (said, _OTHERWISE))
         raise (DownloadRefused if status in (401, 403, 404) else DownloadError)(
-            f"Can't download {name} from {repo} ({cause.rstrip('.')}). Check the name, the "
-            "network and HF_TOKEN, or give the path of a GGUF that you have."
+            f"Can't download {name} from {repo} ({cause}). {remedy.format(repo=repo)}."
         ) from error

@@ -68,8 +68,10 @@ class Settings(Record):
 class Pin(Record):
     """What fixes a model's replies, and where to get its files again."""
 
-    source: str  # a short name, `hf:owner/repo/file.gguf`, or a path
-    sha256: Sha256
+    source: str  # a short name, a path, or a name on the hub such as `hf:owner/repo:Q4_K_M`
+    file: str | None = None  # on the hub, if `source` doesn't name one
+    sha256: Sha256  # of the file, or of `parts`
+    parts: list[Sha256] | None = None  # of each file of a split GGUF
     revision: str | None = None  # on the hub
     engine: str
     chat_template_sha256: Sha256

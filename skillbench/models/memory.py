@@ -26,7 +26,7 @@ def needed_bytes(model: Model) -> int:
     if not model.backend.startswith("cpu"):
         return 0
     context = model.pin.settings.context * model.bytes_per_token
-    return model.path.stat().st_size + context + WORKING_BYTES
+    return model.file_bytes + context + WORKING_BYTES
 
 
 def fits(model: Model) -> bool:

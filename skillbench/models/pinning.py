@@ -8,7 +8,7 @@ from pathlib import Path
 
 from skillbench.activity import activity
 from skillbench.errors import SkillbenchError, explained
-from skillbench.models import sources
+from skillbench.models import parts, sources
 from skillbench.models.hub import DownloadError, DownloadRefused
 from skillbench.models.lock import DEFAULT_CONTEXT, LOCK, Lock, Pin, Settings
 from skillbench.models.probe import ProbeResult, probe
@@ -24,12 +24,16 @@ class Model:
     """A model on disk that matches its pin."""
 
     name: str
-    path: Path
+    path: Path  # of a split GGUF, the first part
     pin: Pin
     backend: str  # such as `cpu-x86_64` or `cuda`
     build: str  # a hash of what else on this machine can change a logit
     chat_template: str
     bytes_per_token: int  # of memory, for each token of context
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(part.stat().st_size for part in parts.paths(self.path))
 
 
 @explained()
@@ -145,16 +149,18 @@ def _open(model: str, root: Path) -> Model:
         log.info("Pinned %s in %s.", name, root / LOCK)
         return pinned
 
-    path = sources.fetch(old.source, old.revision, root).path
-    with activity(f"checking the weights of {name}"):
-        actual = file_sha256(path)
-    if actual != old.sha256:
+    path = sources.fetch(old.source, old.revision, root, old.file).path
+    hashes = _hash_parts(name, path)
+    if _combined(hashes) != old.sha256:
+        files = zip(parts.paths(path), hashes, old.parts or [old.sha256], strict=False)
+        changed = (file for file in files if file[1] != file[2])
+        part, actual, expected = next(changed, (path, _combined(hashes), old.sha256))
         raise SkillbenchError(
-            f"The weights of {name} changed: {path} has sha256 {actual[:12]}, but the lock says "
-            f"{old.sha256[:12]}. Restore the file (a download is fetched again if you delete it), "
+            f"The weights of {name} changed: {part} has sha256 {actual[:12]}, but the lock says "
+            f"{expected[:12]}. Restore the file (a download is fetched again if you delete it), "
             f"or accept the new weights with `skillbench pin {name}`."
         )
-    probed = probe(path, actual)
+    probed = probe(path, old.sha256)
     template = _chat_template(name, probed, old.chat_template_file, root)
     if _sha256(template) != old.chat_template_sha256:
         raise SkillbenchError(
@@ -186,7 +192,7 @@ def _identify(lock: Lock, model: str, root: Path) -> tuple[str, str]:
             return name, source
     if source in sources.SHORT_NAMES:
         return source, source
-    name = Path(source).name.removesuffix(".gguf")
+    name = sources.short_name(source)
     if name in lock.models or name.lower() in sources.SHORT_NAMES:
         name += f"-{digest(source)[:6]}"
     return name, source
@@ -202,10 +208,11 @@ def _make_pin(
     update: bool = False,
 ) -> Model:
     """Pin the files as they now are. What the caller doesn't change is kept from the `old` pin."""
-    weights = sources.fetch(source, old.revision if old and not update else None, root)
-    with activity(f"checking the weights of {name}"):
-        sha256 = file_sha256(weights.path)
-        probed = probe(weights.path, sha256)
+    revision, file = (old.revision, old.file) if old and not update else (None, None)
+    weights = sources.fetch(source, revision, root, file)
+    hashes = _hash_parts(name, weights.path)
+    with activity(f"loading {name}"):
+        probed = probe(weights.path, _combined(hashes))
     template_file = template_file or (old.chat_template_file if old else None)
     template = _chat_template(name, probed, template_file, root)
     context = min(DEFAULT_CONTEXT, probed.trained_context or DEFAULT_CONTEXT)
@@ -213,7 +220,9 @@ def _make_pin(
     settings = old.settings if old else Settings.parse(defaults, name)
     pinned = Pin(
         source=source,
-        sha256=sha256,
+        file=weights.file,
+        sha256=_combined(hashes),
+        parts=hashes if len(hashes) > 1 else None,
         revision=weights.revision,
         engine=probed.engine,
         chat_template_sha256=_sha256(template),
@@ -223,6 +232,15 @@ def _make_pin(
     return Model(
         name, weights.path, pinned, probed.backend, probed.build, template, probed.bytes_per_token
     )
+
+
+def _hash_parts(name: str, path: Path) -> list[str]:
+    with activity(f"checking the weights of {name}"):
+        return [file_sha256(part) for part in parts.paths(path)]
+
+
+def _combined(hashes: Sequence[str]) -> str:
+    return hashes[0] if len(hashes) == 1 else digest(*hashes)
 
 
 def _chat_template(name: str, probed: ProbeResult, file: str | None, root: Path) -> str:

@@ -1,8 +1,7 @@
-"""Find a model's weights from a short name, a file on Hugging Face, or a path."""
+"""Find a model's weights from a short name, a name on Hugging Face, or a path."""
 
 import difflib
 import logging
-import re
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -13,10 +12,11 @@ from filelock import FileLock
 
 from skillbench.activity import activity
 from skillbench.errors import SkillbenchError
-from skillbench.models import hub
+from skillbench.models import hub, parts
+from skillbench.models.names import DEFAULT_TAG, HubName, choose, models_among
 from skillbench.models.recipes import RECIPES, Recipe
 from skillbench.storage import cache_dir, located, portable
-from skillbench.text import gigabytes
+from skillbench.text import gigabytes, one_line
 
 log = logging.getLogger(__name__)
 
@@ -31,58 +31,95 @@ _HOSTED = {
 }
 SHORT_NAMES = [*RECIPES, *_HOSTED]
 
-_HUB_FILE = re.compile(
-    r"(?:hf:(?://)?|https://huggingface\.co/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)[/:]"
-    r"(?:(?:blob|resolve)/main/)?(?P<file>[^?]+\.gguf)(\?download=true)?"
-)
-
 
 @dataclass(frozen=True)
 class ModelFile:
-    path: Path
+    path: Path  # of a split GGUF, the first part
     revision: str | None = None  # on the hub
+    file: str | None = None  # on the hub, if the source doesn't name one
 
 
 def canonical(model: str, root: Path) -> str:
     """The source to record in the lock, for a model as the user named it."""
     if model.lower() in SHORT_NAMES:
         return model.lower()
-    if re.search(r"-\d{5}-of-\d{5}\.gguf$", model):
-        raise SkillbenchError(
-            f"{model} is one part of a split GGUF, and a pin covers one file. "
-            "Join the parts with `llama-gguf-split --merge`."
-        )
     path = Path(model).expanduser()
     if path.is_file():
-        written = portable(path, root)
+        written = parts.first(portable(path, root))
         return written if written.startswith(("/", "~/")) else f"./{written}"
     if path.is_dir() and model:
         raise SkillbenchError(f"{model} is a folder. Name a .gguf file.")
-    if (match := _HUB_FILE.fullmatch(model)) and not Path(model.split("/")[0]).exists():
-        return f"hf:{match['repo']}/{match['file']}"
+    # Without a prefix, only the folders here tell a mistyped path from a name on the hub.
+    is_path = Path(model.split("/")[0]).exists() or (
+        path.suffix == ".gguf" and model.count("/") < 2
+    )
+    if (":" in model or not is_path) and (name := HubName.parse(model)):
+        return name.source
     if model.endswith(".gguf"):
         raise SkillbenchError(f"The model file {model} does not exist. Check the path.")
     close = difflib.get_close_matches(model.lower(), SHORT_NAMES, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
     raise SkillbenchError(
-        f"Unknown model {model!r}. {hint}Give the path of a GGUF, owner/repo/file.gguf on "
-        f"Hugging Face, or one of: {', '.join(SHORT_NAMES)}."
+        f"Unknown model {model!r}. {hint}Give the path of a GGUF, owner/repo:{DEFAULT_TAG} on "
+        f"Hugging Face, NAME@URL for a server such as Ollama, or one of: {', '.join(SHORT_NAMES)}."
     )
 
 
-def fetch(source: str, revision: str | None, root: Path) -> ModelFile:
-    """The GGUF on disk, downloaded if need be. With no `revision`, the hub's newest."""
+def short_name(source: str) -> str:
+    name = _on_the_hub(source)
+    return name.short if name else parts.stem(source)
+
+
+def fetch(source: str, revision: str | None, root: Path, file: str | None = None) -> ModelFile:
+    """The GGUF on disk, downloaded if need be. `revision` and `file` come from its pin."""
     if source in RECIPES:
         return _fetch_converted(RECIPES[source], revision)
-    source = _HOSTED.get(source, source)
-    if source.startswith("hf:") and (match := _HUB_FILE.fullmatch(source)):
-        file = hub.find(match["repo"], match["file"], revision)
-        _require_room(file.name, [file])
-        return ModelFile(file.download(), file.revision)
-    path = located(source, root)
-    if not path.is_file():
-        raise SkillbenchError(f"The pinned model file {path} is gone. Put it back, or pin another.")
-    return ModelFile(path)
+    name = _on_the_hub(_HOSTED.get(source, source))
+    found = _download(name, revision, file) if name else ModelFile(located(source, root))
+    paths = parts.paths(found.path)
+    if missing := [path for path in paths if not path.is_file()]:
+        raise SkillbenchError(
+            f"The pinned model file {found.path} is gone. Put it back, or pin another."
+            if len(paths) == 1
+            else f"{missing[0]} is missing. Put all {len(paths)} parts in one folder."
+        )
+    return found
+
+
+def _on_the_hub(source: str) -> HubName | None:
+    return HubName.parse(source) if source.startswith("hf:") else None
+
+
+def _download(name: HubName, revision: str | None, file: str | None) -> ModelFile:
+    revision = revision or name.revision
+    chosen = name.file or file or _choose_file(name, revision)
+    first = hub.find(name.repo, chosen, revision)
+    others = [hub.find(name.repo, part, first.revision) for part in parts.names(chosen)[1:]]
+    _require_room(chosen, [first, *others])
+    paths = [part.download() for part in (first, *others)]
+    return ModelFile(paths[0], first.revision, None if name.file else chosen)
+
+
+def _choose_file(name: HubName, revision: str | None) -> str:
+    try:
+        models = models_among(hub.list_files(name.repo, revision))
+        chosen = choose(models, name.tag)
+    except hub.DownloadError:
+        # Whatever else is in the cache says nothing of which file the hub would give.
+        models = models_among(hub.cached_files(name.repo, revision))
+        if not (chosen := choose(models, name.tag or DEFAULT_TAG)):
+            raise
+    if not models:
+        raise SkillbenchError(
+            f"{name.repo} has no model in the GGUF format. Choose a repository that has, such as "
+            "one listed under Quantizations on its page."
+        )
+    if not chosen:
+        raise SkillbenchError(
+            f"{name.repo} has no GGUF for {name.tag}. It has: {one_line(', '.join(models), 1500)}."
+        )
+    log.info("Taking %s from %s.", chosen, name.repo)
+    return chosen
 
 
 def _fetch_converted(recipe: Recipe, revision: str | None) -> ModelFile:

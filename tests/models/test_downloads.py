@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import re
 import shutil
+import subprocess
 import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import gguf
 import numpy as np
@@ -21,15 +25,16 @@ from skillbench import SkillbenchError
 from skillbench.models import convert, sources
 from skillbench.models.hub import find
 from skillbench.models.lock import LOCK
+from skillbench.models.memory import needed_bytes
 from skillbench.models.pinning import checked_models
 from skillbench.models.recipes import RECIPES
 from skillbench.models.template import Message
 from skillbench.models.vocabulary import Vocabulary
 from skillbench.storage import file_sha256
 
-from helpers import cli
+from helpers import cli, needs
 
-REVISION = "ab" * 20
+REVISION, OLDER = "ab" * 20, "cd" * 20
 QWEN = "unsloth/Qwen3.5-4B-GGUF/Qwen3.5-4B-Q4_K_M.gguf"
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 SHARDS = [f"{SMOLLM3}/model-0000{number}-of-00002.safetensors" for number in (1, 2)]
@@ -82,7 +87,10 @@ def safetensors(weights):
 
 @pytest.fixture
 def hub(weights, tmp_path, monkeypatch):
-    """It serves `files`, or answers with a status in place of one. `hashes` overrides the truth."""
+    """It serves `files`, or answers with a status in place of one. `hashes` overrides the truth.
+
+    `older` has the files of the commit before, and `codes` the hub's word for each refusal.
+    """
     added = enumerate(ADDED.items(), len(TOKENS))
     tokenizer = {
         "model": {"vocab": {text: n for n, text in enumerate(TOKENS)}, "merges": [["a", "b"]]},
@@ -97,19 +105,27 @@ def hub(weights, tmp_path, monkeypatch):
         SHARDS[1]: safetensors(dict(tensors[1::2])),
     }
     state = SimpleNamespace(
-        files=files, hashes={}, sent=[], clients=set(), cache=tmp_path / "cache"
+        files=files, older={}, hashes={}, codes={}, sent=[], clients=set(), cache=tmp_path / "cache"
     )
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            name = self.path[1:].replace(REVISION, "main").replace("/resolve/main", "")
-            found = files.get(name, 404)
+            path = unquote(self.path[1:].partition("?")[0])
+            commit, tree = (OLDER, state.older) if OLDER in path else (REVISION, files)
+            name = re.sub(rf"/(resolve|revision)/(main|{commit})", "", path)
+            found = tree.get(name, 404)
+            repo = name.removeprefix("api/models/")
+            if inside := [file.split("/", 2)[2] for file in tree if file.startswith(f"{repo}/")]:
+                listed = [{"rfilename": file} for file in inside]
+                found = json.dumps({"id": repo, "sha": commit, "siblings": listed}).encode()
             state.clients.add(self.headers["User-Agent"])
             status, data = (found, b"") if isinstance(found, int) else (200, found)
             self.send_response(status)
             self.send_header("Content-Length", len(data))
             self.send_header("ETag", state.hashes.get(name, hashlib.sha256(data).hexdigest()))
-            self.send_header("X-Repo-Commit", REVISION)
+            self.send_header("X-Repo-Commit", commit)
+            if name in state.codes:
+                self.send_header("X-Error-Code", state.codes[name])
             self.end_headers()
             return name, data
 
@@ -340,3 +356,131 @@ def test_two_callers_at_once_convert_a_model_once(hub, tmp_path, caplog):
     assert first == second
     assert converted_files(hub) == [f"{REVISION}.gguf"]
     assert caplog.text.count("Converting smollm3-3b") == 1
+
+
+@pytest.mark.quick
+def test_a_tag_is_settled_once_and_then_needs_no_hub(hub, miniature, tmp_path):
+    others = ["m-Q8_0.gguf", "mmproj-Q4_K_M.gguf", "README.md"]
+    hub.files |= {f"o/m-GGUF/{name}": b"unwanted" for name in others}
+    hub.files["o/m-GGUF/m-UD-Q4_K_M.gguf"] = miniature
+    first = skillbench.pin("o/m-GGUF:q4_k_m", root=tmp_path)
+    entry = pins(tmp_path)["m-Q4_K_M"]
+    assert (entry["source"], entry["file"]) == ("hf:o/m-GGUF:Q4_K_M", "m-UD-Q4_K_M.gguf")
+
+    hub.files["o/m-GGUF/m-Q4_K_M.gguf"] = miniature[:-1] + b"!"  # which the tag now means
+    assert checked_models(["hf.co/o/m-GGUF:Q4_K_M"], {}, tmp_path) == [first]
+    assert skillbench.pin("m-Q4_K_M", root=tmp_path) == first
+    newest = skillbench.pin("m-Q4_K_M", update=True, root=tmp_path)
+    assert (newest.pin.file, newest.path.read_bytes()[-1:]) == ("m-Q4_K_M.gguf", b"!")
+
+    hub.files.clear()
+    assert checked_models([], {}, tmp_path) == [newest]
+    assert sources.fetch("hf:o/m-GGUF", None, tmp_path).path == newest.path
+
+
+@pytest.mark.quick
+def test_offline_a_repository_does_not_mean_whichever_file_is_cached(hub, tmp_path):
+    hub.files["o/r/m-Q2_K.gguf"] = b"GGUF"
+    assert sources.fetch("hf:o/r", None, tmp_path).file == "m-Q2_K.gguf"
+    hub.files.clear()
+    assert sources.fetch("hf:o/r:Q2_K", None, tmp_path).file == "m-Q2_K.gguf"
+    with pytest.raises(SkillbenchError, match="Can't download the list of files from o/r"):
+        sources.fetch("hf:o/r", None, tmp_path)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("link", ["resolve/{}/m.gguf", "tree/{}"])
+def test_a_link_to_a_commit_stays_at_that_commit(hub, miniature, tmp_path, link):
+    hub.files["o/r/m.gguf"], hub.older["o/r/m.gguf"] = b"newer", miniature
+    link = f"https://huggingface.co/o/r/{link.format(OLDER)}"
+    for update in (False, True):
+        model = skillbench.pin(link, update=update, root=tmp_path)
+        assert (model.pin.revision, model.path.read_bytes()) == (OLDER, miniature)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("model", "complaint"),
+    [
+        ("o/gated", r"is gated\)\. Ask for access at https://huggingface.co/o/gated, then run `hf"),
+        ("o/denied/m.gguf", "the repository is gated"),
+        ("o/private", "no such repository, or it is private.*HF_TOKEN"),
+        ("o/r/typo.gguf", r"typo\.gguf from o/r \(it has no such file"),
+        ("o/r@nowhere/m.gguf", "no such commit or branch"),
+        ("o/r:Q5_K_M", r"no GGUF for Q5_K_M\. It has: m-Q8_0\.gguf\.$"),
+        (SMOLLM3, "has no model in the GGUF format"),
+    ],
+)
+def test_a_refusal_gives_its_cause_and_remedy(hub, tmp_path, model, complaint):
+    hub.files["o/r/m-Q8_0.gguf"] = b"GGUF"
+    for name, status, code in [
+        ("o/gated/m.gguf", 401, "GatedRepo"),  # with no token
+        ("o/denied/m.gguf", 403, "GatedRepo"),
+        ("api/models/o/private", 401, "RepoNotFound"),
+        ("o/r/typo.gguf", 404, "EntryNotFound"),
+        ("o/r/resolve/nowhere/m.gguf", 404, "RevisionNotFound"),
+    ]:
+        hub.codes[name] = code
+        if status != 404:
+            hub.files[name] = status
+    with pytest.raises(SkillbenchError, match=complaint):
+        skillbench.pin(model, root=tmp_path)
+    assert not (tmp_path / LOCK).exists()
+
+
+@pytest.fixture
+def split(tmp_path, monkeypatch):
+    """The three parts of a miniature."""
+    monkeypatch.setattr(gguf, "GGUFWriter", partial(gguf.GGUFWriter, split_max_tensors=7))
+    write_miniature("llama", tmp_path / "m-F32.gguf")
+    return sorted(tmp_path.glob("m-F32-*-of-00003.gguf"))
+
+
+@pytest.mark.quick
+def test_every_part_on_disk_is_pinned_and_checked(split, tmp_path):
+    model = skillbench.pin(split[1], root=tmp_path)
+    assert (model.name, model.path) == ("m-F32", split[0])
+    assert pins(tmp_path)["m-F32"]["parts"] == list(map(file_sha256, split))
+    assert checked_models([str(split[2])], {}, tmp_path) == [model]
+
+    before = needed_bytes(model)
+    split[2].write_bytes(split[2].read_bytes() + bytes(32))
+    assert needed_bytes(model) == before + 32
+    with pytest.raises(SkillbenchError, match=f"changed: {split[2]} has sha256"):
+        checked_models([], {}, tmp_path)
+    assert skillbench.pin("m-F32", root=tmp_path).pin.pin_sha256 != model.pin.pin_sha256
+    split[1].unlink()
+    with pytest.raises(SkillbenchError, match=f"{split[1]} is missing. Put all 3 parts"):
+        checked_models([], {}, tmp_path)
+
+
+@pytest.mark.quick
+def test_every_part_on_the_hub_needs_room_and_its_hash(hub, split, tmp_path, monkeypatch):
+    published = {f"o/r/F32/{part.name}": part.read_bytes() for part in split}
+    hub.files |= published
+    disk = SimpleNamespace(free=sum(map(len, published.values())) - 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: disk)
+    with pytest.raises(SkillbenchError, match="of disk at"):
+        skillbench.pin("o/r:F32", root=tmp_path)
+    assert published.keys().isdisjoint(hub.sent)
+    disk.free *= 9
+    hub.hashes[list(published)[-1]] = "0" * 64
+    with pytest.raises(SkillbenchError, match=r"00003-of-00003\.gguf from o/r has the hash"):
+        skillbench.pin("o/r:F32", root=tmp_path)
+    hub.hashes.clear()
+    assert skillbench.pin("o/r:F32", root=tmp_path).pin.parts == list(map(file_sha256, split))
+
+
+@needs("llama-gguf-split")
+def test_the_real_model_says_the_same_once_split(tiny, hub, tmp_path):
+    command = ["llama-gguf-split", "--split-max-size", "60M", tiny.path, tmp_path / "s-Q8_0"]
+    subprocess.run(command, check=True, capture_output=True)
+    hub.files |= {f"o/r/{part.name}": part.read_bytes() for part in tmp_path.glob("s-*.gguf")}
+    model = skillbench.pin("hf.co/o/r", root=tmp_path, max_tokens=16, temperature=0)
+    assert len(model.pin.parts) == 3
+    replies = set()
+    for each in (tiny, model):
+        with engine_for(each) as engine:
+            replies.add(engine.complete([Message("user", "Name a fruit.")], 0, 60).turn.reply)
+    assert len(replies) == 1
+    assert replies != {""}

@@ -7,7 +7,6 @@ from miniatures import TEMPLATE, write_miniature
 import skillbench
 from skillbench import SkillbenchError
 from skillbench.models.pinning import checked_models
-from skillbench.models.sources import canonical
 from skillbench.storage import file_sha256
 
 from helpers import cli, rows, write
@@ -90,15 +89,6 @@ def test_an_engine_that_cannot_load_leaves_the_rest_working(local, calc, tmp_pat
     env = {"PYTHONPATH": str(tmp_path / "broken")}
     assert "can't run" in cli(calc.path, "score", "--model", local, env=env, code=2).stderr
     assert len(rows(cli(calc.path, "score", "--agent", "noop", "--task", calc.add, env=env))) == 1
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    "model",
-    ["o/r/f.gguf", "o/r:f.gguf", "hf://o/r/f.gguf", "https://huggingface.co/o/r/blob/main/f.gguf"],
-)
-def test_ways_to_name_a_file_on_the_hub(model, tmp_path):
-    assert canonical(model, tmp_path) == "hf:o/r/f.gguf"
 
 
 @pytest.mark.quick
