@@ -30,9 +30,11 @@ docs: install
 
 install: $(VENV)/installed
 
-# llama-cpp-python compiles for some minutes the first time, and pip then caches its wheel.
+# llama-cpp-python compiles for some minutes the first time, and pip then caches its wheel. That
+# cache ignores CMAKE_ARGS, so it would answer a request for a GPU with a build for the CPU.
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(BIN)/python -m pip install --editable '.[dev]'
+	SKBUILD_CMAKE_DEFINE="CMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/skillbench/data/engine.cmake" \
+		$(BIN)/python -m pip install $(if $(CMAKE_ARGS),--no-cache-dir) --editable '.[dev]'
 	touch $@

@@ -33,14 +33,14 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v7
       id: python
       with:
         python-version: ${{ inputs.python-version }}
         update-environment: false
 
     - name: Restore the engine, the model and the environments
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       id: cache
       with:
         path: |
@@ -51,7 +51,7 @@ runs:
 
     # A cache can't be changed once saved, so trials get a new one in each run.
     - name: Restore earlier trials
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       id: trials
       with:
         path: ~/.cache/skillbench/trials
@@ -63,6 +63,8 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        # Runners differ in processor. A build for one would crash on another, or round differently.
+        CMAKE_ARGS: -DGGML_NATIVE=OFF
       run: '"$GITHUB_ACTION_PATH/install.sh"'
 
     - name: Assert the pin, score, and gate or record
@@ -75,12 +77,13 @@ runs:
         MAX_BITS_GROWTH: ${{ inputs.max-bits-growth }}
         BASELINE: ${{ inputs.baseline }}
         SKILLBENCH_TRUST_CONFIG: ${{ inputs.trust-config == 'true' && '1' || '' }}
+        CMAKE_ARGS: -DGGML_NATIVE=OFF # for a harness's llama-server
         OUT: ${{ runner.temp }}/skillbench
       run: '"$GITHUB_ACTION_PATH/run.sh"'
 
     - name: Save the caches, even if the gate failed
       if: ${{ !cancelled() && steps.install.outcome == 'success' && steps.cache.outputs.cache-hit != 'true' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
       with:
         path: |
           ~/.cache/skillbench/*
@@ -89,14 +92,14 @@ runs:
 
     - name: Save the trials
       if: ${{ !cancelled() && steps.install.outcome == 'success' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
       with:
         path: ~/.cache/skillbench/trials
         key: ${{ steps.trials.outputs.cache-primary-key }}
 
     - name: Keep the run, its report and any new baseline
       if: ${{ !cancelled() }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: skillbench-${{ github.job }}-${{ strategy.job-index }}
         path: ${{ runner.temp }}/skillbench

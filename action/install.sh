@@ -16,8 +16,8 @@ if [ -f .bench/lock.toml ]; then
 fi
 cache=$HOME/.cache/skillbench venv=$RUNNER_TEMP/skillbench-venv
 "$PYTHON" -m venv "$venv"
-# Runners differ in processor. A build for just one would crash on another, or round differently.
-CMAKE_ARGS="-DLLAVA_BUILD=OFF -DGGML_NATIVE=OFF" "$venv/bin/pip" install --quiet \
+settings=$(cd "$GITHUB_ACTION_PATH/.." && pwd)/skillbench/data/engine.cmake
+SKBUILD_CMAKE_DEFINE="CMAKE_PROJECT_llama_cpp_INCLUDE=$settings" "$venv/bin/pip" install --quiet \
   --cache-dir "$cache/pip" "$GITHUB_ACTION_PATH/.." "llama-cpp-python${engine:+==$engine}"
 
 mkdir -p "$venv/only" && ln -sf "$venv/bin/skillbench" "$venv/only/"

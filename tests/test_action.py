@@ -1,10 +1,12 @@
 """The GitHub Action: linted, and its script run on the real model."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 import skillbench
@@ -13,6 +15,20 @@ from helpers import git, needs, skill, task, write
 from scripted import says, scripted, use
 
 ACTION = Path(__file__).parents[1] / "action"
+# The first major version of each that runs on Node 24.
+NODE_24 = {"cache": 5, "checkout": 5, "setup-python": 6, "upload-artifact": 6}
+# What Bash 3.2 or BSD's tools lack. An array is here since `set -u` refuses an empty one.
+NOT_ON_MACOS = re.compile(
+    r"\b(mapfile|readarray|coproc|xargs -r)\b|\b(declare|local) -[Agn]|\[[@*]\]|&>>|\|&|;&"
+    r"|\$\{\w+[,^@]"
+)
+# It logs each call, with a bar after each argument.
+STAND_IN = """#!/bin/sh
+printf '%s|' "$@" >>calls && echo >>calls
+[ "$1" != "$BROKEN" ] || exit 2
+[ "$1" != gate ] || [ "$2" != score.csv ] || exit 1
+echo "$1.csv"
+"""
 
 
 @needs("actionlint")
@@ -85,3 +101,39 @@ def test_trigger_tests_fail_the_gate_once_the_skill_is_missed(tmp_path):
         assert action("record", use("skill", name="careful")) == 0
         assert action("gate", says("No need.")) == 1
     assert "Pickup of careful" in (tmp_path / "results/summary.md").read_text()
+
+
+@pytest.mark.quick
+def test_the_action_needs_neither_node_20_nor_bash_4():
+    code = re.sub(r"(?m)^\s*#.*", "", "".join(file.read_text() for file in ACTION.iterdir()))
+    used = re.findall(r"uses: actions/([\w-]+)\S*@v(\d+)", code)
+    assert dict(used).keys() == NODE_24.keys()
+    assert [name for name, major in used if int(major) < NODE_24[name]] == []
+    assert NOT_ON_MACOS.search(code) is None
+
+
+@pytest.mark.quick
+def test_two_gates_share_the_false_alarms_and_get_their_flags_as_written(tmp_path):
+    write(tmp_path, {"bin/skillbench": STAND_IN, ".bench/baseline-triggers.json": "{}"})
+    (tmp_path / "bin/skillbench").chmod(0o755)
+
+    def action(**more):
+        env = {"PATH": f"{tmp_path}/bin{os.pathsep}{os.environ['PATH']}", "GATE_ARGS": " \n"}
+        env |= {"SCORE_ARGS": "--skill 'a b'\n$(false) *", "TRIGGER_ARGS": "skills"} | more
+        (tmp_path / "calls").write_text("")
+        code = subprocess.run([ACTION / "run.sh"], cwd=tmp_path, env=env).returncode
+        return code, (tmp_path / "calls").read_text().splitlines()
+
+    code, (score, first, _, triggers, second) = action(MAX_BITS_GROWTH="5")
+    assert code == 1  # the first gate's, although the second passed
+    assert score.endswith("|--fix-bits|--skill|a b|$(false)|*|")
+    assert triggers == "triggers|--out|results|skills|"
+    assert first.startswith("gate|score.csv|--baseline|.bench/baseline.json|--gates|2|")
+    assert first.endswith("|--max-bits-growth=5|")
+    assert second.startswith(
+        "gate|triggers.csv|--baseline|.bench/baseline-triggers.json|--gates|2|"
+    )
+
+    code, (score,) = action(BROKEN="score")
+    assert (code, "--fix-bits" in score) == (2, False)
+    assert action(GATE_ARGS="'unclosed") == (2, [])
