@@ -10,6 +10,7 @@ from skillbench.models.chat import Blank, Completion, Enough, Filled, Stop
 from skillbench.models.context import MAX_OUTPUTS, MAX_SNAPSHOT_BYTES, CallTimer, PrefixCache
 from skillbench.models.decoding import Decoder, ReplyTree, decode
 from skillbench.models.form import Form
+from skillbench.models.gpu import warn_of_unused_gpu
 from skillbench.models.lock import Settings
 from skillbench.models.memory import fits
 from skillbench.models.pinning import Model
@@ -172,7 +173,9 @@ class Engine:
 
     def load(self) -> PrefixCache:
         if self._loaded is None:
-            together = sum(peer.model.path.stat().st_size for peer in self._peers)
+            if self.model.backend.startswith("cpu"):
+                warn_of_unused_gpu()
+            together = sum(peer.model.file_bytes for peer in self._peers)
             if together > MAX_RESIDENT_BYTES or not fits(self.model):
                 for peer in self._peers:
                     peer.unload()
