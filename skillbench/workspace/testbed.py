@@ -208,7 +208,9 @@ class Testbed:
     ) -> tuple[Finished, Report]:
         runner, folder = RUNNERS[self.spec.runner], self.spec.folder
         command, packages = self.spec.test_cmd, self.environment.packages
-        run = Invocation(subtree(tree, folder), selection, command, packages, scratch, folder)
+        run = Invocation(
+            subtree(tree, folder), selection, command, packages, scratch, folder, self.spec.language
+        )
         script = self._in_project(runner.script(run))
         files = [posixpath.join(folder, file) for file in selection.files]
         with self.environment.caching(scratch, tree, files):
