@@ -35,15 +35,18 @@ class BrokenFile(ValueError):
     """A manifest or a lock file can't be read. The message names it, and says why."""
 
 
-def require_sound(tree: Tree, paths: Iterable[str]) -> None:
-    """Raise `BrokenFile` if one of `paths` is in `tree` and is not valid JSON, YAML or TOML."""
+def require_sound(tree: Tree, paths: Iterable[str], form: str = "") -> None:
+    """Raise `BrokenFile` if one of `paths` is in `tree` and is not valid JSON, YAML or TOML.
+
+    `form` is `json`, `yaml` or `toml`, for a file whose name doesn't tell.
+    """
     for path in filter(tree.__contains__, paths):
-        text = tree[path].text()
+        text, name = tree[path].text(), f".{form}" if form else path
         try:
-            if path.endswith((".yaml", ".yml")):
+            if name.endswith((".yaml", ".yml")):
                 # Only its syntax is checked, with no recursion, and in C, since locks are long.
                 deque(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), maxlen=0)
-            elif not path.endswith((".json", "Pipfile.lock")):
+            elif not name.endswith((".json", "Pipfile.lock")):
                 parse_toml(text)
             elif not isinstance(json.loads(text), dict):
                 raise ValueError("it should hold an object")

@@ -21,6 +21,7 @@ from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.python.environment import build, uv_for
+from skillbench.workspace.python.sources import Sources
 from skillbench.workspace.testbed import Testbed
 
 from helpers import needs, tree_of, write
@@ -93,8 +94,8 @@ def test_a_python_build_script_sees_only_the_index(repo, home, index, opened):
         write(repo.path, {".bench/config.toml": "[install]\npass_env = ['MY_TOKEN']"})
     host = Project.open(repo.path).host(repo.path)
     base = interpreters.find("{}.{}".format(*sys.version_info))
-    pins = uv_for(base, [], host).resolve(["nosy"], as_of=None, locked=[], omit=[])
-    built = build(base, pins, None, [], host)
+    pins = uv_for(base, Sources(), host).resolve(["nosy"], as_of=None, locked=[], omit=[])
+    built = build(base, pins, None, Sources(), host)
     seen = json.loads((built.sites[0] / "seen.json").read_text())
     assert seen == [False, "made-up-token" if opened else None, LOGIN]
     assert not (home / "mark").exists()

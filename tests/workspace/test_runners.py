@@ -78,14 +78,6 @@ def test_javascript(repo, sandbox, runner):
 
 
 @needs("npm")
-def test_mocha_goes_through_junit(repo):
-    before = {"package.json": '{"devDependencies": {"mocha": "^10"}}', "n.js": "exports.n = 1;"}
-    test = 'describe("n", () => it("is two", () => require("assert").equal(require("../n").n, 2)));'
-    task = mine_one(repo, before, {"n.js": "exports.n = 2;", "test/n.js": test})
-    assert task.tests.fail_to_pass == ["n::is two"]
-
-
-@needs("npm")
 def test_a_workspace_package_comes_from_the_tree(repo):
     before = {
         "package.json": '{"workspaces": ["packages/*"]}',
@@ -201,7 +193,7 @@ def test_a_unittest_suite(repo):
 
 
 def test_an_unknown_runner_asks_for_a_command(repo):
-    skipped = mine_one(repo, {"lib/a.rb": "1"}, {"lib/a.rb": "2", "spec/a_spec.rb": ""})
+    skipped = mine_one(repo, {"lib/a.ex": "1"}, {"lib/a.ex": "2", "test/a_test.exs": ""})
     assert skipped.reason == "no known test runner"
     assert "--test-cmd" in skipped.remedy
 

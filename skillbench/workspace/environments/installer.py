@@ -60,7 +60,8 @@ class Installer:
         `home` holds the user's own settings files, so the paths that they name are opened too.
         """
         name, home = Path(argv[0]).name, home or {}
-        if not shutil.which(argv[0]):
+        search = os.pathsep.join([*map(str, first_on_path), *os.get_exec_path()])
+        if not shutil.which(argv[0], path=search):
             raise SetupError(f"{name} is not on the PATH. Install it.")
         variables = _users_variables()
         named = [path for text in (*variables.values(), *home.values()) for path in paths_in(text)]

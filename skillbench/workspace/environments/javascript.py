@@ -1,161 +1,110 @@
-"""A JavaScript project's packages, installed once and linked into each tree."""
+"""A JavaScript project's packages, installed once by its own manager and linked into each tree."""
 
 import json
 import os
-import posixpath
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import date, timedelta
+from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from pathlib import Path
 
-from miners.languages import project_folder
-from miners.manifests import json_at
-from miners.tree import Blob, Tree, is_safe, parents, subtree
-from skillbench.storage import cache_dir
+from miners.manifests import BrokenFile
+from miners.tree import Tree, parents
+from skillbench.storage import digest
 from skillbench.workspace.environments.base import Environment
-from skillbench.workspace.environments.cache import SetupError, run_tool
-from skillbench.workspace.environments.installer import Installer, users_file
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
+from skillbench.workspace.javascript import building, modules
+from skillbench.workspace.javascript.managers import Toolchain
+from skillbench.workspace.javascript.packages import SETTINGS, Workspace, roots_above
+from skillbench.workspace.javascript.scripts import steps_of
+from skillbench.workspace.process import Finished
 from skillbench.workspace.sandbox import Scratch
-from skillbench.workspace.trees import write_tree
+from skillbench.workspace.trees import contents, ignored_by_git, write_tree
 
-_NPM_LOCKS = ("package-lock.json", "npm-shrinkwrap.json")
-_PNPM_LOCK = "pnpm-lock.yaml"
-_INPUTS = (*_NPM_LOCKS, _PNPM_LOCK, "yarn.lock", "pnpm-workspace.yaml", ".npmrc")
-# The fields of package.json that affect what is installed.
-_FIELD = re.compile(r"name|workspaces|overrides|resolutions|pnpm|\w*[dD]ependencies(Meta)?")
-_PNPM_FOR_LOCK = {"5": "7", "6": "8"}  # pnpm's version by its lock's; newer locks get pnpm 10
-_NPM_OPTIONS = [
-    "--ignore-scripts",
-    "--no-audit",
-    "--no-fund",
-    "--include=dev",
-    "--legacy-peer-deps",
-]
+_PROJECT, _ENTRIES = "project", "entries.json"  # in an installation's folder
 
 
 class JavaScriptEnvironment(Environment):
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
-        self._root = _workspace_root(tree, spec.folder)
-        self._folders = dict.fromkeys([spec.folder, self._root])
-        files = _inputs(subtree(tree, self._root))
-        self._members = [posixpath.dirname(p) for p in files if p.endswith("package.json")]
-        names = (
-            json_at(files, posixpath.join(m, "package.json")).get("name") for m in self._members
-        )
-        self.packages = [name for name in names if isinstance(name, str) and is_safe(name)]
-        facts = run_tool(["node", "-p", "process.version + ' ' + process.execPath"], Path("/"))
-        version, _, path = facts.strip().partition(" ")
-        is_locked = files.keys() & {*_NPM_LOCKS, _PNPM_LOCK}
-        month = f"{spec.as_of:%Y-%m}" if spec.as_of and not is_locked else None
-        key = ["javascript", version, {path: blob.id for path, blob in files.items()}, month]
-        self.programs = [Path(path).parent]
-        npm = partial(_run_npm, host.installer, self.programs)
-        self._installed = host.environments.folder(
-            key, lambda folder: _install(files, spec.as_of, folder, npm)
-        )
-        self.read = [self._installed, *self.programs, *Path(path).parents[1].glob("lib")]
+        self._spec, self._solved, self._host = spec, tree, host
+        workspaces = [Workspace.at(tree, root) for root in roots_above(tree, spec.folder)]
+        try:
+            self._installations = [_Installation.of(w, spec.as_of, host) for w in workspaces]
+        except BrokenFile as error:
+            raise SetupError(str(error)) from error
+        self._root, self._tools = workspaces[0].root, self._installations[0].tools
+        self.node = self._tools.node
+        self.packages = [name for workspace in workspaces for name in workspace.folders]
+        self.programs = self._tools.programs
+        self.read = [*(each.folder for each in self._installations), *self._tools.folders]
 
     def populate(self, scratch: Scratch) -> None:
-        for member in self._members:
-            modules = self._installed / member / "node_modules"
-            target = scratch.host / "tree" / self._root / member / "node_modules"
-            # An agent's edit may have put a link on the path, and we must not write through it.
-            if modules.is_dir() and target.resolve() == target and target.parent.is_dir():
-                self._link(modules, target, scratch)
-
-    def _link(self, modules: Path, target: Path, scratch: Scratch) -> None:
-        """Link package by package, so that tools can write their caches beside them."""
-        if os.path.lexists(target):
-            return
-        target.mkdir()
-        for entry in modules.iterdir():
-            if entry.name.startswith("@"):
-                self._link(entry, target / entry.name, scratch)
-                continue
-            real = entry.resolve()
-            if real.is_relative_to(self._installed):
-                place = real.relative_to(self._installed)
-                if "node_modules" not in place.parts:  # one of the repository's own packages
-                    real = scratch.inside / "tree" / self._root / place
-            (target / entry.name).symlink_to(real)
+        for each in self._installations:
+            modules.populate(scratch.host / "tree", each.folder / _PROJECT, each.entries)
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
-        bins = (scratch.inside / "tree" / folder / "node_modules/.bin" for folder in self._folders)
-        return {"PATH": os.pathsep.join(map(str, bins)), "CI": "true", "NO_COLOR": "1"}
+        tree, folder = scratch.inside / "tree", self._spec.folder
+        above = dict.fromkeys([folder, *reversed(parents(folder)), ""])
+        path = os.pathsep.join(str(tree / place / "node_modules/.bin") for place in above)
+        own = self._tools.manager.variables(tree / self._root)
+        return own | {"PATH": path, "CI": "true", "NO_COLOR": "1"}
+
+    def build(
+        self, scratch: Scratch, tree: Tree, run: Callable[[str], Finished]
+    ) -> Finished | None:
+        if not isinstance(self._spec.build, str):
+            return None
+        script = building.script(self._spec.build, self._spec.folder)
+        settings = self._host.settings
+        if settings.setup or settings.reaches_out:  # then more than the tree may go into it
+            return run(script)
+        key = digest(contents(tree), script, settings.model_dump_json()), *self.read, scratch.inside
+        return building.build(scratch.host / "tree", key, partial(run, script))
+
+    def shadows(self, path: str) -> bool:
+        """What an agent's own build left could make ours skip its work, so it is left out."""
+        is_new = bool(self._spec.build) and path not in self._solved
+        return is_new and bool(ignored_by_git([path], self._solved))
 
 
-def _workspace_root(tree: Tree, folder: str) -> str:
-    for above in ["", *parents(folder)]:
-        manifest = json_at(tree, posixpath.join(above, "package.json"))
-        if "workspaces" in manifest or posixpath.join(above, "pnpm-workspace.yaml") in tree:
-            return above
-    return folder
+@dataclass(frozen=True)
+class _Installation:
+    tools: Toolchain
+    folder: Path
+    entries: list[modules.Entry]
+
+    @classmethod
+    def of(cls, workspace: Workspace, as_of: date | None, host: Host) -> "_Installation":
+        workspace.require_sound()
+        tools, files = Toolchain.of(workspace, host), workspace.inputs()
+        month = f"{as_of:%Y-%m}" if as_of and not tools.manager.locks(workspace) else None
+        versions = [tools.node.version, tools.manager.sources]
+        key = ["javascript", versions, contents(files), workspace.root, month, _patching(workspace)]
+        folder = host.environments.folder(key, partial(_install, workspace, tools, as_of))
+        return cls(tools, folder, json.loads((folder / _ENTRIES).read_bytes()))
 
 
-def _inputs(tree: Tree) -> Tree:
-    """Only what installing depends on, so that many commits share one installation."""
-    files = {p: blob for p, blob in tree.items() if p in _INPUTS or p.startswith("patches/")}
-    is_workspace = "workspaces" in json_at(tree, "package.json") or "pnpm-workspace.yaml" in tree
-    for path in tree:
-        if path == "package.json" or (is_workspace and _is_member(path, tree)):
-            manifest = {
-                key: value
-                for key, value in json_at(tree, path).items()
-                if _FIELD.fullmatch(key) or (key == "version" and is_workspace)
-            }
-            files[path] = Blob.of(json.dumps(manifest, sort_keys=True).encode())
-    return files
+def _install(workspace: Workspace, tools: Toolchain, as_of: date | None, folder: Path) -> None:
+    project, root, manager = folder / _PROJECT, workspace.root, tools.manager
+    entries = []
+    if workspace.packages:
+        manager.require_sound_lock(workspace)
+        write_tree(workspace.inputs(), project)
+        tools.install(project, root, bool(manager.locks(workspace)), as_of)
+        tools.rebuild(
+            modules.Modules.read(project, workspace.packages).with_scripts(), project, root
+        )
+        if _patching(workspace) and (project / root / "node_modules/patch-package").exists():
+            tools.run("node node_modules/patch-package/index.js", project, root)
+        entries = modules.Modules.read(project, workspace.packages).entries()
+        for name in SETTINGS:
+            (project / root / name).unlink(missing_ok=True)  # it may hold a token
+    (folder / _ENTRIES).write_text(json.dumps(entries))
 
 
-def _is_member(path: str, tree: Tree) -> bool:
-    """Whether `path` is the manifest of a workspace's package, and not of a test's fixture."""
-    folder, name = posixpath.split(path)
-    return name == "package.json" and project_folder(f"{folder}/index.js", tree) == folder
-
-
-def _run_npm(installer: Installer, node: list[Path], folder: Path, argv: list[str]) -> None:
-    """Even with --ignore-scripts, a git dependency or the project's `.npmrc` can run a command."""
-    chosen = (os.environ.get(name) for name in ("NPM_CONFIG_USERCONFIG", "npm_config_userconfig"))
-    settings = users_file(*chosen, Path.home() / ".npmrc")
-    tokens = os.environ.keys() & re.findall(r"(?a)\$\{([A-Za-z_]\w*)", settings)
-    env = {name: os.environ[name] for name in tokens} | {"npm_config_cache": str(_downloads())}
-    home = {".npmrc": settings}
-    installer.run(argv, folder, env=env, home=home, write=[_downloads()], first_on_path=node)
-
-
-def _downloads() -> Path:
-    """Never the user's own cache, since a script could write to it."""
-    return cache_dir() / "npm"
-
-
-def _install(
-    files: Tree, as_of: date | None, folder: Path, run: Callable[[Path, list[str]], None]
-) -> None:
-    """Install from the lock file, or else the versions of the commit's date, or else today's."""
-    if "package.json" not in files:
-        return
-    write_tree(files, folder)
-    attempts = []
-    if files.keys() & _NPM_LOCKS:
-        attempts.append(["npm", "ci", *_NPM_OPTIONS])
-    elif _PNPM_LOCK in files:
-        lock = re.search(r"lockfileVersion: '?(\d+)", files[_PNPM_LOCK].text())
-        pnpm = f"pnpm@{_PNPM_FOR_LOCK.get(lock[1] if lock else '', '10')}"
-        options = ["--frozen-lockfile", "--ignore-scripts", f"--store-dir={_downloads()}/pnpm"]
-        attempts.append(["npx", "--yes", pnpm, "install", *options])
-    if as_of:
-        # The month's first day serves all of its commits, unless one needs something newer.
-        for day in (as_of.replace(day=1), as_of + timedelta(1)):
-            attempts.append(["npm", "install", *_NPM_OPTIONS, f"--before={day}"])
-    try:
-        for attempt in attempts:
-            with suppress(SetupError):
-                run(folder, attempt)
-                return
-        run(folder, ["npm", "install", *_NPM_OPTIONS])
-    finally:
-        (folder / ".npmrc").unlink(missing_ok=True)  # it may hold a token
+def _patching(workspace: Workspace) -> bool:
+    """Of the project's own install scripts, this alone changes what is installed."""
+    steps = (s for name in ("postinstall", "prepare") for s in steps_of(workspace.manifest, name))
+    return any("patch-package" in step.text for step in steps)

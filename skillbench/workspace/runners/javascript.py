@@ -1,37 +1,66 @@
-"""Jest, Vitest and node:test, and how to tell from package.json which one a project uses.
+"""JavaScript's test runners, each started as the project's own test script starts it.
 
 An id is a test's file, the titles of the groups around it and its own title, joined by `::`.
 """
 
+import json
+import operator
 import os
+import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
-from miners.manifests import json_at, lines, table, tables
-from miners.tree import Tree, parents, subtree
+from miners.languages import language_of
+from miners.layout import Layout
+from miners.manifests import BrokenFile, lines, require_sound, table, tables
+from miners.tree import Tree, parents
 from skillbench.text import parse_json
 from skillbench.workspace import injected
-from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.environments.spec import EnvironmentSpec, RunnerName
+from skillbench.workspace.javascript.packages import dependencies, manifest_in, roots_above
+from skillbench.workspace.javascript.scripts import Step, exports, first_command, steps_of
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started
-
-MAX_SCRIPT_DEPTH = 3  # of package.json scripts that call one another
+from skillbench.workspace.runners import tap
+from skillbench.workspace.runners.base import (
+    MAX_TEXT,
+    Invocation,
+    Runner,
+    has_started,
+    read_events,
+)
 
 # What starts each tool in a shell command.
-JEST = r"\bjest(\.js)?(\s|$)|\breact-scripts test\b"
-VITEST = r"\bvitest(\s|$)"
+_START = r"(?<![\w.:=-])"
+JEST = (
+    rf"{_START}jest(\.js)?(\s|$)|\b(react-scripts|craco|react-app-rewired|tsdx|dts) test\b"
+    r"|\bvue-cli-service test:unit\b"
+)
+VITEST = rf"{_START}vitest(\.mjs)?(\s|$)"
 NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
-_MOCHA = r"\b_?mocha(\s|$)"
+MOCHA = rf"{_START}(_|ts-)?mocha(\.js)?(\s|$)"
+TAP = rf"{_START}(ava|tape?|qunit|jasmine)(\.js)?(\s|$)"
+_BUN = r"\bbun test\b"
+_PATTERNS = {"vitest": VITEST, "jest": JEST, "node:test": NODE_TEST, "mocha": MOCHA, "tap": TAP}
+_RUNS_TESTS = re.compile("|".join([*_PATTERNS.values(), _BUN]))
+_TAP_TOOLS = ("ava", "tap", "tape", "qunit", "jasmine")
+# The runner that a package stands for, as a dependency or in a test's imports.
+_PACKAGES = {"vitest": "vitest", "jest": "jest", "mocha": "mocha"} | dict.fromkeys(
+    _TAP_TOOLS, "tap"
+)
+_IMPORTS = re.compile(r"""(?:from |require\()["'](node:test|bun:test|vitest|ava|tape?)["']""")
+_CONFIG = re.compile(r"(vitest|jest|ava)\.(config|workspace)\.\w+|\.mocharc\.\w+")
 
 _TEST_SCRIPT = re.compile(
     r"(tests?|unit|jest|vitest|mocha)([:_-](unit|node|js|run|only|cov\w*|ci))?"
 )
 _NOT_A_TEST_RUN = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b")
-_CALLS_A_SCRIPT = re.compile(r"(?:npm|pnpm|yarn)(?: run)? (\S+)")
-_COVERAGE_TOOL = re.compile(r"\b(c8|nyc) (?!-)")
+# c8 only measures. nyc stays, since its settings may load a compiler.
+_NEEDLESS = re.compile(r"\bc8 (?!-)|^(yarn )?run (-T|--top-level) ")
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
 # These would slow a run, never end it, cut it short, rewrite snapshots or replace our report.
 # Each goes with its values, which the tool would otherwise take for the names of test files.
@@ -50,103 +79,230 @@ _UNWANTED_OPTION = re.compile(
     re.VERBOSE,
 )
 
-_NODE_REPORTER = "node_reporter.mjs"
-_LAST_ARGUMENT = re.compile(r"(\S+)\s+[^-\s]\S*$")  # its group is the word before that argument
+_WORD = re.compile(_VALUE)
 _TAKES_A_VALUE = re.compile(
-    r"-[rC]|--(import|require|(experimental-)?loader|conditions|env-file|disable-warning"
+    r"-[rCc]|--(import|require|(experimental-)?loader|conditions|env-file|disable-warning|config"
+    r"|helper|timeout|match|jobs|concurrency"
     r"|test-(timeout|concurrency|isolation|shard|\w+-pattern|global-setup))"
 )
 
 
 def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
-    """How to run `files`, from their imports or else the nearest package.json that says."""
-    spec = EnvironmentSpec(language="javascript", runner="node:test", folder=folder)
-    if any(re.search(r"""["']node:test["']""", tree[file].text()) for file in files):
-        return spec
-    candidates = {"vitest": VITEST, "jest": JEST, "node:test": NODE_TEST}
-    for above in [folder, *reversed(parents(folder)), ""]:
-        project = subtree(tree, above)
-        manifest = json_at(project, "package.json")
-        packages = table(manifest, "devDependencies") | table(manifest, "dependencies")
-        in_scripts = [name for name, pattern in candidates.items() if _scripted(project, pattern)]
-        in_packages = [name for name in candidates if name in packages]
-        if names := in_scripts or in_packages:
-            return spec.model_copy(update={"runner": names[0]})
-        if "mocha" in packages:
-            command = _scripted(project, _MOCHA) or "mocha"
-            command += " --reporter=xunit --reporter-option=output={junit} {files}"
-            return spec.model_copy(update={"runner": "junit", "test_cmd": command})
-    return None
+    """How to run `files`: by the nearest test script, or else by what they import or depend on.
+
+    Tests start where that script does, which in a workspace may be the root.
+    """
+    top = roots_above(tree, folder)[-1]
+    above = [
+        p for p in dict.fromkeys([folder, *reversed(parents(folder)), ""]) if len(p) >= len(top)
+    ]
+    manifests = {place: manifest_in(tree, place) for place in above}
+    imported = [name for file in files for name in _IMPORTS.findall(tree[file].text())]
+    if "bun:test" in imported:
+        command = "bun test --reporter=junit --reporter-outfile={junit} {files}"
+        return _spec("junit", folder, command)
+    known = [_PACKAGES.get(name, name) for name in sorted(imported, key="node:test".__ne__)[:1]]
+    pattern = "|".join(_PATTERNS[name] for name in known or _PATTERNS)
+    for place, manifest in manifests.items():
+        if step := _scripted(manifest, pattern):
+            names = (name for name in known or _PATTERNS if re.search(_PATTERNS[name], step.text))
+            return _spec(next(names), place)
+    for manifest in manifests.values():
+        known += (runner for name, runner in _PACKAGES.items() if name in dependencies(manifest))
+    if not known and any(_is_broken(tree, place) for place in above):
+        known.append("node:test")  # any will do, since installing reports the fault
+    configured = (posixpath.dirname(p) for p in tree if _CONFIG.fullmatch(posixpath.basename(p)))
+    homes = {*configured, *(place for place in above if known and known[0] in manifests[place])}
+    return _spec(known[0], next((p for p in above if p in homes), folder)) if known else None
 
 
-def _scripted(project: Tree, pattern: str) -> str | None:
-    """The step of a package.json test script that matches `pattern`, with its own options."""
-    scripts = json_at(project, "package.json", "scripts")
-    names = filter(_TEST_SCRIPT.fullmatch, scripts)
-    for name in sorted(names, key=lambda name: (name != "test", name)):
-        for step in re.split(r"&&|\|\||;", str(scripts[name])):
-            if re.search(pattern, step) and not _NOT_A_TEST_RUN.search(step):
-                return _UNWANTED_OPTION.sub("", _COVERAGE_TOOL.sub("", step)).strip()
-    return None
+def _is_broken(tree: Tree, folder: str) -> bool:
+    try:
+        require_sound(tree, [posixpath.join(folder, "package.json")])
+    except BrokenFile:
+        return True
+    return False
+
+
+def _spec(runner: str, folder: str, command: str | None = None) -> EnvironmentSpec:
+    spec = EnvironmentSpec(language="javascript", folder=folder, test_cmd=command)
+    return spec.model_copy(update={"runner": runner})
+
+
+def _test_scripts(manifest: dict[str, Any]) -> list[list[Step]]:
+    names = filter(_TEST_SCRIPT.fullmatch, table(manifest, "scripts"))
+    return [steps_of(manifest, name) for name in sorted(names, key=lambda n: (n != "test", n))]
+
+
+def _scripted(manifest: dict[str, Any], pattern: str) -> Step | None:
+    """The step of a test script that matches `pattern`. One for unit tests is preferred."""
+    found = [
+        step
+        for steps in _test_scripts(manifest)
+        for step in steps
+        if re.search(pattern, first_command(step.text)) and not _NOT_A_TEST_RUN.search(step.text)
+    ]
+    return min(found, key=lambda step: not _TEST_SCRIPT.fullmatch(step.script), default=None)
+
+
+def steps_before_tests(manifest: dict[str, Any]) -> list[Step]:
+    """What the test script does first, such as compiling."""
+    ours = _scripted(manifest, _RUNS_TESTS.pattern)
+    steps = next((steps for steps in _test_scripts(manifest) if ours in steps), [])
+    earlier = steps[: steps.index(ours)] if ours else []
+    return [step for step in earlier if not _RUNS_TESTS.search(step.text)]
 
 
 def other_steps(project: Tree) -> str:
-    """The steps of `npm test`, but for the first that runs tests, which is the one that we run."""
-    steps = list(_steps(json_at(project, "package.json", "scripts"), "test", MAX_SCRIPT_DEPTH))
-    runs_tests = re.compile("|".join([JEST, VITEST, NODE_TEST, _MOCHA])).search
-    for ours in list(filter(runs_tests, steps))[:1]:
-        steps.remove(ours)
-    return " && ".join(_UNWANTED_OPTION.sub("", s) if runs_tests(s) else s for s in steps)
+    """The steps of `npm test`, but for the one that we run."""
+    manifest = manifest_in(project, "")
+    ours = _scripted(manifest, _RUNS_TESTS.pattern)
+    steps = [step.command for step in steps_of(manifest, "test") if step != ours]
+    return " && ".join(
+        f"({_UNWANTED_OPTION.sub('', step) if _RUNS_TESTS.search(step) else step})"
+        for step in steps
+    )
 
 
-def _steps(scripts: dict[str, Any], name: str, depth: int) -> Iterator[str]:
-    for script in (f"pre{name}", name, f"post{name}"):
-        for step in filter(None, map(str.strip, str(scripts.get(script, "")).split("&&"))):
-            called = _CALLS_A_SCRIPT.fullmatch(step)
-            if not (called and called[1] in scripts):
-                yield step
-            elif depth:
-                yield from _steps(scripts, called[1], depth - 1)
+def _command(run: Invocation, pattern: str, default: str) -> tuple[str, str]:
+    """Shell code that sets the scene, and the command that our options go at the end of."""
+    manifest = manifest_in(run.tree, "")
+    if run.command or not (step := _scripted(manifest, pattern)):
+        return exports(manifest, "test"), run.command or default
+    scene = "".join(f"{each} || exit\n" for each in step.scene)
+    command = _NEEDLESS.sub("", _UNWANTED_OPTION.sub("", first_command(step.text)))
+    return exports(manifest, step.script) + scene, command
 
 
 def jest_script(run: Invocation) -> str:
-    command = run.command or _scripted(run.tree, JEST) or "jest"
+    scene, command = _command(run, JEST, "jest")
     options = ["--json", f"--outputFile={run.report_path}", "--ci", "--coverage=false", "--bail=0"]
     options += ["--watchman=false", "--passWithNoTests", "--forceExit"]
     if not re.search(r"\s(-i|-w|--runInBand|--maxWorkers)", command):
         options.append("--runInBand")
     # Jest takes regular expressions, not paths.
     patterns = (re.sub(r"[^\w/]", r"\\\g<0>", f"/{file}") + "$" for file in run.selection.files)
-    return f"{command} {shlex.join([*options, *patterns])}"
+    return f"{scene}{command} {shlex.join([*options, *patterns])}"
 
 
 def vitest_script(run: Invocation) -> str:
-    command = run.command or _scripted(run.tree, VITEST) or "vitest"
+    scene, command = _command(run, VITEST, "vitest")
     options = ["--reporter=json", f"--outputFile={run.report_path}", "--coverage.enabled=false"]
     if "--run" not in command.split():
         options.append("--run")
-    return f"{command} {shlex.join([*run.selection.files, *options])}"
+    return f"{scene}{command} {shlex.join([*run.selection.files, *options])}"
 
 
 def node_script(run: Invocation) -> str:
-    command = run.command or _scripted(run.tree, NODE_TEST) or "node --test"
-    if run.selection.files:
-        command = _without_files(command)
-    reporter = run.add_file(_NODE_REPORTER, injected.source(_NODE_REPORTER))
+    scene, command = _command(run, NODE_TEST, "node --test")
+    bare, named = _without_files(command, NODE_TEST)
+    files = [str(_folder(run) / file) for file in run.selection.files]
+    # A script that names a folder which only a build makes runs compiled copies of the tests.
+    tops = {re.split(r"/|$", posixpath.normpath(name.strip("\"'")))[0] for name in named}
+    made = tops - {path.partition("/")[0] for path in run.tree}
+    if not files or any(re.fullmatch(r"[\w.-]+", top) and top != "." for top in made):
+        bare, files = command, []
+    reporter = _inject(run, "node_reporter.mjs")
     options = [f"--test-reporter={reporter}", f"--test-reporter-destination={run.report_path}"]
     # Options go right after `--test`, since Node takes anything after a file for another file.
     with_options = f" --test {shlex.join(options)}"
-    command = re.sub(r"\s--test(?!\S)", lambda _: with_options, command, count=1)
-    return f"{command} {shlex.join(f'./{file}' for file in run.selection.files)}"
+    command = re.sub(r"\s--test(?!\S)", lambda _: with_options, bare, count=1)
+    return f"{scene}{command} {shlex.join(files)}"
 
 
-def _without_files(command: str) -> str:
-    """A node command, less the files at its end."""
-    while True:
-        last = _LAST_ARGUMENT.search(command)
-        if last is None or _TAKES_A_VALUE.fullmatch(last[1]):
-            return command
-        command = command[: last.end(1)]
+def mocha_script(run: Invocation) -> str:
+    scene, command = _command(run, MOCHA, "mocha")
+    folder, files = _folder(run), run.selection.files
+    settings = {"report": str(run.report_path), "folder": str(folder), "files": files}
+    run.add_file("mocha.json", json.dumps(settings).encode())
+    command += f" --reporter {shlex.quote(_inject(run, 'mocha_reporter.cjs'))}"
+    if not files:
+        return scene + command
+    # If the project's command loads none of these files, or can't load another, name them.
+    report, named = shlex.quote(str(run.report_path)), shlex.join(str(folder / f) for f in files)
+    return (
+        f"{scene}{command}\nstatus=$?\ngrep -qsE '\"(start|skipped|uncollected)\"' {report} "
+        f"&& exit $status\nrm -f {report}\n{command} {named}"
+    )
+
+
+def tap_script(run: Invocation) -> str:
+    known = dependencies(manifest_in(run.tree, ""))
+    scene, command = _command(run, TAP, next(filter(known.__contains__, _TAP_TOOLS), "node"))
+    command, _ = _without_files(command, TAP)
+    tool = found[1] if (found := re.search(TAP, command)) else ""
+    if tool == "ava" and not {"-t", "--tap"} & set(command.split()):
+        command += " --tap"
+    elif tool == "tap":
+        command += " --reporter=tap"
+    elif tool == "jasmine":
+        command += f" --random=false --reporter={shlex.quote(_inject(run, 'jasmine_reporter.cjs'))}"
+    files = run.selection.files or _test_files(run.tree)
+    return scene + tap.script(command, _folder(run), files, run)
+
+
+def _folder(run: Invocation) -> Path:
+    return run.scratch.inside / "tree" / run.folder
+
+
+def _inject(run: Invocation, name: str) -> str:
+    return str(run.add_file(name, injected.source(name)))
+
+
+def _test_files(project: Tree) -> list[str]:
+    return [path for path in Layout(project).test_modules if language_of(path) == "javascript"]
+
+
+def _without_files(command: str, pattern: str) -> tuple[str, list[str]]:
+    """`command` less the files that it gives to the tool that `pattern` finds, and those files."""
+    found = re.search(pattern, command)
+    start = found.end() if found else len(command)
+    kept, files, last = [command[:start].rstrip()], list[str](), ""
+    for word in _WORD.findall(command, start):
+        is_file = not word.startswith("-") and not _TAKES_A_VALUE.fullmatch(last)
+        (files if is_file and not word.isdigit() else kept).append(word)
+        last = word
+    return " ".join(kept), files
+
+
+def read_by_source(run: Invocation, finished: Finished) -> Report:
+    """Our reporters' events. A test that ran from a compiled copy is named after its source."""
+    report = read_events(run, finished)
+    if not report.loaded:  # Mocha loads the tests first, and stops at one that it can't load
+        return Report(loaded=has_started(finished))
+    ran = {name.partition("::")[0] for name in (*report.seen, *report.uncollected)}
+    compiled = [file for file in ran if file and file not in run.tree]
+    modules = _test_files(run.tree) if compiled else []
+    sources = {file: _source_of(file, modules) for file in compiled}
+
+    def renamed(name: str) -> str:
+        file, separator, rest = name.partition("::")
+        return sources.get(file, file) + separator + rest
+
+    def selected(texts: dict[str, str]) -> dict[str, str]:
+        files = run.selection.files
+        named = {renamed(name): text for name, text in texts.items()}
+        return {n: t for n, t in named.items() if not files or n.partition("::")[0] in ("", *files)}
+
+    return replace(
+        report,
+        passed=set(selected(dict.fromkeys(report.passed, ""))),
+        failed=selected(report.failed),
+        skipped=selected(report.skipped),
+        uncollected=selected(report.uncollected),
+        interrupted=report.interrupted and renamed(report.interrupted),
+    )
+
+
+def _source_of(file: str, modules: list[str]) -> str:
+    """The test file whose path ends most like that of `file`, if any has its name."""
+
+    def likeness(path: str) -> int:
+        ends = [posixpath.splitext(each)[0].split("/")[::-1] for each in (file, path)]
+        return sum(1 for _ in takewhile(bool, map(operator.eq, *ends)))
+
+    best = max(modules, key=likeness, default=file)
+    return best if likeness(best) else file
 
 
 def read_json(run: Invocation, finished: Finished) -> Report:
@@ -158,7 +314,7 @@ def read_json(run: Invocation, finished: Finished) -> Report:
         return report
     report.session = report.finished = True
     for result in tables(results.get("testResults")):
-        file = os.path.relpath(str(result.get("name")), run.scratch.inside / "tree" / run.folder)
+        file = os.path.relpath(str(result.get("name")), _folder(run))
         if not run.selection.files or file in run.selection.files:
             _read_file(file, result, report)
     return report
@@ -178,3 +334,12 @@ def _read_file(file: str, result: dict[str, Any], report: Report) -> None:
             report.passed.add(name)
         else:
             report.skipped[name] = ""
+
+
+RUNNERS: dict[RunnerName, Runner] = {
+    "vitest": Runner(vitest_script, read_json, "javascript", VITEST, other_steps),
+    "jest": Runner(jest_script, read_json, "javascript", JEST, other_steps),
+    "node:test": Runner(node_script, read_by_source, "javascript", NODE_TEST, other_steps),
+    "mocha": Runner(mocha_script, read_by_source, "javascript", MOCHA, other_steps),
+    "tap": Runner(tap_script, tap.read, "javascript", TAP, other_steps),
+}
