@@ -95,7 +95,9 @@ def rendered(route, reply, number=0):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, json.dumps({"data": [{"id": self.server.state.name}]}))
+        state = self.server.state
+        page = state.pages.get(self.path, (200, json.dumps({"data": [{"id": state.name}]})))
+        self.send(*(page(self.headers) if callable(page) else page))
 
     def do_POST(self):
         state, route = self.server.state, self.path.partition("?")[0].rpartition("/")[2]
@@ -117,11 +119,13 @@ class _Handler(BaseHTTPRequestHandler):
         events = (f"{name}data: {_json(e)}\n\n" for name, e in zip(names, stream, strict=True))
         return self.send(200, "".join(events), "text/event-stream")
 
-    def send(self, status, text, kind="application/json", retry_ms=1):
+    def send(self, status, text, kind="application/json", retry_ms=1, headers=()):
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", kind)
-            self.send_header("Retry-After-Ms", retry_ms)
+            for name, value in {"Retry-After-Ms": retry_ms, **dict(headers)}.items():
+                if value is not None:
+                    self.send_header(name, value)
             self.end_headers()
             self.wfile.write(text.encode())
 
@@ -133,12 +137,13 @@ class _Handler(BaseHTTPRequestHandler):
 def scripted(name="coder"):
     """`replies` come from `says`, or are a status and a body, or `HANG`. The last is repeated.
 
-    Any may be a function of the request that gives one of those.
+    Any may be a function of the request that gives one of those. `pages` has the status and body
+    for each path of a GET, or a function of its headers.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as http:
         url = f"http://127.0.0.1:{http.server_port}/v1"
         http.state = SimpleNamespace(
-            replies=[], heard=[], url=url, name=name, model=f"{name}@{url}"
+            replies=[], pages={}, heard=[], url=url, name=name, model=f"{name}@{url}"
         )
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         yield http.state

@@ -1,6 +1,7 @@
 """The `judge` oracle, and `check-judge`."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -48,6 +49,15 @@ def test_an_unreadable_verdict_is_an_error(tmp_path, scripted_engine, said):
         "",
         "unreadable verdict",
     )
+
+
+def test_a_judges_context_grows_to_hold_the_work(tmp_path, scripted_engine, tiny, monkeypatch):
+    settings = tiny.pin.settings.model_copy(update={"context": 1024})
+    small = replace(tiny, pin=tiny.pin.model_copy(update={"settings": settings}))
+    monkeypatch.setattr("skillbench.models.pinning._open", lambda name, root: small)
+    scripted_engine.replies = lambda heard: verdict(True)
+    short, long = (rows(judged(tmp_path, "so many words " * n))[0] for n in (1, 1700))
+    assert (long["outcome"], long["judge_sha256"]) == ("passed", short["judge_sha256"])
 
 
 def test_no_work_gets_no_yes_and_work_is_never_judged_in_part(tmp_path, scripted_engine):
