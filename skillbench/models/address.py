@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from skillbench.errors import SkillbenchError
+from skillbench.models.names import HubName
 
 KEY_VARIABLE = "SKILLBENCH_API_KEY"
 MAX_LENGTH = 2000
@@ -47,7 +48,7 @@ class Address:
     def parse(cls, text: str) -> "Address | None":
         """`NAME@URL`, or just `URL`. None if `text` names some other kind of model."""
         found = _ADDRESS.fullmatch(text.strip())
-        if not found or _GGUF.search(text):
+        if not found or _GGUF.search(text) or (not found["model"] and HubName.parse(text)):
             return None
         if not (text.strip().isprintable() and len(text) <= MAX_LENGTH and _is_plain(found["url"])):
             # The message leaves the text out, since what is wrong with it may be a key.

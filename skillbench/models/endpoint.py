@@ -25,10 +25,10 @@ from skillbench.models.chat import (
     Stop,
 )
 from skillbench.models.client import MISDIRECTED, SPENT, ApiClient, RequestError, Unreachable
+from skillbench.models.dialects import LmStudio, Server
 from skillbench.models.lock import Settings
 from skillbench.models.ollama import Ollama
 from skillbench.models.refusals import Refusal
-from skillbench.models.servers import LmStudio, Server
 from skillbench.models.template import CallFormat, Message
 from skillbench.models.thinking import split_thinking
 from skillbench.models.upstream import Upstream

@@ -11,9 +11,9 @@ from skillbench.errors import SkillbenchError
 from skillbench.models.answers import require_output
 from skillbench.models.apis import MALFORMED, Answer, ChatCompletionsApi, Json, ServerFault
 from skillbench.models.client import ApiClient
+from skillbench.models.dialects import Server
 from skillbench.models.lock import Settings
 from skillbench.models.refusals import Refusal
-from skillbench.models.servers import Server
 from skillbench.text import one_line, parse_json
 
 _OUTSIDE_OPTIONS = ("model", "tools", "think", "truncate", "shift")

@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
@@ -28,17 +27,13 @@ from skillbench.models.endpoint import Endpoint
 from skillbench.models.memory import require_memory
 from skillbench.models.pinning import Model
 from skillbench.models.proxy import HOST
+from skillbench.models.server import INSTALL_ADVICE, find_server
 from skillbench.models.template import other_thinking_switches
 from skillbench.models.upstream import Upstream
 from skillbench.text import one_line
 from skillbench.workspace.temporary import temporary_folder
 
-PROGRAM_VARIABLE = "SKILLBENCH_LLAMA_SERVER"
 START_SECONDS = 600
-INSTALL_ADVICE = (
-    "Install llama.cpp with `brew install llama.cpp` or `conda install -c conda-forge llama.cpp`, "
-    f"or from its releases on GitHub. {PROGRAM_VARIABLE} can name the program."
-)
 
 # Runs "$@" beside a subshell that kills it when stdin closes. We hold the other end of that pipe,
 # so the server ends when we do, even by SIGKILL.
@@ -54,10 +49,8 @@ class LlamaInstallation:
     backend: str  # such as `cpu-x86_64` or `cuda`
 
     @classmethod
-    def find(cls) -> "LlamaInstallation":
-        name = os.environ.get(PROGRAM_VARIABLE) or "llama-server"
-        if not (program := shutil.which(os.path.expanduser(name))):
-            raise SkillbenchError(f"{name} is not installed. {INSTALL_ADVICE}")
+    def find(cls, model: Model) -> "LlamaInstallation":
+        program = find_server(model)
         output = _output(program, "--version")
         if not (version := re.search(r"(?m)^version: *(.+)", output)):
             raise SkillbenchError(f"{program} doesn't run ({one_line(output)}). {INSTALL_ADVICE}")

@@ -95,7 +95,7 @@ class Models(ExitStack):
             assert isinstance(model.chat, Endpoint)
             endpoint = model.chat.for_harness()
             return replace(_of_endpoint(endpoint), name=model.name), RemoteProvider(endpoint)
-        server = LlamaInstallation.find()
+        server = LlamaInstallation.find(model.pinned)
         pin = model.pinned.pin.model_copy(update={"engine": server.engine})
         served = replace(
             model, pin_sha256=pin.pin_sha256, engine=pin.engine, backend=server.backend

@@ -191,7 +191,7 @@ def test_what_stops_it_from_starting(tiny, tmp_path):
         url = f"http://127.0.0.1:{dead.getsockname()[1]}/v1"
         assert "Start it, or check the URL" in complaint("--port", 0, "--model", url)
     missing = complaint("--port", 0, "--model", tiny.name, SKILLBENCH_LLAMA_SERVER="no-such")
-    assert "no-such is not installed. Install llama.cpp with" in missing
+    assert "no-such is not installed. Correct SKILLBENCH_LLAMA_SERVER" in missing
 
 
 @needs("llama-server")
