@@ -16,9 +16,11 @@ _WITH_HASHES = re.compile(rf"(?P<prose>\#[^\n]*|{_DOCSTRING}) | {_CODE}", _FLAGS
 _WITH_SLASHES = re.compile(rf"(?P<prose>//[^\n]*|/\*.*?(?:\*/|\Z)) | {_REGEX} | {_CODE}", _FLAGS)
 _CODE_FILE = re.compile(
     r"\.(pyi?|pyx|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|php|cs|[ch](c|pp)?|exs?"
-    r"|lua|p[lm]|dart|(ba)?sh)$"
+    r"|lua|p[lm]|dart|(ba)?sh|groovy|cxx|hh|fs|zig|erl|clj[cs]?|hs|ml|jl|[rR])$"
 )
-_SLASHES_COMMENT = re.compile(r"\.([cm]?[jt]sx?|go|rs|java|kt|scala|swift|php|cs|[ch](c|pp)?)$")
+_SLASHES_COMMENT = re.compile(
+    r"\.([cm]?[jt]sx?|go|rs|java|kt|scala|groovy|swift|php|[cf]s|[ch](c|pp)?|cxx|hh|dart|zig)$"
+)
 
 
 def is_code(path: str) -> bool:

@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
+from miners import conventions
 from miners.languages import language_of, project_folder
-from miners.manifests import lines, pytest_settings, submodules
+from miners.manifests import lines, pytest_settings, submodules, text_at
 from miners.tree import Tree, parents, subtree
 
 
@@ -26,9 +27,16 @@ _RUNNER = re.compile(
     r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg|[^/]*\.pth)$"
     r"|(^|/)(site|user)customize(\.py$|/)|\.(dist|egg)-info(/|$)|(^|/)__pycache__/|\.pyc$"
     r"|(^|/)(package(-lock)?\.json|npm-shrinkwrap\.json|yarn\.lock|pnpm-(lock|workspace)\.yaml"
-    r"|(jest|vitest?|babel)\.(config|setup|workspace)\.[^/]+|setupTests\.\w+|tsconfig[^/]*\.json"
+    r"|(jest|vitest?|babel|ava)\.(config|setup|workspace)\.[^/]+|setupTests\.\w+|tsconfig[^/]*\.json"
     r"|\.(babel|swc|npm|mocha)rc[^/]*|go\.(mod|sum|work)|Cargo\.(toml|lock)|rust-toolchain[^/]*"
-    r"|pom\.xml|build\.gradle(\.kts)?|\.rspec)$|(^|/)(node_modules|\.cargo)(/|$)",
+    r"|bun\.lockb?|bunfig\.toml|\.yarnrc[^/]*|\.pnpmfile\.[cm]js|\.pnp\.[^/]+|\.nvmrc"
+    r"|\.node-version|jasmine\.(json|m?js)|\.taprc"
+    r"|pom\.xml|[^/]*\.gradle(\.kts)?|gradle\.(properties|lockfile)|(mvn|gradle)w(\.\w+)?"
+    r"|junit-platform\.properties|\.rspec[^/]*|Gemfile(\.\w+)*|gems\.locked|[^/]*\.gemspec"
+    r"|Rakefile|\.ruby-version|composer\.(json|lock)|phpunit[^/]*\.xml(\.dist)?|mix\.(exs|lock)"
+    r"|[^/]*\.([cf]sproj|sln|runsettings|sbt)|Package\.swift|pubspec\.yaml)$"
+    r"|(^|/)(node_modules|\.yarn|\.cargo|\.mvn|\.gradle|\.bundle|buildSrc|gradle/wrapper)(/|$)"
+    r"|(^|/)gradle/[^/]+\.toml$|^gems\.rb$",
     re.IGNORECASE,
 )
 _GUIDANCE = re.compile(
@@ -56,18 +64,15 @@ _DOCS = re.compile(
     re.IGNORECASE,
 )
 _TEST_WORD = re.compile(r"(^|[_-])((unit)?tests?|testing|testsuite|specs?|e2e)($|[_-])")
-# Test files in other languages than Python. Python's come from pytest's settings.
-_TEST_FILE = re.compile(
-    r"(\.(test|spec)|(^|/)test|[_-]test)\.[cm]?[jt]sx?$|_test\.go$"
-    r"|(_test|_spec)\.(rb|exs|sh|cc?|cpp|lua|dart)$|Tests?\.(java|kt|scala|cs|php|swift)$|\.bats$"
-)
+# Test files in JavaScript, Go and Rust. Python's come from pytest's settings.
+_TEST_FILE = re.compile(r"(\.(test|spec)|(^|/)test|[_-]test)\.[cm]?[jt]sx?$|_test\.go$")
 # Files that are test modules only by lying in a test folder.
 _TEST_BY_PLACE = re.compile(
     r"(^spec|(^|/)(tests?|__tests__))/(.+/)?[^/_][^/]*(?<!\.d)\.[cm]?[jt]sx?$"
     r"|(^|/)tests/([^/]+|[^/]+/main)\.rs$|(^|/)src/(.+/)?tests?(/[^/]+)?\.rs$"
-    r"|(^|/)(tests?|t|spec)/(.+/)?(test[^/]*\.(rb|sh|c|pl|lua)|[^/]+\.t)$"
 )
 _FIXTURES = re.compile(r"(^|/)_*(fixtures?|helpers?|support|utils?|test_?data|data|mocks)_*[/.]")
+_SEPARATOR = re.compile(r"\.|^Test(?=[A-Z])|(?<=[a-z\d])(Tests?|Spec|IT)$")  # as in `CartTest`
 _DEFAULT_PATTERNS = ["test_*.py", "*_test.py"]
 _UNITTEST_PATTERNS = ["test*.py", "*_tests.py"]  # pytest runs these too, when it is given them
 
@@ -105,7 +110,9 @@ class Layout:
             return Role.RUNNER
         if self._in_test_folder(path) or _matches(path, [*self._specific_patterns, "tests.py"]):
             return Role.TEST
-        if _TEST_SUPPORT.search(path) or self._is_non_python_test(path) or path == "test.py":
+        if _TEST_SUPPORT.search(path) or conventions.JVM_TESTS.search(path):
+            return Role.TEST
+        if self._is_non_python_test(path) or path == "test.py":
             return Role.TEST
         if _RUNNER.search(path):
             return Role.RUNNER
@@ -139,7 +146,7 @@ class Layout:
     def tests_named_after(self, sources: Iterable[str]) -> list[str]:
         """The test modules with a source file's name in theirs: `test_core.py` for `core.py`."""
         stems = {_stem(path) for path in sources}
-        names = {module: f"_{_stem(module).replace('.', '_')}_" for module in self.test_modules}
+        names = {module: f"_{_SEPARATOR.sub('_', _stem(module))}_" for module in self.test_modules}
         return [module for module in names if any(f"_{s}_" in names[module] for s in stems)]
 
     def _folders_with_tests(self) -> set[str]:
@@ -155,16 +162,27 @@ class Layout:
             folder
             for path in tests
             for folder in parents(path)
+            if _is_named_for_tests(folder, self._tree)
+            or (_by_convention(path) and conventions.holds_tests(posixpath.basename(folder)))
             # `pkg/testing/tests/test_a.py` tests `pkg/testing`, so that folder is source.
-            if _is_named_for_tests(folder, self._tree) and "/tests/" not in path[len(folder) :]
+            if "/tests/" not in path[len(folder) :]
+            and not conventions.JVM_TESTS.search(path[len(folder) :])
         }
 
     def _is_non_python_test(self, path: str) -> bool:
-        if _TEST_FILE.search(path):
-            return "testdata/" not in path
-        if not _TEST_BY_PLACE.search(path) or _FIXTURES.search(path):
+        if _by_convention(path):
+            return conventions.is_test_module(path, self._tree.get(path))
+        is_named, is_placed = _TEST_FILE.search(path), _TEST_BY_PLACE.search(path)
+        if not (is_named or is_placed) or "testdata/" in path:
             return False
-        return language_of(path) == "other" or project_folder(path, self._tree) is not None
+        if not is_named:
+            return not _FIXTURES.search(path) and self._has_manifest(path)
+        # Tests in another language may use a script as data, such as `test/assets/test.js`.
+        is_doubtful = conventions.FIXTURES.search(path) or (is_placed and _stem(path) == "test")
+        return not is_doubtful or self._has_manifest(path) or "node:" in text_at(self._tree, path)
+
+    def _has_manifest(self, path: str) -> bool:
+        return project_folder(path, self._tree) is not None
 
     def _in_test_folder(self, path: str) -> bool:
         return any(
@@ -201,6 +219,10 @@ def _is_named_for_tests(folder: str, tree: Tree) -> bool:
     return bool(_TEST_WORD.search(name)) and (
         name.endswith("tests") or f"{folder}/__init__.py" not in tree
     )
+
+
+def _by_convention(path: str) -> bool:
+    return language_of(path) not in ("python", "javascript", "go", "rust")
 
 
 def _matches(path: str, patterns: Iterable[str]) -> bool:
