@@ -10,7 +10,19 @@ from miners.languages import Language
 from miners.tree import is_safe
 from skillbench.storage import Record
 
-RunnerName = Literal["pytest", "jest", "vitest", "node:test", "go", "cargo", "junit"]
+RunnerName = Literal[
+    "pytest",
+    "jest",
+    "vitest",
+    "node:test",
+    "go",
+    "cargo",
+    "minitest",
+    "rspec",
+    "maven",
+    "gradle",
+    "junit",
+]
 
 
 class EnvironmentSpec(Record):
@@ -24,7 +36,7 @@ class EnvironmentSpec(Record):
     python: str | None = None  # a version to build with, or the path of an environment to use
     requirements: list[str] = []
     project_version: str | None = None  # stored, since a task's tree has no git tags
-    build: bool = False  # the tests need files that only the project's build makes
+    build: bool | str = False  # the tests need the project's build; for JavaScript, its commands
     git: bool = False  # the tests need the tree to be a git repository
     django: str | None = None  # the settings module, if the project doesn't name it to pytest
 

@@ -40,12 +40,18 @@ class Selection:
         def inside(names: Collection[str]) -> list[str]:
             return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
-        files = (file for file in inside(self.files) if language_of(file) in (language, "other"))
+        files = (file for file in inside(self.files) if is_in(language, file))
         only, skip, state = (frozenset(inside(x)) for x in (self.only, self.skip, self.watch_state))
         return replace(self, files=tuple(files), only=only, skip=skip, watch_state=state)
 
     def wants(self, test_id: str) -> bool:
         return (not self.only or test_id in self.only) and test_id not in self.skip
+
+
+def is_in(language: Language, file: str) -> bool:
+    """Whether a project's runner may be given `file`. A task may record Ruby or Java as `other`."""
+    own = language_of(file)
+    return own in (language, "other") or (language == "other" and own in ("ruby", "java"))
 
 
 def files_of(test_ids: Collection[str]) -> tuple[str, ...]:
@@ -62,7 +68,7 @@ class Invocation:
     packages: Sequence[str]  # names that the tests must import from `tree`
     scratch: Scratch
     folder: str  # the project's, in the repository
-    language: Language = "other"
+    language: Language = "other"  # the project's
 
     @property
     def report_path(self) -> Path:

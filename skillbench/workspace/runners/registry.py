@@ -1,16 +1,18 @@
 """The list of runners, and how one is chosen for a set of test files."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 
-from miners.languages import Language, language_of, project_folder
-from miners.tree import Tree
+from miners.languages import MANIFESTS, Language, language_of, project_folder
+from miners.tree import Tree, subtree
 from skillbench.workspace.environments.spec import EnvironmentSpec, RunnerName
-from skillbench.workspace.runners import cargo, go, junit, pytest
+from skillbench.workspace.runners import cargo, go, java, junit, pytest, ruby
 from skillbench.workspace.runners import javascript as js
 from skillbench.workspace.runners.base import Runner, read_events
 
-# A language's first runner is its default, except for JavaScript, where package.json decides.
+_USES_GIT = re.compile(r"""\bgit\W+(ls-files|describe|rev-parse)|git-commit-id|jgit|grgit""")
+
 RUNNERS: dict[RunnerName, Runner] = {
     "pytest": Runner(pytest.script, read_events, "python", r"\bpy\.?test(\s|$)"),
     "go": Runner(go.script, go.read, "go", r"\bgo test\b", go.other_steps),
@@ -18,6 +20,10 @@ RUNNERS: dict[RunnerName, Runner] = {
     "vitest": Runner(js.vitest_script, js.read_json, "javascript", js.VITEST, js.other_steps),
     "jest": Runner(js.jest_script, js.read_json, "javascript", js.JEST, js.other_steps),
     "node:test": Runner(js.node_script, read_events, "javascript", js.NODE_TEST, js.other_steps),
+    "rspec": Runner(ruby.rspec_script, ruby.read, "ruby", ruby.RSPEC),
+    "minitest": Runner(ruby.minitest_script, ruby.read, "ruby", ruby.MINITEST),
+    "maven": Runner(java.maven_script, java.read, "java", java.MAVEN),
+    "gradle": Runner(java.gradle_script, java.read, "java", java.GRADLE),
     "junit": Runner(junit.script, junit.read),
 }
 
@@ -29,27 +35,50 @@ def projects_of(
 
     `command` is the user's own way to run tests, if they gave one.
     """
-    groups: dict[tuple[Language, str], list[str]] = {}
+    groups: dict[tuple[Language, str, str], list[str]] = {}
     for file in files:
         if file in tree:
-            project = language_of(file), project_folder(file, tree) or ""
+            folder = project_folder(file, tree) or ""
+            project = language_of(file), folder, _dialect(file, tree, folder)
             groups.setdefault(project, []).append(file)
-    found = []
-    for (language, folder), members in sorted(groups.items(), key=lambda item: -len(item[1])):
+    found: dict[tuple[str, str], tuple[EnvironmentSpec, list[str]]] = {}
+    for (language, folder, dialect), members in groups.items():
         if command:
             spec = _from_command(command, language, folder)
         else:
-            spec = _from_manifests(tree, language, folder, members)
-        if spec:
-            found.append((spec, members))
-    return found
+            spec = _from_manifests(tree, language, folder, dialect, members)
+        if spec and _build_asks_git(language, subtree(tree, folder)):
+            spec = spec.model_copy(update={"git": True})
+        if spec:  # several packages of a workspace may share one
+            found.setdefault((repr(spec), dialect), (spec, []))[1].extend(members)
+    return sorted(found.values(), key=lambda group: -len(group[1]))
+
+
+def _build_asks_git(language: Language, project: Tree) -> bool:
+    """A gemspec or a Java build is code, which runs again before each run of tests."""
+    if language not in ("ruby", "java"):
+        return False
+    files = (p for p in project if p in MANIFESTS[language] or re.fullmatch(r"[^/]*\.gemspec", p))
+    return any(_USES_GIT.search(project[path].text()) for path in files if path != "Rakefile")
+
+
+def _dialect(file: str, tree: Tree, folder: str) -> str:
+    """What else the files of one run must have in common."""
+    if language_of(file) == "ruby":
+        return ruby.framework_of(file.removeprefix(f"{folder}/"), subtree(tree, folder))
+    if language_of(file) == "java":
+        return java.build_tool(subtree(tree, folder)) or ""
+    return posixpath.splitext(file)[1] if language_of(file) == "other" else ""
 
 
 def _from_command(command: str, language: Language, folder: str) -> EnvironmentSpec | None:
     # Our options go at the end of `command`, so only its last step can start a known runner.
     last_step = re.split(r"&&|\|\||[;|\n]", command.strip())[-1]
-    writes_junit = "junit" in command.lower()
+    signs = {"ruby": [".xml"], "java": ["{files}"]}.get(language, [])
+    writes_junit = any(sign in command.lower() for sign in ["junit", *signs])
     for name, runner in RUNNERS.items():
+        if runner.language in ("ruby", "java") and language != runner.language:
+            continue  # Rake, Maven and Gradle run tests in any language
         if runner.pattern and re.search(runner.pattern, last_step) and not writes_junit:
             spec = EnvironmentSpec(
                 language=language, runner=name, folder=folder, test_cmd=command.strip()
@@ -60,13 +89,13 @@ def _from_command(command: str, language: Language, folder: str) -> EnvironmentS
 
 
 def _from_manifests(
-    tree: Tree, language: Language, folder: str, files: list[str]
+    tree: Tree, language: Language, folder: str, dialect: str, files: list[str]
 ) -> EnvironmentSpec | None:
     if language == "javascript":
         return js.detect(tree, folder, files)
-    if language != "python" and project_folder(files[0], tree) is None:
-        return None  # only Python's tests can run with no manifest
+    if language not in ("python", "ruby") and project_folder(files[0], tree) is None:
+        return None  # their tests can't run with no manifest
     for name, runner in RUNNERS.items():
-        if runner.language == language:
+        if runner.language == language and dialect in ("", name):
             return EnvironmentSpec(language=language, runner=name, folder=folder)
     return None
