@@ -11,18 +11,9 @@ from miners.tree import is_safe
 from skillbench.storage import Record
 
 RunnerName = Literal[
-    "pytest",
-    "jest",
-    "vitest",
-    "node:test",
-    "go",
-    "cargo",
-    "minitest",
-    "rspec",
-    "maven",
-    "gradle",
-    "junit",
-]
+    "pytest", "jest", "vitest", "node:test", "mocha", "tap", "go", "cargo", "minitest", "rspec",
+    "maven", "gradle", "junit",
+]  # fmt: skip
 
 
 class EnvironmentSpec(Record):
@@ -39,6 +30,7 @@ class EnvironmentSpec(Record):
     build: bool | str = False  # the tests need the project's build; for JavaScript, its commands
     git: bool = False  # the tests need the tree to be a git repository
     django: str | None = None  # the settings module, if the project doesn't name it to pytest
+    untracked: dict[str, str] = {}  # files that the project's set-up makes, and what each copies
 
     @field_validator("project_version")
     @classmethod
@@ -53,6 +45,14 @@ class EnvironmentSpec(Record):
         if folder and not is_safe(folder):
             raise ValueError(f"{folder!r} is not a folder inside the repository")
         return folder
+
+    @field_validator("untracked")
+    @classmethod
+    def _all_inside_the_tree(cls, files: dict[str, str]) -> dict[str, str]:
+        for path in files:
+            if not is_safe(path):
+                raise ValueError(f"{path!r} is not a file inside the repository")
+        return files
 
 
 def as_version(text: str | None) -> str | None:
