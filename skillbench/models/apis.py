@@ -30,6 +30,7 @@ SYSTEM_ROLES = ("system", "developer")
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Each server has its own `finish_reason` for a reply that it, and not the model, ended.
 _INTERRUPTED = re.compile(r"(?i)error|abort|cancel|insufficient|filter|safety|sensitive|recitation")
+_OUT_OF_ROOM = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
 # What servers add to a model's message, and want back with it: its thinking, as text or signed.
 THINKING_KEYS = ("reasoning_content", "reasoning")
 ECHOED = (*THINKING_KEYS, "reasoning_details", "thinking_blocks", "extra_content")
@@ -201,7 +202,7 @@ class ChatCompletionsApi(Api):
         if _INTERRUPTED.search(str(reason)):
             raise ServerFault(f"the answer ended with {reason}")
         if reason:
-            answer.stop = "length" if reason in ("length", "model_length") else "end"
+            answer.stop = "length" if reason in _OUT_OF_ROOM else "end"
 
     def add_message(self, answer: Answer, message: Json) -> None:
         content = message.get("content") or message.get("refusal")
@@ -312,7 +313,7 @@ class MessagesApi(Api):
             elif block.get("partial_json") and index in answer.uses:
                 answer.uses[index].arguments += block["partial_json"]
         if reason := delta.get("stop_reason") or message.get("stop_reason"):
-            answer.stop = "length" if reason == "max_tokens" else "end"
+            answer.stop = "length" if reason in _OUT_OF_ROOM else "end"
 
 
 CHAT, RESPONSES, MESSAGES = ChatCompletionsApi(), ResponsesApi(), MessagesApi()
@@ -379,12 +380,12 @@ def _add_facts(answer: Answer, response: Json, input_keys: list[str], output_key
     if input_keys[0] in counts:
         answer.prompt_tokens = sum(counts.get(key, 0) for key in input_keys)
         answer.cached_tokens = max(counts.get(key, 0) for key in _CACHED)
-    if output_key in counts:
-        # Gemini and Grok bill their thinking as output, but count it only in the total.
-        rest = counts.get("total_tokens", 0) - (answer.prompt_tokens or MAX_COUNT)
-        answer.output_tokens = max(counts[output_key], rest)
-        uncounted = answer.output_tokens - counts[output_key]
-        answer.thinking_tokens = uncounted or counts.get("reasoning_tokens")
+    # Gemini and Grok bill their thinking as output, but count it only in the total.
+    rest = counts.get("total_tokens", 0) - (answer.prompt_tokens or MAX_COUNT)
+    if output_key in counts or rest > 0:
+        counted = counts.get(output_key, 0)
+        answer.output_tokens = max(counted, rest)
+        answer.thinking_tokens = answer.output_tokens - counted or counts.get("reasoning_tokens")
     if (cost := _dollars(usage.get("cost"))) is not None:
         # With the user's own key for a provider, OpenRouter's `cost` is only its fee.
         own = _dollars(numbers.get("upstream_inference_cost")) if usage.get("is_byok") else None

@@ -10,8 +10,8 @@ from skillbench.models.lock import Settings
 from skillbench.models.refusals import Refusal
 from skillbench.models.template import other_thinking_switches
 
-# Where vLLM, OpenRouter, Groq and Anthropic list a model's context.
-_CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
+# Where vLLM, OpenRouter, Groq, Anthropic and llama-server list a model's context.
+_CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "max_input_tokens", "n_ctx")
 
 
 class _WholeAnswerApi(ChatCompletionsApi):
@@ -20,7 +20,7 @@ class _WholeAnswerApi(ChatCompletionsApi):
     def add(self, answer: Answer, data: Json) -> None:
         super().add(answer, data)
         message = data["choices"][0].get("message") if data.get("choices") else None
-        if message is None:
+        if message is None and answer.stop != "length":  # Gemini has none if it only thought
             raise ServerFault("the answer is empty")
         require_output(answer)
         answer.stop = answer.stop or "end"
@@ -38,7 +38,8 @@ class Server:
     def __init__(self, client: ApiClient, model: str, card: Json) -> None:
         self.client, self.model = client, model
         self.api: ChatCompletionsApi = _WholeAnswerApi()
-        sizes = (size for size in map(card.get, _CONTEXT_KEYS) if type(size) is int and size > 0)
+        facts = card | card["meta"] if isinstance(card.get("meta"), dict) else card
+        sizes = (size for size in map(facts.get, _CONTEXT_KEYS) if type(size) is int and size > 0)
         self.context = next(sizes, None)  # the most that it gives, if it says
 
     @property

@@ -169,7 +169,7 @@ class Endpoint:
         if exchange.status == SPENT:
             return SkillbenchError(f"{detail}. Go on when the account's limit allows it.")
         if not self._has_answered:  # once it has, a refusal may be of this prompt alone
-            if exchange.status in (401, 403):
+            if exchange.status == 401:
                 return self._wrong_key(detail)
             if exchange.status == 404:
                 return SkillbenchError(f"{detail}. Check the URL and the model's name.")

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from skillbench.errors import SkillbenchError
 from skillbench.models.apis import APIS, MALFORMED, MESSAGES, Api, Exchange, Json
 from skillbench.models.client import RequestError
-from skillbench.models.upstream import Upstream
+from skillbench.models.upstream import KEEP_ALIVE, Upstream
 from skillbench.storage import MB
 from skillbench.text import parse_json
 
@@ -143,7 +143,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_keep_alives(self, content_type: str, done: Event) -> None:
         """A CPU can take longer to read a prompt than a harness will wait in silence."""
-        filler = ": waiting\n\n" if content_type == _STREAM else "\n"
+        filler = KEEP_ALIVE if content_type == _STREAM else "\n"
         with suppress(OSError):
             while not done.wait(self.server.keep_alive_seconds):
                 self._send(filler, content_type)

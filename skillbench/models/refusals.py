@@ -38,10 +38,13 @@ _NO_CREDIT = re.compile(
 )
 _LONG_QUOTA = re.compile(r"(?i)per.?(day|week|month)|(daily|weekly|monthly)\W+(\w+\W+){0,2}limit")
 _WRONG_KEY = re.compile(r"(?i)valid API key|API_KEY_INVALID")
+_FLAG = re.compile(r"(?i)flagged|moderation|guardrail")  # on this prompt alone
 _OVERLOADED = re.compile(r"(?i)overloaded|high demand|server (is )?busy")
 _NEVER_FITS = re.compile(r"(?i)request too large")  # for even a whole minute's tokens
 # An error inside a 200 may have a name in place of a status.
 _STATUS_BY_NAME = {"rate_limit": 429, "overloaded": 529, "api_error": 500, "server_error": 500}
+_BESIDE_THE_POINT = {"input", "flagged_input", "failed_generation", "user_id", "@type"}
+_RESET = re.compile(r"(?i)x-ratelimit-reset\W+(\d{13})\b")  # OpenRouter's, in ms since 1970
 _DELAY = re.compile(r"(?i)(?:try again in|retry in|retryDelay\W+) ?(?:(\d+)m)?(\d+(?:\.\d+)?)(m?s)")
 
 
@@ -57,8 +60,10 @@ class Refusal(Exception):
         return f"{self.status} {self.message}" if self.status != 200 else self.message
 
     @classmethod
-    def inside(cls, data: Mapping[str, Any]) -> "Refusal | None":
+    def inside(cls, data: Any) -> "Refusal | None":
         """The error in a response or an event that came with a 200, if it holds one."""
+        if not isinstance(data, dict):  # Gemini puts an error in a list
+            return cls(200, json.dumps(data))
         parts = [data, data.get("response"), *(data.get("choices") or [])]
         errors = [part["error"] for part in parts if isinstance(part, dict) and part.get("error")]
         if not errors and not str(data.get("type")).endswith("error"):
@@ -80,15 +85,15 @@ class Refusal(Exception):
     @property
     def cause(self) -> Cause:
         status, text = self.status, self.message
+        if GARBLED.search(text):  # first, since it may quote whatever the model wrote
+            return "garbled"
         if status == 402 or _NO_CREDIT.search(text) or (status == 429 and _LONG_QUOTA.search(text)):
             # Only a header counts: Gemini's body names a delay of seconds even for a day's quota.
             return "busy" if "retry-after" in self.headers else "spent"
-        if status == 401 or _WRONG_KEY.search(text):
+        if status == 401 or _WRONG_KEY.search(text) or (status == 403 and not _FLAG.search(text)):
             return "key"
         if status == 429:  # whose message may speak of tokens and context too
             return "request" if _NEVER_FITS.search(text) else "busy"
-        if GARBLED.search(text):
-            return "garbled"
         if OVERFLOW.search(text):
             return "overflow"
         if status == 529 or (status >= 500 and _OVERLOADED.search(text)):
@@ -110,18 +115,15 @@ class Refusal(Exception):
         if found := _DELAY.search(self.text):
             seconds = float(found[2]) / (1000 if found[3] == "ms" else 1)
             yield 60 * float(found[1] or 0) + seconds
-        # OpenRouter's, in milliseconds since 1970.
-        reset = self.headers.get("x-ratelimit-reset", "")
-        if found := re.search(r"(?i)x-ratelimit-reset\W+(\d{13})\b", f"{self.text} ") or (
-            re.fullmatch(r"(\d{13})", reset)
-        ):
+        reset = f"x-ratelimit-reset: {self.headers.get('x-ratelimit-reset')} {self.text}"
+        if found := _RESET.search(reset):
             yield int(found[1]) / 1000 - time.time()
 
 
 def _words(data: object) -> Iterator[str]:
-    """The `message` comes first. Some servers quote our request under `input`."""
+    """The `message` comes first. What a server quotes of the task says nothing about the error."""
     if isinstance(data, dict):
-        keys = sorted(data.keys() - {"input", "@type"}, key=lambda key: (key != "message", key))
+        keys = sorted(data.keys() - _BESIDE_THE_POINT, key=lambda key: (key != "message", key))
         data = [data[key] for key in keys]
     if isinstance(data, list):
         for each in data:

@@ -32,6 +32,7 @@ from skillbench.text import duration, parse_json
 log = logging.getLogger(__name__)
 
 NOTABLE_PAUSE = 5  # seconds
+KEEP_ALIVE = ": waiting\n\n"  # a comment in a stream
 
 # Those of a harness's headers that choose features, name it, or find its prompts in a cache.
 _PASSED_ON = re.compile(r"anthropic-.*|openai-beta|user-agent|originator|(x-)?session[-_]\w+")
@@ -51,6 +52,7 @@ class Upstream:
     seed: int
     timeout: float = 0  # the agent's
     imposed: frozenset[str] = frozenset()
+    is_watched: bool = True  # whether anyone reads a stream as it comes
     meter: Meter = field(default_factory=current_meter)
     waiting: WaitClock = field(default_factory=WaitClock)
 
@@ -68,7 +70,7 @@ class Upstream:
         each event of a stream. A `ConnectionError` from `forward` is raised again.
         """
         started = time.monotonic()
-        relay = _Relay(forward, body)
+        relay = _Relay(forward, body, self.is_watched)
         try:
             self._ask_until_answered(api, self._request(api, body), exchange, headers or {}, relay)
         except ConnectionError:  # the harness hung up: the client wraps those of the server
@@ -189,6 +191,7 @@ class Upstream:
                 self.meter.add(answer.usage)
         if answer.stop is None:
             raise ServerFault("the answer broke off")
+        relay.flush()
 
     def _read(self, chunks: Iterator[bytes], is_stream: bool) -> Iterator[tuple[str, Json]]:
         """The whole response, or each event of a stream: as text, and parsed."""
@@ -212,6 +215,8 @@ class Upstream:
         return (self.client.anthropic_headers() if api is MESSAGES else {}) | headers
 
     def _record_failure(self, error: Exception, exchange: Exchange) -> RequestError:
+        if isinstance(error, ServerFault):  # whose `finish_reason` may name the cause
+            error = Refusal(200, str(error))
         status, cause = (error.status, error.cause) if isinstance(error, Refusal) else (502, None)
         exchange.detail = self.client.describe(error)
         if isinstance(error, Stopped):
@@ -226,10 +231,14 @@ class Upstream:
 
 
 class _Relay:
-    """Passes a response on to a harness, once the model has begun. Until then we can try again."""
+    """Passes a response on to a harness. Until some of it has gone, the request can be made again.
 
-    def __init__(self, forward: Callable[[str], None] | None, body: Json) -> None:
-        self._forward, self._wants_usage = forward, _stream_options(body).get("include_usage")
+    So a stream is held until the model begins, or until its end if nobody is watching.
+    """
+
+    def __init__(self, forward: Callable[[str], None] | None, body: Json, is_watched: bool) -> None:
+        self._forward, self._is_watched, self._is_stream = forward, is_watched, body.get("stream")
+        self._wants_usage = _stream_options(body).get("include_usage")
         self._held: list[str] = []
         self.has_begun = False
 
@@ -238,10 +247,17 @@ class _Relay:
         if self._forward is None or (is_usage and not self._wants_usage):
             return
         self._held.append(text)
-        self.has_begun = bool(answer.text or answer.thinking or answer.uses or answer.stop)
-        if self.has_begun:
+        if self._is_stream and (answer.text or answer.thinking or answer.uses):
+            if self._is_watched:
+                self.flush()
+            else:
+                self._forward(KEEP_ALIVE)  # which raises if the harness has hung up
+
+    def flush(self) -> None:
+        if self._forward and self._held:
+            self.has_begun = True
             self._forward("".join(self._held))
-            self.discard()
+        self.discard()
 
     def discard(self) -> None:
         self._held.clear()

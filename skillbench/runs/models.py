@@ -169,7 +169,8 @@ class Models(ExitStack):
         endpoint = Endpoint(address, Settings.parse(changes, f"Settings for {address.url}"))
         self.callback(endpoint.close)
         for other in self._endpoints:  # a judge and an agent on one model are under one rate limit
-            if (other.name, other.client.address.url) == (endpoint.name, address.url):
+            is_same = (other.name, other.client.address.url) == (endpoint.name, address.url)
+            if is_same and not other.client.is_cancelled:
                 endpoint.client.pace = other.client.pace
         self._endpoints.append(endpoint)
         return endpoint

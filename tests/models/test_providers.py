@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from email.utils import formatdate
 
 import openai
@@ -18,7 +19,15 @@ from skillbench.agents.edit.calls import as_text
 from skillbench.agents.edit.replies import parse_reply
 from skillbench.errors import TrialError
 from skillbench.models.address import SERVICES, Address
-from skillbench.models.apis import CHAT, MESSAGES, Answer, Exchange, ToolUse
+from skillbench.models.apis import (
+    CHAT,
+    MESSAGES,
+    Answer,
+    Exchange,
+    ToolUse,
+    event_data,
+    split_events,
+)
 from skillbench.models.endpoint import Endpoint
 from skillbench.models.lock import Settings
 from skillbench.models.parameters import settings_in
@@ -95,6 +104,9 @@ def thinker(tokens, content="Hi.", shown="counted"):
         elif shown == "in the total":
             written = usage["completion_tokens"]
             usage = {"completion_tokens": written - thought, "total_tokens": 11 + written}
+            if is_cut:
+                usage = {"prompt_tokens": 11, "total_tokens": 11 + written}
+                return reply({"choices": [{"finish_reason": "length"}], "usage": usage})
         return answer(text, "length" if is_cut else "stop", usage, **more)
 
     return respond
@@ -294,6 +306,7 @@ def test_thinking_that_uses_up_the_reply_gets_more_room(server, shown):
         ({}, {}, 4, "--thinking-tokens"),
         ({"thinking_tokens": 2000}, {}, 1, "--thinking-tokens"),
         ({}, {"max_model_len": 8192}, 3, "the server's context"),
+        ({}, {"meta": {"n_ctx": 4096}}, 2, "the server's context"),
     ],
 )
 def test_thinking_that_never_ends_is_an_error(server, settings, card, tries, remedy):
@@ -402,6 +415,8 @@ def test_a_limit_that_never_lifts_stops_the_run(server, monkeypatch):
     ("refusal", "tries"),
     [
         (openai_error(429, "Request too large for coder: Limit 30000, Requested 40000."), 1),
+        (openrouter_error(403, "Flagged.", flagged_input="raise InsufficientBalance"), 1),
+        (reply({"error": "error parsing tool call: raw='Insufficient balance'"}, 500), 1),
         (openrouter_error(502, "Provider returned error", 200), 4),
     ],
 )
@@ -506,6 +521,19 @@ def test_a_harnesss_request_goes_on_whole_and_is_retried_until_the_model_begins(
     assert (text.count("event: message_start"), "error" in text) == (1, False)
     assert server.heard == [body | {"model": "coder"}] * 2
     assert [server.headers.get_all(name) for name in headers] == [["b"], ["harness/1"], None]
+
+
+@quick
+def test_a_stream_that_nobody_watches_is_retried_at_any_point(server):
+    *begun, _, _ = rendered("messages", says("Lost."))[1]
+    overloaded = json.loads(PASSING["Anthropic, overloaded"][1])
+    events = "".join(f"data: {json.dumps(event)}\n\n" for event in (*begun, overloaded))
+    server.replies, passed_on = [(200, events, "text/event-stream"), says("Hi")], []
+    body = {"messages": [{"role": "user", "content": "Hello."}], "stream": True}
+    upstream = replace(server.connect().upstream(1, 60), is_watched=False)
+    upstream.ask(MESSAGES, body, Exchange(MESSAGES.prompt(body)), forward=passed_on.append)
+    found = map(event_data, split_events(text.encode() for text in passed_on))
+    assert list(filter(None, found)) == rendered("messages", says("Hi"))[1]
 
 
 # Keys

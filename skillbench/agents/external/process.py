@@ -72,7 +72,8 @@ def run_harness(
     access: Access,
     monitor: "RequestMonitor",
 ) -> HarnessProcess:
-    adapter, scratch, upstream = program.adapter, workdir.scratch, monitor.server.upstream
+    adapter, scratch = program.adapter, workdir.scratch
+    upstream = replace(monitor.server.upstream, is_watched=monitor.server.endpoint is None)
     # The proxy puts the real name back, so this one need only be safe in any config file.
     model = re.sub(r"[^\w.:/@+-]", "-", upstream.model, flags=re.ASCII)
     with Proxy() as proxy, proxy.serving(upstream, monitor, {"id": model, "object": "model"}):
