@@ -22,6 +22,7 @@ from skillbench.workspace.python.installed import compiled_catalogs
 from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.project import PythonProject
 from skillbench.workspace.runners.base import files_of
+from skillbench.workspace.untracked import made_from
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +146,7 @@ class Container:
 
     def _built(self, tree: Tree) -> dict[str, Blob]:
         """`tree`, with the files that installing the project would generate."""
-        generated = dict(compiled_catalogs(tree))
+        generated = {**made_from(self.task.environment.untracked, tree), **compiled_catalogs(tree)}
         for project, version in self._projects:
             generated |= installed.version_file(project, version)
         return dict(overlay(generated, tree))

@@ -14,7 +14,7 @@ from skillbench.workspace.diagnosis import NO_RUNNER, Rejected, own_environment
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
-from skillbench.workspace.python.planning import best_testbed
+from skillbench.workspace.planning import best_testbed
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.runners.registry import projects_of

@@ -114,6 +114,16 @@ class Report:
         """Whether the test command succeeded, as its user would see it."""
         return self.finished and not (self.exit_code or self.failed or self.uncollected)
 
+    @property
+    def is_clean(self) -> bool:
+        """Whether tests ran and none failed, whatever else the command checks, such as coverage."""
+        return self.finished and bool(self.passed) and not (self.failed or self.uncollected)
+
+    @property
+    def progress(self) -> tuple[int, bool, int]:
+        """How far the run got, to compare with another of the same tests."""
+        return len(self.passed), self.session, len(self.seen)
+
     def failure(self, test_id: str) -> str | None:
         """Why a test failed or could not be imported. None if it passed, skipped or is absent."""
         if test_id in self.seen:

@@ -27,6 +27,7 @@ from skillbench.workspace.runners.base import Invocation, Selection
 from skillbench.workspace.runners.registry import RUNNERS
 from skillbench.workspace.sandbox import SYSTEM_PATH, Scratch
 from skillbench.workspace.trees import start_repository, write_tree
+from skillbench.workspace.untracked import made_from
 
 RESTARTS = 3  # how often to go on with the remaining tests after one hangs or crashes the runner
 
@@ -123,7 +124,7 @@ class Testbed:
 
     def built(self, tree: Tree) -> Tree:
         """`tree`, with the files that its build would add."""
-        generated = self.environment.generated(tree)
+        generated = {**made_from(self.spec.untracked, tree), **self.environment.generated(tree)}
         return overlay(generated, tree) if generated else tree
 
     def run(

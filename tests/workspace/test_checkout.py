@@ -4,6 +4,7 @@ import pytest
 
 from miners.tree import Blob
 from skillbench.workspace.checkout import checked_in, checked_out
+from skillbench.workspace.untracked import untracked_files
 
 from helpers import BUG, FIX, TEST, mine_one, outcomes, tree_of
 
@@ -28,15 +29,31 @@ def test_files_are_converted_as_git_does_it(repo, tmp_path, monkeypatch):
     assert checked_in(edits | {"c.py": None}, tree) == committed
 
 
+@pytest.mark.quick
+def test_the_ignored_files_that_a_project_has_its_developers_make():
+    files = {
+        ".gitignore": ".env\nvar\n*.log\n",
+        ".env.example": "",
+        "README.md": "Run `cp .env.example .env`, or cp ~/.ssh/key var/key\r\nmkdir kept\r\n",
+        ".github/workflows/ci.yml": "run: mkdir -p var var/a ../var && touch a.log /b.log $X.log",
+        "Makefile": "all:\n\ttouch c.log; cp absent d.log\n\tmkdir README.md/var",
+    }
+    found = untracked_files(tree_of(files), "")
+    assert found == {".env": ".env.example", "var/.keep": "", "var/a/.keep": "", "c.log": ""}
+
+
 def test_an_application_that_needs_a_real_checkout(repo):
     before = {
         ".gitattributes": ATTRIBUTES,
         "pytest.ini": "[pytest]\naddopts = --randomly-seed=1",
         "src/logging.py": BUG,
         "tests/rows.csv": "a\n",
+        ".gitignore": "/data",
+        "Makefile": "init:\n\t[ -d data ] || mkdir data",
         "tests/conftest.py": """
             import subprocess
             subprocess.check_output(["git", "rev-parse", "--show-toplevel"])
+            open("data/log", "w").close()
         """,
     }
     test = (

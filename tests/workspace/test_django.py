@@ -7,9 +7,9 @@ import pytest
 from skillbench.project import Project
 from skillbench.workspace.diagnosis import explain
 from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.planning import best_testbed
 from skillbench.workspace.python.django import settings_modules
 from skillbench.workspace.python.packages import LocalPackages
-from skillbench.workspace.python.planning import best_testbed
 from skillbench.workspace.runners.base import Selection
 
 from helpers import tree_of

@@ -10,10 +10,10 @@ import pytest
 from skillbench.project import Project
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
+from skillbench.workspace.planning import best_testbed
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.python.environment import build, uv_for
 from skillbench.workspace.python.packages import LocalPackages
-from skillbench.workspace.python.planning import best_testbed
 from skillbench.workspace.runners.base import Selection
 
 from helpers import BUG, FIX, TEST, Repo, mine_one, tree_of, write

@@ -9,15 +9,11 @@ from skillbench.workspace import injected
 from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.project import manage_script
 from skillbench.workspace.python.requirements import name_of
+from skillbench.workspace.untracked import COMMAND_FILES
 
 MAX_SETTINGS = 3  # to try, since each costs a run of tests
 PLUGIN = "_skillbench_django"
 
-# Where a project writes down its test command.
-_COMMANDS = re.compile(
-    r"(?i)([^/]+/)?(tox\.\w+|pyproject\.toml|makefile|\.?justfile|noxfile\.py|run_?tests?\.py"
-    r"|[^/]+\.sh|package\.json|\.[\w-]+\.ya?ml)|\.(github/workflows|circleci)/[^/]+"
-)
 _NAMED = re.compile(r"""(?:DJANGO_SETTINGS_MODULE|--settings|--ds)[]\s"',=:]+([\w.]+)""")
 _BY_FILE_NAME = re.compile(r"(.+/)?(\w*settings\w*|settings/(tests?|testing))\.py")
 _OWN_SET_UP = re.compile(r"(?i)DJANGO_SETTINGS_MODULE|--ds\b|settings\.configure\(")
@@ -40,7 +36,7 @@ def settings_modules(repository: Tree, folder: str, local: LocalPackages) -> lis
 
     paths = [posixpath.join(folder, path) for path in sorted(tree, key=len) if path.endswith(".py")]
     modules = {module_of(path): path for path in paths}
-    commands = [path for path in sorted(tree) if _COMMANDS.fullmatch(path)]
+    commands = [path for path in sorted(tree) if COMMAND_FILES.fullmatch(path)]
     named = [
         name for path in [manage, *commands] if path for name in _NAMED.findall(tree[path].text())
     ]

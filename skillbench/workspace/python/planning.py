@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
@@ -22,14 +21,12 @@ from skillbench.workspace.python.locks import LOCK_FILES
 from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.requirements import name_of
 from skillbench.workspace.report import Report
-from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.testbed import Testbed
 
 MAX_ADDITIONS = 8  # an import error shows only the first thing missing
 
 _Run = tuple[Testbed, Report]
 
-_GIT = re.compile(r"\bgit\b|Git[A-Z]")
 _NO_MODULE = re.compile(
     r"(?:No module named|could not import|Error importing plugin) ['\"]([\w.]+)"
 )
@@ -64,26 +61,14 @@ _UNKNOWN = re.compile(
 )
 
 
-def best_testbed(
-    draft: EnvironmentSpec, tree: Tree, selection: Selection, tag: str | None, host: Host
-) -> tuple[Testbed, Report]:
-    """The testbed in which the most of `selection` passes, and the report of that run.
-
-    What the tests' errors ask for is added: a git repository, and for Python, packages or a build.
-    """
-
-    def attempt(spec: EnvironmentSpec) -> _Run:
-        testbed = Testbed.open(spec, tree, host)
-        run = testbed, testbed.test(tree, selection)
-        if _may_lack_git(run):
-            testbed = replace(testbed, spec=spec.model_copy(update={"git": True}))
-            again = testbed, testbed.test(tree, selection)
-            if _progress(again) > _progress(run) or not _may_lack_git(again):
-                return again
-        return run
-
-    if draft.language != "python":
-        return attempt(draft)
+def with_best_packages(
+    draft: EnvironmentSpec,
+    tree: Tree,
+    tag: str | None,
+    host: Host,
+    attempt: Callable[[EnvironmentSpec], _Run],
+) -> _Run:
+    """The best of the runs that `attempt` makes, with each of Django's likely settings."""
     if not interpreters.path_of(host.settings.python, host.root):
         _require_sound_manifests(tree, draft.folder)
     local = LocalPackages.read(tree, draft.folder)
@@ -97,11 +82,11 @@ def best_testbed(
     runs = []
     for module in modules if draft.runner == "pytest" else []:
         runs.append(with_settings(module))
-        if _is_clean(runs[-1]):
+        if runs[-1][1].is_clean:
             return runs[-1]
     # Tests may need no Django. But if they fail without it too, its own error is the real cause.
     plain = with_settings(None)
-    return plain if _is_clean(plain) or not runs else max(runs, key=_progress)
+    return plain if plain[1].is_clean else max(runs, key=lambda run: run[1].progress, default=plain)
 
 
 def _require_sound_manifests(tree: Tree, folder: str) -> None:
@@ -120,18 +105,6 @@ def _require_sound(path: str, blob: Blob) -> None:
         raise SetupError(str(error)) from error
 
 
-def _is_clean(run: _Run) -> bool:
-    return bool(run[1].passed) and run[1].finished and not (run[1].failed or run[1].uncollected)
-
-
-def _may_lack_git(run: _Run) -> bool:
-    return not _is_clean(run) and bool(_GIT.search(run[1].all_complaints() + run[1].output))
-
-
-def _progress(run: _Run) -> tuple[int, bool, int]:
-    return len(run[1].passed), run[1].session, len(run[1].seen)
-
-
 def _with_missing_parts(
     draft: EnvironmentSpec,
     local: LocalPackages,
@@ -140,7 +113,9 @@ def _with_missing_parts(
     host: Host,
     attempt: Callable[[EnvironmentSpec], _Run],
 ) -> _Run:
-    testbed, report = best = attempt(plan(draft, local, tag, host))
+    """Packages or a build step are added for as long as the tests' errors ask for them."""
+    tried = plan(draft, local, tag, host)
+    testbed, report = best = attempt(tried)
     more: list[str] = []
     can_build = not host.settings.setup  # a set-up command does its own building
     for _ in range(MAX_ADDITIONS):
@@ -153,8 +128,9 @@ def _with_missing_parts(
             break
         with suppress(SetupError):  # then the tests' own complaint is the more useful one
             spec = plan(draft, local, tag, host, more)
-            if spec != testbed.spec.model_copy(update={"git": False}):
+            if spec != tried:
                 testbed, report = attempt(spec)
+                tried = spec
         if len(report.passed) > len(best[1].passed) or not best[1].passed:
             best = testbed, report
     return best
