@@ -7,6 +7,7 @@ from dataclasses import replace
 from miners.tree import Tree
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
+from skillbench.workspace.javascript.planning import with_best_build
 from skillbench.workspace.python.planning import with_best_packages
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
@@ -39,6 +40,8 @@ def best_testbed(
 
     if draft.language == "python":
         return with_best_packages(draft, tree, tag, host, attempt)
+    if draft.language == "javascript":
+        return with_best_build(draft, tree, selection, host, attempt)
     return attempt(draft)
 
 
