@@ -100,7 +100,7 @@ class EnvironmentFinder:
                 run = best_testbed(draft, trees.after, selection, tag, self.host)
             except SetupError as error:
                 offer = own_environment(draft, self.host)
-                remedy = offer or "Check that its dependencies install on this machine."
+                remedy = offer or "Mend that, and try again."
                 raise Rejected("no test environment", str(error), remedy, transient=True) from error
             if base.id == self._head:
                 self._runs[key] = run

@@ -22,17 +22,24 @@ _ADVICE = {
     r"name resolution|getaddrinfo|EAI_AGAIN|Network is unreachable|Name or service not known": (
         "Tests have no network. Allow it with `tests.network = true`"
     ),
-    r"KeyError: '[A-Z][A-Z0-9_]+'|[Ee]nvironment variable|\b[A-Z]+_[A-Z_]+\b.* (not|be) set": (
+    r"settings are not configured|Apps aren't loaded": (
+        "Django's settings were not found. Name them in `tests.env.DJANGO_SETTINGS_MODULE`"
+    ),
+    r"KeyError: '[A-Z][A-Z0-9_]+'|[Ee]nvironment variable"
+    r"|\b[A-Z]+_[A-Z_]+\b.* ((not|be) set|not found|not be empty)": (
         "Tests get none of your variables. Give them with `tests.env` or `tests.pass_env`"
     ),
     r"Cannot find (module|package)|Failed to (load|resolve)|Could not resolve": (
         "If a build step makes that file, give it as `tests.setup`"
     ),
+    r"cannot load such file|ClassNotFoundException": (
+        "Add what is missing to the project's dependencies, or make it with `tests.setup`"
+    ),
     r": not found$|command not found": (
         "Tests see only /usr. Open that program's folder with `tests.read`, and add it to "
         "`tests.env.PATH`"
     ),
-    r"FileNotFoundError|ENOENT|No such file or directory": (
+    r"FileNotFoundError|ENOENT|No such file or directory|unable to open database file": (
         "Tests see only committed files. Name others in `tests.files`, or make them with "
         "`tests.setup`"
     ),

@@ -9,8 +9,10 @@ from skillbench.text import one_line, parse_json, printable
 from skillbench.workspace.process import Limit
 
 _ERROR_LINE = re.compile(
-    r"^E  +[\w.]*(Error|Exception|Warning)\b|error(\[\w+\])?:|Error: |^ *Cannot find |\.go:\d+"
+    r"^E  +[\w.]*(Error|Exception|Warning)\b|error(\[\w+\])?:|(Error|Exception): |^ *Cannot find "
+    r"|\.go:\d+|\([\w:.]*(Error|Exception)\)|^\[ERROR\] \w|: (command )?not found$"
 )
+_TRACEBACK_END = re.compile(r"(?m)^Traceback \(most recent.*\n(?:\s.*\n)+(\S.*)")
 # What differs between two runs of the same test, and what to put in its place.
 _VOLATILE = [
     (re.compile(r"\b0x[0-9a-fA-F]{6,16}\b|\b0x[0-9a-f]*\.\.\.[0-9a-f]*"), "0x..."),
@@ -145,9 +147,12 @@ class Report:
         text = next(iter((self.uncollected or self.failed).values()), self.output)
         lines = [line for line in text.splitlines() if line.strip()]
         errors = list(filter(_ERROR_LINE.search, lines))
-        if errors:
-            is_python = "Traceback" in text or "\nE  " in text  # which prints the cause last
-            line = errors[-1] if is_python else errors[0]
+        if errors and "\nE  " in text:  # Python prints the cause last
+            line = errors[-1]
+        elif raised := _TRACEBACK_END.findall(text):
+            line = raised[-1]
+        elif errors:
+            line = errors[0]
         else:
             line = lines[-1] if lines else "no output"
         return one_line(line.removeprefix("E "))

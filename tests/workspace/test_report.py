@@ -43,6 +43,20 @@ def test_whatever_else_varies_is_blanked():
     assert agreed(["pid 12 != 0.5", "pid 907 != 0.5"]) == "pid ... != 0.5"
 
 
-def test_the_complaint_names_the_exception():
-    text = "t.py:1: in <module>\nE   pytest.PytestWarning: Too old.\nE   See the docs."
-    assert Report(uncollected={"t.py": text}).complaint() == "pytest.PytestWarning: Too old."
+@pytest.mark.parametrize(
+    ("before", "cause", "after"),
+    [
+        ("t.py:1: in <module>\nE   ", "pytest.PytestWarning: Too old.", "\nE   See the docs."),
+        (
+            "KeyError: 'A'\n\nTraceback (most recent call last):\n  File x\n",
+            "django.core.exceptions.ImproperlyConfigured: Set A",
+            "",
+        ),
+        ("", "t.rb:1:in `require': cannot load such file -- a (LoadError)", "\nA banner."),
+        ("[INFO] Building\n", "[ERROR] Failed to execute goal", "\n[ERROR] Re-run Maven"),
+        ("", "java.lang.IllegalStateException: no", "\n\tat A.b(A.java:1)"),
+        ("", "job.sh: 2: rspec: not found", "\nDone."),
+    ],
+)
+def test_the_complaint_is_the_cause(before, cause, after):
+    assert Report(output=before + cause + after).complaint() == cause
