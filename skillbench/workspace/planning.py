@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from miners.tree import Tree
@@ -27,16 +28,7 @@ def best_testbed(
 
     def attempt(spec: EnvironmentSpec, tests: Selection = selection) -> tuple[Testbed, Report]:
         testbed = Testbed.open(spec, tree, host)
-        report = testbed.test(tree, tests)
-        for lacking in (_lacks_files, _lacks_git):
-            if not (report.is_clean or report.limit) and (update := lacking(report, tree, spec)):
-                other = replace(testbed, spec=testbed.spec.model_copy(update=update))
-                again = other.test(tree, tests)
-                is_further = again.progress == report.progress and not again.passed
-                is_further &= again.complaint() != report.complaint()
-                if is_further or again.progress > report.progress:
-                    testbed, report = other, again
-        return testbed, report
+        return _with_what_it_lacks(testbed, testbed.test(tree, tests), tree, tests)
 
     if draft.language == "python":
         return with_best_packages(draft, tree, tag, host, attempt)
@@ -45,12 +37,28 @@ def best_testbed(
     return attempt(draft)
 
 
-def _lacks_files(report: Report, tree: Tree, spec: EnvironmentSpec) -> dict[str, object]:
-    """An error often fails to name the file, so they are all tried if no test passes."""
-    files, text = untracked_files(tree, spec.folder), report.all_complaints()
-    is_named = any(posixpath.basename(path.removesuffix("/.keep")) in text for path in files)
-    return {"untracked": files} if files and (is_named or not report.passed) else {}
+def _with_what_it_lacks(
+    testbed: Testbed, report: Report, tree: Tree, selection: Selection
+) -> tuple[Testbed, Report]:
+    """An addition is kept if the run gets further with it, if only to the next error."""
+    for update in _additions(report, tree, testbed.spec):
+        other = replace(testbed, spec=testbed.spec.model_copy(update=update))
+        again = other.test(tree, selection)
+        is_next_error = not again.passed and again.complaint() != report.complaint()
+        if again.progress > report.progress or (
+            again.progress == report.progress and is_next_error
+        ):
+            return _with_what_it_lacks(other, again, tree, selection)
+    return testbed, report
 
 
-def _lacks_git(report: Report, tree: Tree, spec: EnvironmentSpec) -> dict[str, object]:
-    return {"git": True} if _GIT.search(report.all_complaints() + report.output) else {}
+def _additions(report: Report, tree: Tree, spec: EnvironmentSpec) -> Iterator[dict[str, object]]:
+    if report.is_clean or report.limit:
+        return
+    text = report.all_complaints() + report.output
+    if not spec.git and _GIT.search(text):
+        yield {"git": True}
+    if not spec.untracked and (files := untracked_files(tree, spec.folder)):
+        names = (posixpath.basename(path.removesuffix("/.keep")) for path in files)
+        if not report.passed or any(name in text for name in names):  # an error may name none
+            yield {"untracked": files}
