@@ -23,6 +23,7 @@ from skillbench.text import duration
 from skillbench.workspace.coverage import TEXT, Coverage, coverage_of
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection, files_of
+from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import RESTARTS, Testbed
 from skillbench.workspace.trees import contents
 
@@ -350,7 +351,15 @@ class Regressions:
 
     @lazy
     def _own_modules(self) -> list[str]:
-        return [path for path in self._trees.layout.test_modules if self._is_own(path)]
+        spec, modules = self._testbed.spec, self._trees.layout.test_modules
+        # One command at a workspace's root may run the tests of all its packages.
+        members = {
+            file
+            for other, files in projects_of(self._trees.after, modules, spec.test_cmd)
+            if (other.language, other.folder) == (spec.language, spec.folder)
+            for file in files
+        }
+        return [path for path in modules if path in members or self._is_own(path)]
 
     def _is_own(self, path: str) -> bool:
         """Whether `path` is in the task's project. A command of the user's covers them all."""

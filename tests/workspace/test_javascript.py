@@ -86,38 +86,16 @@ def test_a_pnpm_workspace_is_built_from_each_tree(repo, sandbox):
     assert outcomes(repo, fix, agents=["noop"]) == ["no edit", "passed"]
 
 
-YARN_LOCK = """\
-__metadata:
-  version: 8
-
-"@sample/core@workspace:^, @sample/core@workspace:packages/core":
-  version: 0.0.0-use.local
-  resolution: "@sample/core@workspace:packages/core"
-  linkType: soft
-
-"app@workspace:packages/app":
-  version: 0.0.0-use.local
-  resolution: "app@workspace:packages/app"
-  dependencies: {"@sample/core": "workspace:^"}
-  linkType: soft
-
-"root@workspace:.":
-  version: 0.0.0-use.local
-  resolution: "root@workspace:."
-  linkType: soft
-"""
-
-
 @needs("npm")
 @pytest.mark.parametrize(
-    ("manager", "sibling", "more"),
+    ("manager", "sibling"),
     [
-        ("yarn@4.9.2", "workspace:^", {"yarn.lock": YARN_LOCK}),  # with Plug'n'Play, its default
-        ("yarn@1.22.22", "1.0.0", {}),
+        ("yarn@4.9.2", "workspace:^"),  # with Plug'n'Play, its default
+        ("yarn@1.22.22", "1.0.0"),
     ],
 )
-def test_a_yarn_workspace(host, manager, sibling, more):
-    files = workspace(manager, sibling, workspaces=["packages/*"]) | more
+def test_a_yarn_workspace(host, manager, sibling):
+    files = workspace(manager, sibling, workspaces=["packages/*"])
     files[APP_TEST] = node_test('require("@sample/core").n')
     source = "packages/core/src/index.js"
     testbed, report = planned(files | {source: "exports.n = 2;"}, APP_TEST, host)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from miners.manifests import BrokenFile
-from miners.tree import Tree, parents
+from miners.tree import Blob, Tree, parents
 from skillbench.storage import digest
 from skillbench.workspace.environments.base import Environment
 from skillbench.workspace.environments.cache import SetupError
@@ -20,6 +20,7 @@ from skillbench.workspace.javascript.managers import Toolchain
 from skillbench.workspace.javascript.packages import SETTINGS, Workspace, roots_above
 from skillbench.workspace.javascript.scripts import steps_of
 from skillbench.workspace.process import Finished
+from skillbench.workspace.runners.base import plain_file
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.trees import contents, ignored_by_git, write_tree
 
@@ -39,6 +40,9 @@ class JavaScriptEnvironment(Environment):
         self.packages = [name for workspace in workspaces for name in workspace.folders]
         self.programs = self._tools.programs
         self.read = [*(each.folder for each in self._installations), *self._tools.folders]
+
+    def generated(self, tree: Tree) -> Tree:
+        return {path: blob for each in self._installations for path, blob in each.new_lock.items()}
 
     def populate(self, scratch: Scratch) -> None:
         for each in self._installations:
@@ -61,7 +65,8 @@ class JavaScriptEnvironment(Environment):
         if settings.setup or settings.reaches_out:  # then more than the tree may go into it
             return run(script)
         key = digest(contents(tree), script, settings.model_dump_json()), *self.read, scratch.inside
-        return building.build(scratch.host / "tree", key, partial(run, script))
+        has_git = (scratch.host / "tree/.git").exists()
+        return building.build(scratch.host / "tree", (key, has_git), partial(run, script))
 
     def shadows(self, path: str) -> bool:
         """What an agent's own build left could make ours skip its work, so it is left out."""
@@ -74,6 +79,7 @@ class _Installation:
     tools: Toolchain
     folder: Path
     entries: list[modules.Entry]
+    new_lock: Tree  # for a project that commits none, if its manager runs no script without one
 
     @classmethod
     def of(cls, workspace: Workspace, as_of: date | None, host: Host) -> "_Installation":
@@ -83,7 +89,9 @@ class _Installation:
         versions = [tools.node.version, tools.manager.sources]
         key = ["javascript", versions, contents(files), workspace.root, month, _patching(workspace)]
         folder = host.environments.folder(key, partial(_install, workspace, tools, as_of))
-        return cls(tools, folder, json.loads((folder / _ENTRIES).read_bytes()))
+        needed = [workspace.path(name) for name in tools.manager.needs if not workspace.has(name)]
+        lock = {path: Blob.of(plain_file(folder / _PROJECT / path)) for path in needed}
+        return cls(tools, folder, json.loads((folder / _ENTRIES).read_bytes()), lock)
 
 
 def _install(workspace: Workspace, tools: Toolchain, as_of: date | None, folder: Path) -> None:

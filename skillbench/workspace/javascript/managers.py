@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
+from typing import ClassVar
 
 from miners.manifests import require_sound, table
 from skillbench.storage import cache_dir
@@ -48,7 +49,8 @@ class Manager:
     """This class is npm, and the others override what they do differently."""
 
     version: str = ""  # or a range; none is whichever npm comes with Node
-    name = "npm"
+    name: ClassVar[str] = "npm"
+    needs: ClassVar[Sequence[str]] = ()  # files that it can't run a script without
 
     @property
     def sources(self) -> list[str]:
@@ -86,8 +88,12 @@ class Pnpm(Manager):
     name = "pnpm"
 
     def variables(self, root: Path) -> dict[str, str]:
-        # It would install again before each script, on seeing that the folder has moved.
-        settings = {"verify_deps_before_run": "false", "update_notifier": "false"}
+        settings = {
+            "verify_deps_before_run": "false",  # or it would install again in each tree
+            "manage_package_manager_versions": "false",  # this is the version that was asked for
+            "pm_on_fail": "ignore",  # the same, since pnpm 11
+            "update_notifier": "false",
+        }
         return {f"{tool}_config_{k}": v for k, v in settings.items() for tool in ("npm", "pnpm")}
 
     def installs(self, is_locked: bool, as_of: date | None) -> Iterator[str]:
@@ -118,6 +124,7 @@ class Berry(Manager):
     """Yarn 2 and later."""
 
     name = "yarn"
+    needs = ("yarn.lock",)
 
     @property
     def _major(self) -> int:

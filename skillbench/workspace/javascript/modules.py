@@ -35,7 +35,8 @@ class Modules:
     @classmethod
     def read(cls, folder: Path, members: Iterable[str]) -> "Modules":
         folder = folder.resolve()
-        tops = list(filter(_is_folder, (folder / member / "node_modules" for member in members)))
+        places = (folder / member / "node_modules" for member in members)
+        tops = [place for place in places if place.is_dir() and place.resolve() == place]
         return cls(folder, tops, {path: _manifest(path) for top in tops for path in _packages(top)})
 
     def with_scripts(self) -> list[str]:

@@ -98,7 +98,7 @@ class Workspace:
         mentions = self.text(PNPM_WORKSPACE)
         for folder, manifest in self.packages.items():
             kept = {key: value for key, value in manifest.items() if _FIELD.fullmatch(key)}
-            if len(self.packages) > 1:
+            if len(self.packages) > 1 or list(_local_folders(folder, manifest)):
                 kept |= {"version": manifest.get("version", "0.0.0"), ORIGIN: folder}
             mentions += (text := json.dumps(kept, sort_keys=True))
             files[posixpath.join(folder, "package.json")] = Blob.of(text.encode())

@@ -52,33 +52,50 @@ def with_best_build(
     # The whole suite checks each edit for breakage, so its needs count as well as the selection's.
     files = (*selection.files, *_witnesses(workspace, draft.folder, siblings))
     wide = replace(selection, files=tuple(dict.fromkeys(files))) if selection.files else selection
+    first = wide if len(builds) > 1 else selection
 
-    tried = []
+    tried, fault = [], None
     for build in builds:
         spec = draft.model_copy(update={"build": build or False})
-        testbed, report = attempt(spec, wide if len(builds) > 1 else selection)
+        testbed, report = attempt(spec, first)
+        fault = _failed_build(testbed, tree) if _may_lack_a_build(report) else None
+        if fault and "not a git repository" in fault.output:
+            testbed, report = attempt(spec.model_copy(update={"git": True}), first)
         tried.append((testbed, report))
-        if report.limit or (report.passed and not _MISSING_FILE.search(report.all_complaints())):
+        if not _may_lack_a_build(report):
+            fault = None
             break
-    testbed, report = max(tried, key=lambda attempt: len(attempt[1].passed))
-    if len(builds) > 1 and wide != selection:
+    testbed, report = max(tried, key=lambda run: (len(run[1].passed), len(run[1].seen)))
+    if first != selection:
         report = testbed.test(tree, selection)
     if not report.passed and not report.limit:
-        _refuse_a_broken_set_up(tried[-1][0], tree, report)
+        _name_deeper_cause(testbed, report, fault)
     return testbed, report
 
 
-def _refuse_a_broken_set_up(testbed: Testbed, tree: Tree, report: Report) -> None:
-    """Raise if there is a deeper cause than the one that the tests give."""
+def _may_lack_a_build(report: Report) -> bool:
+    is_missing = not report.seen or _MISSING_FILE.search(report.all_complaints())
+    return bool(is_missing) and not report.limit
+
+
+def _failed_build(testbed: Testbed, tree: Tree) -> Report | None:
+    if not testbed.spec.build:
+        return None
+    tree = testbed.host.with_files(tree)
+    with testbed.prepared(tree) as scratch:
+        built = testbed.build(tree, scratch)
+    if not (built and (built.exit_code or built.limit)):
+        return None
+    return Report(output=testbed.host.redactor.redact(built.output), limit=built.limit)
+
+
+def _name_deeper_cause(testbed: Testbed, report: Report, build: Report | None) -> None:
+    """Raise if Node is too old, or if the tests lack files because the `build` failed."""
     environment = testbed.environment
     warning = environment.node.warning if isinstance(environment, JavaScriptEnvironment) else ""
-    if testbed.spec.build and _MISSING_FILE.search(report.all_complaints()):
-        with testbed.prepared(tree) as scratch:
-            built = testbed.build(tree, scratch)
-        if built and (built.exit_code or built.limit):
-            said = Report(output=testbed.host.redactor.redact(built.output), limit=built.limit)
-            advice = warning or "Give a command that builds what the tests need as `tests.setup`."
-            raise SetupError(f"The project's own build fails: {said.complaint()}. {advice}")
+    if build and _MISSING_FILE.search(report.all_complaints()):
+        advice = warning or "Give a command that builds what the tests need as `tests.setup`."
+        raise SetupError(f"The project's own build fails: {build.complaint()}. {advice}")
     if warning:
         raise SetupError(f"{warning} With this one: {report.complaint()}")
 
@@ -97,7 +114,7 @@ def _builds(workspace: Workspace, spec: EnvironmentSpec, siblings: list[str]) ->
         return [within(f, f"{manager} run {names[0]}") for f, names in named.items() if names]
 
     own = [] if spec.test_cmd else steps_before_tests(manifest_in(tree, spec.folder))
-    before = [step.command for step in own if not _BUILDS_NOTHING.search(step.script + step.text)]
+    before = [s.command for s in own if not _BUILDS_NOTHING.search(f"{s.script} {s.text}")]
     installing = [
         within(folder, step.command)
         for folder in dict.fromkeys([workspace.root, *siblings, spec.folder])

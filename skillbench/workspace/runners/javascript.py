@@ -9,6 +9,8 @@ import os
 import posixpath
 import re
 import shlex
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -16,7 +18,7 @@ from typing import Any
 
 from miners.languages import language_of
 from miners.layout import Layout
-from miners.manifests import BrokenFile, lines, require_sound, table, tables
+from miners.manifests import BrokenFile, lines, require_sound, table, tables, text_at
 from miners.tree import Tree, parents
 from skillbench.text import parse_json
 from skillbench.workspace import injected
@@ -44,15 +46,19 @@ VITEST = rf"{_START}vitest(\.mjs)?(\s|$)"
 NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
 MOCHA = rf"{_START}(_|ts-)?mocha(\.js)?(\s|$)"
 TAP = rf"{_START}(ava|tape?|qunit|jasmine)(\.js)?(\s|$)"
-_BUN = r"\bbun test\b"
-_PATTERNS = {"vitest": VITEST, "jest": JEST, "node:test": NODE_TEST, "mocha": MOCHA, "tap": TAP}
-_RUNS_TESTS = re.compile("|".join([*_PATTERNS.values(), _BUN]))
+_PATTERNS: dict[RunnerName, str] = {
+    "vitest": VITEST,
+    "jest": JEST,
+    "node:test": NODE_TEST,
+    "mocha": MOCHA,
+    "tap": TAP,
+}
+_RUNS_TESTS = re.compile("|".join(_PATTERNS.values()))
 _TAP_TOOLS = ("ava", "tap", "tape", "qunit", "jasmine")
 # The runner that a package stands for, as a dependency or in a test's imports.
-_PACKAGES = {"vitest": "vitest", "jest": "jest", "mocha": "mocha"} | dict.fromkeys(
-    _TAP_TOOLS, "tap"
-)
-_IMPORTS = re.compile(r"""(?:from |require\()["'](node:test|bun:test|vitest|ava|tape?)["']""")
+_PACKAGES: dict[str, RunnerName] = {name: name for name in _PATTERNS if name != "tap"}
+_PACKAGES |= dict.fromkeys(_TAP_TOOLS, "tap")
+_IMPORT = re.compile(r"""(?:from |require\()["'](node:test|vitest|ava|tape?)["']""")
 _CONFIG = re.compile(r"(vitest|jest|ava)\.(config|workspace)\.\w+|\.mocharc\.\w+")
 
 _TEST_SCRIPT = re.compile(
@@ -92,28 +98,36 @@ def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
 
     Tests start where that script does, which in a workspace may be the root.
     """
+    places = dict.fromkeys([folder, *reversed(parents(folder)), ""])
     top = roots_above(tree, folder)[-1]
-    above = [
-        p for p in dict.fromkeys([folder, *reversed(parents(folder)), ""]) if len(p) >= len(top)
-    ]
-    manifests = {place: manifest_in(tree, place) for place in above}
-    imported = [name for file in files for name in _IMPORTS.findall(tree[file].text())]
-    if "bun:test" in imported:
-        command = "bun test --reporter=junit --reporter-outfile={junit} {files}"
-        return _spec("junit", folder, command)
-    known = [_PACKAGES.get(name, name) for name in sorted(imported, key="node:test".__ne__)[:1]]
-    pattern = "|".join(_PATTERNS[name] for name in known or _PATTERNS)
+    manifests = {place: manifest_in(tree, place) for place in places if len(place) >= len(top)}
+    imports = _imports(tree, files)
+    # A runner that most of the files import is the only one that can run them.
+    certain = [_PACKAGES[name] for name in imports[:1] if 2 * imports.count(name) >= len(files)]
+    patterns = {name: _PATTERNS[name] for name in certain or _PATTERNS}
     for place, manifest in manifests.items():
-        if step := _scripted(manifest, pattern):
-            names = (name for name in known or _PATTERNS if re.search(_PATTERNS[name], step.text))
-            return _spec(next(names), place)
-    for manifest in manifests.values():
-        known += (runner for name, runner in _PACKAGES.items() if name in dependencies(manifest))
-    if not known and any(_is_broken(tree, place) for place in above):
-        known.append("node:test")  # any will do, since installing reports the fault
-    configured = (posixpath.dirname(p) for p in tree if _CONFIG.fullmatch(posixpath.basename(p)))
-    homes = {*configured, *(place for place in above if known and known[0] in manifests[place])}
-    return _spec(known[0], next((p for p in above if p in homes), folder)) if known else None
+        if step := _scripted(manifest, "|".join(patterns.values())):
+            return _spec(next(n for n in patterns if re.search(patterns[n], step.text)), place)
+
+    declared = [
+        name for each in manifests.values() for name in _PACKAGES if name in dependencies(each)
+    ]
+    likely = [*certain, *(_PACKAGES[name] for name in (*declared, *imports))]
+    if (
+        not likely
+    ):  # with a broken package.json any runner will do, since installing names the fault
+        is_broken = any(_is_broken(tree, place) for place in manifests)
+        return _spec("node:test", folder) if is_broken else None
+    homes = {posixpath.dirname(p) for p in tree if _CONFIG.fullmatch(posixpath.basename(p))}
+    configured = (place for place in manifests if place in homes or likely[0] in manifests[place])
+    return _spec(likely[0], next(configured, folder))
+
+
+def _imports(tree: Tree, files: Sequence[str]) -> list[str]:
+    """The runners that `files` import, once for each file, the commonest first."""
+    found = (_IMPORT.search(text_at(tree, file)) for file in files)
+    counts = Counter(match[1] for match in found if match)
+    return [name for name, count in counts.most_common() for _ in range(count)]
 
 
 def _is_broken(tree: Tree, folder: str) -> bool:
@@ -124,9 +138,8 @@ def _is_broken(tree: Tree, folder: str) -> bool:
     return False
 
 
-def _spec(runner: str, folder: str, command: str | None = None) -> EnvironmentSpec:
-    spec = EnvironmentSpec(language="javascript", folder=folder, test_cmd=command)
-    return spec.model_copy(update={"runner": runner})
+def _spec(runner: RunnerName, folder: str) -> EnvironmentSpec:
+    return EnvironmentSpec(language="javascript", runner=runner, folder=folder)
 
 
 def _test_scripts(manifest: dict[str, Any]) -> list[list[Step]]:
@@ -227,7 +240,8 @@ def mocha_script(run: Invocation) -> str:
 
 
 def tap_script(run: Invocation) -> str:
-    known = dependencies(manifest_in(run.tree, ""))
+    files = run.selection.files or _test_files(run.tree)
+    known = {*_imports(run.tree, files), *dependencies(manifest_in(run.tree, ""))}
     scene, command = _command(run, TAP, next(filter(known.__contains__, _TAP_TOOLS), "node"))
     command, _ = _without_files(command, TAP)
     tool = found[1] if (found := re.search(TAP, command)) else ""
@@ -237,7 +251,6 @@ def tap_script(run: Invocation) -> str:
         command += " --reporter=tap"
     elif tool == "jasmine":
         command += f" --random=false --reporter={shlex.quote(_inject(run, 'jasmine_reporter.cjs'))}"
-    files = run.selection.files or _test_files(run.tree)
     return scene + tap.script(command, _folder(run), files, run)
 
 

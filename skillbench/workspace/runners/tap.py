@@ -15,6 +15,10 @@ from skillbench.workspace.runners.base import MAX_TEXT, Invocation, has_started
 _FILE, _END = "\x1efile ", "\x1eend"  # our own lines, between the tool's
 _POINT = re.compile(r"(not )?ok\b(?: \d+)?( -)? ?((?:\\.|[^#\\]|\\$|(?<! )#|#(?! ))*)(?:# (.*))?")
 _PLAN = re.compile(r"^1\.\.(\d{1,9})\b", re.MULTILINE)
+# AVA and QUnit report a file that they can't load as a test that fails.
+_LOAD_FAULT = re.compile(
+    r"::(global failure$|No tests found in |.* exited with a non-zero exit code)"
+)
 
 
 def script(command: str, folder: Path, files: Iterable[str], run: Invocation) -> str:
@@ -63,10 +67,10 @@ def _read_file(file: str, output: str, report: Report) -> None:
             group, failing, since = line[2:].strip(), "", number
         elif failing and line.startswith(" ") and len(found.failed[failing]) < MAX_TEXT:
             found.failed[failing] += f"\n{line}"
-    # AVA reports a file that it can't load as tests that are named for the fault.
-    if not is_whole or (found.failed and not found.passed and "Uncaught exception in" in output):
-        report.uncollected[file] = output[-MAX_TEXT:].strip() or "It printed no TAP."
-        found.failed = dict.fromkeys(found.passed, report.uncollected[file]) | found.failed
+    is_unloaded = not found.passed and any(map(_LOAD_FAULT.search, found.failed))
+    if is_unloaded or not is_whole or not found.seen:
+        report.uncollected[file] = why = output[-MAX_TEXT:].strip() or "It printed no TAP."
+        found.failed = {} if is_unloaded else dict.fromkeys(found.passed, why) | found.failed
     report.passed |= found.passed - found.failed.keys()
     report.skipped |= found.skipped
     report.failed |= {test: why[:MAX_TEXT] for test, why in found.failed.items()}
