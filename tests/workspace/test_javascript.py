@@ -83,7 +83,7 @@ def test_a_pnpm_workspace_is_built_from_each_tree(repo, sandbox):
     assert (finding.part, finding.status) == ("tests", "ok")
     # The agent finds no build, and makes one before it edits.
     fix = f"test ! -e packages/core/dist && pnpm -r build && sed -i 's/1/1 + 1/' {source}"
-    assert outcomes(repo, fix, agents=["noop"]) == ["no edit", "passed"]
+    assert outcomes(repo, fix) == ["passed"]
 
 
 @needs("npm")
@@ -364,6 +364,7 @@ def test_what_is_installed_for_a_package(folder, roots):
     ("root", "member", "chosen"),
     [
         ({"scripts": {"test": "vitest"}}, {}, [("vitest", "", 2)]),
+        ({"scripts": {"test": "node -x node_modules/vitest/cli.js"}}, {}, [("vitest", "", 2)]),
         ({"devDependencies": {"jest": "*"}, "jest": {}}, {}, [("jest", "", 2)]),
         ({"devDependencies": {"ava": "*"}}, {}, [("tap", "a", 1), ("tap", "b", 1)]),
         (

@@ -30,7 +30,7 @@ _VERSION = re.compile(r"[\d^~<>=][\w.^~<>=|* -]*")
 _UNRESOLVED = re.compile(
     r"ERESOLVE|ETARGET|ENOVERSIONS|EUSAGE|OUTDATED_LOCKFILE|CONFIG_MISMATCH|lockfile is frozen"
 )
-_FAILED_POLICY = (
+_UNCHECKED = (
     "pnpm checks each locked package, for every platform, against the project's supply-chain "
     "policy. If your registry only lacks some of them and you trust the lock file, set "
     "pnpm_config_trust_lockfile=true to skip that."
@@ -243,7 +243,8 @@ class Toolchain:
                 return
             except SetupError as error:
                 if command == commands[-1] or not _UNRESOLVED.search(error.output):
-                    policy = _FAILED_POLICY if "failed supply-chain" in error.output else ""
+                    is_unchecked = re.search(r"(?s)failed supply-chain.*FETCH_404", error.output)
+                    policy = _UNCHECKED if is_unchecked else ""
                     said = f"{self.node.warning} {error} {policy}".strip()
                     raise SetupError(said, error.output) from error
 

@@ -42,7 +42,7 @@ JEST = (
     rf"{_START}jest(\.js)?(\s|$)|\b(react-scripts|craco|react-app-rewired|tsdx|dts) test\b"
     r"|\bvue-cli-service test:unit\b"
 )
-VITEST = rf"{_START}vitest(\.mjs)?(\s|$)"
+VITEST = rf"{_START}vitest(\s|$)|node_modules/vitest/\S+\.m?js(\s|$)"
 NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
 MOCHA = rf"{_START}(_|ts-)?mocha(\.js)?(\s|$)"
 TAP = rf"{_START}(ava|tape?|qunit|jasmine)(\.js)?(\s|$)"
@@ -64,7 +64,9 @@ _CONFIG = re.compile(r"(vitest|jest|ava)\.(config|workspace)\.\w+|\.mocharc\.\w+
 _TEST_SCRIPT = re.compile(
     r"(tests?|unit|jest|vitest|mocha)([:_-](unit|node|js|run|only|cov\w*|ci))?"
 )
-_NOT_A_TEST_RUN = re.compile(r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b")
+_NOT_A_TEST_RUN = re.compile(
+    r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b|--typecheck\.only\b"
+)
 # c8 only measures. nyc stays, since its settings may load a compiler.
 _NEEDLESS = re.compile(r"\bc8 (?!-)|^(yarn )?run (-T|--top-level) ")
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
