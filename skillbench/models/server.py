@@ -51,6 +51,17 @@ def find_server(model: Model) -> str:
     return program
 
 
+def tuning_flags(program: str) -> list[str]:
+    """For our own build alone, since they would change the replies of a server that is in use."""
+    # As for the engine: on x86, repacked weights are slower to read a prompt, and a second copy.
+    is_ours = Path(program).is_relative_to(_servers_dir())
+    return ["--no-repack"] if is_ours and platform.machine() == "x86_64" else []
+
+
+def _servers_dir() -> Path:
+    return cache_dir() / "servers"
+
+
 def _is_slow(program: Path) -> bool:
     installed = program.resolve().parent.parent / "conda-meta"
     return platform.machine() == "x86_64" and any(installed.glob("llama.cpp-*-cpu*.json"))
@@ -62,7 +73,7 @@ def _compiled(model: Model) -> Path:
         defines.append(f"{gpu}=ON")
     # The engine's `build` covers its version and the processor, since machines may share a cache.
     key = digest(model.build, os.environ.get("CMAKE_ARGS"), file_sha256(_SETTINGS))
-    target = cache_dir() / "servers" / key[:16] / PROGRAM
+    target = _servers_dir() / key[:16] / PROGRAM
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with activity(f"compiling {PROGRAM}"), FileLock(f"{target.parent}.lock"):

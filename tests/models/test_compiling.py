@@ -19,7 +19,7 @@ from miniatures import engine_for, write_miniature
 import skillbench
 from skillbench import SkillbenchError
 from skillbench.models import gpu, installer
-from skillbench.models.server import PROGRAM_VARIABLE, find_server
+from skillbench.models.server import PROGRAM_VARIABLE, find_server, tuning_flags
 
 from helpers import write
 
@@ -75,6 +75,7 @@ def settings_of(server):
 def test_a_server_is_compiled_once_for_each_build_of_the_engine(monkeypatch):
     server = find_server(CPU)
     assert [Path(file).is_file() for file in settings_of(server).values()] == [True, True]
+    assert tuning_flags(server) == (["--no-repack"] if platform.machine() == "x86_64" else [])
 
     monkeypatch.setattr(installer, "find_spec", lambda name: None)  # no pip, so uv does it
     assert settings_of(find_server(SimpleNamespace(backend="cuda", build="a")))["GGML_CUDA"] == "ON"
@@ -91,7 +92,7 @@ def test_a_server_is_compiled_once_for_each_build_of_the_engine(monkeypatch):
 def test_the_users_own_server_comes_first(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     on_path = program(tmp_path / "bin/llama-server")
-    assert (find_server(CPU), caplog.text) == (on_path, "")
+    assert (find_server(CPU), tuning_flags(on_path), caplog.text) == (on_path, [], "")
     write(tmp_path, {"conda-meta/llama.cpp-9222-cpu_mkl_h261e0c4_0.json": "{}"})
     assert find_server(CPU) == on_path
     assert "several times slower" in caplog.text
