@@ -186,9 +186,9 @@ _IMPORTS = {
 def serve(**arguments: Any) -> None:
     """Serve the pinned model to other programs on this machine.
 
-    This prints a URL that speaks OpenAI's and Anthropic's protocols, and runs until Ctrl-C. It
-    needs llama.cpp's `llama-server`. Use it for VS Code or to drive a harness by hand: `score`
-    starts a server of its own.
+    This prints a URL that speaks OpenAI's and Anthropic's protocols, and runs until Ctrl-C. If
+    you don't have llama.cpp's `llama-server`, it first compiles one. Use it for VS Code or to drive
+    a harness by hand: `score` starts a server of its own.
     """
     with skillbench.serve(**arguments) as server:
         click.echo(server.url)
