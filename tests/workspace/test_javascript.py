@@ -1,8 +1,10 @@
 """JavaScript projects: their package managers, workspaces, builds and test scripts."""
 
+import io
 import json
 import shutil
 import subprocess
+import tarfile
 from datetime import date
 from pathlib import Path
 
@@ -14,14 +16,16 @@ import skillbench
 from miners.manifests import BrokenFile, require_sound
 from skillbench.project import Project
 from skillbench.workspace.environments.cache import SetupError
-from skillbench.workspace.javascript import modules, node
+from skillbench.workspace.javascript import building, modules, node
 from skillbench.workspace.javascript.managers import manager_of
 from skillbench.workspace.javascript.packages import Workspace, matches, roots_above
 from skillbench.workspace.javascript.scripts import first_command, steps_of
-from skillbench.workspace.python.planning import best_testbed
+from skillbench.workspace.planning import best_testbed
+from skillbench.workspace.process import Finished
 from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import Testbed
+from skillbench.workspace.trees import read_changes, write_tree
 
 from helpers import mine_one, needs, outcomes, tree_of, write
 
@@ -114,6 +118,52 @@ def test_a_build_that_fails_is_the_cause_shown_or_fails_the_edit(host):
     files["packages/core/package.json"]["scripts"]["build"] = "node -e 'compile()'"
     with pytest.raises(SetupError, match=r"build fails: ReferenceError: compile.*`tests\.setup`"):
         planned(files, APP_TEST, host)
+
+
+@needs("npm")
+def test_a_siblings_committed_output_is_built_again(host):
+    files = workspace(None, "*", workspaces=["packages/*"])
+    files["packages/core/package.json"]["scripts"]["build"] = "cp src/index.js dist"
+    files["packages/core/dist/index.js"] = "exports.n = 2;"
+    files[APP_TEST] = node_test('require("@sample/core").n')
+    testbed, _ = planned(files | {"packages/core/src/index.js": "exports.n = 2;"}, APP_TEST, host)
+    assert testbed.test(tree(files), Selection()).failed
+
+
+@pytest.mark.quick
+def test_a_build_is_repeated_exactly_without_running_it(tmp_path):
+    start, results = tree({"old/a": "", "edited": "1", "kept": ""}), []
+    script = "rm -r old; ln -s kept old; echo 2 > edited; mkdir -p new/empty; install kept new/run"
+
+    def run():
+        return Finished(subprocess.call(script, shell=True, cwd=tmp_path / "first"), "", 0, None)
+
+    for folder, how in [(tmp_path / "first", run), (tmp_path / "second", pytest.fail)]:
+        write_tree(start, folder)
+        building.build(folder, tmp_path, how)
+        results.append(read_changes(start, folder))
+        assert (folder / "new/empty").is_dir()
+    assert results[0] == results[1]
+    assert results[0].keys() == {"old", "old/a", "edited", "new/run"}
+
+
+def tarball(manifest):
+    data, text = io.BytesIO(), json.dumps(manifest).encode()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        entry = tarfile.TarInfo("package/package.json")
+        entry.size = len(text)
+        archive.addfile(entry, io.BytesIO(text))
+    return data.getvalue()
+
+
+@needs("npm")
+def test_a_dependencys_install_script_runs_though_anothers_fails(host):
+    scripts = {"a": "exit 1", "b": "echo 'exports.n = 2;' > index.js"}
+    files = {"package.json": {"dependencies": {name: f"file:{name}.tar" for name in scripts}}}
+    for name, script in scripts.items():
+        manifest = {"name": name, "version": "1.0.0", "scripts": {"install": script}}
+        files[f"{name}.tar"] = tarball(manifest)
+    assert planned(files | {"n.test.js": node_test('require("b").n')}, "n.test.js", host)[1].passed
 
 
 @needs("npm")

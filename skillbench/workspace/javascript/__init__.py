@@ -2,6 +2,7 @@
 
     packages.py  which packages a repository has, and which are installed together
     scripts.py   what the scripts in a package.json run
+    commands.py  which of those steps starts the tests
     node.py      a Node that is new enough
     managers.py  npm, pnpm, Yarn and Bun, in the version that a project asks for
     modules.py   one installation's `node_modules`, shown in any number of trees

@@ -14,6 +14,7 @@ from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.javascript import JavaScriptEnvironment
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
+from skillbench.workspace.javascript.commands import steps_before_tests
 from skillbench.workspace.javascript.managers import manager_of
 from skillbench.workspace.javascript.packages import (
     Workspace,
@@ -24,7 +25,6 @@ from skillbench.workspace.javascript.packages import (
 from skillbench.workspace.javascript.scripts import steps_of
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners.base import Selection
-from skillbench.workspace.runners.javascript import steps_before_tests
 from skillbench.workspace.testbed import Testbed
 
 _MISSING_FILE = re.compile(

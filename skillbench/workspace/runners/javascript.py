@@ -23,8 +23,20 @@ from miners.tree import Tree, parents
 from skillbench.text import parse_json
 from skillbench.workspace import injected
 from skillbench.workspace.environments.spec import EnvironmentSpec, RunnerName
+from skillbench.workspace.javascript.commands import (
+    JEST,
+    MOCHA,
+    NODE_TEST,
+    PATTERNS,
+    TAP,
+    VITEST,
+    for_our_options,
+    other_steps,
+    runner_step,
+    without_files,
+)
 from skillbench.workspace.javascript.packages import dependencies, manifest_in, roots_above
-from skillbench.workspace.javascript.scripts import Step, exports, first_command, steps_of
+from skillbench.workspace.javascript.scripts import exports
 from skillbench.workspace.process import Finished
 from skillbench.workspace.report import Report
 from skillbench.workspace.runners import tap
@@ -36,63 +48,12 @@ from skillbench.workspace.runners.base import (
     read_events,
 )
 
-# What starts each tool in a shell command.
-_START = r"(?<![\w.:=-])"
-JEST = (
-    rf"{_START}jest(\.js)?(\s|$)|\b(react-scripts|craco|react-app-rewired|tsdx|dts) test\b"
-    r"|\bvue-cli-service test:unit\b"
-)
-VITEST = rf"{_START}vitest(\s|$)|node_modules/vitest/\S+\.m?js(\s|$)"
-NODE_TEST = r"\b(node|tsx)\s(.*\s)?--test(?!\S)"
-MOCHA = rf"{_START}(_|ts-)?mocha(\.js)?(\s|$)"
-TAP = rf"{_START}(ava|tape?|qunit|jasmine)(\.js)?(\s|$)"
-_PATTERNS: dict[RunnerName, str] = {
-    "vitest": VITEST,
-    "jest": JEST,
-    "node:test": NODE_TEST,
-    "mocha": MOCHA,
-    "tap": TAP,
-}
-_RUNS_TESTS = re.compile("|".join(_PATTERNS.values()))
 _TAP_TOOLS = ("ava", "tap", "tape", "qunit", "jasmine")
 # The runner that a package stands for, as a dependency or in a test's imports.
-_PACKAGES: dict[str, RunnerName] = {name: name for name in _PATTERNS if name != "tap"}
+_PACKAGES: dict[str, RunnerName] = {name: name for name in PATTERNS if name != "tap"}
 _PACKAGES |= dict.fromkeys(_TAP_TOOLS, "tap")
 _IMPORT = re.compile(r"""(?:from |require\()["'](node:test|vitest|ava|tape?)["']""")
 _CONFIG = re.compile(r"(vitest|jest|ava)\.(config|workspace)\.\w+|\.mocharc\.\w+")
-
-_TEST_SCRIPT = re.compile(
-    r"(tests?|unit|jest|vitest|mocha)([:_-](unit|node|js|run|only|cov\w*|ci))?"
-)
-_NOT_A_TEST_RUN = re.compile(
-    r"^\s*(npm|pnpm|yarn) run\b|vitest (\S+ )?(typecheck|bench)\b|--typecheck\.only\b"
-)
-# c8 only measures. nyc stays, since its settings may load a compiler.
-_NEEDLESS = re.compile(r"\bc8 (?!-)|^(yarn )?run (-T|--top-level) ")
-_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
-# These would slow a run, never end it, cut it short, rewrite snapshots or replace our report.
-# Each goes with its values, which the tool would otherwise take for the names of test files.
-_UNWANTED_OPTION = re.compile(
-    rf"""\s(
-      (--(experimental-test-)?coverage(\.enabled)? | --collect-?[cC]overage | --watch(-?[aA]ll)?
-        | --ui | -u | --(test-)?update(-?[sS]napshots?)? | -o | --only-?[cC]hanged
-      ) (=\S+ | \s+(true|false))?
-    | --bail (=\S+ | \s+(\d+|true|false))?
-    | (-R | --(test-)?reporter(-destination|-options?)? | --output-?[fF]ile(\.\w+)?
-        | --changed-?[sS]ince | --(test-)?shard
-      ) (=|\s+){_VALUE}
-    | --reporters ((=|\s+)(?!-){_VALUE})+
-    | --changed ((=|\s+)(?!-){_VALUE})?
-    )(?!\S)""",
-    re.VERBOSE,
-)
-
-_WORD = re.compile(_VALUE)
-_TAKES_A_VALUE = re.compile(
-    r"-[rCc]|--(import|require|(experimental-)?loader|conditions|env-file|disable-warning|config"
-    r"|helper|timeout|match|jobs|concurrency"
-    r"|test-(timeout|concurrency|isolation|shard|\w+-pattern|global-setup))"
-)
 
 
 def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
@@ -106,9 +67,9 @@ def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
     imports = _imports(tree, files)
     # A runner that most of the files import is the only one that can run them.
     certain = [_PACKAGES[name] for name in imports[:1] if 2 * imports.count(name) >= len(files)]
-    patterns = {name: _PATTERNS[name] for name in certain or _PATTERNS}
+    patterns = {name: PATTERNS[name] for name in certain or PATTERNS}
     for place, manifest in manifests.items():
-        if step := _scripted(manifest, "|".join(patterns.values())):
+        if step := runner_step(manifest, "|".join(patterns.values())):
             return _spec(next(n for n in patterns if re.search(patterns[n], step.text)), place)
 
     declared = [
@@ -144,49 +105,13 @@ def _spec(runner: RunnerName, folder: str) -> EnvironmentSpec:
     return EnvironmentSpec(language="javascript", runner=runner, folder=folder)
 
 
-def _test_scripts(manifest: dict[str, Any]) -> list[list[Step]]:
-    names = filter(_TEST_SCRIPT.fullmatch, table(manifest, "scripts"))
-    return [steps_of(manifest, name) for name in sorted(names, key=lambda n: (n != "test", n))]
-
-
-def _scripted(manifest: dict[str, Any], pattern: str) -> Step | None:
-    """The step of a test script that matches `pattern`. One for unit tests is preferred."""
-    found = [
-        step
-        for steps in _test_scripts(manifest)
-        for step in steps
-        if re.search(pattern, first_command(step.text)) and not _NOT_A_TEST_RUN.search(step.text)
-    ]
-    return min(found, key=lambda step: not _TEST_SCRIPT.fullmatch(step.script), default=None)
-
-
-def steps_before_tests(manifest: dict[str, Any]) -> list[Step]:
-    """What the test script does first, such as compiling."""
-    ours = _scripted(manifest, _RUNS_TESTS.pattern)
-    steps = next((steps for steps in _test_scripts(manifest) if ours in steps), [])
-    earlier = steps[: steps.index(ours)] if ours else []
-    return [step for step in earlier if not _RUNS_TESTS.search(step.text)]
-
-
-def other_steps(project: Tree) -> str:
-    """The steps of `npm test`, but for the one that we run."""
-    manifest = manifest_in(project, "")
-    ours = _scripted(manifest, _RUNS_TESTS.pattern)
-    steps = [step.command for step in steps_of(manifest, "test") if step != ours]
-    return " && ".join(
-        f"({_UNWANTED_OPTION.sub('', step) if _RUNS_TESTS.search(step) else step})"
-        for step in steps
-    )
-
-
 def _command(run: Invocation, pattern: str, default: str) -> tuple[str, str]:
     """Shell code that sets the scene, and the command that our options go at the end of."""
     manifest = manifest_in(run.tree, "")
-    if run.command or not (step := _scripted(manifest, pattern)):
+    if run.command or not (step := runner_step(manifest, pattern)):
         return exports(manifest, "test"), run.command or default
     scene = "".join(f"{each} || exit\n" for each in step.scene)
-    command = _NEEDLESS.sub("", _UNWANTED_OPTION.sub("", first_command(step.text)))
-    return exports(manifest, step.script) + scene, command
+    return exports(manifest, step.script) + scene, for_our_options(step)
 
 
 def jest_script(run: Invocation) -> str:
@@ -210,7 +135,7 @@ def vitest_script(run: Invocation) -> str:
 
 def node_script(run: Invocation) -> str:
     scene, command = _command(run, NODE_TEST, "node --test")
-    bare, named = _without_files(command, NODE_TEST)
+    bare, named = without_files(command, NODE_TEST)
     files = [str(_folder(run) / file) for file in run.selection.files]
     # A script that names a folder which only a build makes runs compiled copies of the tests.
     tops = {re.split(r"/|$", posixpath.normpath(name.strip("\"'")))[0] for name in named}
@@ -245,7 +170,7 @@ def tap_script(run: Invocation) -> str:
     files = run.selection.files or _test_files(run.tree)
     known = {*_imports(run.tree, files), *dependencies(manifest_in(run.tree, ""))}
     scene, command = _command(run, TAP, next(filter(known.__contains__, _TAP_TOOLS), "node"))
-    command, _ = _without_files(command, TAP)
+    command, _ = without_files(command, TAP)
     tool = found[1] if (found := re.search(TAP, command)) else ""
     if tool == "ava" and not {"-t", "--tap"} & set(command.split()):
         command += " --tap"
@@ -266,18 +191,6 @@ def _inject(run: Invocation, name: str) -> str:
 
 def _test_files(project: Tree) -> list[str]:
     return [path for path in Layout(project).test_modules if language_of(path) == "javascript"]
-
-
-def _without_files(command: str, pattern: str) -> tuple[str, list[str]]:
-    """`command` less the files that it gives to the tool that `pattern` finds, and those files."""
-    found = re.search(pattern, command)
-    start = found.end() if found else len(command)
-    kept, files, last = [command[:start].rstrip()], list[str](), ""
-    for word in _WORD.findall(command, start):
-        is_file = not word.startswith("-") and not _TAKES_A_VALUE.fullmatch(last)
-        (files if is_file and not word.isdigit() else kept).append(word)
-        last = word
-    return " ".join(kept), files
 
 
 def read_by_source(run: Invocation, finished: Finished) -> Report:
