@@ -6,6 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
+from skillbench.locks import WAKE_SECONDS
+
 Job = TypeVar("Job", contravariant=True)
 Result = TypeVar("Result", covariant=True)
 
@@ -43,7 +45,7 @@ class ThreadExecutor(Generic[Job, Result]):
 
     def _wait_until_fewer_than(self, limit: int) -> None:
         while len(self._unfinished) >= limit or any(f.done() for f in self._unfinished):
-            finished, self._unfinished = wait(self._unfinished, return_when=FIRST_COMPLETED)
+            finished, self._unfinished = wait(self._unfinished, WAKE_SECONDS, FIRST_COMPLETED)
             for future in finished:
                 future.result()
 

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 Lock = threading.Semaphore
 
+# A Ctrl-C that comes just before the main thread starts to wait doesn't wake it, so it waits for
+# only this long at a time.
+WAKE_SECONDS = 0.2
+
 
 class _Held(threading.local):
     def __init__(self) -> None:
@@ -33,6 +37,8 @@ def holding_only(*locks: Lock) -> Iterator[None]:
 def _swap_for(locks: list[Lock]) -> None:
     while _held.locks:
         _held.locks.pop().release()
+    timeout = WAKE_SECONDS if threading.current_thread() is threading.main_thread() else None
     for lock in locks:
-        lock.acquire()
+        while not lock.acquire(timeout=timeout):
+            pass
         _held.locks.append(lock)

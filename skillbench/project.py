@@ -93,14 +93,18 @@ class Project:
                 f"--unsandboxed-shell, or set {consent.UNSANDBOXED}=1."
             )
 
+    @property
+    def tests_at_once(self) -> int:
+        """One run of tests for each core, unless the runs could disturb each other."""
+        tests = self.config.tests
+        one_at_a_time = self.sandbox.name == "none" or tests.reaches_out
+        return tests.jobs or (1 if one_at_a_time else usable_cpus())
+
     def in_threads(
         self, work: Callable[[Job], Result]
     ) -> AbstractContextManager[Executor[Job, Result]]:
-        """For work that runs tests: side by side, unless the runs could disturb each other."""
-        tests = self.config.tests
-        one_at_a_time = self.sandbox.name == "none" or tests.reaches_out
-        threads = tests.jobs or (1 if one_at_a_time else usable_cpus())
-        return in_threads(work, threads, self.sandbox.cancel)
+        """For work that runs tests."""
+        return in_threads(work, self.tests_at_once, self.sandbox.cancel)
 
     def host(self, repository: Path) -> Host:
         """What every run of this repository's tests shares."""

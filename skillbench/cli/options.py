@@ -125,6 +125,12 @@ test_cmd = option(
     "The test command: one that starts a known runner, or writes JUnit XML to `{junit}`.",
     otherwise="detected",
 )
+trial_jobs = option(
+    "--jobs N",
+    "How many trials to run at once, on an endpoint.",
+    type=int,
+    otherwise="4 on a hosted model, else 1",
+)
 scheduler = option("--scheduler ADDRESS", "Do the work on this Dask scheduler's workers.")
 require_sandbox = flag("--require-sandbox", "Stop, rather than warn, if there is no sandbox.")
 

@@ -49,6 +49,17 @@ def _score_options(
             otherwise="30m, or none with --baseline" if budget == "auto" else None,
         ),
         option("--resume CSV", "Finish this run: do the trials that are missing or were errors."),
+        Heading("Models on endpoints"),
+        options.trial_jobs,
+        option(
+            "--token-budget N",
+            "Start only what should fit in this many tokens, in and out: 500k, 2M or none.",
+        ),
+        option("--cost-budget USD", "Start only what should fit in this many US dollars, or none."),
+        repeatable(
+            "--price [MODEL=]IN,OUT",
+            "Dollars for a million tokens in and out, such as 3,15, if the server reports no cost.",
+        ),
         Heading("Choosing tasks"),
         option(
             "--suite DIR",
@@ -152,6 +163,7 @@ def noise(as_json: bool, **arguments: Any) -> None:
     options.agent_cmd,
     option("--task ID", "A tiny task of your own, by id or folder.", otherwise="write one file"),
     option("--repeats K", "How many times to run the task.", default=5),
+    options.trial_jobs,
     options.seed,
     *options.model_settings,
     examples={
@@ -190,6 +202,7 @@ def smoke(as_json: bool, **arguments: Any) -> None:
     option("--agent NAME", f"The agent: {_TOOL_AGENTS}.", default="tools"),
     option("--repeats K", "How many times to ask each query.", default=1),
     option("--max-steps N", "How many steps the agent has in which to load a skill.", default=3),
+    options.trial_jobs,
     option("--seed N", "Every call's seed is derived from this.", default=0),
     *options.model_settings,
     examples={

@@ -19,6 +19,7 @@ from skillbench.commands.score import rerun
 from skillbench.config import BASELINE
 from skillbench.errors import SkillbenchError, explained
 from skillbench.runs.results import COLUMNS
+from skillbench.skills.styles import VARIANTS
 from skillbench.storage import write_bytes
 from skillbench.text import StrPath, count
 
@@ -107,5 +108,10 @@ def _run_again(csv: Path, arm: ArmTrials, tasks: list[str], root: Path) -> Score
     repeats = 1 if first.greedy else max(MIN_RERUNS, *map(len, first.scores.values()))
     was_sandboxed = "none" not in set(arm.trials["sandbox"])
     second_csv = rerun(csv, arm.name, tasks, repeats, first.greedy, was_sandboxed, root)
-    (second,) = group_arms(load_one_run(second_csv))
-    return {} if second.scored.empty else spread_of(second).scores
+    trials = load_one_run(second_csv)
+    # The run's budget of tokens or money holds here too. A task that it cut short is not cleared.
+    wanted = repeats + len(VARIANTS) * first.greedy
+    whole = {task for task, own in trials.groupby("task_id") if len(own) == wanted}
+    (second,) = group_arms(trials)
+    scores = {} if second.scored.empty else spread_of(second).scores
+    return {task: own for task, own in scores.items() if task in whole}

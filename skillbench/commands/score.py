@@ -13,7 +13,6 @@ from skillbench.errors import SkillbenchError, explained
 from skillbench.integrations.dask import require_dask
 from skillbench.project import Project
 from skillbench.runs.arms import ArmPlan
-from skillbench.runs.local import local_executor
 from skillbench.runs.options import Options, agent_names, model_settings
 from skillbench.runs.repeats import with_default_sampling
 from skillbench.runs.results import manifest_of
@@ -64,6 +63,10 @@ def score(
     max_steps: int | None = None,
     python: str | None = None,
     budget: float | str | None = "auto",
+    token_budget: int | str | None = None,
+    cost_budget: float | str | None = None,
+    prices: Sequence[str] = (),
+    jobs: int | None = None,
     resume: StrPath | None = None,
     scheduler: str | None = None,
     out: StrPath | None = None,
@@ -80,12 +83,19 @@ def score(
     the folder that holds `.bench/`. With `resume`, arguments left out are taken from that run, and
     any that would change it are refused. `scheduler` is the address of a Dask scheduler, whose
     workers then run the trials.
+
+    `jobs` is how many trials run at once: by default 4 on a hosted model, and otherwise 1.
+    `token_budget`, such as "2M", and `cost_budget`, in US dollars, limit what this call spends, and
+    "none" lifts a resumed run's. `prices`, such as "3,15" or "MODEL=3,15", are the dollars for a
+    million tokens in and out, for servers that report no cost.
     """
     given = _as_options(locals())
     if budget == "auto":  # the gate needs every one of a baseline's tasks
         budget = None if baseline else "30m"
     seconds = _seconds(budget)
     if scheduler:
+        if jobs not in (None, 1):
+            raise SkillbenchError("With --scheduler, add workers instead of giving --jobs.")
         require_dask()
 
     # Later sources win: the defaults or the resumed run, then the baseline, then the arguments.
@@ -123,8 +133,8 @@ def score(
         options = with_default_sampling(options, chosen, project.root, repeats_given)
     with Run(project, options, chosen, earlier=earlier, budget=seconds, rules=rules) as run:
         plan = ArmPlan.of(run, skill_sets)
-        executor = _on_cluster(scheduler, plan) if scheduler else local_executor
-        return score_run(run, plan, label, Path(resume) if resume else None, executor)
+        cluster = _on_cluster(scheduler, plan) if scheduler else None
+        return score_run(run, plan, label, Path(resume) if resume else None, cluster)
 
 
 def rerun(
@@ -171,7 +181,7 @@ def _as_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     Paths are made absolute, so that the run can be resumed from any folder.
     """
     given = {name: value for name, value in arguments.items() if name in Options.model_fields}
-    for name in ("tasks", "kinds", "tags", "paths", "models", "arms"):
+    for name in ("tasks", "kinds", "tags", "paths", "models", "arms", "prices"):
         given[name] = listed(given[name])
     return given | {
         "suite": str(suite_folder(given["suite"])) if given["suite"] else None,

@@ -74,6 +74,7 @@ def triggers(
     repeats: int = 1,
     seed: int = 0,
     max_steps: int = STEPS,
+    jobs: int | None = None,
     out: StrPath | None = None,
     require_sandbox: bool = False,
     unsandboxed_shell: bool = False,
@@ -107,6 +108,7 @@ def triggers(
         "repeats": repeats,
         "seed": seed,
         "max_steps": max_steps,
+        "jobs": jobs,
         "settings": model_settings(settings, "triggers"),
     }
     with Run(project, Options.parse(given, "triggers"), tasks, rules=[]) as run:

@@ -53,6 +53,7 @@ class Solver:
     takes: tuple[type, ...] = (MinedTask, WrittenTask)
     panel: Sequence[RunModel] = ()  # the models that its prompt must fit
     forces_skills: bool = False  # true if it can't load a skill, and so gets them up front
+    is_program: bool = False  # an outside harness, or the user's command
     version: str = ""  # of an outside harness
     system_prompt: str = ""  # of an agent with tools, without its skills, if we know it
 
@@ -108,7 +109,14 @@ class _ExternalHarness:
         served, source = run.models.served(model)
         agent = ExternalAgent(name, self.adapter, self.custom, program, source, settings)
         is_forced = self.adapter.skills == "prompt"
-        return Solver(agent, Reuse.NEVER, served, forces_skills=is_forced, version=program.version)
+        return Solver(
+            agent,
+            Reuse.NEVER,
+            served,
+            forces_skills=is_forced,
+            is_program=True,
+            version=program.version,
+        )
 
 
 @dataclass(frozen=True)
@@ -167,7 +175,8 @@ class ChosenAgents:
                 solvers.append(harness.solver(run, model, name, programs[name]))
         solvers += [WITHOUT_MODEL[name](run) for name in self.built_in if name in WITHOUT_MODEL]
         if run.options.agent_cmd:
-            solvers.append(Solver(CommandAgent(run.options.agent_cmd, settings), Reuse.NEVER))
+            agent = CommandAgent(run.options.agent_cmd, settings)
+            solvers.append(Solver(agent, Reuse.NEVER, is_program=True))
         return solvers
 
     def _check_shells(self, run: Run) -> None:

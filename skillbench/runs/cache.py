@@ -60,6 +60,9 @@ class TrialCache:
         self._room = 0  # bytes that can be written before the size is looked at again
         self._is_writable = self.limit > 0
 
+    def has(self, key: str) -> bool:
+        return bool(self.limit) and os.path.exists(self._path(key))
+
     def get(self, key: str) -> CacheEntry | None:
         path = self._path(key)
         if not self.limit:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Protocol
 
 from skillbench.activity import activity
 from skillbench.agents.base import TIMED_OUT
@@ -13,6 +14,7 @@ from skillbench.agents.edit import fix_bits
 from skillbench.cpus import usable_cpus
 from skillbench.errors import TrialError
 from skillbench.executor import Executor, in_threads
+from skillbench.locks import Lock
 from skillbench.oracles.base import Verdict
 from skillbench.runs.arms import Arm
 from skillbench.runs.cache import CacheEntry
@@ -51,20 +53,34 @@ class TaskJob:
 @dataclass(frozen=True)
 class FinishedTrial:
     result: TrialResult
-    took_time: bool = True  # false if all of it came from the cache
     to_cache: dict[str, CacheEntry | None] = field(default_factory=dict)  # None removes the entry
     machine: dict[str, str] = field(default_factory=dict)  # the columns that say where it ran
 
 
 Deliver = Callable[[FinishedTrial], None]
+Until = Callable[[], bool]
 
 
-class _CurrentTask:
+def never() -> bool:
+    return False
+
+
+class TrialExecutor(Protocol):
+    """An `Executor` of trials, which can be asked to wait for only as many as are needed."""
+
+    def submit(self, job: TaskJob, deliver: Deliver) -> None: ...
+
+    def wait(self, until: Until = never) -> None:
+        """Return when every trial has been delivered, or perhaps as soon as `until` is true."""
+
+
+class CurrentTask:
     """What the trials of one task share. Each part is worked out only if a trial needs it."""
 
     def __init__(self, task: Task, run: Run) -> None:
         self.task, self._run = task, run
         self.setup = run.setup(task)
+        self.lock = Lock()  # for its grader, if trials run side by side
         self.earlier_timeouts = run.sandbox.timeouts
         self.with_slow_commands: set[str] = set()  # the ids of trials in which one timed out
         self.fix_bits: dict[str, TrialResult] = {}  # by key
@@ -76,13 +92,13 @@ class _CurrentTask:
 
 
 class LocalExecutor:
-    """An `Executor`. With `grading`, a trial is graded while the model works on the next."""
+    """A `TrialExecutor`. With `grading`, a trial is graded while the model works on the next."""
 
     def __init__(
         self, run: Run, arms: Sequence[Arm], grading: Executor[Step, None] | None = None
     ) -> None:
         self._run, self._options, self._arms, self._grading = run, run.options, arms, grading
-        self._current: _CurrentTask | None = None
+        self._current: CurrentTask | None = None
 
     def submit(self, job: TaskJob, deliver: Deliver) -> None:
         current = self._turn_to(job)
@@ -99,15 +115,15 @@ class LocalExecutor:
             else:
                 self._run_or_reuse(trial, arm, current, job.cached, deliver_row)
 
-    def wait(self) -> None:
+    def wait(self, until: Until = never) -> None:
         if self._grading:
             self._grading.wait()
 
-    def _turn_to(self, job: TaskJob) -> _CurrentTask:
+    def _turn_to(self, job: TaskJob) -> CurrentTask:
         current = self._current
         # A grader remembers its verdict on each edit, so --no-cache needs a new one each time.
         if current is None or current.task.id != job.task.id or self._options.no_cache:
-            current = self._current = _CurrentTask(job.task, self._run)
+            current = self._current = CurrentTask(job.task, self._run)
         # Cached and new work must be held to the same tests.
         if any(map(current.validity.needs_whole_suite, job.cached.values())):
             current.setup.require_whole_suite()
@@ -117,7 +133,7 @@ class LocalExecutor:
         self,
         trial: Trial,
         arm: Arm,
-        current: _CurrentTask,
+        current: CurrentTask,
         cached: Mapping[str, CacheEntry],
         deliver: Deliver,
     ) -> None:
@@ -128,7 +144,8 @@ class LocalExecutor:
             if validity.has_verdict(entry):
                 self._later(partial(deliver, _copy_of(entry)))
                 return
-            trial, solve = from_saved(trial.task, entry.result)
+            saved, solve = from_saved(trial.task, entry.result)
+            trial = replace(saved, arm=trial.arm, agent=trial.agent)
 
         def record(result: TrialResult) -> None:
             new = validity.entry_for(
@@ -140,10 +157,20 @@ class LocalExecutor:
             # --no-cache drops the old entry even if there is no new one to keep.
             deliver(FinishedTrial(result, to_cache={key: new} if new or options.no_cache else {}))
 
+        self._start(trial, arm, current, solve, record)
+
+    def _start(
+        self,
+        trial: Trial,
+        arm: Arm,
+        current: CurrentTask,
+        solve: Solve,
+        record: Callable[[TrialResult], None],
+    ) -> None:
         run_trial(trial, current.setup, solve, record, self._later)
 
     def _attempt(
-        self, trial: Trial, arm: Arm, current: _CurrentTask, prepared: PreparedTask
+        self, trial: Trial, arm: Arm, current: CurrentTask, prepared: PreparedTask
     ) -> Attempt:
         timeouts = self._run.sandbox.timeouts
         attempt = arm.attempt(prepared, self._options, trial.repeat)
@@ -170,12 +197,11 @@ class LocalExecutor:
         machine = {"sandbox": self._run.sandbox.name, "backend": arm.columns().get("backend", "")}
         if bits:
             result = result.with_fix_bits_of(bits.result.trace)
-            took_time = finished.took_time or bits.took_time
-            finished = FinishedTrial(result, took_time, finished.to_cache | bits.to_cache)
+            finished = FinishedTrial(result, finished.to_cache | bits.to_cache)
         deliver(replace(finished, result=result, machine=machine))
 
     def _fix_bits(
-        self, trial: Trial, arm: Arm, current: _CurrentTask, cached: Mapping[str, CacheEntry]
+        self, trial: Trial, arm: Arm, current: CurrentTask, cached: Mapping[str, CacheEntry]
     ) -> FinishedTrial:
         """An `ungraded` result that holds the arm's `fix_bits`, or an `error`."""
         key = fix_bits_key(trial.task, arm, self._options.style_of(trial.repeat))
@@ -220,7 +246,7 @@ class LocalExecutor:
 
 
 def _copy_of(entry: CacheEntry) -> FinishedTrial:
-    return FinishedTrial(entry.result.amended(cached=True), took_time=False)
+    return FinishedTrial(entry.result.amended(cached=True))
 
 
 @contextmanager

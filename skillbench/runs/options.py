@@ -5,20 +5,26 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from skillbench.config import MAX_STEPS
 from skillbench.models.address import Address
 from skillbench.models.lock import Settings
+from skillbench.runs.amounts import Price, parse_dollars, parse_tokens
 from skillbench.skills.styles import PLAIN, VARIANTS, Style
 from skillbench.storage import Record, Stored
 from skillbench.tasks.task import Kind
 from skillbench.text import StrPath, listed
 
 CONTROLS = ("reference", "noop")  # agents that use no model, and hand in only the task's own code
-MAX_REPEATS = 10_000
+MAX_REPEATS, MAX_JOBS = 10_000, 128
 IMPORTED = ["import"]  # the agents of a run whose work was done elsewhere
 WITH_CUSTOM_AGENT = re.compile(r"([\w.@-]+):(.+\.md)")
+
+
+def _price(text: str) -> str:
+    Price.parse(text)
+    return text
 
 
 class Options(Record):
@@ -48,6 +54,11 @@ class Options(Record):
     seed: int = 0
     repair: bool = False
     python: str | None = None
+    jobs: int | None = Field(None, ge=1, le=MAX_JOBS)
+    # Each call of `score` may spend this much, so a resumed run has it anew.
+    token_budget: Annotated[int | None, BeforeValidator(parse_tokens)] = None
+    cost_budget: Annotated[float | None, BeforeValidator(parse_dollars)] = None
+    prices: list[Annotated[str, AfterValidator(_price)]] = []
     settings: dict[str, bool | int | float | str] = Field(default_factory=dict)  # over the pins
 
     def overriding(self, given: Mapping[str, object], command: str) -> "Options":
@@ -89,6 +100,7 @@ class Manifest(Stored):
     suite_timeout: float
     test_settings: str  # a hash
     judge: str | None = None  # a hash
+    rules: dict[str, str] | None = None  # name -> sha256; None if the run didn't record them
 
     def difference(self, other: "Manifest") -> str | None:
         """What would make rows under `other` unlike those under this one."""
@@ -103,6 +115,8 @@ class Manifest(Stored):
         for old, new in zip(self.arms, other.arms, strict=True):
             if changed := [key for key in old | new if old.get(key) != new.get(key)]:
                 return f"the arm {old['arm']} now has another {' and '.join(changed)}"
+        if self.rules is not None and (odd := self.rules.items() ^ (other.rules or {}).items()):
+            return f"the rule {min(odd)[0]!r} has been edited, added or removed"
         if self.judge != other.judge:
             return "the judge is not what it was"
         if self.options.endpoints != other.options.endpoints:

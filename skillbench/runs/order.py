@@ -48,25 +48,35 @@ class _Credit(NamedTuple):
 
 
 def in_order(
-    tasks: Sequence[Task], pass_rate: PassRate, wait: Callable[[], None] = lambda: None
+    tasks: Sequence[Task],
+    pass_rate: PassRate,
+    wait: Callable[[Callable[[], bool]], None] = lambda until: None,
 ) -> Iterator[Task]:
     """Hand-written tasks, and then the rest. `tasks` are smallest first, as commits will be.
 
-    Start each task before asking for the next. `wait` finishes those that were started, and is
-    called only when their results could change the choice.
+    Start each task before asking for the next. `wait` finishes those that were started, or enough
+    of them for its condition. It is called only when their results could change the choice.
     """
     yield from (task for task in tasks if sort_of(task) == "written")
     commits = deque(task for task in tasks if sort_of(task) == "commit")
     mutants = deque(_shuffled(task for task in tasks if sort_of(task) == "mutant"))
     credit, started = _Credit(), deque[Task]()
+
+    def allows_a_commit(unknown: float) -> bool:
+        """Supposing that each unfinished task has this pass rate."""
+        rates = {task.id: pass_rate(task) for task in started}
+        known = {name: rate for name, rate in rates.items() if rate is not None}
+        return credit.after(started, lambda task: known.get(task.id, unknown)).allows_a_commit
+
+    def is_settled() -> bool:
+        return allows_a_commit(0) == allows_a_commit(1)
+
     while commits and mutants:
         while started and pass_rate(started[0]) is not None:
             credit = credit.after([started.popleft()], pass_rate)
-        worst, best = credit.after(started, lambda _: 0), credit.after(started, lambda _: 1)
-        if worst.allows_a_commit != best.allows_a_commit:
-            wait()
-            worst = credit.after(started, pass_rate)
-        started.append((commits if worst.allows_a_commit else mutants).popleft())
+        if not is_settled():
+            wait(is_settled)
+        started.append((commits if allows_a_commit(0) else mutants).popleft())
         yield started[-1]
     yield from commits + mutants
 

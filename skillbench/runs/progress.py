@@ -16,8 +16,11 @@ MAX_ARMS = 4  # with more, a task's line adds them up
 
 
 class Progress:
-    def __init__(self, tasks: int) -> None:
-        self._tasks, self._finished = tasks, 0
+    """`arms` are shown in this order, whichever ends first."""
+
+    def __init__(self, tasks: int, arms: Sequence[str] = ()) -> None:
+        self._tasks, self.finished = tasks, 0
+        self._places = {arm: place for place, arm in enumerate(arms)}
         self._traces: dict[str, list[Trace]] = defaultdict(list)  # of unfinished tasks
 
     def add(self, trace: Trace) -> None:
@@ -27,18 +30,20 @@ class Progress:
         log.log(level, "%s %s #%d: %s", trace.task_id, trace.arm, trace.repeat, _describe(trace))
         earlier.append(trace)
 
-    def finish(self, task_id: str, forecast: Forecast | None = None) -> None:
-        """Call this after the last of a task's trials."""
+    def finish(self, task_id: str, forecast: Forecast | None = None, spent: str = "") -> None:
+        """Call this after the last of a task's trials. `spent` is the run's so far."""
         traces = self._traces.pop(task_id, [])
-        self._finished += 1
+        self.finished += 1
         if self._tasks == 1 or not traces:
             return
+        traces.sort(key=lambda trace: self._places.get(trace.arm, 0))
         line = _by_arm(traces) + (" (cached)" if all(trace.cached for trace in traces) else "")
+        line += f"; {spent} spent" if spent else ""
         if forecast and (left := forecast.seconds):
             line += f"; {left / 60:.0f}m left" if left > 100 else f"; {duration(left)} left"
-        will_fit = self._finished + forecast.tasks if forecast else self._tasks
+        will_fit = self.finished + forecast.tasks if forecast else self._tasks
         total = f"~{will_fit}" if will_fit < self._tasks else self._tasks
-        log.info("[%d/%s] %s: %s", self._finished, total, task_id, line)
+        log.info("[%d/%s] %s: %s", self.finished, total, task_id, line)
 
 
 def _by_arm(traces: Sequence[Trace]) -> str:

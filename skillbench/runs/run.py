@@ -117,6 +117,7 @@ class Run(AbstractContextManager["Run"]):
             suite_timeout=self.suite_timeout,
             test_settings=digest(tests.python, tests.setup, tests.reset),
             judge=judge and judge.sha256,
+            rules={rule.name: rule.sha256 for rule in self.rules},
         )
 
     def _check_mined_tasks(self) -> None:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import skillbench
-from skillbench.runs.budget import Budget, Forecast
+from skillbench.runs.budget import Budget, Forecast, Work
 from skillbench.runs.order import in_order, sort_of
 from skillbench.tasks.suite import Suite
 from skillbench.tasks.task import Mutation
@@ -18,6 +18,7 @@ WRITTEN = [SimpleNamespace(id="w", miner="", cluster="")]
 COMMITS = [SimpleNamespace(id=f"c{n}", miner="replay", cluster=f"c{n}") for n in range(30)]
 MUTANTS = [SimpleNamespace(id=f"m{n}", miner="mutate", cluster=f"f{n % 80}") for n in range(120)]
 TASKS = [*WRITTEN, *MUTANTS, *COMMITS]
+COMMIT, MUTANT = Work("commit", 2), Work("mutant", 2)
 
 
 def commits_among_first_60(commit_rates, mutant_rate):
@@ -60,8 +61,10 @@ def test_the_order_is_the_same_however_late_the_results_come(seed):
 
     started, known = [], {}
 
-    def wait():
-        known.update((task.id, rates[task.id]) for task in started)
+    def wait(until):
+        for task in chance.sample(started, len(started)):
+            if task.id not in known and not until():
+                known[task.id] = rates[task.id]
 
     for task in in_order(TASKS, lambda task: known.get(task.id), wait):
         started.append(task)
@@ -73,25 +76,47 @@ def test_the_order_is_the_same_however_late_the_results_come(seed):
 @pytest.mark.quick
 def test_the_forecast_times_each_sort_and_not_the_loading_or_the_cache():
     now = [0]
-    budget = Budget(600, lambda: now[0])
-    for now[0], sort in [(140, "commit"), (220, "commit")]:
-        budget.finish(sort)
-    assert budget.forecast(["commit"] * 9) == Forecast(4, 320)
-    assert budget.forecast(["commit", "mutant"]) is None
-    for now[0], took_time in [(225, False), (245, True)]:
-        budget.finish("mutant", took_time)
-    assert budget.forecast(["commit", *["mutant"] * 99]) == Forecast(14, 340)
+    budget = Budget(600, clock=lambda: now[0])
+    for now[0] in (140, 220):
+        budget.finish(COMMIT, 0)
+    assert budget.forecast([COMMIT] * 9) == Forecast(4, 320)
+    assert budget.forecast([COMMIT, MUTANT]) is None
+    for now[0], trials in [(225, 0), (245, 2)]:
+        budget.finish(Work("mutant", trials), 0)
+    assert budget.forecast([COMMIT, *[MUTANT] * 99]) == Forecast(14, 340)
     now[0] = 570
-    assert (budget.has_room(["commit"]), budget.has_room(["mutant"])) == (False, True)
+    assert (budget.has_room([COMMIT]), budget.has_room([MUTANT])) == (False, True)
 
 
 @pytest.mark.quick
 def test_a_slow_first_mutant_does_not_end_the_run():
     now = [0]
-    budget = Budget(1800, lambda: now[0])
-    for now[0], sort in [(150, "commit"), (1000, "mutant")]:
-        budget.finish(sort)
-    assert budget.has_room(["mutant"])
+    budget = Budget(1800, clock=lambda: now[0])
+    for now[0], work in [(150, COMMIT), (1000, MUTANT)]:
+        budget.finish(work, 0)
+    assert budget.has_room([MUTANT])
+
+
+@pytest.mark.quick
+def test_a_task_takes_time_for_each_trial_that_is_not_cached():
+    now = [0]
+    budget = Budget(300, clock=lambda: now[0])
+    now[0] = 60
+    budget.finish(Work("commit", 1), 0)
+    assert budget.forecast([Work("commit", 0), COMMIT]) == Forecast(2, 120)
+    assert budget.has_room([Work("commit", 12)])  # that one trial may have been nearly all set-up
+
+
+@pytest.mark.quick
+def test_side_by_side_tasks_share_the_time_but_each_needs_its_own():
+    now = [100]
+    budget = Budget(900, jobs=8, clock=lambda: now[0])
+    for started, now[0] in [(100, 400)] * 4 + [(400, 600)] * 4:
+        budget.finish(COMMIT, started)
+    assert budget.forecast([COMMIT] * 99) == Forecast(7, 350)
+    assert budget.forecast([COMMIT]) == Forecast(1, 200)
+    now[0] = 850
+    assert not budget.has_room([COMMIT])
 
 
 def test_a_run_turns_to_mutants_and_resumes_in_the_same_order(calc):

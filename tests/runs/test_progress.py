@@ -5,6 +5,7 @@ import re
 import pytest
 
 from skillbench.cli import main, notices
+from skillbench.runs.keys import CacheValidity
 
 from helpers import FINISH, skill, task, wait_until
 
@@ -48,3 +49,16 @@ def test_a_log_says_what_is_going_on_during_a_silence(score, monkeypatch, capsys
     monkeypatch.setattr(notices, "MAX_SILENCE", 0.05)
     score("--task", "one")
     assert re.search(r"(?m)^\.\.\. one none: the agent is working \(\d+s\)$", heard[-1])
+
+
+def test_work_that_is_graded_again_has_its_new_name_and_sets_no_pace(
+    score, tmp_path, scripted_engine, monkeypatch, caplog
+):
+    scripted_engine.replies = lambda _: FINISH
+    score("--task", "one")
+    monkeypatch.setattr(CacheValidity, "has_verdict", lambda *_: False)
+    caplog.clear()
+    said = score("--agent", "tools", "--agent", "noop", "--arm", "tools")
+    assert "[1/2] one: tools 0/1 (cached)\n" in said
+    assert "one tools: grading" in caplog.text
+    assert "one none" not in caplog.text

@@ -8,7 +8,7 @@ import skillbench
 from skillbench import SkillbenchError
 from skillbench.runs.results import COLUMNS
 
-from helpers import FINISH, cli, column, rows, task
+from helpers import FINISH, cli, column, rows, task, write
 from scripted import says, scripted
 
 
@@ -70,3 +70,17 @@ def test_mending_an_error_is_no_new_sitting(tmp_path, outcome, sittings):
     path.write_text(header + first + second.replace(",failed,", ",error,") * (outcome == "error"))
     found = rows(skillbench.score(root=tmp_path, resume=path, no_cache=True))
     assert (len(found), len(set(column(found, "sitting")))) == (2, sittings)
+
+
+@pytest.mark.parametrize("edit", [("a.txt", "b.txt"), ("tidy", "neat")])
+def test_an_edited_rule_is_refused(tmp_path, edit):
+    rule = '[[rule]]\nname = "tidy"\ntype = "artifact"\nexists = "a.txt"\n'
+    for name in ("one", "two"):
+        task(tmp_path, name=name)
+    write(tmp_path, {".bench/rules.toml": rule})
+    path = skillbench.score(root=tmp_path, agents=["noop"], budget=0.0001)
+    write(tmp_path, {".bench/rules.toml": rule.replace(*edit)})
+    with pytest.raises(SkillbenchError, match=r"the rule '(tidy|neat)' has been edited"):
+        skillbench.score(root=tmp_path, resume=path)
+    write(tmp_path, {".bench/rules.toml": f"# A comment changes no rule.\n{rule}"})
+    assert len(rows(skillbench.score(root=tmp_path, resume=path))) == 2

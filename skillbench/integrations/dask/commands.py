@@ -26,11 +26,18 @@ from skillbench.models.pinning import Model
 from skillbench.oracles.written.calibration import Calibrations
 from skillbench.project import Project
 from skillbench.runs.arms import Arm, ArmPlan
-from skillbench.runs.local import Deliver, FinishedTrial, LocalExecutor, TaskJob
+from skillbench.runs.local import (
+    Deliver,
+    FinishedTrial,
+    LocalExecutor,
+    TaskJob,
+    TrialExecutor,
+    Until,
+    never,
+)
 from skillbench.runs.models import Models
 from skillbench.runs.options import Manifest
 from skillbench.runs.run import Run
-from skillbench.runs.score import TrialExecutor
 from skillbench.storage import located
 from skillbench.tasks.rules import Rule
 from skillbench.tasks.suite import Suite, Task, open_history
@@ -250,7 +257,7 @@ class _InOrder:
         self._pending.append(_PendingJob(deliver))
         self._executor.submit(job, partial(self._arrived, self._pending[-1]))
 
-    def wait(self) -> None:
+    def wait(self, until: Until = never) -> None:
         self._executor.wait()
 
     def deliver_the_rest(self) -> None:
