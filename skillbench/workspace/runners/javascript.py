@@ -127,7 +127,7 @@ def jest_script(run: Invocation) -> str:
 
 def vitest_script(run: Invocation) -> str:
     scene, command = _command(run, VITEST, "vitest")
-    options = ["--reporter=json", f"--outputFile={run.report_path}", "--coverage.enabled=false"]
+    options = ["--reporter=json", f"--outputFile={run.report_path}", "--no-coverage.enabled"]
     if "--run" not in command.split():
         options.append("--run")
     return f"{scene}{command} {shlex.join([*run.selection.files, *options])}"
