@@ -122,7 +122,9 @@ def test_a_mirror_that_is_down_is_named(repo, home):
         write(home, {".m2/settings.xml": SETTINGS % f"http://127.0.0.1:{closed.getsockname()[1]}"})
         parent = "<parent><groupId>x</groupId><artifactId>top</artifactId><version>1</version>"
         files = {"pom.xml": (POM % "").replace("<groupId>x", f"{parent}</parent><groupId>x")}
-        with pytest.raises(SetupError, match=r"Maven says: .*x:top:pom:1 from/to ours"):
+        with pytest.raises(
+            SetupError, match=r"Maven says: .*x:top:pom:1 from/to ours.*settings\.xml"
+        ):
             opened(repo, files | {TEST: CALC_TEST})
 
 

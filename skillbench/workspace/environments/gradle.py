@@ -56,6 +56,7 @@ class GradleEnvironment(BuildToolEnvironment):
     title, program, home = "Gradle", "gradle", ".gradle"
     wrapper = "gradle/wrapper/gradle-wrapper.properties"
     outputs = ("build", ".gradle")
+    mirror_advice = "A mirror goes in ~/.gradle/init.gradle, and a proxy in gradle.properties there"
 
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
         own = _JVM_OPTIONS.search(text_at(subtree(tree, spec.folder), "gradle.properties"))

@@ -38,6 +38,9 @@ _UNRESOLVED = re.compile(
     r"(?i)could not (be )?(resolve|transfer|find artifact|download)|non-resolvable|offline mode"
     r"|Plugin .* was not found|No plugin found|Could not find \S+:\S+|dependency resolution"
 )
+_OUT_OF_REACH = re.compile(
+    r"Could not transfer (artifact|metadata) \S+ from/to \S+ \(\S+\)|Could not (GET|HEAD) '.*"
+)
 _SETTING = re.compile(r"(?a)(MAVEN|GRADLE|JAVA|JAVA_TOOL)_(OPTS|OPTIONS)|(MVNW|ORG_GRADLE)_\w+")
 _TOOL_FOLDERS = ("bin", "boot", "lib", "libexec", "conf/logging")  # its settings may hold passwords
 # Java takes its home folder from the system's accounts, and not from HOME.
@@ -87,6 +90,7 @@ class BuildToolEnvironment(JavaEnvironment):
     program: str
     home: str  # the tool's folder in a user's home
     wrapper: str  # the file that says which version the project's wrapper downloads
+    mirror_advice: str
 
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
         super().__init__(spec, tree, host)
@@ -246,7 +250,10 @@ class BuildToolEnvironment(JavaEnvironment):
             if not error.output:
                 raise SetupError(str(error).replace("sh", self.title, 1)) from error
             said = errors_in(error.output).replace(f"{copy}/", "").replace("[ERROR] ", "")
-            raise SetupError(f"{self.title} says: {one_line(said, 600)}", error.output) from error
+            said = one_line(re.split(r"\n\S.*\n\s+at ", said)[0], 500)
+            if download := _OUT_OF_REACH.search(error.output):  # which may be deep in a stack trace
+                said = f"{one_line(download[0], 400).rstrip('.')}. {self.mirror_advice}"
+            raise SetupError(f"{self.title} says: {said}", error.output) from error
 
 
 def copy_downloads(store: Path, folder: Path, name_for: Callable[[str], str | None]) -> None:

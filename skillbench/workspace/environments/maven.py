@@ -46,6 +46,7 @@ class MavenEnvironment(BuildToolEnvironment):
     title, program, home = "Maven", "mvn", ".m2"
     wrapper = ".mvn/wrapper/maven-wrapper.properties"
     outputs = ("target",)
+    mirror_advice = f"A mirror, a proxy or a login goes in ~/{_SETTINGS}"
 
     def populate(self, scratch: Scratch) -> None:
         super().populate(scratch)
@@ -96,7 +97,7 @@ class MavenEnvironment(BuildToolEnvironment):
         self, options: list[str], settings: str, read: list[Path], write: list[Path], copy: Path
     ) -> None:
         script = f'MAVEN_OPTS="{QUICK_START} $MAVEN_OPTS" exec mvn "$@"'
-        arguments = ["test", *MAVEN_OPTIONS, _NO_TEST, *options]
+        arguments = ["test", "--errors", *MAVEN_OPTIONS, _NO_TEST, *options]
         self._run(script, arguments, copy, write, read=read, home={_SETTINGS: settings})
 
 

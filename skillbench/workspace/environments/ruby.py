@@ -115,7 +115,10 @@ class RubyEnvironment(Environment):
         try:
             folder = environments.folder([key, inputs, gems], partial(self._install, tree, True))
         except SetupError as error:
-            message = f"{unreachable} The installed gems won't do either. {error}"
+            message = (
+                f"{str(unreachable).rstrip('.')}. Name a server in reach with `bundle config set "
+                f"--global mirror.all URL`, since the installed gems won't do. {error}"
+            )
             raise SetupError(message, error.output) from error
         self._gemfile = _INSTALLED_ONLY
         missing = (folder / "missing").read_text().split()
@@ -165,6 +168,7 @@ class RubyEnvironment(Environment):
             if not error.output:
                 raise
             said = re.sub(r"(?m)^(Retrying |Fetching |\s+from /).*", "", error.output)
+            said = re.sub(r" due to underlying error\s+<(\S+):\s[^>]*>", r" (\1)", said)
             said = said.replace(f"{copy}/", "").replace(_INSTALLED_ONLY, "Gemfile")
             raise SetupError(f"Bundler says: {one_line(said, 500)}", error.output) from error
 

@@ -43,7 +43,8 @@ _FOREIGN_FRAME = re.compile(
     re.MULTILINE,
 )
 _BOILERPLATE = re.compile(
-    r"\x1b\[[\d;]*m|^Picked up .*\n?|^\[ERROR\] (To see the full stack|After correcting)(?s:.*)"
+    r"\x1b\[[\d;]*m|^Picked up .*\n?"
+    r"|^\[ERROR\] (To see the full stack|Re-run Maven|After correcting)(?s:.*)"
     r"|^\* Try:(?s:.*?)(\n\n|\Z)|^BUILD FAILED.*|^\[(INFO|WARNING)\].*\n?|^\[ERROR\] *\n"
     r"|(^\[ERROR\])? -> \[Help \d\]|^FAILURE: Build .*|^\* What went wrong:\n",
     re.MULTILINE,
