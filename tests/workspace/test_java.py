@@ -98,6 +98,7 @@ def check_a_wrong_edit_fails(testbed, files, classes):
     planted = with_planted_tests(TEST, CALC_TEST.encode(), "Planted")
     tree = tree_of(files | stale | {SOURCE: CALC % "-", TEST: planted})
     with testbed.prepared(tree) as scratch:
+        testbed.build(tree, scratch)
         assert not list((scratch.host / "tree").rglob("*.class"))
         look = testbed.run("grep -r swordfish ~", scratch, testbed.host.settings)
         assert look.exit_code == 1, look.output
@@ -176,3 +177,18 @@ def test_a_broken_build_fails_every_test_with_its_error_alone(tmp_path, output):
     run = Invocation({}, Selection(), None, [], Scratch(tmp_path, tmp_path), "")
     report = java.read(run, Finished(1, BANNER + output, 0, None))
     assert report.failure(f"{TEST}::adds") == output.partition("\n")[0]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("command", "chosen"),
+    [
+        ("mvn test", ("maven", "api", "mvn test")),
+        ("cd api && mvn test", ("maven", "api", "mvn test")),
+        ("mvn -f api/pom.xml test", ("junit", "", "mvn -f api/pom.xml test")),
+    ],
+)
+def test_a_command_may_be_written_for_the_repositorys_root(command, chosen):
+    tree = tree_of({"api/pom.xml": "", f"api/{TEST}": ""})
+    ((spec, _),) = projects_of(tree, [f"api/{TEST}"], command)
+    assert (spec.runner, spec.folder, spec.test_cmd) == chosen

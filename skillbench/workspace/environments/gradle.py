@@ -55,7 +55,6 @@ _WARM_UP = f'gradle --quiet help && cp -R ~/.gradle/caches "$HOME/../{BUILD}/" |
 class GradleEnvironment(BuildToolEnvironment):
     title, program, home = "Gradle", "gradle", ".gradle"
     wrapper = "gradle/wrapper/gradle-wrapper.properties"
-    outputs = ("build", ".gradle")
     mirror_advice = "A mirror goes in ~/.gradle/init.gradle, and a proxy in gradle.properties there"
 
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from miners.languages import MANIFESTS, language_of
+from miners.languages import language_of
 from miners.layout import Layout, Role
 from miners.manifests import text_at
 from miners.tree import Blob, Tree, parents, subtree
@@ -24,6 +24,7 @@ from skillbench.workspace.environments.cache import SetupError, run_tool
 from skillbench.workspace.environments.installer import paths_in
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
+from skillbench.workspace.process import Finished
 from skillbench.workspace.runners.java import errors_in, package_of
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.temporary import temporary_folder
@@ -41,6 +42,12 @@ _UNRESOLVED = re.compile(
 _OUT_OF_REACH = re.compile(
     r"Could not transfer (artifact|metadata) \S+ from/to \S+ \(\S+\)|Could not (GET|HEAD) '.*"
 )
+# What a build leaves, outside the folders of source and tests.
+_BUILT = re.compile(
+    r"((?!(src|tests?)/)[^/]+/)*+[^/]+\.class$|((?!(src|tests?)/)[^/]+/)*?(\.gradle/"
+    r"|(target|build)/((test-)?classes|generated[\w-]*|maven-status|resources|kotlin|tmp)(/|$)"
+    r"|target$)"
+)
 _SETTING = re.compile(r"(?a)(MAVEN|GRADLE|JAVA|JAVA_TOOL)_(OPTS|OPTIONS)|(MVNW|ORG_GRADLE)_\w+")
 _TOOL_FOLDERS = ("bin", "boot", "lib", "libexec", "conf/logging")  # its settings may hold passwords
 # Java takes its home folder from the system's accounts, and not from HOME.
@@ -48,9 +55,7 @@ _AT_HOME = """export JAVA_TOOL_OPTIONS="$JAVA_TOOL_OPTIONS '-Duser.home=$HOME'"\
 
 
 class JavaEnvironment(Environment):
-    """A JDK, and a tree with nothing left of an earlier build."""
-
-    outputs: Sequence[str] = ()  # the folders that a build makes in each module
+    """A JDK."""
 
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
         self._host, self._project = host, spec.folder
@@ -62,21 +67,6 @@ class JavaEnvironment(Environment):
         if scratch.inside == scratch.host:  # then /tmp is not the run's own
             options += f" '-Djava.io.tmpdir={scratch.host}/tmp'"
         return {"JAVA_HOME": str(self._jdk), "JAVA_TOOL_OPTIONS": options}
-
-    def populate(self, scratch: Scratch) -> None:
-        """Clean the tree. A class that looks newer than its source would be run in its place."""
-        super().populate(scratch)
-        if not self.outputs:
-            return
-        for folder, inner, names in os.walk(scratch.host / "tree"):
-            is_module = "src" in inner or not set(MANIFESTS["java"]).isdisjoint(names)
-            stale = [name for name in inner if is_module and name in self.outputs]
-            inner[:] = set(inner) - {"src", "test", "tests", *stale}
-            for path in (Path(folder, name) for name in [*stale, *names]):
-                if path.name in stale and not path.is_symlink():
-                    shutil.rmtree(path)
-                elif path.name in stale or path.suffix == ".class":
-                    path.unlink()
 
 
 class BuildToolEnvironment(JavaEnvironment):
@@ -153,6 +143,13 @@ class BuildToolEnvironment(JavaEnvironment):
             for entry in wrapped.iterdir():
                 if entry.suffix != ".lck":
                     (target / wrapped.name / entry.name).symlink_to(entry)
+
+    def build(self, scratch: Scratch, tree: Tree, run: Callable[[str], Finished]) -> None:
+        """Tests build the tree themselves, and might take an old class for an up-to-date one."""
+        for name in filter(_BUILT.match, tree):
+            path = scratch.host / "tree" / name
+            if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
+                path.unlink()
 
     def _find_tool(self, tree: Tree, wrapper: str) -> Path:
         """The version that the project's wrapper names, or else the one on the PATH."""
@@ -249,11 +246,14 @@ class BuildToolEnvironment(JavaEnvironment):
         except SetupError as error:
             if not error.output:
                 raise SetupError(str(error).replace("sh", self.title, 1)) from error
-            said = errors_in(error.output).replace(f"{copy}/", "").replace("[ERROR] ", "")
-            said = one_line(re.split(r"\n\S.*\n\s+at ", said)[0], 500)
-            if download := _OUT_OF_REACH.search(error.output):  # which may be deep in a stack trace
-                said = f"{one_line(download[0], 400).rstrip('.')}. {self.mirror_advice}"
+            said = self._cause_in(error.output).replace(f"{copy}/", "")
             raise SetupError(f"{self.title} says: {said}", error.output) from error
+
+    def _cause_in(self, output: str) -> str:
+        download = _OUT_OF_REACH.search(output)  # which may be deep in a stack trace
+        before_trace = re.split(r"\n[\w.]+Exception: ", errors_in(output))[0]
+        said = one_line(download[0] if download else before_trace.replace("[ERROR] ", ""), 400)
+        return f"{said.rstrip('.')}. {self.mirror_advice}" if _UNRESOLVED.search(output) else said
 
 
 def copy_downloads(store: Path, folder: Path, name_for: Callable[[str], str | None]) -> None:

@@ -23,7 +23,7 @@ from skillbench.workspace.sandbox import Scratch
 _SETTINGS = ".m2/settings.xml"
 # Surefire fetches its JUnit provider only once it has a class to run, so every class matches.
 _NO_TEST = "-Dtest=*#noSuchMethod"
-_OFFLINE = "<settings><localRepository>{}</localRepository><offline>true</offline></settings>"
+_OFFLINE = "<settings><offline>true</offline></settings>"
 # The user's local repository, as the first place to download from. No mirror may stand in for it.
 _LOCAL_FIRST = """
 <settings>
@@ -45,14 +45,14 @@ _REPOSITORY = (
 class MavenEnvironment(BuildToolEnvironment):
     title, program, home = "Maven", "mvn", ".m2"
     wrapper = ".mvn/wrapper/maven-wrapper.properties"
-    outputs = ("target",)
     mirror_advice = f"A mirror, a proxy or a login goes in ~/{_SETTINGS}"
 
     def populate(self, scratch: Scratch) -> None:
         super().populate(scratch)
         repository = self._folder / "repository"
         repository = repository if repository.exists() else SYSTEM_REPOSITORY
-        (scratch.host / "home" / _SETTINGS).write_text(_OFFLINE.format(escape(str(repository))))
+        (scratch.host / "home/.m2/repository").symlink_to(repository)
+        (scratch.host / "home" / _SETTINGS).write_text(_OFFLINE)
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         return super().variables(scratch) | {"MAVEN_OPTS": QUICK_START}
@@ -91,7 +91,8 @@ class MavenEnvironment(BuildToolEnvironment):
     def _reuse(self, tree: Tree, folder: Path) -> None:
         if not SYSTEM_REPOSITORY.is_dir():
             raise SetupError("This system has no Maven repository of its own.")
-        self._build(tree, partial(self._maven, [], _OFFLINE.format(SYSTEM_REPOSITORY), [], []))
+        options = ["--offline", f"-Dmaven.repo.local={SYSTEM_REPOSITORY}"]
+        self._build(tree, partial(self._maven, options, _OFFLINE, [], []))
 
     def _maven(
         self, options: list[str], settings: str, read: list[Path], write: list[Path], copy: Path

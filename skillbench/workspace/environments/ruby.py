@@ -95,6 +95,7 @@ class RubyEnvironment(Environment):
         if self._folder:
             gemfile = scratch.inside / "tree" / self._project / str(self._gemfile)
             variables |= {**_BUNDLER, **self._groups, "BUNDLE_GEMFILE": str(gemfile)}
+            variables["GEM_HOME"] = str(self._folder / "gems")  # where gems from git are sought
         return variables
 
     def shadows(self, path: str) -> bool:

@@ -29,6 +29,7 @@ module Skillbench
     def start
       @watch.disable
       ENV.delete("SKILLBENCH_REPORT")
+      ENV["RUBYOPT"] &&= ENV["RUBYOPT"].sub("-rruby_reporter", "")
       emit("session")
     end
 
@@ -57,7 +58,8 @@ module Skillbench
       ARGV.shift(ARGV.size).each { |path| loading(path) { require File.expand_path(path) } }
       return require "minitest/autorun" if defined?(Minitest::Test)
 
-      warn "No file loaded minitest."
+      warn "error: the tests use neither minitest nor RSpec. Give a --test-cmd that writes JUnit XML."
+      exit!(0) # before another framework runs them
     end
 
     # Hook each framework as soon as the project's own code has loaded it.

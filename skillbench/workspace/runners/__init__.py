@@ -7,5 +7,6 @@ To add one:
 3. Give it a line in `RUNNERS` in `registry.py`. Its `pattern` lets `--test-cmd` choose it. To
    have it chosen with no command, teach `_from_manifests` there to recognise its projects.
 
-A tool that can write JUnit XML needs no runner of its own: `junit.py` reads that.
+A tool that can write JUnit XML needs no runner of its own: `junit.py` reads that. `java.py`
+builds on it.
 """

@@ -43,7 +43,7 @@ _FOREIGN_FRAME = re.compile(
     re.MULTILINE,
 )
 _BOILERPLATE = re.compile(
-    r"\x1b\[[\d;]*m|^Picked up .*\n?"
+    r"\x1b\[[\d;]*m|^Picked up .*\n?|^(\.+\d+%)+"
     r"|^\[ERROR\] (To see the full stack|Re-run Maven|After correcting)(?s:.*)"
     r"|^\* Try:(?s:.*?)(\n\n|\Z)|^BUILD FAILED.*|^\[(INFO|WARNING)\].*\n?|^\[ERROR\] *\n"
     r"|(^\[ERROR\])? -> \[Help \d\]|^FAILURE: Build .*|^\* What went wrong:\n",
@@ -67,7 +67,7 @@ def errors_in(output: str) -> str:
 
 def maven_script(run: Invocation) -> str:
     junit.mark_start(run)
-    options, files = list(MAVEN_OPTIONS), _files(run)
+    options, files = ["--offline", *MAVEN_OPTIONS], _files(run)
     if files is not None:
         names = [name.replace(".", "/") for name in _classes_in(files, run.tree)]
         options.append(f"-Dtest={','.join(f'{n}.java,{n}$*' for n in names) or 'NoSuchTest'}")

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from functools import cache, partial
 
 from miners.languages import MANIFESTS, Language, language_of, project_folder
 from miners.tree import Tree, subtree
@@ -34,18 +35,19 @@ def projects_of(
     `command` is the user's own way to run tests, if they gave one.
     """
     groups: dict[tuple[Language, str, str], list[str]] = {}
+    files_in = cache(partial(subtree, tree))
     for file in files:
         if file in tree:
             folder = project_folder(file, tree) or ""
-            project = language_of(file), folder, _dialect(file, tree, folder)
-            groups.setdefault(project, []).append(file)
+            dialect = _dialect(file.removeprefix(f"{folder}/"), files_in(folder))
+            groups.setdefault((language_of(file), folder, dialect), []).append(file)
     found: dict[tuple[str, str], tuple[EnvironmentSpec, list[str]]] = {}
     for (language, folder, dialect), members in groups.items():
         if command:
             spec = _from_command(command, language, folder)
         else:
             spec = _from_manifests(tree, language, folder, dialect, members)
-        if spec and _build_asks_git(language, subtree(tree, folder)):
+        if spec and _build_asks_git(language, files_in(folder)):
             spec = spec.model_copy(update={"git": True})
         if spec:  # several packages of a workspace may share one
             found.setdefault((repr(spec), dialect), (spec, []))[1].extend(members)
@@ -60,27 +62,30 @@ def _build_asks_git(language: Language, project: Tree) -> bool:
     return any(_USES_GIT.search(project[path].text()) for path in files if path != "Rakefile")
 
 
-def _dialect(file: str, tree: Tree, folder: str) -> str:
+def _dialect(file: str, project: Tree) -> str:
     """What else the files of one run must have in common."""
     if language_of(file) == "ruby":
-        return ruby.framework_of(file.removeprefix(f"{folder}/"), subtree(tree, folder))
+        return ruby.framework_of(file, project)
     if language_of(file) == "java":
-        return java.build_tool(subtree(tree, folder)) or ""
+        return java.build_tool(project) or ""
     return posixpath.splitext(file)[1] if language_of(file) == "other" else ""
 
 
 def _from_command(command: str, language: Language, folder: str) -> EnvironmentSpec | None:
     # Our options go at the end of `command`, so only its last step can start a known runner.
     last_step = re.split(r"&&|\|\||[;|\n]", command.strip())[-1]
-    signs = {"ruby": [".xml"], "java": ["{files}"]}.get(language, [])
-    writes_junit = any(sign in command.lower() for sign in ["junit", *signs])
+    signs, inside = ["junit"], command.strip()
+    if language in ("ruby", "java"):
+        inside = re.sub(rf"^cd (\./)?{re.escape(folder)}/? *&& *", "", inside)
+        # The user has seen to the report, or the command must start at the root.
+        signs.append(".xml" if language == "ruby" else "{files}")
+        signs += [f"{folder}/", f" {folder} "] if folder else []
+    writes_junit = any(sign.lower() in inside.lower() for sign in signs)
     for name, runner in RUNNERS.items():
         if runner.language in ("ruby", "java") and language != runner.language:
             continue  # Rake, Maven and Gradle run tests in any language
         if runner.pattern and re.search(runner.pattern, last_step) and not writes_junit:
-            spec = EnvironmentSpec(
-                language=language, runner=name, folder=folder, test_cmd=command.strip()
-            )
+            spec = EnvironmentSpec(language=language, runner=name, folder=folder, test_cmd=inside)
             return spec if runner.language == language else None
     # Any other command runs from the repository's root, where the user would type it.
     return EnvironmentSpec(language=language, runner="junit", test_cmd=command)

@@ -34,12 +34,12 @@ def framework_of(file: str, project: Tree) -> Framework:
     if "minitest" in text.lower() or not re.search(r"(^|/)spec/|_spec\.rb$", file):
         return "minitest"
     helper = text_at(project, "spec/spec_helper.rb").lower()
-    manifests = (p for p in project if re.fullmatch(r"Gemfile|gems\.rb|[^/]*\.gemspec", p))
-    is_declared = any("rspec" in project[path].text() for path in manifests)
-    is_rspec = (
-        ".rspec" in project or "rspec" in helper or (is_declared and "minitest" not in helper)
-    )
-    return "rspec" if is_rspec else "minitest"
+    if ".rspec" in project or "rspec" in helper:
+        return "rspec"
+    if "minitest" in helper:
+        return "minitest"
+    manifests = (p for p in project if p in ("Gemfile", "gems.rb") or p.endswith(".gemspec"))
+    return "rspec" if any("rspec" in project[path].text() for path in manifests) else "minitest"
 
 
 def minitest_script(run: Invocation) -> str:
