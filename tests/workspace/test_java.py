@@ -1,5 +1,6 @@
 """Java projects, with the real Maven and Gradle, and Debian's libraries as their repository."""
 
+import os
 import shutil
 import socket
 from functools import partial
@@ -55,6 +56,11 @@ SETTINGS = """
     </settings>
 """
 
+needs_libraries = pytest.mark.skipif(
+    not (SYSTEM_REPOSITORY / "org/apache/maven/surefire").exists() and "CI" not in os.environ,
+    reason="Debian's Java libraries are not installed",
+)
+
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
@@ -66,8 +72,6 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def mirror():
-    if not (SYSTEM_REPOSITORY / "org/apache/maven/surefire").exists():
-        pytest.skip("Debian's Java libraries are not installed")
     handler = partial(SimpleHTTPRequestHandler, directory=SYSTEM_REPOSITORY)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
@@ -110,10 +114,12 @@ def check_a_wrong_edit_fails(testbed, files, classes):
 
 
 @needs("mvn")
-def test_maven_fetches_from_the_users_mirror_and_tests_offline(repo, sandbox, home, mirror):
-    write(home, {".m2/settings.xml": SETTINGS % mirror})
+@needs_libraries
+def test_maven_fetches_from_the_users_mirror_and_tests_offline(repo, sandbox, home, caplog):
+    write(home, {".m2/settings.xml": SETTINGS % SYSTEM_REPOSITORY.as_uri()})
     files = {"pom.xml": pom(), SOURCE: CALC % "+", TEST: CALC_TEST}
     check_a_wrong_edit_fails(opened(repo, files), files, "target/classes")
+    assert "libraries that are installed" not in caplog.text
 
 
 @needs("mvn")
@@ -130,6 +136,7 @@ def test_a_mirror_that_is_down_is_named(repo, home):
 
 
 @pytest.mark.skipif(not shutil.which("gradle"), reason="gradle is not installed")
+@needs_libraries
 def test_gradle_fetches_from_the_users_mirror_and_tests_offline(repo, sandbox, home, mirror):
     script = "allprojects { repositories.all { url = '%s'; allowInsecureProtocol = true } }"
     write(
@@ -142,7 +149,9 @@ def test_gradle_fetches_from_the_users_mirror_and_tests_offline(repo, sandbox, h
     """
     # Dependencies are fetched even for a tree whose tests don't compile yet.
     files = {"build.gradle": build, SOURCE: "package x; class Calc {}", TEST: CALC_TEST}
-    check_a_wrong_edit_fails(opened(repo, files), files, "build/classes/java/main")
+    testbed = opened(repo, files)
+    assert any(next(folder.rglob("junit-4.x.jar"), None) for folder in testbed.environment.read)
+    check_a_wrong_edit_fails(testbed, files, "build/classes/java/main")
 
 
 @pytest.mark.quick

@@ -251,7 +251,7 @@ class BuildToolEnvironment(JavaEnvironment):
 
     def _cause_in(self, output: str) -> str:
         download = _OUT_OF_REACH.search(output)  # which may be deep in a stack trace
-        before_trace = re.split(r"\n[\w.]+Exception: ", errors_in(output))[0]
+        before_trace = re.split(r"\n([\w.]+Exception: |\s+at )", errors_in(output))[0]
         said = one_line(download[0] if download else before_trace.replace("[ERROR] ", ""), 400)
         return f"{said.rstrip('.')}. {self.mirror_advice}" if _UNRESOLVED.search(output) else said
 
