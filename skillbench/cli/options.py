@@ -97,7 +97,9 @@ sampling: list[click.Option | Heading] = [
     ),
     _setting("--context N", "Tokens for the prompt, thinking and reply together.", 8192),
     _setting("--max-tokens N", "The most tokens in one reply.", 1024),
-    _toggle("thinking", "Let a reasoning model think before it replies.", "off"),
+    _toggle(
+        "thinking", "Let a reasoning model think before it replies.", "off, or most endpoints' own"
+    ),
     _setting("--thinking-tokens N", "The most tokens of thinking before a reply.", 1024),
     _setting("--top-k K", "Sample among the K likeliest tokens.", 40),
     _setting("--top-p P", "Sample among the likeliest tokens whose chances add up to P.", 0.95),

@@ -36,6 +36,7 @@ class Budget:
     ) -> None:
         self.seconds = math.inf if seconds is None else seconds
         self._jobs, self.clock = jobs, clock
+        self._busiest = 1  # the most that have run at once, which a small budget of money keeps low
         self._started = self._last_finished = clock()
         # A sort's first tasks have one-off costs: all those that began before any had finished.
         self._warm_since: dict[str, float] = {}
@@ -49,6 +50,9 @@ class Budget:
     @property
     def is_overrun(self) -> bool:
         return self.left < -GRACE
+
+    def note_running(self, trials: int) -> None:
+        self._busiest = max(self._busiest, min(trials, self._jobs))
 
     def finish(self, work: Work, started: float) -> None:
         """A task has ended. One from the cache says nothing of how long the next takes."""
@@ -82,7 +86,7 @@ class Budget:
 
     def _share(self, work: Work, alone: float) -> float:
         """What a task adds to the run's time, if others use the jobs that it leaves free."""
-        return alone * min(1, work.trials / self._jobs)
+        return alone * min(1, work.trials / self._busiest)
 
     def _alone(self, work: Work) -> float | None:
         """The seconds from its start to its end."""

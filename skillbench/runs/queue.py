@@ -78,7 +78,8 @@ class TrialQueue:
             self._order.append(key)
         self._started: dict[str, float] = {}  # when each task did
         self._fresh = Counter[str]()  # by task, the finished trials that were not in the cache
-        self._trials, self._has_forecast = 0, False
+        self._handed_out = self._recorded = 0  # trials
+        self._has_forecast = False
         self._progress = Progress(len(self._pending.task_ids), [arm.name for arm in arms])
         self._recorder = Recorder(run, results, self._progress)
 
@@ -97,8 +98,8 @@ class TrialQueue:
         except BaseException:
             log.warning("The run stopped early. Its finished rows are kept. %s", self._resume_hint)
             raise
-        if cached := self._trials - self._fresh.total():
-            log.info("%d of %s came from the cache.", cached, count(self._trials, "trial"))
+        if cached := self._recorded - self._fresh.total():
+            log.info("%d of %s came from the cache.", cached, count(self._recorded, "trial"))
         if self._shows_spending:
             log.info("It spent %s%s.", self._spending.spent, self._billing.caveat)
         if ids := self._pending.task_ids:
@@ -132,6 +133,8 @@ class TrialQueue:
                     return budget
                 names = [(arm.name, repeat) for arm, repeat in trials]
                 self._order += ((task.id, *each) for each in names)
+                self._handed_out += len(trials)
+                self._budget.note_running(self._handed_out - self._recorded)
                 record = partial(self._record, task, self._spending.start(work, len(trials)))
                 executor.submit(TaskJob(task, names, self._pending.entries(task, trials)), record)
         return None
@@ -196,7 +199,7 @@ class TrialQueue:
         arm = next(arm for arm in self._arms if arm.name == trace.arm and arm.takes(task))
         result = finished.result.made_in(sitting)
         self._recorder.add(task, arm.columns() | finished.machine, result)
-        self._trials += 1
+        self._recorded += 1
         self._fresh[task.id] += not trace.cached
         self._outcomes[task.id].append(trace.outcome)
         self._pending.finish(task, arm, trace.repeat, trace.cached)

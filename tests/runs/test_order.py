@@ -113,6 +113,9 @@ def test_side_by_side_tasks_share_the_time_but_each_needs_its_own():
     budget = Budget(900, jobs=8, clock=lambda: now[0])
     for started, now[0] in [(100, 400)] * 4 + [(400, 600)] * 4:
         budget.finish(COMMIT, started)
+    budget.note_running(2)
+    assert budget.forecast([COMMIT] * 99) == Forecast(1, 200)
+    budget.note_running(9)
     assert budget.forecast([COMMIT] * 99) == Forecast(7, 350)
     assert budget.forecast([COMMIT]) == Forecast(1, 200)
     now[0] = 850

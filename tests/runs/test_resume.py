@@ -1,5 +1,6 @@
 """What `--resume` takes, and what it refuses."""
 
+import csv
 import json
 
 import pytest
@@ -24,9 +25,9 @@ def unfinished(tmp_path):
 
 
 def test_a_run_with_fewer_columns_gains_the_others(unfinished, tmp_path):
-    lines = unfinished.read_text().splitlines()
-    added = len(COLUMNS) - COLUMNS.index("answered_by")
-    unfinished.write_text("".join(f"{line.rsplit(',', added)[0]}\n" for line in lines))
+    lines = list(csv.reader(unfinished.read_text().splitlines()))
+    with unfinished.open("w", newline="") as file:
+        csv.writer(file).writerows(line[: COLUMNS.index("answered_by")] for line in lines)
     skillbench.score(root=tmp_path, resume=unfinished)
     assert column(rows(unfinished), "repeat", "answered_by") == [("1", ""), ("2", "coder")]
 
