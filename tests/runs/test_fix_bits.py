@@ -78,7 +78,7 @@ def test_the_fix_follows_the_very_prompt_that_the_agent_gets(calc, tiny, tmp_pat
     asked, heard = [], []
     given = {"tasks": [calc.add], "skills": [skill(tmp_path)], "variants": 1}
     csv = skillbench.score(root=calc.path, fix_bits=True, **given)
-    assert (asked, len({tuple(messages) for messages in asked})) == (heard, 4)
+    assert (asked, len(set(map(repr, asked)))) == (heard, 4)
     assert {row["fix_bits"] for row in rows(csv)} == {"3.0000"}
 
 
@@ -101,4 +101,4 @@ def test_the_action_passes_its_limit_on(tmp_path, limit):
     env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "MAX_BITS_GROWTH": limit}
     subprocess.run([Path(__file__).parents[2] / "action/run.sh"], cwd=tmp_path, env=env, check=True)
     score, gate, _ = (tmp_path / "calls").read_text().splitlines()
-    assert score.endswith("--fix-bits") == gate.endswith("--max-bits-growth 2.5") == bool(limit)
+    assert score.endswith("--fix-bits") == gate.endswith("--max-bits-growth=2.5") == bool(limit)

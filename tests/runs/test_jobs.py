@@ -97,7 +97,7 @@ def test_mined_tasks_are_graded_by_their_tests_and_cached_arms_join_in(score, ca
     fix = "src/calc/__init__.py\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n"
     given = {"root": calc.path, "agents": ["edit", "noop"], "tasks": [calc.add], "repeats": 2}
     skillbench.score(**given | {"agents": ["noop"], "repeats": 1})
-    found = rows(score(together(2, says(f"{fix}>>>>>>> REPLACE")), **given, jobs=4))
+    found = rows(score(together(2, says(f"{fix}>>>>>>> REPLACE")), **given, repair=True, jobs=4))
     assert column(found, "arm", "outcome", "cached") == [
         ("edit", "passed", "false"),
         ("noop", "failed", "true"),
