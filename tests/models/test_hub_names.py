@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillbench import SkillbenchError
+from skillbench.models.address import Address
 from skillbench.models.names import HubName, choose, models_among
 from skillbench.models.sources import canonical, short_name
 
@@ -42,6 +43,7 @@ FILES = [
 @pytest.mark.parametrize("source", SPELLINGS)
 def test_each_model_has_one_source(source, tmp_path):
     assert {canonical(text, tmp_path) for text in [source, *SPELLINGS[source]]} == {source}
+    assert not any(map(Address.parse, SPELLINGS[source]))  # a link is not taken for an endpoint
 
 
 @pytest.mark.parametrize(
