@@ -30,6 +30,7 @@ _VERSION = re.compile(r"[\d^~<>=][\w.^~<>=|* -]*")
 _UNRESOLVED = re.compile(
     r"ERESOLVE|ETARGET|ENOVERSIONS|EUSAGE|OUTDATED_LOCKFILE|CONFIG_MISMATCH|lockfile is frozen"
 )
+_SCRIPT_FAILED = "A package's install script failed, so tests that need its work will too. %s"
 _UNCHECKED = (
     "pnpm checks each locked package, for every platform, against the project's supply-chain "
     "policy. If your registry only lacks some of them and you trust the lock file, set "
@@ -62,7 +63,7 @@ class Manager:
         return {"npm_config_update_notifier": "false"}
 
     def installs(self, is_locked: bool, as_of: date | None) -> Iterator[str]:
-        """Commands that install and run no scripts, from the most exact to the least."""
+        """Commands that install, from the most exact to the least. Most leave scripts for later."""
         ways = ["ci"] if is_locked else []
         if as_of:
             # The month's first day serves all of its commits, unless one needs something newer.
@@ -111,10 +112,11 @@ class Yarn(Manager):
         return {"YARN_IGNORE_ENGINES": "true", "YARN_DISABLE_SELF_UPDATE_CHECK": "true"}
 
     def installs(self, is_locked: bool, as_of: date | None) -> Iterator[str]:
-        yield "yarn install --non-interactive --ignore-scripts --production=false"
+        command = "yarn install --non-interactive --production=false"
+        yield from (command, f"{command} --ignore-scripts")
 
     def rebuilds(self, names: Sequence[str]) -> list[str]:
-        return ["yarn install --non-interactive --force --production=false"]
+        return []  # it can run scripts only as it installs
 
     def require_sound_lock(self, workspace: Workspace) -> None:
         """Its lock has a format of its own, and it stops at a fault, naming the file."""
@@ -242,7 +244,9 @@ class Toolchain:
                 self.run(command, folder, root)
                 return
             except SetupError as error:
-                if command == commands[-1] or not _UNRESOLVED.search(error.output):
+                if command != commands[-1] and "Command failed.\nExit code" in error.output:
+                    log.warning(_SCRIPT_FAILED, error)
+                elif command == commands[-1] or not _UNRESOLVED.search(error.output):
                     is_unchecked = re.search(r"(?s)failed supply-chain.*FETCH_404", error.output)
                     policy = _UNCHECKED if is_unchecked else ""
                     said = f"{self.node.warning} {error} {policy}".strip()
@@ -254,7 +258,7 @@ class Toolchain:
             try:
                 self.run(command, folder, root)
             except SetupError as error:
-                log.warning("`%s` failed, so tests that need that will too. %s", command, error)
+                log.warning(_SCRIPT_FAILED, error)
 
     def run(self, command: str, folder: Path, root: str = "") -> None:
         """Even with no scripts, a git dependency or the project's `.npmrc` can run a command."""
