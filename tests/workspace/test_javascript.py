@@ -322,6 +322,14 @@ def test_a_broken_manifest_or_lock_stops_the_installation(host, files, named):
 
 
 @needs("npm")
+@pytest.mark.parametrize("manager", ["yarn@1.22.22", "yarn@4.9.2"])
+def test_yarns_progress_does_not_hide_its_error(host, manager):
+    manifest = {"packageManager": manager, "dependencies": {"gone": "file:./gone.tgz"}}
+    with pytest.raises(SetupError, match=r"^yarn says: (error|\S+ YN0001:) .*gone\.tgz"):
+        planned({"package.json": manifest, "n.test.js": node_test(2)}, "n.test.js", host)
+
+
+@needs("npm")
 def test_a_broken_package_json_is_not_taken_for_an_unknown_runner(repo):
     after = {"n.js": "2", "n.test.js": "it('n', () => {});"}
     skipped = mine_one(repo, {"package.json": '{"scripts": {"test": "jest"},}', "n.js": "1"}, after)

@@ -54,10 +54,12 @@ class Installer:
         read: Sequence[Path] = (),
         write: Sequence[Path] = (),
         first_on_path: Sequence[Path] = (),
+        noise: re.Pattern[str] | None = None,
     ) -> str:
         """Run `argv` in `folder`, which it may change, and return its output.
 
         `home` holds the user's own settings files, so the paths that they name are opened too.
+        `noise` finds what to leave out of an error, so that its cause comes first.
         """
         name, home = Path(argv[0]).name, home or {}
         search = os.pathsep.join([*map(str, first_on_path), *os.get_exec_path()])
@@ -90,6 +92,7 @@ class Installer:
             raise SetupError(f"{name} reached the {finished.limit} limit. Raise it in `[install]`.")
         if finished.exit_code:
             said = self.redactor.redact(finished.output.strip() or output)
+            said = (noise and noise.sub("", said).strip()) or said
             raise failure(name, said, folder, _REMEDY if _SHUT_OUT.search(said) else "")
         return output
 

@@ -30,6 +30,11 @@ _VERSION = re.compile(r"[\d^~<>=][\w.^~<>=|* -]*")
 _UNRESOLVED = re.compile(
     r"ERESOLVE|ETARGET|ENOVERSIONS|EUSAGE|OUTDATED_LOCKFILE|CONFIG_MISMATCH|lockfile is frozen"
 )
+# Yarn's lines of progress and its warnings. The later ones are known by their codes.
+_PROGRESS = re.compile(
+    r"^(yarn install v|\[\d/\d\] |info |warning |\S+ YN00(00|02|04|07|13|32|60|61|68|76|85|86):).*",
+    re.MULTILINE,
+)
 _SCRIPT_FAILED = "A package's install script failed, so tests that need its work will too. %s"
 _UNCHECKED = (
     "pnpm checks each locked package, for every platform, against the project's supply-chain "
@@ -277,6 +282,7 @@ class Toolchain:
             read=self.folders,
             write=[folder, _downloads()],
             first_on_path=self.programs,
+            noise=_PROGRESS,
         )
 
     def _caches(self) -> dict[str, str]:
