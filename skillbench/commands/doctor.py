@@ -12,6 +12,7 @@ from skillbench.errors import SkillbenchError, explained
 from skillbench.mining.environment import EnvironmentFinder
 from skillbench.mining.triage import DEFAULT_LAST
 from skillbench.models import sources
+from skillbench.models.gpu import unused_gpu
 from skillbench.models.lock import Lock
 from skillbench.models.memory import require_memory
 from skillbench.models.pinning import checked_models
@@ -31,7 +32,7 @@ Status = Literal["ok", "warning", "problem"]
 
 @dataclass(frozen=True)
 class Finding:
-    part: str  # `sandbox`, `tests` or `model`
+    part: str  # `sandbox`, `tests`, `model` or `gpu`
     status: Status
     text: str
 
@@ -61,7 +62,10 @@ def doctor(
         history = open_history(repo)
         return _tests(EnvironmentFinder(history, project.host(history.root)), commit)
 
-    return [confinement, _finding("tests", tests), _finding("model", lambda: _model(project.root))]
+    found = [confinement, _finding("tests", tests), _finding("model", lambda: _model(project.root))]
+    if notice := unused_gpu():
+        found.append(Finding("gpu", "warning", notice))
+    return found
 
 
 def _finding(part: str, look: Callable[[], tuple[Status, str]]) -> Finding:

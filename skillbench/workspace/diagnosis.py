@@ -32,8 +32,9 @@ _ADVICE = {
     r"Cannot find (module|package)|Failed to (load|resolve)|Could not resolve": (
         "If a build step makes that file, give it as `tests.setup`"
     ),
-    r"cannot load such file|ClassNotFoundException": (
-        "Add what is missing to the project's dependencies, or make it with `tests.setup`"
+    r"cannot load such file": (
+        "Add that gem to the Gemfile, or `gem install` it. If a build makes the file, give that "
+        "as `tests.setup`"
     ),
     r": not found$|command not found": (
         "Tests see only /usr. Open that program's folder with `tests.read`, and add it to "

@@ -10,7 +10,8 @@ from skillbench.workspace.process import Limit
 
 _ERROR_LINE = re.compile(
     r"^E  +[\w.]*(Error|Exception|Warning)\b|error(\[\w+\])?:|(Error|Exception): |^ *Cannot find "
-    r"|\.go:\d+|\([\w:.]*(Error|Exception)\)|^\[ERROR\] \w|: (command )?not found$"
+    r"|\.go:\d+|\([\w:.]*(Error|Exception)\)|: (command )?not found$"
+    r"|^\[ERROR\] \S.*[^:\s]\s*$"  # Maven's, but not its headings
 )
 _TRACEBACK_END = re.compile(r"(?m)^Traceback \(most recent.*\n(?:\s.*\n)+(\S.*)")
 # What differs between two runs of the same test, and what to put in its place.

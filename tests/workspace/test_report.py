@@ -53,7 +53,11 @@ def test_whatever_else_varies_is_blanked():
             "",
         ),
         ("", "t.rb:1:in `require': cannot load such file -- a (LoadError)", "\nA banner."),
-        ("[INFO] Building\n", "[ERROR] Failed to execute goal", "\n[ERROR] Re-run Maven"),
+        (
+            "[ERROR] COMPILATION ERROR : \n",
+            "[ERROR] Failed to execute goal",
+            "\n[ERROR] Re-run Maven",
+        ),
         ("", "java.lang.IllegalStateException: no", "\n\tat A.b(A.java:1)"),
         ("", "job.sh: 2: rspec: not found", "\nDone."),
     ],
