@@ -11,6 +11,7 @@ from pathlib import Path
 # Where bubblewrap shows a scratch folder. It is fixed, so that paths in test output repeat.
 INSIDE = Path("/sandbox")
 WRITABLE = ("tree", "home", "io")
+RESOLVER = "resolv.conf"  # in a scratch folder, to stand in for the system's
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"]
 _ETC = [
@@ -44,6 +45,8 @@ def bubblewrap(program: str, scratch: Path, visible: Visibility) -> list[str]:
     argv += ["--bind", str(scratch / "tmp"), "/tmp", "--bind", str(scratch / "shm"), "/dev/shm"]
     if visible.network:
         argv += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
+    else:  # some libraries can't be imported without this file
+        argv += ["--ro-bind", str(scratch / RESOLVER), "/etc/resolv.conf"]
     for name in [*_ETC, *_toolchain_settings()]:
         argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
 

@@ -96,6 +96,7 @@ class Sandbox:
         with temporary_folder() as host:
             for folder in (*confinement.WRITABLE, "support", "tmp", "shm"):
                 (host / folder).mkdir()
+            (host / confinement.RESOLVER).write_text("nameserver 127.0.0.1\n")
             yield Scratch(host, confinement.INSIDE if self.name == "bubblewrap" else host)
 
     def run(

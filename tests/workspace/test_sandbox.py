@@ -65,6 +65,10 @@ def test_the_network_is_closed_until_opened(sandbox):
         assert shell(sandbox, script, network=True).exit_code == 0
 
 
+def test_with_no_network_the_resolver_is_a_stand_in(sandbox):
+    assert shell(sandbox, "cat /etc/resolv.conf").output == "nameserver 127.0.0.1\n"
+
+
 def test_variables_are_withheld_until_passed(either, monkeypatch):
     monkeypatch.setenv("TOKEN", "secret")
     monkeypatch.setenv("GIT_DIR", "/somewhere")
