@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 NOTABLE_PAUSE = 5  # seconds
 KEEP_ALIVE = ": waiting\n\n"  # a comment in a stream
 
+_SAMPLING = ("temperature", "top_p")
 # Those of a harness's headers that choose features, name it, or find its prompts in a cache.
 _PASSED_ON = re.compile(r"anthropic-.*|openai-beta|user-agent|originator|(x-)?session[-_]\w+")
 
@@ -98,27 +99,21 @@ class Upstream:
             raise RequestError(404, self.client.describe(error)) from None
 
     def _request(self, api: Api, body: Json) -> Json:
-        settings, imposed, is_chat = (
-            self.settings,
-            self.imposed,
-            isinstance(api, ChatCompletionsApi),
-        )
-        request = body | {"model": self.model}
+        settings, imposed = self.settings, self.imposed
+        request, is_chat = dict(body), isinstance(api, ChatCompletionsApi)
         if self.client.is_ours:  # no API has keys for the other samplers, so those are its flags
-            kept = ("model", "tools", "tool_choice", "stream", *api.content_keys, *api.length_keys)
-            request = api.with_one_system_message({k: request[k] for k in kept if k in request})
+            kept = ("tools", "tool_choice", "stream", *api.content_keys)
+            request = api.with_one_system_message({key: body[key] for key in kept if key in body})
             request |= {"seed": self.seed} if is_chat else {}
-            imposed = frozenset(["temperature", "top_p", "max_tokens"])
-        request |= {
-            key: getattr(settings, key) for key in ("temperature", "top_p") if key in imposed
-        }
+            imposed = frozenset([*_SAMPLING, "max_tokens"])
+        request |= {key: getattr(settings, key) for key in _SAMPLING if key in imposed}
         if "max_tokens" in imposed:
             limit = settings.max_tokens + settings.thinking_cap
             keys = [key for key in api.length_keys if key in request] or api.length_keys[:1]
-            request |= dict.fromkeys(keys, min(api.limit_in(request) or limit, limit))
+            request |= dict.fromkeys(keys, min(api.limit_in(body) or limit, limit))
         if is_chat and request.get("stream"):
             request["stream_options"] = _stream_options(body) | {"include_usage": True}
-        return request
+        return request | {"model": self.model}
 
     def _ask_until_answered(
         self,
@@ -150,6 +145,7 @@ class Upstream:
                         delay = refusal.delay and min(refusal.delay, http.MAX_GLITCH_PAUSE)
                         not_before = time.monotonic() + pause_after(glitches, delay)
                     elif cause == "request" and (more := _remedy(api, sent, refusal)):
+                        # The key that it refuses may itself be a substitute.
                         substitutes = {k: more.get(v or "", v) for k, v in substitutes.items()}
                         substitutes |= more
                     else:

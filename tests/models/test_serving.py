@@ -24,6 +24,7 @@ from skillbench.models.apis import (
     MESSAGES,
     RESPONSES,
     Answer,
+    Exchange,
     event_data,
     split_events,
 )
@@ -99,6 +100,20 @@ def test_an_endpoint_gets_a_request_as_it_came_but_for_the_settings_given(fronte
     (heard,), (entry,) = model.heard, entries(model.log, 1)
     assert heard.items() >= (wild | {"model": "coder", "max_tokens": 99}).items()
     assert (entry["tools"], entry["prompt_tokens"], entry["ending"]) == (["grep"], READ, "answered")
+
+
+@pytest.mark.quick
+def test_our_own_server_gets_the_pins_sampling_and_no_other():
+    wild = {"temperature": 2, "logit_bias": {"1": 9}, "seed": -1, "max_completion_tokens": 5000}
+    with (
+        scripted() as model,
+        closing(ApiClient(Address(model.url, None), key="", is_ours=True)) as link,
+    ):
+        model.replies, body = [says("Hello.")], {"messages": HELLO, **wild}
+        exchange = Exchange(CHAT.prompt(body))
+        Upstream(link, "coder", Settings(max_tokens=99), seed=7).ask(CHAT, body, exchange)
+    pinned = {"temperature": 0, "top_p": 0.95, "seed": 7, "max_tokens": 99}
+    assert model.heard == [{"model": "coder", "messages": HELLO, **pinned}]
 
 
 @pytest.mark.quick
