@@ -53,6 +53,8 @@ HASHES = ["task_sha256", "model_sha256", "agent_sha256", "skills_sha256", "fix_b
 # A pin's hash covers the engine's version, and a judge is known by its pin.
 OF_THE_ENGINE = ["engine", "pin_sha256", "judge_sha256", "judge_check"]
 SETUP = [*HASHES, *OF_THE_ENGINE, "backend"]
+# The first release imposed these on a harness, even on an endpoint.
+IMPOSED = {"temperature": 0, "max_tokens": 1024}
 
 
 @pytest.fixture
@@ -206,7 +208,8 @@ def test_outside_harnesses_have_the_stored_setup_but_for_their_version(project, 
     with scripted() as model:
         model.replies = [says("Done.")]
         agents = [row["agent"] for row in stored]
-        fresh = skillbench.score(tasks=[WRITTEN], agents=agents, models=[model.model], out="fresh")
+        given = {"agents": agents, "models": [model.model], "context": 8192, **IMPOSED}
+        fresh = skillbench.score(tasks=[WRITTEN], out="fresh", **given)
     # The model is an endpoint, so only the judge depends on this machine's engine.
     names, changed = (
         [*SETUP, *VERDICT],
@@ -217,7 +220,8 @@ def test_outside_harnesses_have_the_stored_setup_but_for_their_version(project, 
 
 def test_a_vscode_trial_keeps_its_hashes_and_can_be_set_up_again(project, tmp_path):
     stored = json.loads((project / "vscode/trial.json").read_text())
-    with scripted() as model, skillbench.serve(model.model, port=0, context=32768) as server:
+    given = {"port": 0, "context": 32768, **IMPOSED}
+    with scripted() as model, skillbench.serve(model.model, **given) as server:
         setup = skillbench.vscode(
             tasks=[IMPORTED], skills=[SKILL], endpoint=server.url, folder=tmp_path / "trials"
         )

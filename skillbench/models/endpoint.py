@@ -48,6 +48,7 @@ HARNESS_CONTEXT, HARNESS_MAX_TOKENS = 131072, 32000
 MAX_CONTEXT = 2**20  # that `Settings` allows
 THINKING_CUT_OFF = "thinking cut off"
 
+_USUALLY_OURS = {"temperature", "max_tokens"}
 _JSON_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
 _CALL = re.compile(r"<tool_call>|<function=")
 # How Ollama, llama-server, vLLM and OpenRouter say that a model can't be given tools.
@@ -85,8 +86,8 @@ class Endpoint:
     def sha256(self) -> str:
         """Covers its name, and what we send. The last three count only if they apply."""
         switches = sorted(self.settings.model_fields_set & {"thinking", "thinking_tokens"})
-        for_harness = self.imposed is not None and ["harness", *sorted(self.imposed)]
-        more = filter(None, [self.server.weights, switches, for_harness])
+        left_to_harness = set() if self.imposed is None else _USUALLY_OURS - self.imposed
+        more = filter(None, [self.server.weights, switches, sorted(left_to_harness)])
         return digest(self.name, identity.settings("pin", self.settings), *more)
 
     def with_settings(self, changes: Json) -> "Endpoint":

@@ -27,7 +27,7 @@ from skillbench.models.endpoint import Endpoint
 from skillbench.models.memory import require_memory
 from skillbench.models.pinning import Model
 from skillbench.models.proxy import HOST
-from skillbench.models.server import INSTALL_ADVICE, find_server
+from skillbench.models.server import INSTALL_ADVICE, find_server, tuning_flags
 from skillbench.models.template import other_thinking_switches
 from skillbench.models.upstream import Upstream
 from skillbench.text import one_line
@@ -136,6 +136,7 @@ def _start_server(llama: LlamaInstallation, model: Model, seed: int) -> Iterator
         flags = _flags(model, seed, llama.backend)
         flags |= {"host": HOST, "port": port, "chat-template-file": template}
         argv = [llama.program, "--jinja", "--offline", "--no-webui", "--no-warmup"]
+        argv += tuning_flags(llama.program)
         for name, value in flags.items():
             argv += [f"--{name}", str(value)]
         env = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(model_threads()))

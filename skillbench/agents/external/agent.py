@@ -24,7 +24,7 @@ from skillbench.agents.external.tracing import CallTracer, turns_of
 from skillbench.agents.workdir import workdir_for
 from skillbench.config import AgentSettings
 from skillbench.models.endpoint import THINKING_CUT_OFF
-from skillbench.models.providers import Provider
+from skillbench.models.providers import Provider, RemoteProvider
 from skillbench.skills.skill import SKILL_MD
 from skillbench.storage import digest
 from skillbench.tasks.trace import Attempt, Setback, Transcript, Turn
@@ -56,6 +56,7 @@ class ExternalAgent:
             custom and (custom.fields, custom.body),
             identity.settings("agent", settings),
             BEHAVIOUR,
+            *["with its own settings"] * isinstance(provider, RemoteProvider),
         )
 
     def attempt(self, assignment: Assignment) -> Attempt:
