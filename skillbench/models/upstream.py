@@ -83,9 +83,9 @@ class Upstream:
             exchange.ending = "answered"
         finally:
             exchange.seconds = time.monotonic() - started
-            # To a harness that uses Responses, llama-server doesn't say that it cut a reply off.
+            # In Responses, neither llama-server nor Ollama says that it cut a reply off.
             limit = api.limit_in(exchange.sent)
-            if self.client.is_ours and limit and (exchange.answer.output_tokens or 0) >= limit:
+            if forward and limit and (exchange.answer.output_tokens or 0) >= limit:
                 exchange.answer.stop = "length"
 
     def count_tokens(self, body: Json, headers: Mapping[str, str]) -> str:

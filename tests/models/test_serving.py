@@ -164,6 +164,14 @@ def test_only_a_finish_reason_ends_a_harnesss_answer(fronted, choice, ending):
 
 
 @pytest.mark.quick
+def test_a_reply_that_reaches_its_cap_was_cut_off_whatever_the_server_says(fronted):
+    server, model = fronted
+    for limit in (WRITTEN + 1, WRITTEN):
+        post(server.url + RESPONSES.path, {"input": HELLO, "max_output_tokens": limit})
+    assert [entry["stop"] for entry in entries(model.log, 2)] == ["end", "length"]
+
+
+@pytest.mark.quick
 def test_the_name_for_the_length_is_learnt_once(fronted):
     server, model = fronted
     model.replies = [(400, '{"error": {"message": "Use max_completion_tokens"}}'), says("Hello.")]
