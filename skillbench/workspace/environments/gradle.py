@@ -6,14 +6,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from miners.manifests import text_at
-from miners.tree import Tree, subtree
-from skillbench.text import encodable
+from miners.tree import Tree
 from skillbench.workspace import injected
 from skillbench.workspace.environments.base import BUILD, BuildStep
 from skillbench.workspace.environments.installer import paths_in, users_file
 from skillbench.workspace.environments.java import (
-    QUICK_START,
     SYSTEM_REPOSITORY,
     BuildToolEnvironment,
     copy_downloads,
@@ -42,7 +39,6 @@ org.gradle.vfs.watch=false
 org.gradle.welcome=never
 kotlin.compiler.execution.strategy=in-process
 """
-_JVM_OPTIONS = re.compile(r"^org\.gradle\.jvmargs *[=:]((?:.*\\\r?\n)*.*)", re.MULTILINE)
 _FETCH = """
 export GRADLE_USER_HOME=~/.gradle SKILLBENCH_REQUEST=~/request.json
 mkdir -p "$1/caches" && ln -s "$1/caches" ~/.gradle/caches && shift
@@ -58,8 +54,6 @@ class GradleEnvironment(BuildToolEnvironment):
     mirror_advice = "A mirror goes in ~/.gradle/init.gradle, and a proxy in gradle.properties there"
 
     def __init__(self, spec: EnvironmentSpec, tree: Tree, host: Host) -> None:
-        own = _JVM_OPTIONS.search(text_at(subtree(tree, spec.folder), "gradle.properties"))
-        self._jvm_options = own[1].strip() if own else "-Xmx512m -XX:MaxMetaspaceSize=384m"
         super().__init__(spec, tree, host)
         self._cache = self._folder if (self._folder / "modules-2").exists() else self._users_cache()
         # Gradle caches nothing from a repository that is a folder, so tests need the folder.
@@ -74,13 +68,11 @@ class GradleEnvironment(BuildToolEnvironment):
         home = scratch.host / "home/.gradle"
         if (scratch.host / BUILD / "caches").is_dir():
             shutil.move(scratch.host / BUILD / "caches", home)
-        options = f"org.gradle.jvmargs={QUICK_START} {self._jvm_options}\n"
-        (home / "gradle.properties").write_bytes(encodable(_PROPERTIES + options).encode())
+        (home / "gradle.properties").write_text(_PROPERTIES)
         (home / "init.gradle").write_bytes(injected.source(_REPOSITORIES))
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         variables = {
-            "GRADLE_OPTS": QUICK_START,
             "SKILLBENCH_TREE": str(scratch.inside / "tree"),
             "SKILLBENCH_REPOSITORIES": str(self._record()),
         }

@@ -33,7 +33,6 @@ from skillbench.workspace.trees import start_repository, write_tree
 log = logging.getLogger(__name__)
 
 SYSTEM_REPOSITORY = Path("/usr/share/maven-repo")  # Debian's and Ubuntu's
-QUICK_START = "-XX:TieredStopAtLevel=1"  # for a build tool, which lives for seconds
 
 _UNRESOLVED = re.compile(
     r"(?i)could not (be )?(resolve|transfer|find artifact|download)|non-resolvable|offline mode"

@@ -12,7 +12,6 @@ from miners.tree import Tree
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.installer import paths_in, users_file
 from skillbench.workspace.environments.java import (
-    QUICK_START,
     SYSTEM_REPOSITORY,
     BuildToolEnvironment,
     copy_downloads,
@@ -54,9 +53,6 @@ class MavenEnvironment(BuildToolEnvironment):
         (scratch.host / "home/.m2/repository").symlink_to(repository)
         (scratch.host / "home" / _SETTINGS).write_text(_OFFLINE)
 
-    def variables(self, scratch: Scratch) -> dict[str, str]:
-        return super().variables(scratch) | {"MAVEN_OPTS": QUICK_START}
-
     def _users_settings(self) -> tuple[dict[str, str], dict[str, str]]:
         names = (_SETTINGS, ".m2/settings-security.xml")
         files = {name: users_file(Path.home() / name) for name in names}
@@ -97,9 +93,8 @@ class MavenEnvironment(BuildToolEnvironment):
     def _maven(
         self, options: list[str], settings: str, read: list[Path], write: list[Path], copy: Path
     ) -> None:
-        script = f'MAVEN_OPTS="{QUICK_START} $MAVEN_OPTS" exec mvn "$@"'
         arguments = ["test", "--errors", *MAVEN_OPTIONS, _NO_TEST, *options]
-        self._run(script, arguments, copy, write, read=read, home={_SETTINGS: settings})
+        self._run('exec mvn "$@"', arguments, copy, write, read=read, home={_SETTINGS: settings})
 
 
 def _parsed(text: str) -> Element:

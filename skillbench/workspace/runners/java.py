@@ -43,7 +43,7 @@ _FOREIGN_FRAME = re.compile(
     re.MULTILINE,
 )
 _BOILERPLATE = re.compile(
-    r"\x1b\[[\d;]*m|^Picked up .*\n?|^(\.+\d+%)+"
+    r"^(Picked up| *Note:) .*\n?|^(\.+\d+%)+"
     r"|^\[ERROR\] (To see the full stack|Re-run Maven|After correcting)(?s:.*)"
     r"|^\* Try:(?s:.*?)(\n\n|\Z)|^BUILD FAILED.*|^\[(INFO|WARNING)\].*\n?|^\[ERROR\] *\n"
     r"|(^\[ERROR\])? -> \[Help \d\]|^FAILURE: Build .*|^\* What went wrong:\n",
@@ -62,7 +62,8 @@ def build_tool(project: Tree) -> BuildTool | None:
 
 def errors_in(output: str) -> str:
     """What a failed build said, without its banners and its advice on options."""
-    return _BOILERPLATE.sub("", _BOILERPLATE.sub("", output)).strip()[:MAX_TEXT]
+    plain = re.sub(r"\x1b\[[\d;]*m", "", output)
+    return _BOILERPLATE.sub("", _FOREIGN_FRAME.sub("", plain)).strip()[:MAX_TEXT]
 
 
 def maven_script(run: Invocation) -> str:
