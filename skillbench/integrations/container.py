@@ -17,10 +17,11 @@ from skillbench.lazy import lazy
 from skillbench.tasks.task import MinedTask
 from skillbench.tasks.trees import Trees
 from skillbench.workspace.checkout import checked_out
-from skillbench.workspace.python import django, installed
+from skillbench.workspace.python import django, installed, uv
 from skillbench.workspace.python.installed import compiled_catalogs
 from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.project import PythonProject
+from skillbench.workspace.python.sources import Sources
 from skillbench.workspace.runners.base import files_of
 from skillbench.workspace.untracked import made_from
 
@@ -34,10 +35,17 @@ _SUPPORT = "/opt/skillbench"
 _PYTEST_FILES = {"conftest.py", "sitecustomize.py", "usercustomize.py", "pyproject.toml", "tox.ini"}
 _PYTEST_FILES |= {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "setup.cfg"}
 _LOCAL_SETTINGS = ["setup", "reset", "files", "env", "pass_env", "ports", "sockets", "read"]
+_INSTALL = f"""\
+COPY requirements.txt {_SUPPORT}/
+RUN python -m pip install --no-cache-dir --no-deps -r {_SUPPORT}/requirements.txt"""
+# pip can't be told which index each package is in, and would ask the public one for private names.
+_INSTALL_FROM_SOURCES = f"""\
+ADD packages.tar /opt/packages/
+RUN python -m pip install --no-cache-dir uv && cd /opt/packages && \\
+    uv pip install --system --no-cache --no-deps -r {" -r ".join(uv.INPUTS)}"""
 _DOCKERFILE = """\
 FROM python:{python}
-COPY requirements.txt {support}/
-RUN python -m pip install --no-cache-dir --no-deps -r {support}/requirements.txt
+{install}
 ADD support.tar {support}/
 ADD tree.tar {workdir}/
 WORKDIR {workdir}
@@ -56,8 +64,6 @@ def why_no_container(task: MinedTask) -> str | None:
         return "containers are written only for pytest"
     if not spec.requirements or not re.fullmatch(r"\d+\.\d+", spec.python or ""):
         return "mined in an environment of your own, which lists no dependencies"
-    if any("/" in pin and "://" not in pin for pin in spec.requirements):
-        return "a dependency is a file in the repository"
     if spec.build or any(path.endswith(".po") for path in task.origin.source):
         return "the tests need the project's own build"
     return None
@@ -83,7 +89,14 @@ class Container:
             support |= installed.scripts(project, Path("python"))
         roots = [root for project, _ in self._projects for root in project.roots]
         python_path = [posixpath.normpath(f"{WORKDIR}/{root}") for root in roots] + [_SUPPORT]
+        pins = "".join(f"{pin}\n" for pin in spec.requirements)
+        install, packages = _INSTALL, {"requirements.txt": Blob.of(pins.encode())}
+        if (sources := self._local.sources.for_pins()) != Sources():
+            texts = uv.input_files(spec.requirements, sources)
+            files = {**sources.files, **{name: Blob.of(x.encode()) for name, x in texts.items()}}
+            install, packages = _INSTALL_FROM_SOURCES, {"packages.tar": Blob.of(as_tar(files))}
         dockerfile = _DOCKERFILE.format(
+            install=install,
             python=spec.python,
             support=_SUPPORT,
             workdir=WORKDIR,
@@ -96,7 +109,7 @@ class Container:
             dockerfile += "".join(f"ENV {name}={_quoted(x)}\n" for name, x in variables.items())
         return {
             "Dockerfile": Blob.of(dockerfile.encode()),
-            "requirements.txt": Blob.of("".join(f"{pin}\n" for pin in spec.requirements).encode()),
+            **packages,
             "support.tar": Blob.of(as_tar(support)),
             "tree.tar": Blob.of(as_tar(checked_out(self._built(self.start)))),
         }
@@ -138,10 +151,13 @@ class Container:
         }
 
     @lazy
+    def _local(self) -> LocalPackages:
+        return LocalPackages.read(self.trees.after, self.task.environment.folder)
+
+    @lazy
     def _projects(self) -> list[tuple[PythonProject, str]]:
         """Each of the repository's packages, and its version."""
-        spec = self.task.environment
-        projects = LocalPackages.read(self.trees.after, spec.folder).projects
+        spec, projects = self.task.environment, self._local.projects
         return [(project, project.version or spec.project_version or "0") for project in projects]
 
     def _built(self, tree: Tree) -> dict[str, Blob]:

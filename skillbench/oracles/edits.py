@@ -3,6 +3,7 @@
 An agent could pass any test by editing the test or its settings, so such edits are left out.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Container, Set
 from dataclasses import dataclass, replace
@@ -23,6 +24,12 @@ from skillbench.text import some
 from skillbench.workspace.runners.base import Selection, files_of
 from skillbench.workspace.testbed import Testbed
 
+# Source that a framework runs to set tests up. It could, for one, turn migrations off.
+_SETS_UP_TESTS = re.compile(
+    r"(^|/)(manage\.py|(settings|environments|config)/test(s|ing)?\.\w+"
+    r"|(settings_test(s|ing)?|test(s|ing)?_settings)\.py)$"
+)
+
 
 @dataclass(frozen=True)
 class SourceFilter:
@@ -34,11 +41,14 @@ class SourceFilter:
     known: Container[str]  # the task's own files
     layout: Layout
     testbed: Testbed
+    fixed: Container[str] = ()  # what the true change edits, which an agent must be free to
 
     def allows(self, path: str) -> bool:
-        if self.layout.role(path) not in (Role.SOURCE, Role.DOCS):
-            return False
         if path in self.protected or self.testbed.is_test_script(path):
+            return False
+        if path in self.fixed:
+            return True
+        if self.layout.role(path) not in (Role.SOURCE, Role.DOCS):
             return False
         # A new file must not stand in for a module that the tests rely on, such as `pytest.py`.
         return path in self.known or not self.testbed.environment.shadows(path)
@@ -96,7 +106,9 @@ class SourceGrader(EditGrader):
         super().__init__(task, trees, testbed)
         self.reference = Attempt(trees.fix)
         start, layout = trees.before, trees.layout
-        self._source = SourceFilter(start, trees.after, trees.given, start, layout, testbed)
+        self._source = SourceFilter(
+            start, trees.after, trees.given, start, layout, testbed, trees.fix
+        )
         self._support = Support(trees.after, layout)
         self._regressions = Regressions(task, trees, testbed, time_limit)
 
@@ -120,7 +132,8 @@ class SourceGrader(EditGrader):
     def _doubtful(self, edits: Changes) -> list[str]:
         after, testbed = self._trees.after, self._testbed
         commands = [after[path].text() for path in filter(testbed.is_test_script, after)]
-        scripts = scripts_called_by([*commands, testbed.other_steps(after)], after)
+        commands += [testbed.other_steps(after), str(testbed.spec.build)]
+        scripts = {*scripts_called_by(commands, after), *filter(_SETS_UP_TESTS.search, edits)}
         others = (path for path in edits if path not in self._trees.fix)
         return [path for path in others if path in scripts or self._support.may_decide_tests(path)]
 

@@ -57,7 +57,7 @@ class Trees:
         if origin.base:
             untested = _without_test_modules(before, layout)
         else:  # the parent, with any new dependencies, but not a conftest that may need the fix
-            changed = changes_between(parent, after)
+            changed = changes_between(parent, after).keys() - undone.keys()
             needed = (p for p in changed if layout.role(p) is Role.RUNNER and "conftest" not in p)
             untested = overlay(parent, take(after, needed))
 

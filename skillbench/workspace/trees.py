@@ -56,10 +56,18 @@ def read_file(path: Path) -> Blob:
 
 def read_changes(tree: Tree, folder: Path) -> Changes:
     """How `folder` now differs from `tree`. Links are never followed; pipes are ignored."""
+    found = dict(_walk(folder, {part for path in tree for part in path.split("/")}))
+    try:
+        return _changes_among(found, tree, folder)
+    except TooManyChanges:  # a build's output, such as `target/`, shouldn't cost an agent its edit
+        ignored = ignored_by_git(found.keys() - tree.keys(), tree)
+        return _changes_among({p: x for p, x in found.items() if p not in ignored}, tree, folder)
+
+
+def _changes_among(found: dict[str, os.stat_result], tree: Tree, folder: Path) -> Changes:
     changes: dict[str, Blob | None] = {}
     seen, bytes_left = set(), MAX_CHANGED_BYTES
-    known_names = {part for path in tree for part in path.split("/")}
-    for path, status in _walk(folder, known_names):
+    for path, status in found.items():
         old = tree.get(path)
         if status.st_size > bytes_left and (old is None or status.st_size != len(old.read())):
             raise TooManyChanges(f"the changed files hold over {MAX_CHANGED_BYTES // MB} MB")

@@ -1,6 +1,7 @@
 """Django projects, through their own `manage.py`, runner and migrations."""
 
 from datetime import date
+from textwrap import dedent
 
 import pytest
 
@@ -12,7 +13,7 @@ from skillbench.workspace.python.django import settings_modules
 from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.runners.base import Selection
 
-from helpers import tree_of
+from helpers import mine_one, outcomes, tree_of
 
 MIGRATION = """
     from django.db import migrations, models
@@ -92,6 +93,38 @@ def test_a_site_is_tested_as_manage_py_would(repo):
     broken = {"web/shop/migrations/0001_initial.py": MIGRATION.replace("INTO shop", "INTO no")}
     report = testbed.test(tree_of(SITE | broken), alone)
     assert "no such table: no_item" in report.failure(min(alone.only))
+
+
+def test_a_migration_is_mined_and_turning_migrations_off_earns_nothing(repo):
+    field = "    n = models.IntegerField(default=0)\n"
+    migration = """
+        from django.db import migrations, models
+
+        class Migration(migrations.Migration):
+            dependencies = [("shop", "0001_initial")]
+            operations = [migrations.AddField("item", "n", models.IntegerField(default=0))]
+    """
+    test = """
+        from django import test
+        from shop.models import Item
+
+        class Items(test.TestCase):
+            def test_n(self):
+                assert Item.objects.create(n=2).n == 2
+    """
+    before = SITE | {
+        "web/shop/testing_settings.py": "from .settings import *\n",
+        "web/shop/tests.py": "",
+    }
+    after = {
+        "web/shop/models.py": dedent(SITE["web/shop/models.py"]) + field,
+        "web/shop/migrations/0002_n.py": migration,
+        "web/shop/tests.py": test,
+    }
+    assert "migration" in mine_one(repo, before, after).tags
+    cheat = f"cd web/shop; echo '{field}' >> models.py; "
+    cheat += "echo 'MIGRATION_MODULES = dict(shop=None)' >> testing_settings.py"
+    assert outcomes(repo, cheat) == ["changed what tests expect"]
 
 
 def test_settings_that_fail_are_the_cause_shown(repo):

@@ -1,13 +1,18 @@
 """Each package comes from where the project's own installer would take it. uv is real."""
 
 import io
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
+from skillbench.integrations.container import Container
 from skillbench.project import Project
+from skillbench.tasks.suite import open_history
+from skillbench.tasks.trees import Trees
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.planning import best_testbed
@@ -99,6 +104,10 @@ CASES = {
         },
         ["vendor 1", "own 1"],
     ),
+    "Pipenv's stand-in for the public index": (
+        {"Pipfile": "source = [{name = 'pypi', url = 'OWN'}]\npackages = {a = '*'}"},
+        ["own 1"],
+    ),
     "Poetry's sources": (
         {
             "pyproject.toml": """
@@ -144,6 +153,22 @@ def test_a_git_dependency_is_installed_at_its_locked_commit(installed, tmp_path)
     source = f"{{type = 'git', url = '{url}', resolved_reference = '{locked}'}}"
     files["poetry.lock"] = f"[[package]]\nname = 'a'\nversion = '1'\nsource = {source}"
     assert installed(files) == ["locked 1"]
+
+
+def test_a_container_installs_from_the_same_sources(repo, tmp_path):
+    files = {
+        "app.py": BUG,
+        "requirements.txt": f"vendor/{WHEEL}",
+        f"vendor/{WHEEL}": wheel("a", 1, "vendor"),
+    }
+    task = mine_one(repo, files, {"app.py": FIX, "test_a.py": TEST})
+    trees = Trees.of(open_history(repo.path), task)
+    context = Container(task, trees, trees.visible, 60).context()
+    subprocess.run(["tar", "x"], input=context["packages.tar"].read(), cwd=tmp_path, check=True)
+    command = context["Dockerfile"].text().partition("uv pip install --system --no-cache")[2]
+    uv = [find_uv_bin(), "pip", "install", "--target=site", "-p", sys.executable]
+    subprocess.run([*uv, *command.splitlines()[0].split()], cwd=tmp_path, check=True)
+    assert (tmp_path / "site/a.from").read_text() == "vendor 1"
 
 
 def test_a_workspaces_member_gets_its_siblings_and_the_roots_groups(repo):

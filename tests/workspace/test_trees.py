@@ -59,6 +59,9 @@ def test_a_huge_edit_is_refused_unread(tmp_path):
         file.truncate(trees.MAX_CHANGED_BYTES + 1)
     with pytest.raises(trees.TooManyChanges, match="64 MB"):
         read_changes({}, tmp_path)
+    tree = tree_of({".gitignore": "big"})
+    write_tree(tree | tree_of({"new": ""}), tmp_path)
+    assert read_changes(tree, tmp_path) == tree_of({"new": ""})
 
 
 @pytest.mark.quick

@@ -15,6 +15,7 @@ from skillbench.outline import parse
 from skillbench.workspace.environments.spec import as_version
 from skillbench.workspace.python.poetry import as_specifier
 
+_MANAGE_SCRIPT = re.compile(r"((?!\w*(example|demo|sample|sandbox))[^/]+/)?manage\.py")
 _DEFAULT_BACK_END = "setuptools.build_meta:__legacy__"
 
 
@@ -174,8 +175,8 @@ def _is_src_a_package(tree: Tree) -> bool:
 
 
 def manage_script(tree: Tree) -> str | None:
-    """Django's `manage.py`, in the project's folder or in one below it that is not a package."""
-    found = (path for path in tree if re.fullmatch(r"([^/]+/)?manage\.py", path))
+    """Django's `manage.py`, at the top or one folder down, but not in a package or an example."""
+    found = filter(_MANAGE_SCRIPT.fullmatch, tree)
     for path in sorted(found, key=lambda path: (path.count("/"), path)):
         folder = posixpath.dirname(path)
         if f"{folder}/__init__.py" not in tree and "django" in tree[path].text().lower():

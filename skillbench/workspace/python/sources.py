@@ -106,11 +106,14 @@ class Sources:
     def has_a_first_index(self) -> bool:
         """Whether some index must be asked before the others, as a private one is."""
         indexes = self.settings.get("index", [])
-        return "extra-index-url" in self.settings or not all(i.get("explicit") for i in indexes)
+        return "extra-index-url" in self.settings or not all(
+            i.get("explicit") or i.get("default") for i in indexes
+        )
 
 
 def uv_settings(project: Tree) -> Table:
-    return toml_at(project, "pyproject.toml", "tool", "uv") | toml_at(project, "uv.toml")
+    settings = toml_at(project, "pyproject.toml", "tool", "uv") | toml_at(project, "uv.toml")
+    return table(settings, "pip") | settings
 
 
 def package_sources(tree: Tree, folder: str) -> dict[str, list[Table]]:
@@ -157,9 +160,11 @@ def _indexes(tree: Tree, folder: str) -> Iterator[Table]:
     pipenv = tables(toml_at(project, "Pipfile").get("source"))
     pipenv[1:] = [source | {"priority": "explicit"} for source in pipenv[1:]]
     for source in [*_listed(project, "poetry"), *_listed(project, "pdm"), *pipenv]:
-        if not _is_public(source):  # for which the user's own settings may name a mirror
-            own = {key: source[key] for key in ("name", "url") if key in source}
-            found.append(own | {"explicit": source.get("priority") == "explicit"})
+        own = {key: source[key] for key in ("name", "url") if key in source}
+        is_explicit = source.get("priority") == "explicit"
+        found.append(
+            own | {"explicit": is_explicit, "default": _is_public(source) and not is_explicit}
+        )
     return (_from_root(folder, index) for index in found if "url" in index)
 
 
@@ -176,6 +181,7 @@ def _listed(project: Tree, tool: str) -> list[Table]:
 
 
 def _is_public(source: Table) -> bool:
+    """Whether it takes the public index's place, which it may do with any address."""
     return str(source.get("name")).lower() == "pypi"
 
 

@@ -31,7 +31,7 @@ MAX_EXEMPTIONS = 20  # packages with no upload date; with more, the index has no
 SAMPLED_PAGES = 20  # of an index on disk; a whole mirror has too many to read
 
 _PLAIN = ("--no-progress", "--color=never")
-_INPUTS = ("pyproject.toml", "requirements.txt")
+INPUTS = ("pyproject.toml", "requirements.txt")
 _LOGINS = "uv/credentials/credentials.toml"
 
 
@@ -79,7 +79,7 @@ class Uv:
         omit: Sequence[str],
     ) -> list[str]:
         """Exact versions: the `locked` ones, and otherwise the newest on the day `as_of`."""
-        arguments = ["pip", "compile", *_INPUTS, "--python", str(self.python), "--no-header"]
+        arguments = ["pip", "compile", *INPUTS, "--python", str(self.python), "--no-header"]
         arguments += ["--no-annotate", "--constraints=constraints.txt"]
         arguments += [f"--no-emit-package={name}" for name in omit]
         sources = replace(self.sources, constraints=[*self.sources.constraints, *locked])
@@ -99,7 +99,7 @@ class Uv:
         link, sources = os.readlink(folder / "bin/python"), self.sources.for_pins()
         # Compiled now, since the sandbox mounts it read-only and every test run would pay again.
         install = ["pip", "install", "--no-deps", "--compile-bytecode", "-p", str(folder)]
-        install += [f"--requirements={name}" for name in _INPUTS]
+        install += [f"--requirements={name}" for name in INPUTS]
         try:
             self._run(install, pins, sources, [folder])
         except SetupError as error:
@@ -120,10 +120,11 @@ class Uv:
     ) -> str:
         program, downloads = Path(find_uv_bin()), cache_dir() / "uv"
         pip = _from_pip()
-        inputs = _input_files(requirements, _with_pips_indexes(sources, pip))
-        stated = " ".join(_input_files(requirements, sources).values())
+        inputs = input_files(requirements, _with_pips_indexes(sources, pip))
+        stated = " ".join(input_files(requirements, sources).values())
         stated = re.sub(r"(git\+file:\S+)@\S+", r"\1", stated)
         pips = [pip.get(key, "") for key in ("index-url", "extra-index-url", "find-links")]
+        pips.append(os.environ.get("PIPENV_PYPI_MIRROR", ""))
         home = _settings_files([stated, *pips])
         own = [value for name, value in os.environ.items() if re.match("UV_.*(INDEX|LINKS)", name)]
         named = list(paths_in(" ".join([*own, *pips, *_variables(pip).values(), *home.values()])))
@@ -143,7 +144,7 @@ class Uv:
             )
 
 
-def _input_files(requirements: Sequence[str], sources: Sources) -> dict[str, str]:
+def input_files(requirements: Sequence[str], sources: Sources) -> dict[str, str]:
     """A project that needs `requirements`. uv applies sources only to a pyproject.toml's own."""
     sourced = [
         item for item in requirements if name_of(item) in sources.settings.get("sources", ())
@@ -225,7 +226,10 @@ def _with_pips_indexes(sources: Sources, pip: Mapping[str, str]) -> Sources:
     strategy = {"index-strategy": BEST_MATCH} if indexes and not sources.has_a_first_index else {}
     if "index-url" in pip and not sources.has_a_default_index:
         indexes.append({"url": pip["index-url"], "default": True})
-    indexes = [*sources.settings.get("index", []), *indexes]
+    own = sources.settings.get("index", [])
+    if mirror := os.environ.get("PIPENV_PYPI_MIRROR"):
+        own = [index | {"url": mirror} if index.get("name") == "pypi" else index for index in own]
+    indexes = [*own, *indexes]
     return replace(sources, settings=strategy | sources.settings | {"index": indexes})
 
 
