@@ -130,6 +130,22 @@ def test_a_siblings_committed_output_is_built_again(host):
     assert testbed.test(tree(files), Selection()).failed
 
 
+@needs("npm")
+def test_a_build_is_not_taken_for_a_linter_by_its_arguments_or_its_name(host):
+    build = "sh docker/lint.sh --format cjs"
+    test = "npx eslint . && tsc -p . --noEmit && npm run format && node --test"
+    files = {
+        "package.json": {"scripts": {"test": test, "format": build}},
+        "docker/lint.sh": "cp src/n.js lib",
+        "n.test.js": node_test('require("./lib/n")'),
+    }
+    right, wrong = "module.exports = 2;", "module.exports = 1;"
+    testbed, _ = planned(files | {"src/n.js": right, "lib/n.js": right}, "n.test.js", host)
+    assert testbed.spec.build == build
+    assert testbed.test(tree(files | {"src/n.js": right, "lib/n.js": wrong}), Selection()).passed
+    assert testbed.test(tree(files | {"src/n.js": wrong, "lib/n.js": right}), Selection()).failed
+
+
 @pytest.mark.quick
 def test_a_build_is_repeated_exactly_without_running_it(tmp_path):
     start, results = tree({"old/a": "", "edited": "1", "kept": ""}), []

@@ -30,10 +30,13 @@ from skillbench.workspace.testbed import Testbed
 _MISSING_FILE = re.compile(
     r"Cannot find (module|package)|(Failed to|Could not) (load|resolve|locate)|_NOT_FOUND|ENOENT"
 )
-# Steps that make nothing for tests, or that were run with the installation.
+# Commands that make nothing for tests, or that were run with the installation. Each is known by
+# its program alone: running one needlessly costs time, but skipping a build gives wrong verdicts.
 _BUILDS_NOTHING = re.compile(
-    r"(?i)lint|prettier|format|\b(xo|standard|biome|tsd)\b|--noEmit|type-?check|husky|git-?hooks"
-    r"|lefthook|patch-package|only-allow|playwright install|docker"
+    r"((\w+=\S*|cross-env|npx|pnpm|yarn|exec) +)*([\w./-]*/)?"
+    r"((eslint|tslint|oxlint|stylelint|prettier|oxfmt|xo|standard|biome|tsd|husky|simple-git-hooks"
+    r"|lefthook|patch-package|only-allow|playwright install|docker|docker-compose)( [^|&]*)?"
+    r"|tsc( [^|&]*)? --noEmit( -[^|&]*)?)"
 )
 _OUTPUT = re.compile(r"(\./)?(dist|build|out|lib|esm|cjs)/")
 
@@ -114,13 +117,13 @@ def _builds(workspace: Workspace, spec: EnvironmentSpec, siblings: list[str]) ->
         return [within(f, f"{manager} run {names[0]}") for f, names in named.items() if names]
 
     own = [] if spec.test_cmd else steps_before_tests(manifest_in(tree, spec.folder))
-    before = [s.command for s in own if not _BUILDS_NOTHING.search(f"{s.script} {s.text}")]
+    before = [step.command for step in own if not _BUILDS_NOTHING.fullmatch(step.text)]
     installing = [
         within(folder, step.command)
         for folder in dict.fromkeys([workspace.root, *siblings, spec.folder])
         for name in ("postinstall", "prepare")
         for step in steps_of(manifest_in(tree, folder), name)
-        if not _BUILDS_NOTHING.search(step.text)
+        if not _BUILDS_NOTHING.fullmatch(step.text)
     ]
     parts = [*installing, *builds_of(*siblings)]
     ways = [[], installing, parts, [*parts, *builds_of(spec.folder)]]
