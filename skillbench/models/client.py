@@ -62,6 +62,8 @@ class ApiClient:
         self.address, self.key, self.is_ours = address, key, is_ours
         self.pace = Pace()
         self.substitutes: dict[str, Substitutes] = {}  # by path, for the settings that it refused
+        self._accepted: set[tuple[str, str]] = set()  # each path and setting that got an answer
+        self._left_out: set[str] = set()  # the settings that the user has been warned of
         self.listed: list[str] = []  # the names of the server's models, once they are known
         self._aliases: dict[str, str] = {}  # the model that first answered to each name
         self._refuses_bearer = False  # outside Chat Completions
@@ -131,14 +133,19 @@ class ApiClient:
         except Exception as error:  # in mid-stream, the client lets its transport's errors through
             raise Unreachable(error) from None
 
-    def remember(self, path: str, model: str, substitutes: Substitutes) -> None:
-        """Keep to the changes that got a request answered."""
+    def remember(self, path: str, sent: Json, substitutes: Substitutes) -> None:
+        """Keep to the changes that got `sent` answered.
+
+        A setting that the model has taken before was refused for this request alone.
+        """
         with self._lock:
-            known = self.substitutes.get(path, {})
-            self.substitutes[path] = known | substitutes
-        for key in substitutes.keys() - known.keys():
-            if substitutes[key] is None:
-                log.warning("%s refuses `%s`, so that is left out.", model, one_line(key))
+            new = {k: v for k, v in substitutes.items() if (path, k) not in self._accepted}
+            self.substitutes[path] = new | self.substitutes.get(path, {})
+            self._accepted.update((path, key) for key in sent)
+            left_out = {key for key in substitutes if not substitutes[key]} - self._left_out
+            self._left_out |= left_out
+        for key in sorted(left_out):
+            log.warning("%s refuses `%s`, so that is left out.", sent["model"], one_line(key))
 
     def require_model(self, asked: str, answered: str) -> None:
         """A name that the server lists may be an alias of one that it doesn't, but of only one."""

@@ -187,6 +187,7 @@ class Endpoint:
         most = max((server.context or math.inf) - size, settings.max_tokens)
         is_fixed = "thinking_tokens" in settings.model_fields_set
         room = settings.thinking_tokens if is_fixed else self._thinking_room
+        is_inherited = not is_fixed  # from earlier requests
         while True:
             limit = min(settings.max_tokens + room, most)
             request = body | server.parameters(settings, seed, room) | {"max_tokens": limit}
@@ -195,14 +196,22 @@ class Endpoint:
             if exchange.ending != "answered":
                 return exchange
             thought = thinking_tokens(answer, exchange.prompt.text)
-            said = (answer.output_tokens or 0) - thought
+            written, is_capped = answer.output_tokens or 0, server.api.limit_in(exchange.sent)
+            # An answer may not fill room that its own thinking didn't earn, or a trial's outcome
+            # would depend on which trials came before it.
+            own = next((n for n in (settings.thinking_cap, *THINKING_ROOMS) if n >= thought), room)
+            is_overlong = own < room and written > settings.max_tokens + own and not answer.uses
+            if is_inherited and is_capped and is_overlong:
+                room, is_inherited = own, False
+                continue
+            is_inherited, said = False, written - thought
             is_starved = bool(thought) and answer.stop == "length" and said < settings.max_tokens
             more = next((each for each in THINKING_ROOMS if each > (room if is_starved else 0)), 0)
             with self._lock:
                 self._thinking_room = max(self._thinking_room, more if thought else 0)
             if not is_starved or exchange.seconds - exchange.retry_seconds > timeout:
                 return exchange
-            if is_fixed or not more or limit >= most or not server.api.limit_in(exchange.sent):
+            if is_fixed or not more or limit >= most or not is_capped:
                 remedy = "the server's context" if limit >= most else "--thinking-tokens"
                 raise EngineError(
                     f"{self.name} thought for about {thought:,} tokens, which left no room for "

@@ -21,6 +21,8 @@ _CONTENT = ("model", "messages", "input", "system", "instructions", "tools", "st
 _ESSENTIAL = (*_CONTENT, "tool_choice", "response_format", "text", "previous_response_id")
 _BOOKKEEPING = ("stream_options", "metadata", "client_metadata", "user")
 _SPELLINGS = {"reasoning_effort": "reasoning(_effort)?|thinking", "think": "think(ing)?"}
+# Where two may not be given together, the higher stays. Thinking changes a model the most.
+_WORTH = {"temperature": 1} | dict.fromkeys(["thinking", "reasoning", *_SPELLINGS], 2)
 
 
 def substituted(request: Json, substitutes: Substitutes) -> Json:
@@ -46,8 +48,7 @@ def substitute_for(api: Api, request: Json, complaint: str) -> Substitutes:
         return {usual: newer}
     echoed = [key for key in ECHOED if any(key in each for each in request.get("messages", []))]
     optional = [key for key in request if key not in (*_ESSENTIAL, *api.required_keys)]
-    # If two may not be given together, the temperature is the one to keep.
-    for key in filter(is_named, [*echoed, *sorted(optional, key="temperature".__eq__)]):
+    for key in filter(is_named, [*echoed, *sorted(optional, key=lambda key: _WORTH.get(key, 0))]):
         return {key: None}
     return {}
 

@@ -152,7 +152,7 @@ class Upstream:
                         raise
                 else:
                     pace.answered()
-                    client.remember(api.path, self.model, substitutes)
+                    client.remember(api.path, sent, substitutes)
                     return
 
     def _slow_down(self, refusal: Refusal, sent_at: float) -> None:

@@ -178,6 +178,22 @@ def test_nothing_is_learnt_from_a_request_that_fails_anyway(server):
     assert server.ask(chat).turn.sent["seed"] == 5
 
 
+@quick
+def test_a_setting_that_was_taken_before_is_left_out_of_one_request_alone(server):
+    chat, too_large = server.connect(), openai_error(400, "max_completion_tokens is too large.")
+    server.replies = [REFUSALS["OpenAI"]["max_tokens"], answer(), too_large, answer()]
+    limits = [server.ask(chat).turn.sent.get("max_completion_tokens") for _ in range(3)]
+    assert limits == [1024, None, 1024]
+
+
+@quick
+def test_thinking_stays_if_it_cannot_go_with_the_temperature(server):
+    no = anthropic_error(400, "x", "`temperature` may only be set to 1 when thinking is enabled.")
+    server.replies = [no, answer()]
+    sent = server.ask(server.connect(thinking=True)).turn.sent
+    assert sent.keys() & {"temperature", "reasoning_effort"} == {"reasoning_effort"}
+
+
 def test_rows_say_what_was_sent_and_billed_for_agent_and_judge(server, tmp_path, caplog):
     task(tmp_path, {"type": "judge", "rubric": ["It is done."]})
     usage = {"cost": 0.00004, "prompt_tokens_details": {"cached_tokens": 3}}
@@ -324,6 +340,21 @@ def test_an_answer_that_had_all_its_room_is_cut_off(server):
     server.replies, chat = [thinker(10), answer("word " * 4220, "length", usage)], server.connect()
     assert [server.ask(chat).stop for _ in range(2)] == ["end", "length"]
     assert len(server.heard) == 2
+
+
+@quick
+@pytest.mark.parametrize(("thought", "said"), [(0, 2000), (100, 6000)])
+def test_room_that_other_requests_needed_saves_no_answer(server, thought, said):
+    def at_length(body):
+        written = min(thought + said, body["max_tokens"])
+        usage = {"completion_tokens": written, "reasoning_tokens": thought}
+        return answer("word " * written, "length" if written < thought + said else "stop", usage)
+
+    chat, stops = server.connect(), []
+    for respond in (at_length, thinker(6000), at_length):
+        server.replies = [respond]
+        stops.append(server.ask(chat).stop)
+    assert stops == ["length", "end", "length"]
 
 
 @quick
