@@ -113,8 +113,9 @@ class TrialQueue:
 
     def sort_rows(self) -> None:
         """Rows are saved as their trials end. This puts them as one job would have."""
-        rows = self._results.rows()
-        self._results.keep(rows[key] for key in self._order if key in rows)
+        rows, places = self._results.rows(), {key: n for n, key in enumerate(self._order)}
+        in_turn = sorted(rows, key=lambda key: places.get(key, len(places)))
+        self._results.keep(rows[key] for key in in_turn)
 
     def _hand_out(self, executor: TrialExecutor) -> str | None:
         """Returns the budget that stopped it, if one did. The first repeat always runs."""
@@ -259,11 +260,3 @@ class TrialQueue:
         """Empty for `triggers`, the one run with no control arm, whose tasks are in no suite."""
         command = f"skillbench score --resume {shlex.quote(str(self._results.path))}"
         return f"To go on: {command}" if self._options.control else ""
-
-
-def _comes_true(has_room: Until, executor: TrialExecutor) -> bool:
-    """The trials that are under way may need less than it seems, so it waits for them."""
-    if has_room():
-        return True
-    executor.wait(has_room)
-    return has_room()

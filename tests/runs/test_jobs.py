@@ -93,6 +93,13 @@ def test_a_slow_trial_holds_up_no_other_and_keeps_its_place(score, tmp_path):
     assert [row["task_id"] for row in rows(score(reply, jobs=2))] == list("abcd")
 
 
+def test_sorting_keeps_a_row_whose_cell_spells_its_arm_otherwise(score, server, tmp_path):
+    task(tmp_path)
+    server.pages["/v1/models"] = (404, "")
+    path = score(DONE, models=[server.model, f"coder  q4@{server.url}"], jobs=2)
+    assert column(rows(path), "arm") == [("coder",), ("coder q4",)]
+
+
 def test_mined_tasks_are_graded_by_their_tests_and_cached_arms_join_in(score, calc):
     fix = "src/calc/__init__.py\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n"
     given = {"root": calc.path, "agents": ["edit", "noop"], "tasks": [calc.add], "repeats": 2}
