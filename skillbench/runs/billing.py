@@ -101,7 +101,8 @@ class Billing:
         names = ", ".join(map(_name_of, self.endpoints))
         if not price.model and self.endpoints[1:]:
             raise SkillbenchError(f"Write --price as MODEL=IN,OUT, since the run has {names}.")
-        if found := [each for each in self.endpoints if price.model in ("", each, _name_of(each))]:
+        found = [each for each in self.endpoints if price.model in ("", each, _name_of(each))]
+        if found or self._options.arms:  # a part of a run may have no use for a model or the judge
             return found
         has = f"only {names}" if names else "none"
         raise SkillbenchError(f"--price must be for a model on an endpoint, and the run has {has}.")

@@ -92,6 +92,13 @@ def test_the_judge_counts_at_its_own_price(server, tmp_path, caplog):
     assert "It spent 144 tokens and $5.00." in caplog.text
 
 
+def test_a_run_of_some_arms_may_have_prices_for_the_others(server):
+    server.pages["/v1/models"] = (404, "")
+    models, prices = [server.model, f"coder-q4@{server.url}"], ["coder=1,1", "coder-q4=1,1"]
+    given = {"models": models, "prices": prices, "tasks": ["a"], "arms": ["coder/none"]}
+    assert len(rows(skillbench.score(**server.given | given, cost_budget=1))) == 1
+
+
 def test_what_an_error_spent_counts(server, caplog):
     server.replies = [DONE, use("list"), (400, "No."), DONE]
     path = skillbench.score(**server.given | {"skills": []}, token_budget=50)
