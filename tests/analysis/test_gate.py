@@ -67,6 +67,12 @@ def test_formatting_that_the_baseline_never_had_is_left_out(gate):
 
 
 @pytest.mark.quick
+def test_what_a_harness_chose_to_send_to_an_endpoint_is_no_change_of_pin(gate):
+    harness = GREEDY | {"pinned": "false", "agent_version": "1", "max_tokens": 32000}
+    assert gate(TEN, TEN, harness, {"max_tokens": lambda a, task, r: 32000 if task else 20000})
+
+
+@pytest.mark.quick
 def test_formatting_that_moves_every_task_widens_the_band(gate):
     variants = {"variant": lambda arm, task, repeat: repeat}
     before = [[100, 100, 100, 100, 50]] * 30

@@ -367,8 +367,10 @@ def _measured_rows(arm: ArmTrials) -> pd.DataFrame:
 
 def _stored_setup(rows: pd.DataFrame) -> dict[str, str]:
     setup = dict(setup_of(rows))
+    # A harness on an endpoint chooses its own for each request. `pin_sha256` covers the user's.
+    ours = rows[(rows["pinned"].str.lower() != "false") | (rows["agent_version"] == "")]
     for name in SETTINGS:
-        setup[name] = "+".join(f"{value:g}" for value in sorted(rows[name].dropna().unique()))
+        setup[name] = "+".join(f"{value:g}" for value in sorted(ours[name].dropna().unique()))
     setup["fix_bits_sha256"] = "+".join(sorted(set(rows["fix_bits_sha256"]) - {""}))
     return {column: text for column, text in setup.items() if text}
 
