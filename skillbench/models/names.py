@@ -89,5 +89,5 @@ def choose(models: list[str], tag: str | None) -> str | None:
     """As llama.cpp does. A tag is a whole word, so `F16` is not `BF16`, nor `Q4_K` `Q4_K_M`."""
     if tag is None:
         return choose(models, DEFAULT_TAG) or choose(models, "Q8_0") or next(iter(models), None)
-    word = re.compile(rf"(?:^|[-./]){re.escape(tag)}[-./]", re.IGNORECASE)
+    word = re.compile(rf"(?:^|[-_./]){re.escape(tag)}[-./]", re.IGNORECASE)
     return next(filter(word.search, models), None)

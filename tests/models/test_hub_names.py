@@ -83,6 +83,7 @@ def test_a_tag_chooses_as_it_does_in_llama_cpp(tag, file):
 
 def test_with_no_q4_k_m_the_default_is_q8_0_and_then_the_first():
     assert choose(["a-F16.gguf", "a-Q8_0.gguf"], None) == "a-Q8_0.gguf"
+    assert choose(["a_bf16.gguf", "a_q4_k_m.gguf"], None) == "a_q4_k_m.gguf"
     assert choose(["a-F16.gguf", "a-Q2_K.gguf"], None) == "a-F16.gguf"
 
 
