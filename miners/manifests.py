@@ -8,20 +8,20 @@ import configparser
 import json
 import os
 import re
-import tomllib
 from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import tomli  # reads TOML 1.1 as uv does, which the standard library doesn't
 import yaml
 
 from miners.git import Git, GitError
 from miners.tree import Tree
 
 MAX_CACHED = 32_000  # characters; a longer file, such as a lock, is parsed each time
-MAX_KEY_PARTS = 32  # tomllib's time and memory grow with the square of a dotted key's length
+MAX_KEY_PARTS = 32  # the parser's time and memory grow with the square of a dotted key's length
 
 _STRING_OR_COMMENT = re.compile(
     r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'''
@@ -59,7 +59,7 @@ def parse_toml(text: str) -> dict[str, Any]:
     if _LONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
         raise ValueError(f"a key has more than {MAX_KEY_PARTS} dotted parts")
     try:
-        return tomllib.loads(text)
+        return tomli.loads(text)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
 

@@ -83,6 +83,11 @@ def parents(path: str) -> list[str]:
     return [path[:index] for index, char in enumerate(path) if char == "/"]
 
 
+def upwards(folder: str) -> list[str]:
+    """`folder` and each one above it, ending with the root."""
+    return list(dict.fromkeys([folder, *reversed(parents(folder)), ""]))
+
+
 def is_safe(path: str) -> bool:
     """Whether `path` stays inside a tree and clear of git's own folder."""
     escapes = any(part in ("", ".", "..") for part in path.split("/"))

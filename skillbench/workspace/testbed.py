@@ -30,6 +30,7 @@ from skillbench.workspace.trees import start_repository, write_tree
 from skillbench.workspace.untracked import made_from
 
 RESTARTS = 3  # how often to go on with the remaining tests after one hangs or crashes the runner
+_GIT_USER = "[user]\nname = skillbench\nemail = skillbench@localhost\n"  # so that tests can commit
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Testbed:
         with self.prepared(tree) as scratch:
             if self.spec.git:  # which would slow every run, and few tests need
                 start_repository(tree, scratch.host / "tree")
+                (scratch.host / "home/.gitconfig").write_text(_GIT_USER)
             yield scratch
 
     def _in_project(self, script: str) -> str:

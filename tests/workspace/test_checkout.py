@@ -53,6 +53,7 @@ def test_an_application_that_needs_a_real_checkout(repo):
         "tests/conftest.py": """
             import subprocess
             subprocess.check_output(["git", "rev-parse", "--show-toplevel"])
+            subprocess.check_output(["git", "commit", "--allow-empty", "-m", "By a test"])
             open("data/log", "w").close()
         """,
     }

@@ -56,6 +56,14 @@ CASES = {
         "setup.cfg": "[options]\ninstall_requires = run\n[options.extras_require]\nqa = check",
         "tox.ini": "[testenv]\nextras = qa\n",
     },
+    "TOML 1.1": {
+        "pyproject.toml": """
+            dependency-groups.test = ["check"]
+            project = {
+                dependencies = ["run"],
+            }
+        """
+    },
     "pipenv": {"Pipfile": '[packages]\nrun = "*"\n[dev-packages]\ncheck = "*"'},
     "poetry": {
         "pyproject.toml": """

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from miners.manifests import BrokenFile
-from miners.tree import Blob, Tree, parents
+from miners.tree import Blob, Tree, upwards
 from skillbench.storage import digest
 from skillbench.workspace.environments.base import Environment
 from skillbench.workspace.environments.cache import SetupError
@@ -50,7 +50,7 @@ class JavaScriptEnvironment(Environment):
 
     def variables(self, scratch: Scratch) -> dict[str, str]:
         tree, folder = scratch.inside / "tree", self._spec.folder
-        above = dict.fromkeys([folder, *reversed(parents(folder)), ""])
+        above = upwards(folder)
         path = os.pathsep.join(str(tree / place / "node_modules/.bin") for place in above)
         own = self._tools.manager.variables(tree / self._root)
         return own | {"PATH": path, "CI": "true", "NO_COLOR": "1"}

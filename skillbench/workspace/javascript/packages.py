@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from miners.manifests import json_at, lines, require_sound, table, text_at
-from miners.tree import EXECUTABLE, Blob, Tree, is_safe, parents
+from miners.tree import EXECUTABLE, Blob, Tree, is_safe, upwards
 
 # Each lock file, and the manager that writes it.
 LOCKS = {
@@ -131,7 +131,7 @@ def roots_above(tree: Tree, folder: str) -> list[str]:
     Node looks for modules in every folder above, so a package that has no lock file and is in no
     workspace may rely on what is installed there.
     """
-    above = list(dict.fromkeys([folder, *reversed(parents(folder)), ""]))
+    above = upwards(folder)
     roots: list[str] = []
     for place in (place for place in above if posixpath.join(place, "package.json") in tree):
         for root in above[above.index(place) + 1 :]:

@@ -9,7 +9,7 @@ from itertools import chain
 
 from miners.languages import project_folder
 from miners.manifests import lines, toml_at
-from miners.tree import Tree, parents, subtree
+from miners.tree import Tree, subtree, upwards
 from skillbench.workspace.python.locks import Lock, read_lock
 from skillbench.workspace.python.project import PythonProject
 from skillbench.workspace.python.requirements import (
@@ -47,7 +47,7 @@ class LocalPackages:
 
     @classmethod
     def read(cls, tree: Tree, folder: str) -> "LocalPackages":
-        above = list(dict.fromkeys([folder, *reversed(parents(folder)), ""]))
+        above = upwards(folder)
         workspace = next((top for top in above if folder in _members(tree, top)), folder)
         found = _Projects(tree)
         if not found.add(folder).name:  # tests at the root, and packages in folders beside them

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from miners.layout import Layout, Role
 from miners.manifests import BrokenFile, require_sound
-from miners.tree import Blob, Tree, parents
+from miners.tree import Blob, Tree, upwards
 from skillbench.storage import portable
 from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.spec import EnvironmentSpec
@@ -91,7 +91,7 @@ def with_best_packages(
 
 def _require_sound_manifests(tree: Tree, folder: str) -> None:
     """A broken one would be read as empty, and the wrong packages installed."""
-    for above in dict.fromkeys([folder, *parents(folder), ""]):
+    for above in upwards(folder):
         for name in ("pyproject.toml", "uv.toml", "Pipfile", *LOCK_FILES):
             if (path := posixpath.join(above, name)) in tree:
                 _require_sound(path, tree[path])

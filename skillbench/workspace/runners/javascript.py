@@ -19,7 +19,7 @@ from typing import Any
 from miners.languages import language_of
 from miners.layout import Layout
 from miners.manifests import BrokenFile, lines, require_sound, table, tables, text_at
-from miners.tree import Tree, parents
+from miners.tree import Tree, upwards
 from skillbench.text import parse_json
 from skillbench.workspace import injected
 from skillbench.workspace.environments.spec import EnvironmentSpec, RunnerName
@@ -61,7 +61,7 @@ def detect(tree: Tree, folder: str, files: list[str]) -> EnvironmentSpec | None:
 
     Tests start where that script does, which in a workspace may be the root.
     """
-    places = dict.fromkeys([folder, *reversed(parents(folder)), ""])
+    places = upwards(folder)
     top = roots_above(tree, folder)[-1]
     manifests = {place: manifest_in(tree, place) for place in places if len(place) >= len(top)}
     imports = _imports(tree, files)
