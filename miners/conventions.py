@@ -19,6 +19,7 @@ FIXTURES = re.compile(
 JVM_TESTS = re.compile(r"(^|/)src/(test|\w+Test)\w*/(java|kotlin|scala|groovy|resources)/")
 
 _JVM_SOURCE = re.compile(r"(^|/)src/(main|\w+Main)/")
+_SOURCE_FOLDER = re.compile(r"(^|/)(app|lib)/(.+/)?[^/]*(test|spec)[^/]*/", re.IGNORECASE)
 _TEST_FOLDER = re.compile(r"(?i:(.*[._-])?((unit)?tests?|specs?)([_-].*)?)|.*[a-z]Tests?|x?t")
 _HELPER_FOLDER = re.compile(r"(?i)(^|/)(helpers?|support|shared\w*|utils?|data|mocks|assets)/")
 _HELPER_NAME = re.compile(
@@ -63,6 +64,9 @@ def is_test_module(path: str, blob: Blob | None) -> bool:
         return ends_as_test and (suffix in _BY_NAME_ALONE or _declares_tests(stem, blob))
     if not ends_as_test and _HELPER_FOLDER.search(path):
         return False
+    is_in_source = _SOURCE_FOLDER.search(path) and not JVM_TESTS.search(path)
+    if is_in_source and suffix not in _BY_NAME_ALONE:  # as in `app/models/lab_tests/`
+        return _declares_tests(stem, blob)
     is_named = ends_as_test or suffix == ".t" or _STARTS_AS_TEST.fullmatch(stem)
     # Java's and PHP's helpers are often named `TestThing`, and a test's name may say it all.
     is_doubtful = _HELPER_NAME.search(stem) or (stem.startswith("Test") and not ends_as_test)

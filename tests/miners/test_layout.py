@@ -101,7 +101,11 @@ PROJECTS = {
             **dict.fromkeys(["test/cgi/assets/test.js", "spec/fixtures/a_spec.rb"], ""),
             "spec/support/shared.rb": "it 'works' do",
         },
-        ["lib/rack/test.rb", "app/models/lab_test.rb", "lib/rack/test/methods.rb"],
+        [
+            *("lib/rack/test.rb", "app/models/lab_test.rb", "lib/rack/test/methods.rb"),
+            *("app/models/lab_tests/test_result.rb", "lib/gem/specs/spec_parser.rb"),
+            *("lib/appraisal/gemfile.rb", "scan/gradlew.py"),
+        ],
     ),
     "java": (
         {

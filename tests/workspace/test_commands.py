@@ -55,6 +55,7 @@ def test_a_task_that_recorded_ruby_as_another_language_still_gets_its_files(repo
     [
         ("true", set()),
         ("mkdir -p target/test-classes; cp out.xml target/test-classes", set()),
+        ("mkdir -p resources/target; cp out.xml resources/target", {"all::a"}),
         ("cp out.xml new; cat new > out.xml", {"all::a"}),
     ],
 )

@@ -12,7 +12,8 @@ import pytest
 from skillbench.oracles.forgery import with_planted_tests
 from skillbench.project import Project
 from skillbench.workspace.environments.cache import SetupError
-from skillbench.workspace.environments.java import SYSTEM_REPOSITORY
+from skillbench.workspace.environments.gradle import own_releases
+from skillbench.workspace.environments.java import SYSTEM_REPOSITORY, left_by_a_build
 from skillbench.workspace.process import Finished
 from skillbench.workspace.runners import java
 from skillbench.workspace.runners.base import Invocation, Selection
@@ -201,3 +202,17 @@ def test_a_command_may_be_written_for_the_repositorys_root(command, chosen):
     tree = tree_of({"api/pom.xml": "", f"api/{TEST}": ""})
     ((spec, _),) = projects_of(tree, [f"api/{TEST}"], command)
     assert (spec.runner, spec.folder, spec.test_cmd) == chosen
+
+
+@pytest.mark.quick
+def test_only_what_a_build_left_is_removed():
+    built = ["a/target/classes/x/Gone.class", "build/resources/main/a.txt", "out/x/Calc$1.class"]
+    kept = [SOURCE, "core/testData/Calc.class", "lib/Other.class", "build/resources/rules.xml"]
+    assert left_by_a_build(tree_of(dict.fromkeys([*built, *kept], ""))) == built
+
+
+@pytest.mark.quick
+def test_the_projects_own_releases_in_the_users_cache_are_found(tmp_path):
+    files = {"settings.gradle": "rootProject.name = 'calc'", "core/build.gradle": "group = 'x.y'"}
+    folder = tmp_path / "modules-2/files-2.1/x.y"
+    assert own_releases(tree_of(files), tmp_path) == [folder / "calc", folder / "core"]

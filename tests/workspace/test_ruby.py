@@ -3,6 +3,9 @@
 import gzip
 import socket
 import subprocess
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 
@@ -12,7 +15,7 @@ from skillbench.workspace.runners.base import Selection
 from skillbench.workspace.runners.registry import projects_of
 from skillbench.workspace.testbed import Testbed
 
-from helpers import mine_one, needs, outcomes, tree_of, write
+from helpers import Repo, mine_one, needs, outcomes, tree_of, write
 
 SOURCE = 'source "https://gems.invalid"\n'
 CALC = "module Calc\n  def self.add(a, b)\n    a %s b\n  end\nend\n"
@@ -69,11 +72,13 @@ def mirror(tmp_path, monkeypatch):
         yield use
 
 
+def opened(repo, files, test, command=None):
+    ((spec, _),) = projects_of(tree_of(files), [test], command)
+    return Testbed.open(spec, tree_of(files), Project.open(repo.path).host(repo.path))
+
+
 def run_tests(repo, files, test, command=None, selection=None):
-    tree = tree_of(files)
-    ((spec, _),) = projects_of(tree, [test], command)
-    testbed = Testbed.open(spec, tree, Project.open(repo.path).host(repo.path))
-    return testbed.test(tree, selection or Selection())
+    return opened(repo, files, test, command).test(tree_of(files), selection or Selection())
 
 
 @needs("ruby")
@@ -157,6 +162,36 @@ def test_with_no_server_the_installed_gems_serve_if_they_fit(repo, mirror, caplo
     assert "installed, without only-for-releases" in caplog.text
     with pytest.raises(SetupError, match=r"Could not fetch .*127\.0\.0\.1.*minitest \(< 2\)"):
         run_tests(repo, files | {"Gemfile": gemfile % "< 2"}, "test/spec_a.rb")
+
+
+@needs("ruby")
+def test_agents_see_neither_a_login_nor_a_release(repo, sandbox, mirror, tmp_path, monkeypatch):
+    other = Repo(tmp_path / "other")
+    gemspec = 'Gem::Specification.new("%s", "1.0") { |g| g.summary, g.authors = "A", ["test"] }'
+    other.commit("Start", {"answer.gemspec": gemspec % "answer", "lib/answer.rb": "ANSWER = 3"})
+    other.git("update-server-info")
+    copies = ["gems/calc-2.0/lib/calc.rb", "cache/calc-2.0.gem", "doc/calc-2.0/calc.html"]
+    write(tmp_path / "gems", dict.fromkeys(copies, "the true fix") | {"gems/a-1/b.rb": "harmless"})
+    monkeypatch.setenv("GEM_HOME", str(tmp_path / "gems"))
+    monkeypatch.setenv("BUNDLE_127__0__0__1", "user:swordfish")
+    handler = partial(SimpleHTTPRequestHandler, directory=other.path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/.git"
+        files = {"calc.gemspec": gemspec % "calc", "test/a_test.rb": ""}
+        files["Gemfile"] = f'gem "answer", git: "{address}", branch: "main"'
+        try:
+            testbed = opened(repo, files, "test/a_test.rb")
+        finally:
+            server.shutdown()
+    script = f"""
+        ruby -rbundler/setup -e 'require "answer"; p ANSWER'
+        grep -rhE 'swordfish|true fix|harmless' "$GEM_HOME/.." . {tmp_path}/gems
+    """
+    with testbed.prepared(tree_of(files)) as scratch:
+        assert testbed.run(script, scratch, testbed.host.settings).output == "3\nharmless\n"
+    assert testbed.environment.shadows("lib/minitest/autorun.rb")
+    assert not testbed.environment.shadows("lib/minitest/colours/red.rb")
 
 
 @pytest.mark.quick

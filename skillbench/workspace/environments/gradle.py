@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from miners.tree import Tree
+from miners.tree import Tree, subtree
 from skillbench.workspace import injected
 from skillbench.workspace.environments.base import BUILD, BuildStep
 from skillbench.workspace.environments.installer import paths_in, users_file
@@ -61,6 +61,8 @@ class GradleEnvironment(BuildToolEnvironment):
         named = (path for text in self._settings.values() for path in paths_in(text))
         folders = [path for path in named if path.resolve() in used]
         self.read = [*self.read, *filter(Path.is_dir, [self._cache / "modules-2", *folders])]
+        if self._cache != self._folder:  # a release of the project could hold the true fix
+            self.hidden = own_releases(subtree(tree, spec.folder), self._cache)
         self.build_step = BuildStep(self._key, _WARM_UP)
 
     def populate(self, scratch: Scratch) -> None:
@@ -138,3 +140,12 @@ class GradleEnvironment(BuildToolEnvironment):
             (folder / "repositories").write_text(plain_file(record).decode(errors="replace"))
 
         self._build(tree, build)
+
+
+def own_releases(project: Tree, cache: Path) -> list[Path]:
+    builds = [path for path in project if re.search(r"\.gradle(\.kts)?$|gradle\.properties$", path)]
+    text = "\n".join(project[path].text() for path in builds)
+    groups = re.findall(r"""(?im)^\s*group(?:Id)?[\s=]+["']?(\w[\w.-]*)""", text)
+    names = re.findall(r"""rootProject\.name\W+(\w[\w.-]*)""", text)
+    names += filter(None, (Path(path).parent.name for path in builds))
+    return [cache / "modules-2/files-2.1" / group / name for group in groups for name in names]

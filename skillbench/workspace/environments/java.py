@@ -1,6 +1,5 @@
 """What Maven and Gradle have in common: the JDK, a wrapper, and how dependencies are fetched."""
 
-import logging
 import os
 import posixpath
 import re
@@ -21,6 +20,7 @@ from skillbench.storage import cache_dir, digest
 from skillbench.text import one_line
 from skillbench.workspace.environments.base import Environment
 from skillbench.workspace.environments.cache import SetupError, run_tool
+from skillbench.workspace.environments.fallback import warn_of_fallback
 from skillbench.workspace.environments.installer import paths_in
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
@@ -29,8 +29,6 @@ from skillbench.workspace.runners.java import errors_in, package_of
 from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.temporary import temporary_folder
 from skillbench.workspace.trees import start_repository, write_tree
-
-log = logging.getLogger(__name__)
 
 SYSTEM_REPOSITORY = Path("/usr/share/maven-repo")  # Debian's and Ubuntu's
 
@@ -41,12 +39,12 @@ _UNRESOLVED = re.compile(
 _OUT_OF_REACH = re.compile(
     r"Could not transfer (artifact|metadata) \S+ from/to \S+ \(\S+\)|Could not (GET|HEAD) '.*"
 )
-# What a build leaves, outside the folders of source and tests.
+_OUTSIDE_SOURCE = r"(?:(?!(?i:src|tests?|test_?data|fixtures)/)[^/]+/)*?"
 _BUILT = re.compile(
-    r"((?!(src|tests?)/)[^/]+/)*+[^/]+\.class$|((?!(src|tests?)/)[^/]+/)*?(\.gradle/"
-    r"|(target|build)/((test-)?classes|generated[\w-]*|maven-status|resources|kotlin|tmp)(/|$)"
-    r"|target$)"
+    rf"{_OUTSIDE_SOURCE}(\.gradle/|target$|(target|build)/((test-)?classes|maven-status|kotlin"
+    r"|generated(-(test-)?sources|/sources)|resources/(main|test))(/|$))"
 )
+_CLASS = re.compile(rf"{_OUTSIDE_SOURCE}(\w+)(\$[^/]*)?\.class")
 _SETTING = re.compile(r"(?a)(MAVEN|GRADLE|JAVA|JAVA_TOOL)_(OPTS|OPTIONS)|(MVNW|ORG_GRADLE)_\w+")
 _TOOL_FOLDERS = ("bin", "boot", "lib", "libexec", "conf/logging")  # its settings may hold passwords
 # Java takes its home folder from the system's accounts, and not from HOME.
@@ -111,7 +109,7 @@ class BuildToolEnvironment(JavaEnvironment):
                 self._folder = host.environments.folder(self._key, partial(self._reuse, tree))
             except SetupError:
                 raise error from None
-            _warn_once(str(error), "tests run on the libraries that are installed")
+            warn_of_fallback(str(error), "tests run on the libraries that are installed")
         self.read = [*self.read, self._folder]
 
     def _users_settings(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -145,7 +143,7 @@ class BuildToolEnvironment(JavaEnvironment):
 
     def build(self, scratch: Scratch, tree: Tree, run: Callable[[str], Finished]) -> None:
         """Tests build the tree themselves, and might take an old class for an up-to-date one."""
-        for name in filter(_BUILT.match, tree):
+        for name in left_by_a_build(tree):
             path = scratch.host / "tree" / name
             if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
                 path.unlink()
@@ -159,7 +157,9 @@ class BuildToolEnvironment(JavaEnvironment):
             except SetupError as error:
                 if not shutil.which(self.program):
                     raise
-                _warn_once(str(error), f"the {self.program} on the PATH stands in for {address[1]}")
+                warn_of_fallback(
+                    str(error), f"the {self.program} on the PATH stands in for {address[1]}"
+                )
         if not (found := shutil.which(self.program)):
             raise SetupError(f"{self.program} is not on the PATH. Install {self.title}.")
         tool = Path(found).resolve()
@@ -269,6 +269,13 @@ def copy_downloads(store: Path, folder: Path, name_for: Callable[[str], str | No
                 shutil.copyfile(source, folder / name)
 
 
+def left_by_a_build(tree: Tree) -> list[str]:
+    """What is in the tools' own folders, and any other class that the tree has the source of."""
+    sources = {Path(path).stem for path in tree if language_of(path) == "java"}
+    classes = {path: found[1] for path in tree if (found := _CLASS.fullmatch(path))}
+    return [path for path in tree if _BUILT.match(path) or classes.get(path) in sources]
+
+
 def _source_root(path: str) -> str:
     root = re.match(r"(.*/)?src/\w+/", path)
     return (root[0] if root else "".join(parents(path)[:1])) + posixpath.splitext(path)[1]
@@ -304,8 +311,3 @@ def _describe_jdk(java: str) -> tuple[str, Path]:
         raise SetupError(f"{java} doesn't say where its JDK is: {one_line(said)}")
     folder = Path(facts["java.home"])
     return facts["java.version"], folder.parent if folder.name == "jre" else folder
-
-
-@cache
-def _warn_once(cause: str, effect: str) -> None:
-    log.warning("%s. So %s.", cause.rstrip("."), effect)

@@ -1,12 +1,12 @@
 """A Ruby project's gems, installed once by Bundler."""
 
-import logging
 import os
 import posixpath
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from miners.manifests import text_at
@@ -14,6 +14,7 @@ from miners.tree import Blob, Tree, subtree
 from skillbench.text import one_line, some
 from skillbench.workspace.environments.base import Environment, files_under
 from skillbench.workspace.environments.cache import SetupError, run_tool
+from skillbench.workspace.environments.fallback import warn_of_fallback
 from skillbench.workspace.environments.installer import users_file
 from skillbench.workspace.environments.spec import EnvironmentSpec
 from skillbench.workspace.host import Host
@@ -22,11 +23,9 @@ from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.temporary import temporary_folder
 from skillbench.workspace.trees import start_repository, write_tree
 
-log = logging.getLogger(__name__)
-
 _LOCKS = {"Gemfile": "Gemfile.lock", "gems.rb": "gems.locked"}
 _INPUT = re.compile(r"(^|/)(Gemfile[^/]*|gems\.(rb|locked)|[^/]*\.gem(spec|file)?|\.ruby-version)$")
-_FRAMEWORK_FILE = re.compile(r"(^|/)(lib|test|spec)/(minitest|rspec|bundler|rake)(/|\.rb$)")
+_FRAMEWORK_FILE = re.compile(r"(?:^|/)(?:lib|test|spec)/((?:minitest|rspec|bundler|rake)\b.*)")
 _OUT_OF_REACH = re.compile(r"Could not (fetch specs|reach|download gem)|Gem::RemoteFetcher")
 _GROUPS = re.compile(r"""^(BUNDLE_(?:WITH|WITHOUT|ONLY)): ["']?([\w: -]*)""", re.MULTILINE)
 # Gems go in GEM_HOME and a lock may be brought up to date, whatever the user's settings say.
@@ -80,12 +79,10 @@ class RubyEnvironment(Environment):
         self.programs = [ruby.program.parent, *(folder / "bin" for folder in self._gem_path)]
         # A released copy of the project could hold the true fix.
         own = {Path(path).stem for path in project if re.fullmatch(r"[\w.-]+\.gemspec", path)}
-        self.hidden = [
-            copy
-            for folder in ruby.gem_path
-            for name in own.difference(["bundler", "rake", "minitest"])
-            for copy in folder.glob(f"gems/{name}-[0-9]*")
-        ]
+        patterns = [f"gems/{name}-[0-9]*" for name in own - {"bundler", "rake", "minitest"}]
+        self.hidden = [copy for f in self._gem_path for p in patterns for copy in f.glob(p)]
+        # So could a download or its docs, and a clone's settings may hold a login.
+        self.hidden += [f / name for f in ruby.gem_path for name in ("cache", "doc", "bundler")]
 
     def generated(self, tree: Tree) -> Tree:
         return files_under(self._folder / "generated") if self._folder else {}
@@ -99,7 +96,9 @@ class RubyEnvironment(Environment):
         return variables
 
     def shadows(self, path: str) -> bool:
-        return bool(_FRAMEWORK_FILE.search(path))
+        found = _FRAMEWORK_FILE.search(path)
+        gems = (gem for folder in self._gem_path for gem in folder.glob("gems/*"))
+        return bool(found and any((gem / "lib" / found[1]).is_file() for gem in gems))
 
     def _bundle(self, tree: Tree) -> Path:
         """The folder of the project's gems. With no server in reach, the machine's may do."""
@@ -123,7 +122,8 @@ class RubyEnvironment(Environment):
             raise SetupError(message, error.output) from error
         self._gemfile = _INSTALLED_ONLY
         missing = (folder / "missing").read_text().split()
-        _warn_once(str(unreachable), f", without {some(missing)}" if missing else "")
+        lacking = f", without {some(missing)}" if missing else ""
+        warn_of_fallback(str(unreachable), f"tests run on the gems that are installed{lacking}")
         return folder
 
     def _install(self, tree: Tree, is_offline: bool, folder: Path) -> None:
@@ -146,6 +146,7 @@ class RubyEnvironment(Environment):
             self._run([*_BUNDLE, "install", "--quiet", *options], project / name, copy, folder)
             lock = _LOCKS.get(name, f"{name}.lock")
             made[lock] = Blob.of(plain_file(project / lock))
+        _remove_downloads(folder / "gems")
         generated = {posixpath.join(self._project, path): blob for path, blob in made.items()}
         write_tree(generated, folder / "generated")
 
@@ -174,6 +175,16 @@ class RubyEnvironment(Environment):
             raise SetupError(f"Bundler says: {one_line(said, 500)}", error.output) from error
 
 
+def _remove_downloads(gems: Path) -> None:
+    """Git keeps the address that it cloned, with the login that Bundler put in it."""
+    for parent, folders, _ in os.walk(gems):
+        unwanted = {".git", "cache"} if parent == str(gems) else {".git"}
+        for name in unwanted.intersection(folders):
+            folders.remove(name)
+            if not os.path.islink(f"{parent}/{name}"):
+                shutil.rmtree(f"{parent}/{name}")
+
+
 def _users_variables() -> dict[str, str]:
     """Bundler's, which hold its mirrors and logins."""
     names = filter(re.compile(r"(?a)BUNDLE_(?!USER_|PATH$|BIN)\w+").fullmatch, os.environ)
@@ -191,8 +202,3 @@ def _find_ruby(wanted: str) -> Ruby:
     version, program, *lists = (said or run_tool(ask, Path("/"))).splitlines()[-4:]
     gem_path, folders = ([Path(p) for p in line.split(":") if os.path.isdir(p)] for line in lists)
     return Ruby(version, Path(program), gem_path, folders)
-
-
-@cache
-def _warn_once(cause: str, lacking: str) -> None:
-    log.warning("%s. So tests run on the gems that are installed%s.", cause.rstrip("."), lacking)

@@ -117,7 +117,8 @@ def _written_files(run: Invocation) -> Iterator[tuple[str, Path]]:
         return
     started = mark.stat().st_mtime_ns
     for folder, inner, names in os.walk(project):
-        inner[:] = set(inner) - _COPIES
+        if Path(folder).name in ("target", "build"):
+            inner[:] = set(inner) - _COPIES
         for path in (Path(folder, name) for name in names if name.endswith(".xml")):
             name = path.relative_to(project).as_posix()
             with suppress(PermissionError):
