@@ -32,7 +32,7 @@ def installation_sha256() -> str:
     takes effect at once. A cluster's workers must match it too.
     """
     packages = [Path(miners.__file__).parent, DATA.parent]
-    code = (".py", ".js", ".mjs", ".cjs", ".rb")
+    code = (".py", ".js", ".mjs", ".cjs", ".rb", ".gradle")
     sources = (path for folder in packages for path in folder.rglob("*") if path.suffix in code)
     hashes = sorted(file_sha256(path) for path in sources if not path.is_relative_to(DATA))
     return digest(hashes, libraries())
