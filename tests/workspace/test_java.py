@@ -12,7 +12,7 @@ import pytest
 from skillbench.oracles.forgery import with_planted_tests
 from skillbench.project import Project
 from skillbench.workspace.environments.cache import SetupError
-from skillbench.workspace.environments.gradle import own_releases
+from skillbench.workspace.environments.gradle import own_releases, refuse_tokens
 from skillbench.workspace.environments.java import SYSTEM_REPOSITORY, left_by_a_build
 from skillbench.workspace.process import Finished
 from skillbench.workspace.runners import java
@@ -216,3 +216,14 @@ def test_the_projects_own_releases_in_the_users_cache_are_found(tmp_path):
     files = {"settings.gradle": "rootProject.name = 'calc'", "core/build.gradle": "group = 'x.y'"}
     folder = tmp_path / "modules-2/files-2.1/x.y"
     assert own_releases(tree_of(files), tmp_path) == [folder / "calc", folder / "core"]
+
+
+@pytest.mark.quick
+def test_a_token_in_a_gradle_mirrors_address_is_refused():
+    token = "madeUp0123456789"
+    record = f"project:\thttps://mirror.test/{token}/maven\n"
+    with pytest.raises(SetupError, match=r"at mirror\.test seems to hold a token") as refusal:
+        refuse_tokens(record, {})
+    assert token not in str(refusal.value)
+    refuse_tokens(record, tree_of({"build.gradle": token}))  # the agent has that file anyway
+    refuse_tokens("project:\thttps://mirror.test/internalreleases/maven2\n", {})

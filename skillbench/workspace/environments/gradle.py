@@ -9,6 +9,7 @@ from pathlib import Path
 from miners.tree import Tree, subtree
 from skillbench.workspace import injected
 from skillbench.workspace.environments.base import BUILD, BuildStep
+from skillbench.workspace.environments.cache import SetupError
 from skillbench.workspace.environments.installer import paths_in, users_file
 from skillbench.workspace.environments.java import (
     SYSTEM_REPOSITORY,
@@ -28,6 +29,9 @@ from skillbench.workspace.sandbox import Scratch
 from skillbench.workspace.temporary import temporary_folder
 
 _REPOSITORIES = "gradle_repositories.gradle"
+_TOKEN_IN_PATH = re.compile(
+    r"(?a)https?://([^/\s]+)\S*?/(?=\w*\d)(?=\w*[A-Z])(?=\w*[a-z])([^\W_]{16,})(?![^/\s])"
+)
 # These outrank the project's own. A cache of results could hold one from another tree.
 _PROPERTIES = """
 org.gradle.daemon=false
@@ -137,9 +141,22 @@ class GradleEnvironment(BuildToolEnvironment):
             variables |= {**env, "SKILLBENCH_RECORD": "1"}
             arguments = [str(store), GRADLE_TASK, *GRADLE_OPTIONS, *options]
             self._run(_FETCH, arguments, copy, [store], read=read, env=variables, home=home)
-            (folder / "repositories").write_text(plain_file(record).decode(errors="replace"))
+            addresses = plain_file(record).decode(errors="replace")
+            refuse_tokens(addresses, tree)
+            (folder / "repositories").write_text(addresses)
 
         self._build(tree, build)
+
+
+def refuse_tokens(addresses: str, tree: Tree) -> None:
+    """Tests and agents see each repository's address, since Gradle's cache goes by it."""
+    builds = [blob for path, blob in tree.items() if "gradle" in path]
+    for host, token in _TOKEN_IN_PATH.findall(addresses):
+        if not any(token in blob.text() for blob in builds):
+            raise SetupError(
+                f"The address of your Gradle repository at {host} seems to hold a token, which "
+                "an agent could read. Give it in `credentials` instead."
+            )
 
 
 def own_releases(project: Tree, cache: Path) -> list[Path]:
