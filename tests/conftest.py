@@ -13,6 +13,7 @@ from hypothesis import settings
 
 import skillbench
 from skillbench.config import SandboxSettings
+from skillbench.mining import validation
 from skillbench.models.chat import Completion
 from skillbench.models.engine import Engine
 from skillbench.models.lock import LOCK, Lock
@@ -30,6 +31,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("SKILLBENCH_THREADS", "1")
 # A shell's `&` has Ctrl-C ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Reruns look for flaky tests, and are most of the time that mining takes. See `every_rerun`.
+ROUNDS, validation.ROUNDS = validation.ROUNDS, 1
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -80,6 +84,12 @@ def trial_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("trials")
     monkeypatch.setenv("SKILLBENCH_TRIALS_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def every_rerun(monkeypatch):
+    """Mine as the command does, for a test of tests that vary from run to run."""
+    monkeypatch.setattr(validation, "ROUNDS", ROUNDS)
 
 
 @pytest.fixture

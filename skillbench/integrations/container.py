@@ -21,7 +21,6 @@ from skillbench.workspace.python import django, installed, uv
 from skillbench.workspace.python.installed import compiled_catalogs
 from skillbench.workspace.python.packages import LocalPackages
 from skillbench.workspace.python.project import PythonProject
-from skillbench.workspace.python.sources import Sources
 from skillbench.workspace.runners.base import files_of
 from skillbench.workspace.untracked import made_from
 
@@ -91,7 +90,8 @@ class Container:
         python_path = [posixpath.normpath(f"{WORKDIR}/{root}") for root in roots] + [_SUPPORT]
         pins = "".join(f"{pin}\n" for pin in spec.requirements)
         install, packages = _INSTALL, {"requirements.txt": Blob.of(pins.encode())}
-        if (sources := self._local.sources.for_pins()) != Sources():
+        sources = self._local.sources.for_pins()
+        if sources.settings or sources.options or sources.files:
             texts = uv.input_files(spec.requirements, sources)
             files = {**sources.files, **{name: Blob.of(x.encode()) for name, x in texts.items()}}
             install, packages = _INSTALL_FROM_SOURCES, {"packages.tar": Blob.of(as_tar(files))}

@@ -22,6 +22,7 @@ from skillbench.workspace.environments.cache import EnvironmentCache
 from skillbench.workspace.patches import BadPatch, as_text_patch, changes_of
 from skillbench.workspace.python import interpreters
 from skillbench.workspace.python.environment import build
+from skillbench.workspace.python.sources import Sources
 from skillbench.workspace.trees import read_changes, write_tree
 
 from helpers import BUG, FINISH, FIX, Repo, call, cli, column, git, rows, task, tree_of, write
@@ -118,7 +119,9 @@ class StandIn:
         self.root, self.workdir = root, "/"
         base = interpreters.find(spec.python)
         pins = (context / "requirements.txt").read_text().split()
-        python = build(base, pins, spec.as_of, [], Project.open(context).host(context)).python
+        python = build(
+            base, pins, spec.as_of, Sources(), Project.open(context).host(context)
+        ).python
         self.pythons = [python.parent.parent, python.resolve().parent.parent]
         self.env = {"PATH": f"{python.parent}:{os.defpath}:/usr/local/bin"}
         for name in ("testbed", "opt/skillbench", "tests", "solution", "logs/verifier"):

@@ -76,7 +76,7 @@ def test_message_mode_hides_the_tests_and_names_what_they_need(repo, sandbox):
     assert "== reply ==\napp.py\n\n" in skillbench.show(task.id, run=run, arm="command")
 
 
-def test_wavering_tests_and_ids_are_dropped(repo, tmp_path):
+def test_wavering_tests_and_ids_are_dropped(repo, tmp_path, every_rerun):
     write(tmp_path, {"state/runs": ""})
     write(repo.path, {".bench/config.toml": f"[tests]\nwrite = ['{tmp_path}/state']"})
     tests = f"""
