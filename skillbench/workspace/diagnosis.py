@@ -79,7 +79,7 @@ def require_working(report: Report, testbed: Testbed) -> None:
 def explain(report: Report, testbed: Testbed) -> Rejected:
     """The most serious fault in a run of the tests with the true fix."""
     detail = report.complaint()
-    if not report.finished:
+    if not report.finished or "" in report.uncollected:
         reason = "tests can't run"
     elif report.uncollected:
         reason = "tests can't be imported"

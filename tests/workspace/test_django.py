@@ -90,6 +90,10 @@ def test_a_site_is_tested_as_manage_py_would(repo):
     alone = Selection.of(["web/shop/tests.py::Undeclared::test_it"])
     assert testbed.test(tree_of(SITE), alone).passed == alone.only
 
+    empty = {"web/shop/migrations/0001_initial.py": MIGRATION.replace("INSERT", "-- INSERT")}
+    report = testbed.test(tree_of(SITE | empty), Selection(max_failures=1))
+    assert (len(report.failed), report.uncollected, report.finished) == (1, {}, True)
+
     broken = {"web/shop/migrations/0001_initial.py": MIGRATION.replace("INTO shop", "INTO no")}
     report = testbed.test(tree_of(SITE | broken), alone)
     assert "no such table: no_item" in report.failure(min(alone.only))

@@ -9,6 +9,7 @@ import runpy
 import sys
 import traceback
 import unittest
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -37,8 +38,6 @@ class _Manager:
             _manage(
                 str(session.config.rootdir), "test", "--noinput", f"--testrunner={__name__}.Runner"
             )
-        except (session.Failed, session.Interrupted):
-            raise
         except (Exception, SystemExit):  # such as bad settings, or a migration that fails
             report = pytest.CollectReport("", "failed", traceback.format_exc(), [])
             session.config.hook.pytest_collectreport(report=report)
@@ -84,7 +83,9 @@ class _WithPytest:
         return unittest.TestSuite(kind() for kind in dict.fromkeys(map(class_of, _session.items)))
 
     def run_suite(self, *arguments: object, **options: object) -> unittest.TestResult:
-        _session.config.hook.pytest_runtestloop(session=_session)
+        # How pytest stops early, as at `--maxfail`. manage.py would take it for a crash.
+        with suppress(_session.Failed):
+            _session.config.hook.pytest_runtestloop(session=_session)
         return unittest.TestResult()  # pytest has reported the failures
 
 
