@@ -20,7 +20,7 @@ COMMAND_FILES = re.compile(
 )
 _GUIDES = re.compile(r"(?i)(readme|contributing|development)(\.\w+)?")
 _STEP = re.compile(
-    r"""(?m)(?<![\w./-])(mkdir|cp|touch)(?: -\w+)*((?: +[\w./][\w./-]*)+) *(?=\r?$|[;&|)"'`#])"""
+    r"""(?m)(?<![\w./-])(mkdir|cp|touch)(?: -\w+)*((?: +[\w./][\w./-]*)+) *(?=$|[\r;&|)"'`#])"""
 )
 
 
