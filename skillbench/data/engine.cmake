@@ -1,4 +1,4 @@
-# Halves the time that llama-cpp-python takes to compile. Its build reads this file when given
+# Shortens the time that llama-cpp-python takes to compile. Its build reads this file when given
 #
 #     SKBUILD_CMAKE_DEFINE=CMAKE_PROJECT_llama_cpp_INCLUDE=/path/to/engine.cmake
 #
