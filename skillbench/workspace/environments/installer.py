@@ -34,7 +34,7 @@ _SHUT_OUT = re.compile(
     r"publickey|Host key|could not read Username|Read-only file|No such file|not found at|\b401\b"
 )
 _REMEDY = " It ran in the sandbox: `[install]` in .bench/config.toml can open more to it."
-_SCRIPT = 'io=$1; cd "$2" || exit; shift 2; exec "$@" <"$io/stdin" >"$io/stdout"'
+_SCRIPT = 'io=$1; cd "$2" || exit; shift 2; exec "$@" >"$io/stdout"'
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,6 @@ class Installer:
         *,
         env: Mapping[str, str] | None = None,
         home: Mapping[str, str] | None = None,
-        stdin: str = "",
         read: Sequence[Path] = (),
         write: Sequence[Path] = (),
         first_on_path: Sequence[Path] = (),
@@ -79,7 +78,6 @@ class Installer:
             write_tree(
                 {p: Blob.of(t.encode()) for p, t in home.items() if t}, scratch.host / "home"
             )
-            (scratch.host / "io/stdin").write_bytes(stdin.encode())
             finished = self.sandbox.run(
                 ["/bin/sh", "-c", _SCRIPT, "sh", str(scratch.inside / "io"), str(folder), *argv],
                 scratch,

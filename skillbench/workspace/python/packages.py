@@ -11,6 +11,7 @@ from miners.languages import project_folder
 from miners.manifests import lines, toml_at
 from miners.tree import Tree, subtree, upwards
 from skillbench.workspace.python.locks import Lock, read_lock
+from skillbench.workspace.python.poetry import Table
 from skillbench.workspace.python.project import PythonProject
 from skillbench.workspace.python.requirements import (
     Requirements,
@@ -20,7 +21,7 @@ from skillbench.workspace.python.requirements import (
     name_of,
     path_of,
 )
-from skillbench.workspace.python.sources import Sources, Table, package_sources, uv_settings
+from skillbench.workspace.python.sources import Sources, package_sources, uv_settings
 
 MAX_PROJECTS = 200
 

@@ -7,11 +7,11 @@ Poetry, PDM and Pipenv are put in uv's terms.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from miners.manifests import lines, table, tables, toml_at
 from miners.tree import SYMLINK, Tree, subtree
 from skillbench.workspace.python import poetry
+from skillbench.workspace.python.poetry import Table
 from skillbench.workspace.python.requirements import (
     from_root,
     lines_of_file,
@@ -19,8 +19,6 @@ from skillbench.workspace.python.requirements import (
     path_of,
     without_options,
 )
-
-Table = dict[str, Any]
 
 BEST_MATCH = "unsafe-best-match"  # the best version in any index, which is how pip picks
 # The settings that say which versions to choose, and those that say how to get them.
