@@ -108,6 +108,20 @@ def test_a_yarn_workspace(host, manager, sibling):
 
 
 @needs("npm")
+@pytest.mark.parametrize(("linker", "is_found"), [("pnp", False), ("node-modules", True)])
+def test_an_undeclared_package_is_found_only_if_yarn_would_find_it(host, linker, is_found):
+    files = {
+        "package.json": {"packageManager": "yarn@4.9.2", "dependencies": {"is-even": "1.0.0"}},
+        ".yarnrc.yml": f"nodeLinker: {linker}",
+        "n.test.js": node_test('require("is-even")(0) + 1'),
+    }
+    testbed, report = planned(files, "n.test.js", host)
+    assert report.passed
+    files["n.test.js"] = node_test('require("is-odd")(1) + 1')
+    assert bool(testbed.test(tree(files), Selection()).passed) == is_found
+
+
+@needs("npm")
 def test_a_build_that_fails_is_the_cause_shown_or_fails_the_edit(host):
     files = workspace(None, "*", workspaces=["packages/*"])
     files[APP_TEST] = node_test('require("@sample/core").n')

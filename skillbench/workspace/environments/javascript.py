@@ -86,7 +86,7 @@ class _Installation:
         workspace.require_sound()
         tools, files = Toolchain.of(workspace, host), workspace.inputs()
         month = f"{as_of:%Y-%m}" if as_of and not tools.manager.locks(workspace) else None
-        versions = [tools.node.version, tools.manager.sources]
+        versions = [tools.node.version, repr(tools.manager)]
         key = ["javascript", versions, contents(files), workspace.root, month, _patching(workspace)]
         folder = host.environments.folder(key, partial(_install, workspace, tools, as_of))
         needed = [workspace.path(name) for name in tools.manager.needs if not workspace.has(name)]

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _PNPM_FOR_LOCK = {"5": "7", "6": "8", "": "10"}
 _BERRY_FOR_LOCK = {"4": "2", "5": "3", "6": "3", "": "4"}
 _VERSION = re.compile(r"[\d^~<>=][\w.^~<>=|* -]*")
+_NOT_PNP = re.compile(r"(?m)^nodeLinker:\W*(node-modules|pnpm)")
 # Failures that a less exact way to install may get past.
 _UNRESOLVED = re.compile(
     r"ERESOLVE|ETARGET|ENOVERSIONS|EUSAGE|OUTDATED_LOCKFILE|CONFIG_MISMATCH|lockfile is frozen"
@@ -127,11 +128,13 @@ class Yarn(Manager):
         """Its lock has a format of its own, and it stops at a fault, naming the file."""
 
 
+@dataclass(frozen=True)
 class Berry(Manager):
     """Yarn 2 and later."""
 
-    name = "yarn"
-    needs = ("yarn.lock",)
+    is_pnp: bool = False  # whether the project uses Plug'n'Play
+    name: ClassVar[str] = "yarn"
+    needs: ClassVar[Sequence[str]] = ("yarn.lock",)
 
     @property
     def _major(self) -> int:
@@ -143,7 +146,9 @@ class Berry(Manager):
         return [f"@yarnpkg/cli-dist@{version}" for version in versions]
 
     def variables(self, root: Path) -> dict[str, str]:
-        return {
+        # Plug'n'Play refuses an import of a dependency's dependency, so those stay out of reach.
+        strict = {"YARN_NM_HOISTING_LIMITS": "dependencies"} if self.is_pnp else {}
+        return strict | {
             # Plug'n'Play's map of packages holds only in the folder where it was made.
             "YARN_NODE_LINKER": "node-modules",
             "YARN_INSTALL_STATE_PATH": str(root / "node_modules/.install-state.gz"),
@@ -202,7 +207,9 @@ def manager_of(workspace: Workspace) -> Manager:
         lock = workspace.text("yarn.lock")
         if not version and ("\n__metadata:" in f"\n{lock}" or workspace.has(".yarnrc.yml")):
             version = _for_lock(lock, r"__metadata:\s+version", _BERRY_FOR_LOCK)
-        return Berry(version) if node.oldest_allowed(version)[0][0] > 1 else Yarn(version or "1")
+        if node.oldest_allowed(version)[0][0] <= 1:
+            return Yarn(version or "1")
+        return Berry(version, is_pnp=not _NOT_PNP.search(workspace.text(".yarnrc.yml")))
     return Bun(version or "1") if name == "bun" else Manager(version)
 
 
